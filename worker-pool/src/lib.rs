@@ -31,6 +31,7 @@
 #![forbid(unsafe_code)]
 
 use std::collections::VecDeque;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -132,10 +133,10 @@ struct Shared<J> {
 
 impl<J> Shared<J> {
     fn lane(&self, key: u64) -> &Lane<J> {
-        // Keys are often packed fields that differ in a few bits. Multiplying by 2^64 over the
-        // golden ratio carries each of those into the top bits, which then choose the lane.
-        let hash = key.wrapping_mul(0x9E37_79B9_7F4A_7C15);
-        &self.lanes[((u128::from(hash) * self.lanes.len() as u128) >> 64) as usize]
+        // Keys are often packed fields that differ in a few bits, so a bare remainder, or even one
+        // multiplication, would leave workers unused.
+        let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(key);
+        &self.lanes[hash as usize % self.lanes.len()]
     }
 
     fn work(&self, index: usize, handler: &impl Fn(&mut Vec<J>)) {
