@@ -1,0 +1,118 @@
+//! The real network: Linux sockets under edge-triggered epoll.
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::time::Duration;
+
+use mio::unix::SourceFd;
+use mio::{Events, Interest, Poll, Token, Waker};
+use rustix::net::{self, RecvFlags, SendAncillaryBuffer, SendFlags, Shutdown, SocketFlags};
+
+use crate::network::{Network, Readiness, Write};
+use crate::slots::SocketId;
+
+/// One epoll instance and the listeners that it accepts from.
+pub struct Epoll {
+    poll: Poll,
+    events: Events,
+    listeners: Vec<OwnedFd>,
+}
+
+impl Epoll {
+    /// Watches `listeners`, which must be non-blocking. A client has none.
+    pub fn new(listeners: Vec<OwnedFd>) -> io::Result<Self> {
+        let poll = Poll::new()?;
+        for (index, listener) in listeners.iter().enumerate() {
+            let token = token(SocketId::new(LISTENER_SLOT, index as u32));
+            let source = &mut SourceFd(&listener.as_raw_fd());
+            poll.registry().register(source, token, Interest::READABLE)?;
+        }
+        Ok(Self { poll, events: Events::with_capacity(EVENTS_MAX), listeners })
+    }
+
+    /// A function that ends a [`Network::wait`] from any thread. Ask for it once.
+    pub fn waker(&self) -> io::Result<impl Fn() + Send + Sync + use<>> {
+        let waker = Waker::new(self.poll.registry(), token(SocketId::new(WAKER_SLOT, 0)))?;
+        Ok(move || waker.wake().expect("an eventfd that we hold open can be written"))
+    }
+}
+
+impl Network for Epoll {
+    type Socket = OwnedFd;
+
+    fn listeners(&self) -> usize {
+        self.listeners.len()
+    }
+
+    fn wait(&mut self, timeout: Option<Duration>, ready: &mut Vec<Readiness>) -> io::Result<()> {
+        match self.poll.poll(&mut self.events, timeout) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => return Ok(()),
+            result => result?,
+        }
+        ready.extend(self.events.iter().filter_map(|event| {
+            let id = SocketId::from_bits(event.token().0 as u64);
+            match id.slot() {
+                WAKER_SLOT => None,
+                LISTENER_SLOT => Some(Readiness::Listener(id.generation() as usize)),
+                _ => Some(Readiness::Socket {
+                    id,
+                    readable: event.is_readable(),
+                    writable: event.is_writable(),
+                    hung_up: event.is_read_closed() || event.is_error(),
+                }),
+            }
+        }));
+        Ok(())
+    }
+
+    fn accept(&mut self, listener: usize) -> io::Result<OwnedFd> {
+        let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
+        Ok(net::accept_with(&self.listeners[listener], flags)?)
+    }
+
+    fn watch(&mut self, socket: &OwnedFd, id: SocketId) -> io::Result<()> {
+        // Registered once for both directions. After the first report, TCP signals room to write
+        // only to a sender that ran out of it, so the interest never has to be changed.
+        let interest = Interest::READABLE | Interest::WRITABLE;
+        self.poll.registry().register(&mut SourceFd(&socket.as_raw_fd()), token(id), interest)
+    }
+
+    fn receive(&mut self, socket: &OwnedFd, buffer: &mut [u8]) -> io::Result<usize> {
+        Ok(net::recv(socket, buffer, RecvFlags::empty())?.0)
+    }
+
+    fn send(&mut self, writes: &[Write<'_, OwnedFd>], results: &mut Vec<io::Result<usize>>) {
+        results.extend(writes.iter().map(|&Write { socket, slices }| {
+            let flags = SendFlags::NOSIGNAL;
+            Ok(match slices {
+                [only] => net::send(socket, only, flags)?,
+                _ => net::sendmsg(socket, slices, &mut SendAncillaryBuffer::default(), flags)?,
+            })
+        }));
+    }
+
+    fn shutdown(&mut self, socket: &OwnedFd) {
+        // This fails only on a connection that is already gone, which the next read reports.
+        let _ = net::shutdown(socket, Shutdown::Write);
+    }
+
+    fn reset(&mut self, socket: OwnedFd) {
+        // If the option is refused, the socket still closes, only gracefully.
+        let _ = net::sockopt::set_socket_linger(&socket, Some(Duration::ZERO));
+    }
+
+    fn peer(&self, socket: &OwnedFd) -> Option<SocketAddr> {
+        net::getpeername(socket).ok()??.try_into().ok()
+    }
+}
+
+fn token(id: SocketId) -> Token {
+    Token(id.to_bits() as usize)
+}
+
+/// Reports taken per wait, which bounds a turn. The kernel keeps the rest in order.
+const EVENTS_MAX: usize = 256;
+/// Slots that no socket can reach.
+const WAKER_SLOT: u32 = u32::MAX;
+const LISTENER_SLOT: u32 = u32::MAX - 1;

@@ -1,0 +1,458 @@
+//! The sockets of one thread, and what is remembered about each between reports.
+
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind};
+use std::mem;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use crate::backlog::{Backlog, Spares};
+use crate::network::{Network, Readiness, Write};
+use crate::slots::{Slots, SocketId};
+use crate::tick::Tick;
+use crate::wheel::Wheel;
+
+/// Sockets, each with a `T` of the caller's.
+///
+/// A turn of the caller's loop is [`wait`](Self::wait), then any of [`accept`](Self::accept),
+/// [`poll_readable`](Self::poll_readable) and [`poll_timer`](Self::poll_timer) for as long as its
+/// budget lasts, then [`flush`](Self::flush). Readiness that a turn leaves unused is remembered.
+/// A call with the id of a closed socket does nothing.
+pub struct Poller<N: Network, T> {
+    network: N,
+    slots: Slots<Entry<N::Socket, T>>,
+    wheel: Wheel,
+    /// Listeners that may have connections queued, in the order of their turns.
+    acceptable: VecDeque<usize>,
+    /// Sockets that may have bytes to read, in the order of their turns.
+    readable: VecDeque<SocketId>,
+    /// Sockets for the next flush to look at.
+    unflushed: Vec<SocketId>,
+    unsent_bytes: usize,
+    spares: Spares,
+    reports: Vec<Readiness>,
+    results: Vec<io::Result<usize>>,
+}
+
+struct Entry<S, T> {
+    socket: S,
+    flags: Flags,
+    /// Present only while there are bytes to send.
+    backlog: Option<Box<Backlog>>,
+    state: T,
+}
+
+impl<N: Network, T> Poller<N, T> {
+    /// A poller with no socket yet.
+    pub fn new(network: N) -> Self {
+        Self {
+            acceptable: (0..network.listeners()).collect(),
+            network,
+            slots: Slots::new(),
+            wheel: Wheel::new(),
+            readable: VecDeque::new(),
+            unflushed: Vec::new(),
+            unsent_bytes: 0,
+            spares: Spares::default(),
+            reports: Vec::new(),
+            results: Vec::new(),
+        }
+    }
+
+    /// Collects readiness. Blocks for up to `timeout`, unless there is work left from before.
+    pub fn wait(&mut self, timeout: Option<Duration>) -> io::Result<()> {
+        let timeout = if self.has_work() { Some(Duration::ZERO) } else { timeout };
+        let mut reports = mem::take(&mut self.reports);
+        self.network.wait(timeout, &mut reports)?;
+        for report in reports.drain(..) {
+            self.remember(report);
+        }
+        self.reports = reports;
+        Ok(())
+    }
+
+    /// Whether there is something to accept, read or flush without waiting.
+    pub fn has_work(&self) -> bool {
+        !(self.acceptable.is_empty() && self.readable.is_empty() && self.unflushed.is_empty())
+    }
+
+    /// Takes one new connection, if one is queued.
+    ///
+    /// An error means that the process is out of descriptors or memory. That listener is then left
+    /// alone, so that the loop can sleep, until a new arrival or [`retry_accept`](Self::retry_accept).
+    pub fn accept(&mut self, state: impl FnOnce() -> T) -> io::Result<Option<SocketId>> {
+        while let Some(listener) = self.acceptable.pop_front() {
+            match self.network.accept(listener) {
+                Ok(socket) => {
+                    self.acceptable.push_back(listener);
+                    return self.insert(socket, state()).map(Some);
+                }
+                Err(error) => match error.kind() {
+                    ErrorKind::WouldBlock => {}
+                    ErrorKind::ConnectionAborted => self.acceptable.push_back(listener),
+                    _ => return Err(error),
+                },
+            }
+        }
+        Ok(None)
+    }
+
+    /// Tries every listener again. No report comes for connections that were already queued.
+    pub fn retry_accept(&mut self) {
+        self.acceptable = (0..self.network.listeners()).collect();
+    }
+
+    /// Takes over a non-blocking socket. It may still be connecting: what is sent then waits.
+    pub fn insert(&mut self, socket: N::Socket, state: T) -> io::Result<SocketId> {
+        let id = self.slots.insert(Entry { socket, flags: Flags::NONE, backlog: None, state });
+        let entry = self.slots.get(id).expect("it was just inserted");
+        if let Err(error) = self.network.watch(&entry.socket, id) {
+            self.slots.remove(id);
+            return Err(error);
+        }
+        Ok(id)
+    }
+
+    /// Closes a socket, drops what it has not sent, and returns its state.
+    pub fn close(&mut self, id: SocketId) -> Option<T> {
+        self.remove(id).map(|entry| entry.state)
+    }
+
+    /// Like [`close`](Self::close), but the kernel too drops what it holds, and keeps no trace.
+    pub fn reset(&mut self, id: SocketId) -> Option<T> {
+        let entry = self.remove(id)?;
+        self.network.reset(entry.socket);
+        Some(entry.state)
+    }
+
+    /// How many sockets wait for a read. Polling this many gives each of them one turn.
+    pub fn readable_count(&self) -> usize {
+        self.readable.len()
+    }
+
+    /// The next socket to [`receive`](Self::receive) from. It is not reported again until then.
+    pub fn poll_readable(&mut self) -> Option<SocketId> {
+        loop {
+            let id = self.readable.pop_front()?;
+            let Some(entry) = self.slots.get_mut(id) else { continue };
+            entry.flags.set(Flags::IN_READABLE, false);
+            if entry.flags.has(Flags::READABLE) && !entry.flags.has(Flags::PAUSED) {
+                return Some(id);
+            }
+        }
+    }
+
+    /// Reads once. A socket that may hold more goes to the back of the readable queue.
+    pub fn receive(&mut self, id: SocketId, buffer: &mut [u8]) -> Received {
+        let Some(entry) = self.slots.get_mut(id) else { return Received::Closed };
+        let (received, more) = match self.network.receive(&entry.socket, buffer) {
+            Ok(0) => (Received::Closed, false),
+            // A short read has drained a stream socket, which saves the call that would only say
+            // so. The end of the stream is the exception: it brings no second report.
+            Ok(length) => {
+                (Received::Bytes(length), length == buffer.len() || entry.flags.has(Flags::HUNG_UP))
+            }
+            Err(error) if error.kind() == ErrorKind::WouldBlock => (Received::Nothing, false),
+            Err(error) => (Received::Failed(error.kind()), false),
+        };
+        entry.flags.set(Flags::READABLE, more);
+        entry.enqueue_if_readable(id, &mut self.readable);
+        received
+    }
+
+    /// Stops or resumes reporting a socket as readable. While it is paused the kernel's buffer
+    /// fills, and TCP makes the peer wait.
+    pub fn set_paused(&mut self, id: SocketId, paused: bool) {
+        let Some(entry) = self.slots.get_mut(id) else { return };
+        entry.flags.set(Flags::PAUSED, paused);
+        entry.enqueue_if_readable(id, &mut self.readable);
+    }
+
+    /// Queues a frame for the next flush. Nothing is ever written inside a frame.
+    pub fn send(&mut self, id: SocketId, frame: Bytes) {
+        self.edit_backlog(id, |backlog, _| backlog.push(frame));
+    }
+
+    /// Queues a frame ahead of those that the peer has been too slow to take.
+    pub fn send_urgent(&mut self, id: SocketId, frame: Bytes) {
+        self.edit_backlog(id, |backlog, blocked| match blocked {
+            true => backlog.push_urgent(frame),
+            false => backlog.push(frame),
+        });
+    }
+
+    /// Drops the frames that the peer has been too slow to take, but for urgent ones and the one
+    /// under way. What it does get is an unbroken prefix.
+    pub fn discard_unsent(&mut self, id: SocketId) {
+        if self.is_blocked(id) {
+            self.edit_backlog(id, |backlog, _| backlog.discard());
+        }
+    }
+
+    /// Ends our direction of the stream once everything queued is sent. Reading goes on.
+    pub fn finish(&mut self, id: SocketId) {
+        let Some(entry) = self.slots.get_mut(id) else { return };
+        entry.flags.set(Flags::FINISHING, true);
+        if entry.backlog.is_none() {
+            self.network.shutdown(&entry.socket);
+        }
+    }
+
+    /// Submits all that is queued, one write per socket, and appends what needs the caller's
+    /// attention to `outcomes`. A write that the kernel takes whole needs none.
+    pub fn flush(&mut self, outcomes: &mut Vec<(SocketId, Flushed)>) {
+        let mut ids = mem::take(&mut self.unflushed);
+        ids.retain(|&id| {
+            let Some(entry) = self.slots.get_mut(id) else { return false };
+            entry.flags.set(Flags::IN_UNFLUSHED, false);
+            let Some(backlog) = &entry.backlog else { return false };
+            let blocked = entry.flags.has(Flags::BLOCKED);
+            if blocked {
+                outcomes.push((id, Flushed::Blocked { waiting_bytes: backlog.waiting_bytes() }));
+            }
+            !blocked
+        });
+        self.submit(&ids);
+        let mut results = mem::take(&mut self.results);
+        let mut results_left = results.drain(..);
+        ids.retain(|&id| {
+            let result = results_left.next().expect("the network answers every write");
+            self.settle(id, result, outcomes)
+        });
+        drop(results_left);
+        (self.unflushed, self.results) = (ids, results);
+    }
+
+    /// Replaces the socket's one timer.
+    ///
+    /// A timer more than 200 seconds ahead fires early, so a caller that sets one keeps the
+    /// deadline in its own state, and sets the timer again.
+    pub fn set_timer(&mut self, id: SocketId, due: Tick) {
+        if self.slots.get(id).is_some() {
+            self.wheel.set(id.slot(), due);
+        }
+    }
+
+    /// The next socket whose timer is due. The timer is cleared.
+    pub fn poll_timer(&mut self, now: Tick) -> Option<SocketId> {
+        let slot = self.wheel.pop(now)?;
+        Some(self.slots.occupant(slot).expect("closing a socket clears its timer"))
+    }
+
+    /// A socket's state.
+    pub fn get(&self, id: SocketId) -> Option<&T> {
+        self.slots.get(id).map(|entry| &entry.state)
+    }
+
+    /// A socket's state.
+    pub fn get_mut(&mut self, id: SocketId) -> Option<&mut T> {
+        self.slots.get_mut(id).map(|entry| &mut entry.state)
+    }
+
+    /// The socket that has `slot` now. With [`slots_end`](Self::slots_end), this lets a caller
+    /// visit every socket a few at a time.
+    pub fn occupant(&self, slot: u32) -> Option<SocketId> {
+        self.slots.occupant(slot)
+    }
+
+    /// One more than the highest slot ever used.
+    pub fn slots_end(&self) -> u32 {
+        self.slots.end()
+    }
+
+    /// How many sockets are open.
+    pub fn sockets(&self) -> usize {
+        self.slots.len()
+    }
+
+    /// The address of a socket's other end. It is asked for, not stored.
+    pub fn peer(&self, id: SocketId) -> Option<SocketAddr> {
+        self.network.peer(&self.slots.get(id)?.socket)
+    }
+
+    /// Whether the kernel has refused bytes for this socket and made no room since.
+    pub fn is_blocked(&self, id: SocketId) -> bool {
+        self.slots.get(id).is_some_and(|entry| entry.flags.has(Flags::BLOCKED))
+    }
+
+    /// The bytes queued for one socket.
+    pub fn unsent_bytes(&self, id: SocketId) -> usize {
+        self.slots.get(id).and_then(|entry| entry.backlog.as_deref()).map_or(0, Backlog::bytes)
+    }
+
+    /// The bytes queued for all sockets. A shared frame counts once for each.
+    pub fn unsent_bytes_total(&self) -> usize {
+        self.unsent_bytes
+    }
+
+    fn remember(&mut self, report: Readiness) {
+        match report {
+            Readiness::Listener(listener) => {
+                if !self.acceptable.contains(&listener) {
+                    self.acceptable.push_back(listener);
+                }
+            }
+            Readiness::Socket { id, readable, writable, hung_up } => {
+                let Some(entry) = self.slots.get_mut(id) else { return };
+                if hung_up {
+                    entry.flags.set(Flags::HUNG_UP, true);
+                }
+                if readable || hung_up {
+                    entry.flags.set(Flags::READABLE, true);
+                    entry.enqueue_if_readable(id, &mut self.readable);
+                }
+                if (writable || hung_up) && entry.flags.has(Flags::BLOCKED) {
+                    entry.flags.set(Flags::BLOCKED, false);
+                    entry.enqueue_for_flush(id, &mut self.unflushed);
+                }
+            }
+        }
+    }
+
+    fn remove(&mut self, id: SocketId) -> Option<Entry<N::Socket, T>> {
+        let entry = self.slots.remove(id)?;
+        self.wheel.clear(id.slot());
+        self.unsent_bytes -= entry.backlog.as_deref().map_or(0, Backlog::bytes);
+        Some(entry)
+    }
+
+    fn edit_backlog(&mut self, id: SocketId, edit: impl FnOnce(&mut Backlog, bool)) {
+        let Some(entry) = self.slots.get_mut(id) else { return };
+        let backlog = entry.backlog.get_or_insert_with(|| self.spares.take());
+        self.unsent_bytes -= backlog.bytes();
+        edit(backlog, entry.flags.has(Flags::BLOCKED));
+        self.unsent_bytes += backlog.bytes();
+        entry.enqueue_for_flush(id, &mut self.unflushed);
+    }
+
+    /// Hands the network one write for each of `ids`, all of which have a backlog.
+    fn submit(&mut self, ids: &[SocketId]) {
+        let entries = ids.iter().filter_map(|&id| self.slots.get(id));
+        let mut slices = Vec::with_capacity(ids.len());
+        let mut spans = Vec::with_capacity(ids.len());
+        for entry in entries {
+            let start = slices.len();
+            slices.extend(entry.backlog.iter().flat_map(|backlog| backlog.slices()));
+            spans.push((&entry.socket, start..slices.len()));
+        }
+        let write = |(socket, span)| Write { socket, slices: &slices[span] };
+        self.network.send(&spans.into_iter().map(write).collect::<Vec<_>>(), &mut self.results);
+    }
+
+    /// Applies the result of a write, and returns whether the socket can take another at once.
+    fn settle(
+        &mut self,
+        id: SocketId,
+        result: io::Result<usize>,
+        outcomes: &mut Vec<(SocketId, Flushed)>,
+    ) -> bool {
+        let entry = self.slots.get_mut(id).expect("a socket cannot close during a flush");
+        let mut backlog = entry.backlog.take().expect("only sockets with a backlog are written");
+        let written = match result {
+            Ok(written) => written,
+            Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
+            Err(error) => {
+                self.unsent_bytes -= backlog.bytes();
+                outcomes.push((id, Flushed::Failed(error.kind())));
+                return false;
+            }
+        };
+        let offered_frames = backlog.slices().count();
+        let blocked = backlog.advance(written) < offered_frames;
+        self.unsent_bytes -= written;
+
+        if backlog.frames() == 0 {
+            self.spares.give(backlog);
+            if entry.flags.has(Flags::FINISHING) {
+                self.network.shutdown(&entry.socket);
+            }
+            if entry.flags.has(Flags::BEHIND) {
+                entry.flags.set(Flags::BEHIND, false);
+                outcomes.push((id, Flushed::CaughtUp));
+            }
+            return false;
+        }
+        if blocked {
+            entry.flags.set(Flags::BLOCKED, true);
+            entry.flags.set(Flags::BEHIND, true);
+            outcomes.push((id, Flushed::Blocked { waiting_bytes: backlog.waiting_bytes() }));
+        }
+        entry.flags.set(Flags::IN_UNFLUSHED, !blocked);
+        entry.backlog = Some(backlog);
+        !blocked
+    }
+}
+
+impl<S, T> Entry<S, T> {
+    fn enqueue_if_readable(&mut self, id: SocketId, queue: &mut VecDeque<SocketId>) {
+        let flags = &mut self.flags;
+        if flags.has(Flags::READABLE) && !flags.has(Flags::PAUSED) && !flags.has(Flags::IN_READABLE)
+        {
+            flags.set(Flags::IN_READABLE, true);
+            queue.push_back(id);
+        }
+    }
+
+    fn enqueue_for_flush(&mut self, id: SocketId, queue: &mut Vec<SocketId>) {
+        if !self.flags.has(Flags::IN_UNFLUSHED) {
+            self.flags.set(Flags::IN_UNFLUSHED, true);
+            queue.push(id);
+        }
+    }
+}
+
+/// The result of [`Poller::receive`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Received {
+    /// This many bytes are at the start of the buffer.
+    Bytes(usize),
+    /// Nothing has arrived.
+    Nothing,
+    /// The peer has ended its direction of the stream.
+    Closed,
+    /// The connection broke, or could not be made.
+    Failed(ErrorKind),
+}
+
+/// What [`Poller::flush`] has to say about one socket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flushed {
+    /// The peer is not keeping up. The poller sets no limit: here the caller applies its own.
+    Blocked {
+        /// The bytes queued behind the frame that is under way.
+        waiting_bytes: usize,
+    },
+    /// A socket that was reported as blocked has sent everything.
+    CaughtUp,
+    /// The connection broke, and its backlog is dropped. The caller should close it.
+    Failed(ErrorKind),
+}
+
+#[derive(Clone, Copy)]
+struct Flags(u8);
+
+impl Flags {
+    const NONE: Self = Self(0);
+    /// Reported readable, and not drained since.
+    const READABLE: Self = Self(1);
+    const HUNG_UP: Self = Self(1 << 1);
+    const PAUSED: Self = Self(1 << 2);
+    /// The kernel refused bytes, and has not reported room since.
+    const BLOCKED: Self = Self(1 << 3);
+    /// It has been blocked since its backlog was last empty.
+    const BEHIND: Self = Self(1 << 4);
+    const FINISHING: Self = Self(1 << 5);
+    /// These two keep a socket from being in a queue twice.
+    const IN_READABLE: Self = Self(1 << 6);
+    const IN_UNFLUSHED: Self = Self(1 << 7);
+
+    fn has(self, flag: Self) -> bool {
+        self.0 & flag.0 != 0
+    }
+
+    fn set(&mut self, flag: Self, on: bool) {
+        self.0 = if on { self.0 | flag.0 } else { self.0 & !flag.0 };
+    }
+}
