@@ -1,0 +1,207 @@
+// The demo inbox. It opens /notify, signed in by cookie, and shows each publication as a mail.
+// Whatever arrives is set as `textContent`, so a publisher's markup stays text.
+
+/**
+ * @typedef {object} Push
+ * @property {{ping?: number}} [connect]
+ * @property {{data: unknown}} [pub]
+ * @property {{reason: string}} [resync]
+ */
+
+/** @typedef {{from: string, subject: string, snippet: string}} Mail */
+
+const MAILS_MAX = 200;
+const WIRE_LINES_MAX = 6;
+/** How late a heartbeat may be before the socket is given up as half-open. */
+const HEARTBEAT_SLACK_MS = 10_000;
+/** With no cookie the gateway waits in silence for a token, so a long silence suggests that. */
+const SIGN_IN_HINT_MS = 1500;
+/** The token has expired, is invalid, or was never presented. */
+const SIGNED_OUT_CODES = [3005, 3500, 3502];
+const SIGN_IN_HINT = "You are not signed in. Open the link that “doorbell demo” printed.";
+
+/** @type {Mail[]} */
+const SAMPLES = [
+  { from: "Calendar", subject: "Design review in 15 minutes", snippet: "Second floor, the room with the good whiteboard." },
+  { from: "Parcel desk", subject: "Your package is at the door", snippet: "We rang once. There was no need to keep checking." },
+  { from: "Build server", subject: "main is green again", snippet: "Every check passed, and the release is ready to tag." },
+  { from: "Library", subject: "The book you reserved has arrived", snippet: "We will keep it at the front desk until Friday." },
+  { from: "Monitoring", subject: "A quiet night", snippet: "No alerts, no restarts, and nobody was woken up." },
+];
+
+const state = find("#state", HTMLElement);
+const notice = find("#notice", HTMLElement);
+const logo = find("#logo", SVGElement);
+const mails = find("#mails", HTMLElement);
+const unread = find("#unread", HTMLElement);
+const wire = find("#wire", HTMLElement);
+const sendButton = find("#send", HTMLButtonElement);
+const readAllButton = find("#read-all", HTMLButtonElement);
+const template = find("#mail", HTMLTemplateElement);
+
+let samplesSent = 0;
+
+find("#origin", HTMLElement).textContent = location.host;
+logo.addEventListener("animationend", () => logo.classList.remove("ringing"));
+sendButton.addEventListener("click", sendSample);
+readAllButton.addEventListener("click", () => markRead(mails.querySelectorAll(".unread")));
+listen(0);
+
+/**
+ * Holds one socket, and opens the next when it is lost.
+ * @param {number} failures Attempts in a row that did not connect.
+ */
+function listen(failures) {
+  const socket = new WebSocket(`${location.origin.replace("http", "ws")}/notify`);
+  let pingMs = 25_000;
+  let timer = 0;
+
+  socket.onopen = () => {
+    timer = setTimeout(() => showNotice(SIGN_IN_HINT), SIGN_IN_HINT_MS);
+  };
+  socket.onmessage = ({ data }) => {
+    prepend(wire, Object.assign(document.createElement("li"), { textContent: data }), WIRE_LINES_MAX);
+    const { connect, pub, resync } = /** @type {Push} */ (JSON.parse(data));
+    if (connect) {
+      failures = 0;
+      if (connect.ping) pingMs = connect.ping * 1000;
+      showState("live", "Connected");
+      showNotice("");
+    }
+    if (pub) showMail(pub.data);
+    if (resync) showNotice("Some mail may have been missed. A real inbox would reload now.");
+    clearTimeout(timer);
+    timer = setTimeout(reconnect, pingMs + HEARTBEAT_SLACK_MS);
+  };
+  socket.onclose = ({ code, reason }) => {
+    clearTimeout(timer);
+    if (SIGNED_OUT_CODES.includes(code)) {
+      showState("closed", "Not signed in");
+      showNotice(SIGN_IN_HINT);
+    } else if (code >= 3500) {
+      showState("closed", "Disconnected");
+      showNotice(`The gateway closed the connection: ${reason} (${code}).`);
+    } else {
+      reconnect();
+    }
+  };
+
+  function reconnect() {
+    // A half-open socket may take minutes to report its close, so nothing waits for that.
+    socket.onclose = socket.onmessage = null;
+    socket.close();
+    showState("connecting", "Reconnecting");
+    const ceilingMs = Math.min(1000 * 2 ** failures, 10_000);
+    setTimeout(() => listen(failures + 1), ceilingMs * (0.5 + Math.random() / 2));
+  }
+}
+
+/** Asks the gateway to publish a mail. It reaches the page over the socket, like any other. */
+async function sendSample() {
+  try {
+    const response = await fetch("/demo/send", {
+      method: "POST",
+      headers: { "Content-Type": "application/json" },
+      body: JSON.stringify(SAMPLES[samplesSent++ % SAMPLES.length]),
+    });
+    showNotice(response.ok ? "" : `The mail was not sent: status ${response.status}.`);
+  } catch {
+    showNotice("The mail was not sent: the gateway cannot be reached.");
+  }
+}
+
+/** @param {unknown} data A mail, or any other payload, which is shown as JSON. */
+function showMail(data) {
+  const mail = asMail(data);
+  const { from, subject, snippet } = mail ?? { from: "Event", subject: "", snippet: JSON.stringify(data) };
+  const item = find("li", HTMLElement, document.importNode(template.content, true));
+  const row = find(".mail", HTMLElement, item);
+  const avatar = find(".avatar", HTMLElement, row);
+
+  avatar.textContent = mail ? [...from][0].toUpperCase() : "{ }";
+  avatar.style.setProperty("--hue", String(hue(from)));
+  find(".from", HTMLElement, row).textContent = from;
+  find(".subject", HTMLElement, row).textContent = subject;
+  find(".snippet", HTMLElement, row).textContent = snippet;
+  find("time", HTMLElement, row).textContent = new Date().toLocaleTimeString([], { timeStyle: "short" });
+  row.classList.toggle("json", !mail);
+  row.addEventListener("click", () => markRead([row]));
+
+  prepend(mails, item, MAILS_MAX);
+  logo.classList.add("ringing");
+  showUnreadCount();
+}
+
+/**
+ * @param {unknown} data
+ * @returns {Mail | undefined}
+ */
+function asMail(data) {
+  const { from = "", subject, snippet = "" } = /** @type {Record<string, unknown>} */ (data ?? {});
+  if (typeof from !== "string" || typeof subject !== "string" || typeof snippet !== "string") {
+    return undefined;
+  }
+  return { from: from || "Unknown sender", subject, snippet };
+}
+
+/** @param {Iterable<Element>} rows */
+function markRead(rows) {
+  for (const row of rows) row.classList.remove("unread");
+  showUnreadCount();
+}
+
+function showUnreadCount() {
+  const count = mails.querySelectorAll(".unread").length;
+  unread.textContent = `${count} unread`;
+  unread.hidden = readAllButton.disabled = count === 0;
+  document.title = `${count ? `(${count}) ` : ""}Inbox · Doorbell`;
+}
+
+/**
+ * @param {"connecting" | "live" | "closed"} name
+ * @param {string} label
+ */
+function showState(name, label) {
+  state.dataset.state = name;
+  state.textContent = label;
+  sendButton.disabled = name !== "live";
+}
+
+/** @param {string} text Empty to hide the notice. */
+function showNotice(text) {
+  notice.textContent = text;
+  notice.hidden = !text;
+}
+
+/**
+ * Puts `item` first in `list`, dropping the last one if that makes more than `max`.
+ * @param {Element} list
+ * @param {Element} item
+ * @param {number} max
+ */
+function prepend(list, item, max) {
+  list.prepend(item);
+  list.children[max]?.remove();
+}
+
+/**
+ * A hue for a sender's initial. Steps of the golden angle keep neighbouring letters apart.
+ * @param {string} name
+ * @returns {number}
+ */
+function hue(name) {
+  return (name.charCodeAt(0) * 137.5) % 360;
+}
+
+/**
+ * @template {Element} T
+ * @param {string} selector
+ * @param {new () => T} type
+ * @param {ParentNode} parent
+ * @returns {T}
+ */
+function find(selector, type, parent = document) {
+  const element = parent.querySelector(selector);
+  if (!(element instanceof type)) throw new Error(`the page has no ${selector}`);
+  return element;
+}

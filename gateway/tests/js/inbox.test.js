@@ -1,0 +1,128 @@
+// The demo inbox in headless Chromium. `suite/browser.rs` starts the servers and runs this file.
+// With SCREENSHOTS set to a folder, it leaves pictures of the page there.
+
+import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
+import { once } from "node:events";
+import { connect } from "node:net";
+import { after, test } from "node:test";
+import { chromium } from "playwright-core";
+
+/** @typedef {import("playwright-core").Page} Page */
+
+const { SIGN_IN_LINK, NATS_PORT, SCREENSHOTS } = process.env;
+assert(SIGN_IN_LINK && NATS_PORT, "run this file through scripts/test");
+const { origin } = new URL(SIGN_IN_LINK);
+
+const executablePath = execFileSync("which", ["chromium"], { encoding: "utf8" }).trim();
+const browser = await chromium.launch({ executablePath });
+after(() => browser.close());
+
+test("a cookie signs in, and mail from NATS and from the button appears", async (t) => {
+  const page = await signIn(t, SIGN_IN_LINK);
+  assert.equal(page.url(), `${origin}/`);
+  assert.equal(await page.evaluate("document.cookie"), "", "scripts cannot read the token");
+  await screenshot(page, "empty");
+
+  await publish({ from: "Storage", subject: "Published on NATS", snippet: "From the bus to this tab." });
+  await page.locator(".subject", { hasText: "Published on NATS" }).waitFor();
+  assert.equal(await page.locator("#unread").textContent(), "1 unread");
+
+  for (const count of [2, 3, 4, 5]) {
+    await page.getByRole("button", { name: "Send me one" }).click();
+    await page.getByText(`${count} unread`).waitFor();
+  }
+  await page.locator(".mail").nth(4).click();
+  await page.locator(".mail").nth(3).click();
+  assert.equal(await page.title(), "(3) Inbox · Doorbell");
+  await screenshot(page, "inbox");
+
+  await page.getByRole("button", { name: "Mark all read" }).click();
+  assert.equal(await page.locator(".unread").count(), 0);
+});
+
+test("markup stays text", async (t) => {
+  const page = await signIn(t, SIGN_IN_LINK);
+  const markup = "<img src=x><b>bold</b> &amp;";
+  await publish({ from: markup, subject: markup, snippet: markup });
+  for (const field of [".from", ".subject", ".snippet"]) {
+    assert.equal(await page.locator(field).textContent(), markup);
+  }
+  assert.equal(await page.locator("#mails img, #mails b, #wire img, #wire b").count(), 0);
+});
+
+test("any other payload is shown as JSON", async (t) => {
+  const page = await signIn(t, SIGN_IN_LINK);
+  for (const data of [{ unread: 3 }, { subject: 7 }, [1, 2], "text", 0]) {
+    await publish(data);
+    await page.locator("#mails").getByText(JSON.stringify(data), { exact: true }).waitFor();
+  }
+});
+
+test("a visitor with a missing or bad cookie is sent to the printed link", async (t) => {
+  const page = await newPage(t);
+  const hint = page.getByRole("alert").filter({ hasText: "Open the link" });
+  await page.goto(origin);
+  await hint.waitFor();
+
+  await page.context().addCookies([{ name: "doorbell_token", value: "not.a.token", url: origin }]);
+  await page.reload();
+  await page.getByRole("status").filter({ hasText: "Not signed in" }).waitFor();
+  assert(await hint.isVisible());
+  assert(await page.getByRole("button", { name: "Send me one" }).isDisabled());
+  await screenshot(page, "signed-out");
+});
+
+/**
+ * @param {import("node:test").TestContext} t
+ * @param {string} link
+ * @returns {Promise<Page>}
+ */
+async function signIn(t, link) {
+  const page = await newPage(t);
+  await page.goto(link);
+  await page.getByRole("status").getByText("Connected", { exact: true }).waitFor();
+  return page;
+}
+
+/**
+ * A page with its own cookies, which fails the test if it throws or breaks its security policy.
+ * @param {import("node:test").TestContext} t
+ * @returns {Promise<Page>}
+ */
+async function newPage(t) {
+  const page = await browser.newPage({ viewport: { width: 1160, height: 680 }, deviceScaleFactor: 1.5 });
+  /** @type {string[]} */
+  const faults = [];
+  page.on("pageerror", (error) => faults.push(error.message));
+  page.on("console", (line) => line.text().includes("Content Security Policy") && faults.push(line.text()));
+  t.after(async () => {
+    await page.close();
+    assert.deepEqual(faults, []);
+  });
+  return page;
+}
+
+/**
+ * Publishes to the demo user as a backend would, straight to the broker.
+ * @param {unknown} data
+ */
+async function publish(data) {
+  const body = JSON.stringify({ channel: "#demo", data });
+  const socket = connect(Number(NATS_PORT), "127.0.0.1").resume();
+  socket.end(`CONNECT {}\r\nPUB doorbell.publish ${Buffer.byteLength(body)}\r\n${body}\r\n`);
+  await once(socket, "close");
+}
+
+/**
+ * @param {Page} page
+ * @param {string} name
+ */
+async function screenshot(page, name) {
+  if (!SCREENSHOTS) return;
+  await page.mouse.move(0, 0);
+  for (const colorScheme of /** @type {const} */ (["dark", "light"])) {
+    await page.emulateMedia({ colorScheme });
+    await page.screenshot({ path: `${SCREENSHOTS}/${name}-${colorScheme}.png`, animations: "disabled" });
+  }
+}

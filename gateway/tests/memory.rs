@@ -1,0 +1,132 @@
+//! What an idle connection costs the process.
+//!
+//! This is a binary of its own because it needs nearly all the descriptors that a process may open.
+//! Two gateways go through the same steps, one with few clients and one with many. The difference
+//! in resident memory, divided by the difference in clients, leaves out every fixed cost.
+
+#[allow(dead_code, unused_imports, reason = "the suite uses the rest")]
+#[path = "suite/support/mod.rs"]
+mod support;
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use support::{Gateway, Raw, json, raw, token};
+
+const BYTES_PER_CONNECTION_MAX: f64 = 200.0;
+const FEW: usize = 2_000;
+const MANY: usize = 18_000;
+/// Clients in flight at once. It keeps the listen queue and the kernel's buffers small.
+const BATCH: usize = 100;
+
+#[test]
+#[ignore = "needs 18,100 descriptors; run scripts/test"]
+fn idle_connection_stays_within_its_budget() {
+    let (few, many) = (resident_bytes_by_stage(FEW), resident_bytes_by_stage(MANY));
+    let stages = ["idle", "after 64 KiB each", "after ten rounds of churn"];
+    let mut over_budget = Vec::new();
+    for ((stage, few), many) in stages.into_iter().zip(few).zip(many) {
+        let slope = (many as f64 - few as f64) / (MANY - FEW) as f64;
+        println!("{stage}: {slope:.0} bytes a connection ({few} with {FEW}, {many} with {MANY})");
+        if slope > BYTES_PER_CONNECTION_MAX {
+            over_budget.push(stage);
+        }
+    }
+    assert!(over_budget.is_empty(), "over {BYTES_PER_CONNECTION_MAX} bytes: {over_budget:?}");
+}
+
+fn resident_bytes_by_stage(count: usize) -> [u64; 3] {
+    let mut crowd = Crowd::new();
+    crowd.join(count);
+    let idle = crowd.resident_bytes();
+
+    crowd.ring_each(64 * 1024);
+    let after_push = crowd.resident_bytes();
+
+    for _ in 0..10 {
+        crowd.leave(count / 5);
+        crowd.join(count / 5);
+    }
+    let after_churn = crowd.resident_bytes();
+
+    // A small figure means something only if the clients are still subscribed.
+    crowd.ring_each(1);
+    [idle, after_push, after_churn]
+}
+
+/// A gateway and its clients, each a different user, oldest first.
+struct Crowd {
+    clients: VecDeque<(String, Raw)>,
+    joined: usize,
+    gateway: Gateway,
+}
+
+impl Crowd {
+    fn new() -> Self {
+        // These clients answer no ping, so none may fall due.
+        let gateway = Gateway::with(json!({"client.ping_interval": "20m", "runtime.reactors": 2}));
+        Self { clients: VecDeque::new(), joined: 0, gateway }
+    }
+
+    fn join(&mut self, count: usize) {
+        for _ in 0..count / BATCH {
+            let batch: Vec<_> = (self.joined..self.joined + BATCH).map(|n| self.begin(n)).collect();
+            self.joined += BATCH;
+            let first_new = self.clients.len();
+            for (user, mut client, rest) in batch {
+                client.send(rest);
+                self.clients.push_back((user, client));
+            }
+            self.clients.range_mut(first_new..).for_each(|(_, client)| client.expect_connected());
+        }
+    }
+
+    /// Connects a user and returns the part of its request that is still to be sent. One in twenty
+    /// has 16 KiB of cookies and pauses halfway, so that the gateway must buffer the request.
+    fn begin(&self, number: usize) -> (String, Raw, String) {
+        let user = format!("user-{number:06}");
+        let mut client = Raw::connect_with(self.gateway.address, |socket| {
+            // Several source addresses, and a reset on close, keep ports from running out.
+            let source = SocketAddr::from(([127, 0, 0, 2 + (number % 8) as u8], 0));
+            socket.bind(&source.into()).unwrap();
+            socket.set_linger(Some(Duration::ZERO)).unwrap();
+        });
+        if !number.is_multiple_of(20) {
+            return (user.clone(), client, raw::upgrade(&token::of(&user)));
+        }
+        let cookie = format!("junk={}; doorbell_token={}", "x".repeat(16 * 1024), token::of(&user));
+        let mut request =
+            raw::get("/notify", &format!("Cookie: {cookie}\r\n{}", raw::UPGRADE_HEADERS));
+        let rest = request.split_off(request.len() / 2);
+        client.send(request);
+        (user, client, rest)
+    }
+
+    fn leave(&mut self, count: usize) {
+        self.clients.drain(..count);
+        self.settle();
+    }
+
+    fn ring_each(&mut self, payload_bytes: usize) {
+        let data = "x".repeat(payload_bytes);
+        for batch in self.clients.make_contiguous().chunks_mut(BATCH) {
+            let channels: Vec<_> = batch.iter().map(|(user, _)| format!("#{user}")).collect();
+            self.gateway.api("broadcast", json!({"channels": channels, "data": data}));
+            for (_, client) in batch {
+                let (opcode, payload) = client.frame();
+                assert!(opcode == raw::TEXT && payload.ends_with(b"x\"}}"));
+                assert!(payload.len() > payload_bytes);
+            }
+        }
+    }
+
+    fn resident_bytes(&self) -> u64 {
+        self.settle();
+        self.gateway.process.resident_bytes()
+    }
+
+    fn settle(&self) {
+        self.gateway.wait_for_metric("doorbell_connections", self.clients.len() as u32);
+    }
+}

@@ -1,0 +1,67 @@
+//! The commands `init`, `check`, `token` and `serve`.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use crate::support::*;
+
+const SERVE: &str = "serve --config doorbell.toml --address 127.0.0.1 --port 0";
+
+#[test]
+fn init_check_token_and_serve_work_together() {
+    let doorbell = Doorbell::new();
+    doorbell.run("init");
+    let check = doorbell.run("check --config doorbell.toml");
+    assert!(!check.stderr().contains("unknown"), "{}", check.stderr());
+
+    let command = "token ann --config doorbell.toml --ttl 2h --channel news --channel sport";
+    let token = doorbell.run(command).stdout();
+    let lifetime = token::claims(token.trim())["exp"].as_u64().unwrap() - token::now();
+    assert!((7100..=7200).contains(&lifetime), "{lifetime}");
+
+    let gateway = Gateway::launch(doorbell, SERVE);
+    assert_eq!(gateway.open(token.trim()).connected().channels(), ["#ann", "news", "sport"]);
+}
+
+#[test]
+fn init_writes_fresh_secrets_for_the_owners_eyes() {
+    let doorbell = Doorbell::new();
+    let [first, second] = ["a.toml", "b.toml"].map(|name| {
+        doorbell.run(&format!("init --config {name}"));
+        assert_eq!(fs::metadata(doorbell.path(name)).unwrap().permissions().mode() & 0o077, 0);
+        fs::read_to_string(doorbell.path(name)).unwrap()
+    });
+    let differing = first.lines().zip(second.lines()).filter(|(a, b)| a != b && a.contains("key"));
+    assert_eq!(differing.count(), 2, "the token secret and the API key");
+}
+
+#[test]
+fn init_refuses_to_overwrite() {
+    let doorbell = Doorbell::new().file("doorbell.toml", "# mine");
+    assert_contains(&doorbell.fail("init"), "doorbell.toml");
+    assert_eq!(fs::read_to_string(doorbell.path("doorbell.toml")).unwrap(), "# mine");
+}
+
+#[test]
+fn without_a_token_key_each_command_says_what_to_set() {
+    let doorbell = Doorbell::new().file("doorbell.toml", "http_api.key = 'key'");
+    for command in [SERVE, "check --config doorbell.toml", "token ann --config doorbell.toml"] {
+        assert_contains(&doorbell.fail(command), "hmac_secret_key");
+    }
+}
+
+#[test]
+fn second_serve_on_a_port_in_use_fails() {
+    let first = Gateway::start();
+    let port = first.address.port().to_string();
+    let second = Doorbell::new().env("DOORBELL_CLIENT_TOKEN_HMAC_SECRET_KEY", token::SECRET);
+    assert_contains(&second.fail(&format!("serve --address 127.0.0.1 --port {port}")), &port);
+}
+
+#[test]
+fn bad_arguments_are_named() {
+    let doorbell = Doorbell::new();
+    assert_contains(&doorbell.fail("serve --port 70000"), "--port");
+    assert_contains(&doorbell.fail("token ann --ttl soon"), "--ttl");
+    assert_contains(&doorbell.fail("check --config missing.toml"), "missing.toml");
+}

@@ -1,0 +1,68 @@
+//! Health, metrics, the internal port and shutdown.
+
+use rustix::process::Signal;
+
+use crate::support::*;
+
+#[test]
+fn health_and_readiness_are_open_but_metrics_need_the_key() {
+    let gateway = Gateway::start();
+    assert_eq!(["/health", "/ready", "/metrics"].map(|path| gateway.status(path)), [200, 200, 401]);
+    assert_eq!(Gateway::with(json!({"prometheus.enabled": true})).status("/metrics"), 200);
+}
+
+#[test]
+fn internal_port_takes_over_all_but_the_clients() {
+    let gateway = Gateway::with(json!({"http_server.internal_port": 0}));
+    assert!(gateway.internal_address.ip().is_loopback(), "it follows the public address");
+    let public = |path| format!("http://{}{path}", gateway.address);
+    for path in ["/health", "/ready", "/metrics"] {
+        assert_eq!(gateway.status(path), 200, "{path}");
+        assert_eq!(http().get(public(path)).send().unwrap().status(), 404, "{path}");
+    }
+    let publish = http().post(public("/api/publish")).header("X-API-Key", API_KEY).body("{}");
+    assert_eq!(publish.send().unwrap().status(), 404);
+    assert_eq!(Upgrade::new(gateway.internal_address, "/notify").status(), 404);
+    gateway.assert_reaches("#ann", &mut gateway.connect("ann"));
+}
+
+#[test]
+fn metrics_count_connections_and_events() {
+    let gateway = Gateway::start();
+    let _not_upgraded = Raw::connect(gateway.address);
+    let tabs = [(); 3].map(|()| gateway.connect("ann"));
+    gateway.publish("#ann", 1);
+    gateway.publish("#nobody", 1);
+    gateway.wait_for_metric("doorbell_connections", 3);
+    gateway.wait_for_metric("doorbell_published_total", 2);
+    gateway.wait_for_metric("doorbell_delivered_total", 3);
+
+    drop(tabs);
+    gateway.wait_for_metric("doorbell_connections", 0);
+    let metrics = gateway.metrics();
+    let mut samples = metrics.lines().filter(|line| !line.starts_with('#'));
+    assert!(samples.all(|line| line.starts_with("doorbell_")), "{metrics}");
+    assert_contains(&metrics, "doorbell_closed_total{reason=");
+}
+
+#[test]
+fn memory_metric_agrees_with_the_kernel() {
+    let gateway = Gateway::start();
+    let reported = gateway.metric("doorbell_process_resident_memory_bytes");
+    let ratio = reported / gateway.process.resident_bytes() as f64;
+    assert!((0.7..1.3).contains(&ratio), "{ratio}");
+}
+
+#[test]
+fn term_closes_clients_with_3001_and_exits_cleanly() {
+    let mut gateway = Gateway::start();
+    let clients =
+        [gateway.connect("ann"), gateway.connect("bob"), gateway.upgrade("/notify").open()];
+    let _never_answers = Raw::sign_in(&gateway, "eve");
+
+    gateway.process.signal(Signal::TERM);
+    for mut client in clients {
+        assert_eq!(client.disconnect_code(), 3001);
+    }
+    assert_eq!(gateway.process.wait().code(), Some(0));
+}

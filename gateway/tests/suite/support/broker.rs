@@ -1,0 +1,125 @@
+//! A real NATS or Redis server that can be stopped and started again on the same port.
+
+use std::net::{Ipv4Addr, SocketAddr, TcpStream};
+use std::process::Command;
+
+use socket2::{Domain, Socket, Type};
+use tempfile::TempDir;
+
+use super::{Gateway, Process, Raw, Value, eventually, json};
+
+#[derive(Clone, Copy)]
+pub enum BrokerKind {
+    Nats,
+    Redis,
+}
+
+pub struct Broker {
+    pub address: SocketAddr,
+    kind: BrokerKind,
+    process: Option<Process>,
+    folder: TempDir,
+    /// Bound but not listening. It keeps the port from other tests while the server is down, and
+    /// `SO_REUSEADDR` lets the server bind beside it.
+    _reservation: Socket,
+}
+
+impl Broker {
+    pub fn running(kind: BrokerKind) -> Self {
+        let mut broker = Self::stopped(kind);
+        broker.start();
+        broker
+    }
+
+    pub fn stopped(kind: BrokerKind) -> Self {
+        let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+        socket.set_reuse_address(true).unwrap();
+        socket.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into()).unwrap();
+        let address = socket.local_addr().unwrap().as_socket().unwrap();
+        Self { address, kind, process: None, folder: TempDir::new().unwrap(), _reservation: socket }
+    }
+
+    pub fn start(&mut self) {
+        self.start_with(&[]);
+    }
+
+    /// Starts the server with more flags, and waits until it listens.
+    pub fn start_with(&mut self, flags: &[&str]) {
+        let (program, bind) = match self.kind {
+            BrokerKind::Nats => ("nats-server", "--addr"),
+            BrokerKind::Redis => ("redis-server", "--bind"),
+        };
+        let mut command = Command::new(program);
+        command.args([bind, "127.0.0.1", "--port", &self.address.port().to_string()]).args(flags);
+        self.process = Some(Process::spawn(command.current_dir(&self.folder)));
+        eventually("the broker listens", || TcpStream::connect(self.address).is_ok());
+    }
+
+    /// Kills the server, as a crash would.
+    pub fn stop(&mut self) {
+        self.process = None;
+    }
+
+    pub fn url(&self) -> String {
+        self.url_at(self.address)
+    }
+
+    /// The URL that reaches this broker by another way, such as a proxy.
+    pub fn url_at(&self, authority: impl std::fmt::Display) -> String {
+        match self.kind {
+            BrokerKind::Nats => format!("nats://{authority}"),
+            BrokerKind::Redis => format!("redis://{authority}"),
+        }
+    }
+
+    /// Starts a gateway on this bus, and waits until it has subscribed.
+    pub fn gateway(&self) -> Gateway {
+        let gateway = Gateway::with(json!({"bus.url": self.url()}));
+        gateway.wait_until_ready();
+        gateway
+    }
+
+    /// Publishes an event as a backend would.
+    pub fn publish(&self, channel: &str, data: impl Into<Value>) {
+        self.send("doorbell.publish", json!({"channel": channel, "data": data.into()}).to_string());
+    }
+
+    /// Sends any bytes to a subject, and waits until the broker has taken them.
+    pub fn send(&self, subject: &str, body: impl AsRef<[u8]>) {
+        let (body, mut link) = (body.as_ref(), Raw::connect(self.address));
+        match self.kind {
+            BrokerKind::Nats => {
+                link.send(format!("CONNECT {{}}\r\nPUB {subject} {}\r\n", body.len()));
+                link.send(body).send("\r\nPING\r\n");
+                while link.line() != "PONG" {}
+            }
+            BrokerKind::Redis => {
+                link.send(format!("*3\r\n$7\r\nPUBLISH\r\n${}\r\n{subject}\r\n", subject.len()));
+                link.send(format!("${}\r\n", body.len())).send(body).send("\r\n");
+                assert!(link.line().starts_with(':'), "Redis counts the receivers");
+            }
+        }
+    }
+}
+
+/// Makes two tests, `nats::NAME` and `redis::NAME`, of each `fn NAME(BrokerKind)`.
+#[macro_export]
+macro_rules! on_both_brokers {
+    ($($test:ident),+ $(,)?) => {
+        mod nats {$(
+            #[test]
+            #[ignore = "needs nats-server; run scripts/test"]
+            fn $test() {
+                super::$test($crate::support::BrokerKind::Nats);
+            }
+        )+}
+
+        mod redis {$(
+            #[test]
+            #[ignore = "needs redis-server; run scripts/test"]
+            fn $test() {
+                super::$test($crate::support::BrokerKind::Redis);
+            }
+        )+}
+    };
+}
