@@ -1,0 +1,143 @@
+//! What a person sees: a progress bar during a run, and a table after it.
+
+use std::io::{self, Write};
+
+use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::latency::Percentiles;
+use crate::record::Phase;
+use crate::report::{Deliveries, Report};
+use crate::run::Progress;
+use crate::verdict::Outcome;
+
+/// Drawn on standard error if that is a terminal, and cleared when dropped.
+pub struct ProgressLine(ProgressBar);
+
+impl ProgressLine {
+    pub fn new() -> Self {
+        let style = ProgressStyle::with_template("{prefix:10} [{bar:20}] {wide_msg}");
+        let style = style.expect("the template is well formed").progress_chars("=> ");
+        Self(ProgressBar::new(BAR_STEPS).with_style(style).with_finish(ProgressFinish::AndClear))
+    }
+
+    pub fn show(&self, progress: &Progress<'_>) {
+        let mut figures = format!("{} open", HumanCount(progress.record.open));
+        if let Some(second) = progress.record.timeline.last() {
+            if second.latency_ms.count > 0 {
+                let Percentiles { count, p99, .. } = second.latency_ms;
+                figures += &format!(", {} events/s, p99 {p99:.1} ms", HumanCount(count));
+            }
+            if let Some((bytes, cores)) = second.server_memory_bytes.zip(second.server_cpu_cores) {
+                figures += &format!(", server {} and {cores:.2} cores", HumanBytes(bytes));
+            }
+        }
+        self.0.set_prefix(match progress.phase {
+            Phase::Connect => "connecting",
+            Phase::Events => "running",
+            Phase::Drain => "draining",
+        });
+        self.0.set_message(figures);
+        self.0.set_position((progress.done * BAR_STEPS as f64) as u64);
+    }
+}
+
+pub fn write_summary(report: &Report, out: &mut impl Write) -> io::Result<()> {
+    for (label, text) in counts(report).into_iter().chain(costs(report)) {
+        writeln!(out, "{label:<14}{text}")?;
+    }
+    write_latencies(report, out)?;
+    writeln!(out)?;
+    for warning in &report.warnings {
+        writeln!(out, "warning: {warning}")?;
+    }
+    for problem in &report.problems {
+        writeln!(out, "problem: {problem}")?;
+    }
+    let outcome = match report.outcome {
+        Outcome::Passed => "Passed",
+        Outcome::Failed => "Failed",
+        Outcome::Aborted => "Aborted",
+        Outcome::Interrupted => "Interrupted",
+    };
+    writeln!(out, "{outcome}")
+}
+
+fn counts(report: &Report) -> Vec<(&'static str, String)> {
+    let Report { connections, events, .. } = report;
+    let delivery = |published, it: &Deliveries| {
+        let [published, delivered, lost, duplicated, reordered] =
+            [published, it.delivered, it.lost, it.duplicated, it.reordered].map(HumanCount);
+        format!(
+            "{published} published, {delivered} delivered, {lost} lost, \
+             {duplicated} duplicated, {reordered} reordered"
+        )
+    };
+    let [requested, established, open] =
+        [connections.requested, connections.established, connections.open].map(HumanCount);
+    let seconds = report.phases.connect.seconds;
+    let connected = format!("{established} of {requested} in {seconds:.1} s, {open} still open");
+    let mut rows = vec![("Connections", connected)];
+    if connections.retries.total() > 0 {
+        rows.push(("Retries", connections.retries.to_string()));
+    }
+    rows.push(("Events", delivery(events.published, &events.deliveries)));
+    rows.extend(
+        report.broadcast.iter().map(|it| ("Broadcasts", delivery(it.published, &it.deliveries))),
+    );
+    for (label, count, what) in [
+        ("Slow clients", connections.slow, "that never read"),
+        ("Unread", events.to_slow_clients, "events to slow clients"),
+        ("Resyncs", events.resyncs, "pushes"),
+        ("Throttled", report.publishing.throttled, "calls answered 429 and made again"),
+    ] {
+        rows.extend((count > 0).then(|| (label, format!("{} {what}", HumanCount(count)))));
+    }
+    rows
+}
+
+fn costs(report: &Report) -> Vec<(&'static str, String)> {
+    let Report { server, generator, .. } = report;
+    let per_connection = |bytes: f64| format!("{bytes:.0} bytes a connection");
+    let memory = [
+        server.after.or(server.connected).map(|it| HumanBytes(it.memory_bytes).to_string()),
+        server.bytes_per_connection.map(per_connection),
+        server.tcp_memory_peak_bytes.map(|peak| format!("kernel TCP up to {}", HumanBytes(peak))),
+    ];
+    let cpu = [
+        server.cpu_us_per_connect.map(|micros| format!("{micros:.1} µs a connect")),
+        server.cpu_us_per_delivery.map(|micros| format!("{micros:.2} µs a delivery")),
+        None,
+    ];
+    let own = [
+        Some(format!("{:.1} s of CPU", generator.cpu_seconds)),
+        Some(format!("busiest process {:.2} cores", generator.busiest_process_cores)),
+        generator.bytes_per_connection.map(per_connection),
+    ];
+    [("Server memory", memory), ("Server CPU", cpu), ("Generator", own)]
+        .into_iter()
+        .map(|(label, parts)| (label, parts.into_iter().flatten().collect::<Vec<_>>().join(", ")))
+        .filter(|(_, text)| !text.is_empty())
+        .collect()
+}
+
+fn write_latencies(report: &Report, out: &mut impl Write) -> io::Result<()> {
+    let rows = [
+        ("Personal event", Some(report.latency_ms)),
+        ("Broadcast", report.broadcast.as_ref().map(|it| it.latency_ms)),
+        ("Connect", Some(report.connections.connect_ms)),
+        ("Storm reconnect", report.storm.as_ref().map(|it| it.reconnect_ms)),
+        ("Churn reconnect", report.churn.as_ref().map(|it| it.reconnect_ms)),
+        ("Own schedule lag", Some(report.generator.schedule_lag_ms)),
+        ("Own read lag", Some(report.generator.read_lag_ms)),
+    ];
+    let headings = ["p50", "p90", "p99", "p99.9", "max"].map(|it| format!("{it:>10}")).concat();
+    writeln!(out, "\n{:<17}{:>12}{headings}", "Milliseconds", "count")?;
+    for (label, row) in rows {
+        let Some(it) = row.filter(|it| it.count > 0) else { continue };
+        let cells = [it.p50, it.p90, it.p99, it.p999, it.max].map(|it| format!("{it:>10.2}"));
+        writeln!(out, "{label:<17}{:>12}{}", HumanCount(it.count).to_string(), cells.concat())?;
+    }
+    Ok(())
+}
+
+const BAR_STEPS: u64 = 1000;

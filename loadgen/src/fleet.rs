@@ -1,0 +1,192 @@
+//! The worker processes of a run: who holds which users, and what they have to report.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::ops::Range;
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use futures_util::future::try_join_all;
+use rustix::process::{Resource, getrlimit};
+use serde::Serialize;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
+use tokio::process::{Child, ChildStdin, ChildStdout, Command};
+use tokio::time::timeout;
+use url::Position;
+
+use crate::clock::Moment;
+use crate::event::Names;
+use crate::plan::{DURATION_MAX, Gateway, PROCESSES_MAX, Plan, Role, resolve};
+use crate::worker::{Assignment, Destination, Directions, Order, Pace, Status};
+
+pub struct Fleet {
+    workers: Vec<Worker>,
+}
+
+impl Fleet {
+    /// Starts the workers. They open no connection yet.
+    pub async fn start(plan: &Plan, names: &Names) -> Result<Self> {
+        let directions = directions(plan, names)?;
+        let shares = shares(plan)?;
+        let window = WINDOW.div_ceil(shares.len() as u32);
+        let mut workers = Vec::new();
+        for (role, users) in shares {
+            let assignment = Assignment { role, users, window, directions: directions.clone() };
+            workers.push(Worker::start(&assignment).await.context("cannot start a worker")?);
+        }
+        Ok(Self { workers })
+    }
+
+    pub async fn connect(&mut self, rate: Option<u32>) -> Result<()> {
+        let (start, stride) = (Moment::now(), self.workers.len() as u64);
+        let all: u64 = self.workers.iter().map(|worker| worker.clients).sum();
+        for (next, worker) in (0..).zip(&mut self.workers) {
+            // Scaled to the worker's share, so that the rates add up until the last client is in.
+            let rate = rate.map(|rate| u64::from(rate) * stride * worker.clients / all);
+            let rate = rate.map(|rate| u32::try_from(rate).unwrap_or(u32::MAX).max(1));
+            let pace = Pace { start, rate, next, stride, end: worker.clients * stride };
+            worker.send(&Order::Connect(pace)).await?;
+        }
+        Ok(())
+    }
+
+    /// Sets the storm and the churn of an event phase that begins at `start`.
+    pub async fn disturb(&mut self, plan: &Plan, start: Moment) -> Result<()> {
+        for worker in self.workers.iter_mut().filter(|worker| worker.role == Role::Storming) {
+            let start = start + plan.storm.at;
+            let pace = Pace { start, rate: None, next: 0, stride: 1, end: worker.clients };
+            worker.send(&Order::Reconnect(pace)).await?;
+        }
+        let churning = self.workers.iter_mut().filter(|worker| worker.role == Role::Churning);
+        let churning: Vec<_> = churning.collect();
+        let (rate, stride) = (plan.churn.rate, churning.len() as u64);
+        for (next, worker) in (0..).zip(churning) {
+            let pace = Pace { start, rate: Some(rate), next, stride, end: plan.turns_at(rate) };
+            worker.send(&Order::Reconnect(pace)).await?;
+        }
+        Ok(())
+    }
+
+    /// Every worker's status, always in the same order.
+    pub async fn collect(&mut self) -> Result<Vec<Status>> {
+        let statuses = try_join_all(self.workers.iter_mut().map(Worker::status));
+        timeout(ANSWER_TIMEOUT, statuses).await.context("a worker has stopped answering")?
+    }
+
+    /// Returns once every connection is closed.
+    pub async fn dismiss(self) -> Result<()> {
+        let mut children: Vec<_> = self.workers.into_iter().map(|worker| worker.child).collect();
+        try_join_all(children.iter_mut().map(Child::wait)).await?;
+        Ok(())
+    }
+}
+
+/// Dropping it closes its input, which is its signal to exit.
+struct Worker {
+    role: Role,
+    clients: u64,
+    child: Child,
+    input: ChildStdin,
+    output: Lines<BufReader<ChildStdout>>,
+}
+
+impl Worker {
+    async fn start(assignment: &Assignment) -> Result<Self> {
+        let mut command = Command::new(std::env::current_exe()?);
+        // In a group of its own it does not hear Ctrl-C, and so lives to give its last status.
+        command.arg("worker").process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut child = command.spawn()?;
+        let input = child.stdin.take().expect("it is piped");
+        let output = BufReader::new(child.stdout.take().expect("it is piped")).lines();
+        let (role, clients) = (assignment.role, assignment.users.len() as u64);
+        let mut worker = Self { role, clients, child, input, output };
+        worker.send(assignment).await?;
+        Ok(worker)
+    }
+
+    async fn send(&mut self, message: &impl Serialize) -> Result<()> {
+        let line = serde_json::to_string(message)? + "\n";
+        self.input.write_all(line.as_bytes()).await.context("a worker has died")
+    }
+
+    async fn status(&mut self) -> Result<Status> {
+        self.send(&Order::Report).await?;
+        let line = self.output.next_line().await?.context("a worker has died")?;
+        Ok(serde_json::from_str(&line)?)
+    }
+}
+
+fn shares(plan: &Plan) -> Result<Vec<(Role, Range<u32>)>> {
+    let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let capacity = descriptors.saturating_sub(DESCRIPTORS_RESERVED).max(1);
+    let mut shares = Vec::new();
+    for role in Role::ALL {
+        let users = plan.users(role);
+        let needed = (users.len() as u64).div_ceil(capacity) as u32;
+        let count = plan.processes.filter(|_| role == Role::Measured).unwrap_or(needed);
+        ensure!(
+            (needed..=PROCESSES_MAX).contains(&count),
+            "{} clients need {needed} processes, since each may open {descriptors} descriptors",
+            users.len()
+        );
+        shares.extend(split(users, count).map(|users| (role, users)));
+    }
+    Ok(shares)
+}
+
+/// Cuts `users` into at most `count` parts, none empty and all as equal as can be.
+fn split(users: Range<u32>, count: u32) -> impl Iterator<Item = Range<u32>> {
+    let (first, length) = (users.start, users.len() as u64);
+    let edge = move |part: u32| first + (length * u64::from(part) / u64::from(count)) as u32;
+    (0..count).map(move |part| edge(part)..edge(part + 1)).filter(|part| !part.is_empty())
+}
+
+fn directions(plan: &Plan, names: &Names) -> Result<Directions> {
+    let destination = |Gateway { url, .. }: &Gateway| {
+        let separator = if url.query().is_some() { '&' } else { '?' };
+        let target = &url[Position::BeforePath..Position::AfterQuery];
+        let host = url[Position::BeforeHost..Position::AfterPort].to_owned();
+        Ok(Destination {
+            address: resolve(url)?,
+            host,
+            target: format!("{target}{separator}token="),
+        })
+    };
+    let destinations: Vec<_> = plan.gateways.iter().map(destination).collect::<Result<_>>()?;
+
+    let mut sources = plan.sources.clone();
+    let wanted = plan.connections.div_ceil(destinations.len() as u32).div_ceil(PORTS_PER_SOURCE);
+    let is_loopback = |it: &Destination| it.address.is_ipv4() && it.address.ip().is_loopback();
+    if sources.is_empty() && wanted > 1 && destinations.iter().all(is_loopback) {
+        let first = Ipv4Addr::LOCALHOST.to_bits();
+        sources.extend((first..first + wanted).map(|bits| IpAddr::V4(bits.into())));
+    }
+    Ok(Directions {
+        destinations,
+        sources,
+        names: names.clone(),
+        secret: plan.secret.clone(),
+        expires_at: jsonwebtoken::get_current_timestamp() + 2 * DURATION_MAX.as_secs(),
+        joins_broadcasts: plan.broadcasts.count > 0,
+    })
+}
+
+/// First connections under way at once, over all workers: well inside a listener's usual backlog.
+const WINDOW: u32 = 512;
+/// For a worker's standard streams, epoll and waker, and the files that it reads under /proc.
+const DESCRIPTORS_RESERVED: u64 = 32;
+/// Linux tries the even half of its 28,000 ports first, and searches long once that fills up.
+const PORTS_PER_SOURCE: u32 = 10_000;
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_user_is_in_exactly_one_share() {
+        assert_eq!(split(5..15, 3).collect::<Vec<_>>(), [5..8, 8..11, 11..15]);
+        assert_eq!(split(0..2, 5).collect::<Vec<_>>(), [0..1, 1..2]);
+        assert_eq!(split(7..7, 0).count(), 0);
+    }
+}

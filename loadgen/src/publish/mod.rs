@@ -1,0 +1,236 @@
+//! Publishing on a fixed schedule, however slowly the gateways answer.
+//!
+//! One thread does nothing but release each call when it is due, since an async timer would add up
+//! to a millisecond to every latency. Calls then queue on lanes. An event carries the moment it
+//! was due, so the time it spends there counts, and a stall shows in every event that it delayed.
+
+mod schedule;
+mod sink;
+
+use std::sync::Arc;
+use std::sync::mpsc::{self as std_mpsc, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use futures_util::future::try_join_all;
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use self::schedule::{Lanes, Schedule};
+use self::sink::{Answer, Sink};
+use crate::clock::Moment;
+use crate::event::{Names, Stamp};
+use crate::latency::Latencies;
+use crate::plan::{Plan, Role};
+use crate::tally::Causes;
+
+/// Dropping it abandons whatever is still queued.
+#[derive(Default)]
+pub struct Publisher {
+    lanes: Vec<mpsc::Sender<Vec<Stamp>>>,
+    tasks: JoinSet<()>,
+    /// Dropping this wakes and ends the schedule's thread.
+    running: Option<std_mpsc::Sender<()>>,
+    account: Arc<Mutex<Account>>,
+}
+
+/// What became of the events that fell due.
+#[derive(Default)]
+pub struct Account {
+    /// Personal events that were taken, for measured and for slow clients.
+    pub personal: u64,
+    pub personal_to_slow: u64,
+    /// For each broadcast lane, the broadcasts that it has had taken.
+    broadcasts: Vec<u64>,
+    /// The deliveries to measured clients that those call for.
+    pub broadcast_deliveries: u64,
+    /// Events that are queued or under way, once for each lane that carries them.
+    pub pending: u64,
+    pub failures: Causes,
+    /// Calls that were answered 429 and made again.
+    pub throttled: u64,
+    /// How late each call was released.
+    pub lag: Latencies,
+}
+
+impl Account {
+    /// The broadcasts that every gateway has taken.
+    pub fn broadcasts(&self) -> u64 {
+        self.broadcasts.iter().copied().min().unwrap_or(0)
+    }
+
+    pub fn personal_total(&self) -> u64 {
+        self.personal + self.personal_to_slow
+    }
+
+    pub fn deliveries_due(&self) -> u64 {
+        self.personal + self.broadcast_deliveries
+    }
+
+    fn fail(&mut self, events: usize, cause: String) {
+        self.pending -= events as u64;
+        self.failures.add(cause, events as u64);
+    }
+}
+
+impl Publisher {
+    /// Opens every lane, and proves each gateway or broker with an event for nobody.
+    pub async fn connect(plan: &Plan, names: &Names, client: &reqwest::Client) -> Result<Self> {
+        let mut publisher = Self::default();
+        if !plan.publishes() {
+            return Ok(publisher);
+        }
+        let (lanes, gateways) = (Lanes::of(plan), plan.gateways.len() as u32);
+        let open = async |number: u32| {
+            let gateway = &plan.gateways[(number % gateways) as usize];
+            let mut sink = Sink::open(plan, gateway, client).await?;
+            if number < gateways {
+                let stamp = Stamp { to: Some(plan.connections), seq: 0, due: Moment::now() };
+                let mut request = Vec::new();
+                names.write_request(&stamp, 0, &mut request);
+                sink.send(vec![request]).await?;
+            }
+            anyhow::Ok(sink)
+        };
+        let sinks = try_join_all((0..lanes.personal + lanes.broadcast).map(open));
+        let sinks = timeout(OPEN_TIMEOUT, sinks).await;
+        let sinks = sinks.context("cannot publish: no answer (check --api or --bus)")?;
+
+        let measured = plan.users(Role::Measured).end;
+        publisher.account.lock().broadcasts = vec![0; lanes.broadcast as usize];
+        for (number, sink) in (0u32..).zip(sinks.context("cannot publish")?) {
+            let (cargo, payload_bytes) = match number.checked_sub(lanes.personal) {
+                None => (Cargo::Personal { measured }, plan.payload_bytes),
+                Some(index) => {
+                    let audience = measured.saturating_sub(index).div_ceil(lanes.broadcast);
+                    (Cargo::Broadcast { index, audience }, plan.broadcasts.payload_bytes)
+                }
+            };
+            let (sender, calls) =
+                mpsc::channel(QUEUED_EVENTS_MAX / plan.batch.unwrap_or(1) as usize);
+            let (names, account) = (names.clone(), publisher.account.clone());
+            publisher.tasks.spawn(Lane { sink, cargo, payload_bytes, names, account }.carry(calls));
+            publisher.lanes.push(sender);
+        }
+        Ok(publisher)
+    }
+
+    pub fn start(&mut self, plan: &Plan, start: Moment) {
+        let (running, stopped) = std_mpsc::channel();
+        self.running = Some(running);
+        let (lanes, account) = (std::mem::take(&mut self.lanes), self.account.clone());
+        let schedule = Schedule::new(plan, start);
+        thread::spawn(move || release(schedule, &lanes, &account, &stopped));
+    }
+
+    /// Releases no more calls. Those that are queued still go out.
+    pub fn stop(&mut self) {
+        self.running = None;
+    }
+
+    /// Whether every call of the schedule has been released and answered.
+    pub fn is_done(&mut self) -> bool {
+        while self.tasks.try_join_next().is_some() {}
+        self.tasks.is_empty()
+    }
+
+    pub fn inspect<T>(&self, read: impl FnOnce(&Account) -> T) -> T {
+        read(&self.account.lock())
+    }
+
+    pub async fn finish(mut self) -> Account {
+        self.stop();
+        self.tasks.shutdown().await;
+        std::mem::take(&mut self.account.lock())
+    }
+}
+
+fn release(
+    schedule: Schedule,
+    lanes: &[mpsc::Sender<Vec<Stamp>>],
+    account: &Mutex<Account>,
+    stopped: &std_mpsc::Receiver<()>,
+) {
+    for call in schedule {
+        if stopped.recv_timeout(call.due - Moment::now()) != Err(RecvTimeoutError::Timeout) {
+            return;
+        }
+        {
+            let mut account = account.lock();
+            account.lag.record(call.due.elapsed());
+            account.pending += (call.stamps.len() * call.lanes.len()) as u64;
+        }
+        for lane in call.lanes {
+            if let Err(mpsc::error::TrySendError::Full(stamps)) =
+                lanes[lane as usize].try_send(call.stamps.clone())
+            {
+                account.lock().fail(stamps.len(), "publishing fell too far behind".into());
+            }
+        }
+    }
+}
+
+struct Lane {
+    sink: Sink,
+    cargo: Cargo,
+    payload_bytes: usize,
+    names: Names,
+    account: Arc<Mutex<Account>>,
+}
+
+enum Cargo {
+    /// Users below `measured` are measured, and the rest are slow.
+    Personal { measured: u32 },
+    /// The lane's place among the broadcast lanes, and the measured clients that it reaches.
+    Broadcast { index: u32, audience: u32 },
+}
+
+impl Lane {
+    async fn carry(mut self, mut queue: mpsc::Receiver<Vec<Stamp>>) {
+        let mut calls = Vec::new();
+        while queue.recv_many(&mut calls, self.sink.pipeline_depth()).await > 0 {
+            let stamps: Vec<_> = calls.drain(..).flatten().collect();
+            match self.send(&stamps).await {
+                Ok(()) => self.note_taken(&stamps),
+                Err(error) => self.account.lock().fail(stamps.len(), format!("{error:#}")),
+            }
+        }
+    }
+
+    async fn send(&mut self, stamps: &[Stamp]) -> Result<()> {
+        let request = |stamp| {
+            let mut request = Vec::with_capacity(self.payload_bytes + 128);
+            self.names.write_request(stamp, self.payload_bytes, &mut request);
+            request
+        };
+        while let Answer::Busy = self.sink.send(stamps.iter().map(request).collect()).await? {
+            self.account.lock().throttled += 1;
+            sleep(BUSY_PAUSE).await;
+        }
+        Ok(())
+    }
+
+    fn note_taken(&self, stamps: &[Stamp]) {
+        let (mut account, count) = (self.account.lock(), stamps.len() as u64);
+        account.pending -= count;
+        match self.cargo {
+            Cargo::Personal { measured } => {
+                let slow = stamps.iter().filter(|stamp| stamp.to >= Some(measured)).count() as u64;
+                account.personal += count - slow;
+                account.personal_to_slow += slow;
+            }
+            Cargo::Broadcast { index, audience } => {
+                account.broadcasts[index as usize] += count;
+                account.broadcast_deliveries += count * u64::from(audience);
+            }
+        }
+    }
+}
+
+/// For each lane. An event that finds its lane full counts as a failure to publish.
+const QUEUED_EVENTS_MAX: usize = 1_000_000;
+const OPEN_TIMEOUT: Duration = Duration::from_secs(5);
+const BUSY_PAUSE: Duration = Duration::from_millis(20);

@@ -1,0 +1,130 @@
+//! The ways to hand events to a gateway.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use redis::aio::MultiplexedConnection;
+use reqwest::StatusCode;
+use reqwest::header::CONTENT_TYPE;
+use serde::Deserialize;
+use url::Url;
+
+use crate::plan::{Gateway, Plan, Route};
+
+/// One publisher's connection.
+pub enum Sink {
+    Api { client: reqwest::Client, url: Url, is_batch: bool },
+    Nats { client: async_nats::Client, subject: async_nats::Subject },
+    Redis { connection: MultiplexedConnection, subject: String },
+}
+
+pub enum Answer {
+    Taken,
+    /// The gateway is behind and took none of the events.
+    Busy,
+}
+
+impl Sink {
+    pub async fn open(plan: &Plan, gateway: &Gateway, client: &reqwest::Client) -> Result<Self> {
+        let Route::Bus { url, subject } = &plan.route else {
+            let is_batch = plan.batch.is_some();
+            let url = gateway.endpoint(if is_batch { "api/batch" } else { "api/publish" });
+            return Ok(Self::Api { client: client.clone(), url, is_batch });
+        };
+        match url.scheme() {
+            "nats" => {
+                let options = match (url.username().to_owned(), url.password()) {
+                    (user, Some(password)) => {
+                        NatsOptions::with_user_and_password(user, password.into())
+                    }
+                    (token, None) if !token.is_empty() => NatsOptions::with_token(token),
+                    _ => NatsOptions::new(),
+                };
+                let client = options.connect(url.as_str()).await.context("NATS (check --bus)")?;
+                Ok(Self::Nats { client, subject: subject.as_str().into() })
+            }
+            "redis" => {
+                let config = redis::AsyncConnectionConfig::new().set_response_timeout(None);
+                let client = redis::Client::open(url.as_str())?;
+                let connection = client.get_multiplexed_async_connection_with_config(&config).await;
+                let connection = connection.context("Redis (check --bus)")?;
+                Ok(Self::Redis { connection, subject: subject.clone() })
+            }
+            _ => bail!("--bus must start with nats:// or redis://"),
+        }
+    }
+
+    /// How many waiting calls may be sent as one. A broker's connection keeps them in order.
+    pub fn pipeline_depth(&self) -> usize {
+        match self {
+            Self::Api { .. } => 1,
+            Self::Nats { .. } | Self::Redis { .. } => 256,
+        }
+    }
+
+    pub async fn send(&mut self, requests: Vec<Vec<u8>>) -> Result<Answer> {
+        match self {
+            Self::Api { client, url, is_batch } => {
+                let body = if *is_batch { batch(&requests) } else { requests.concat() };
+                return post(client, url, body).await;
+            }
+            Self::Nats { client, subject } => {
+                for request in requests {
+                    client.publish(subject.clone(), request.into()).await?;
+                }
+                client.flush().await?;
+            }
+            Self::Redis { connection, subject } => {
+                let mut pipeline = redis::pipe();
+                for request in requests {
+                    pipeline.publish(&*subject, request);
+                }
+                let listeners: Vec<u64> = pipeline.query_async(connection).await?;
+                ensure!(!listeners.contains(&0), "no gateway listens on Redis (check --subject)");
+            }
+        }
+        Ok(Answer::Taken)
+    }
+}
+
+type NatsOptions = async_nats::ConnectOptions;
+
+fn batch(requests: &[Vec<u8>]) -> Vec<u8> {
+    let commands = requests.join(&br#"},{"publish":"#[..]);
+    [br#"{"commands":[{"publish":"#, &commands[..], b"}]}"].concat()
+}
+
+async fn post(client: &reqwest::Client, url: &Url, body: Vec<u8>) -> Result<Answer> {
+    let request = client.post(url.clone()).header(CONTENT_TYPE, "application/json");
+    let response = request.timeout(CALL_TIMEOUT).body(body).send().await?;
+    let status = response.status();
+    let body = response.bytes().await?;
+    match status {
+        StatusCode::OK => {}
+        StatusCode::TOO_MANY_REQUESTS => return Ok(Answer::Busy),
+        StatusCode::UNAUTHORIZED => bail!("the API answered {status} (check --api-key)"),
+        StatusCode::NOT_FOUND => bail!("the API answered {status} (check --api)"),
+        _ => bail!("the API answered {status}"),
+    }
+    let reply: Reply = serde_json::from_slice(&body).context("not the API (check --api)")?;
+    match reply.error.or_else(|| reply.replies.into_iter().find_map(|reply| reply.error)) {
+        Some(Refusal { code, message }) => bail!("the API answered error {code} {message:?}"),
+        None => Ok(Answer::Taken),
+    }
+}
+
+#[derive(Deserialize)]
+struct Reply {
+    error: Option<Refusal>,
+    #[serde(default)]
+    replies: Vec<Reply>,
+}
+
+#[derive(Deserialize)]
+struct Refusal {
+    code: u32,
+    message: String,
+}
+
+/// Generous, because a stall should show as latency and not as a failure.
+const CALL_TIMEOUT: Duration = Duration::from_secs(60);

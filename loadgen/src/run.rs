@@ -1,0 +1,200 @@
+//! One run, phase by phase: connect, publish, wait for stragglers, report.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use reqwest::header::HeaderMap;
+use tokio::time::sleep;
+
+use crate::clock::Moment;
+use crate::event::Names;
+use crate::fleet::Fleet;
+use crate::metrics::Scraper;
+use crate::plan::Plan;
+use crate::publish::{Account, Publisher};
+use crate::record::{Phase, Record};
+use crate::report::Report;
+use crate::verdict::Ending;
+
+/// Carries out `plan`, or as much of it as comes before `interrupted` is raised.
+///
+/// An error means that there is nothing to report: the plan is unsound, events cannot be
+/// published, or a worker died. What goes wrong with clients and events is in the report.
+pub async fn run(
+    plan: &Plan,
+    interrupted: &AtomicBool,
+    observe: impl Fn(&Progress<'_>),
+) -> Result<Report> {
+    plan.check()?;
+    let (names, client) = (Names::new(plan.namespace.as_deref()), http_client(plan)?);
+    let scraper = Scraper::new(plan, client.clone())?;
+    let publisher = Publisher::connect(plan, &names, &client).await?;
+    let mut fleet = Fleet::start(plan, &names).await?;
+    let record = Record::open(scraper, fleet.collect().await?).await?;
+    let mut run = Run { plan, interrupted, observe, fleet, publisher, record };
+
+    let mut ending = run.connect().await?;
+    run.record.end_phase().await?;
+    if ending == Ending::Complete {
+        ending = run.publish().await?;
+        ending = run.drain(ending).await?;
+        run.record.end_phase().await?;
+    }
+    let account = run.publisher.finish().await;
+    run.fleet.dismiss().await?;
+    Ok(Report::new(plan, run.record, &account, ending))
+}
+
+/// How far a run has come.
+pub struct Progress<'a> {
+    pub phase: Phase,
+    /// From 0 to 1, within the phase.
+    pub done: f64,
+    pub record: &'a Record,
+}
+
+struct Run<'a, F> {
+    plan: &'a Plan,
+    interrupted: &'a AtomicBool,
+    observe: F,
+    fleet: Fleet,
+    publisher: Publisher,
+    record: Record,
+}
+
+impl<F: Fn(&Progress<'_>)> Run<'_, F> {
+    async fn connect(&mut self) -> Result<Ending> {
+        self.fleet.connect(self.plan.connect_rate).await?;
+        let requested = u64::from(self.plan.connections);
+        let mut watch = Watch::new();
+        loop {
+            let done = self.record.connect.connects.count() as f64 / requested as f64;
+            self.step(Phase::Connect, done).await?;
+            let tally = &self.record.connect;
+            let (established, failed) = (tally.connects.count(), tally.failures.total());
+            let quiet = watch.unchanged_for(established + failed);
+            if established == requested {
+                return Ok(Ending::Complete);
+            } else if self.interrupted.load(Relaxed) {
+                return Ok(Ending::Interrupted);
+            } else if established == 0 && (failed > 0 || quiet > FIRST_SIGN_TIMEOUT) {
+                return Ok(Ending::NoClient);
+            } else if established + failed == requested || quiet > CONNECT_PATIENCE {
+                // Events for the missing clients would pass for losses, so none is published.
+                return Ok(Ending::Shortfall);
+            }
+        }
+    }
+
+    async fn publish(&mut self) -> Result<Ending> {
+        let start = Moment::now() + START_DELAY;
+        self.fleet.disturb(self.plan, start).await?;
+        self.publisher.start(self.plan, start);
+        let mut watch = Watch::new();
+        while start.elapsed() < self.plan.duration {
+            self.step(Phase::Events, start.elapsed().div_duration_f64(self.plan.duration)).await?;
+            let any_due = self.publisher.inspect(|account| account.personal > 0);
+            let silent =
+                watch.unchanged_for(any_due.into()) > FIRST_SIGN_TIMEOUT.max(self.plan.drain);
+            if self.interrupted.load(Relaxed) {
+                return Ok(Ending::Interrupted);
+            } else if any_due && silent && self.record.events.delivered() == 0 {
+                return Ok(Ending::NoEvent);
+            }
+        }
+        Ok(Ending::Complete)
+    }
+
+    /// Waits for what is still on its way, for as long as any of it keeps coming.
+    async fn drain(&mut self, mut ending: Ending) -> Result<Ending> {
+        let (mut watch, mut deadline) = (Watch::new(), None);
+        loop {
+            if self.interrupted.load(Relaxed) {
+                ending = Ending::Interrupted;
+            }
+            if ending != Ending::Complete {
+                self.publisher.stop();
+                deadline.get_or_insert(Moment::now() + LAST_CALL);
+            }
+            // Read before the step, so that a repeat of the very last event has time to show.
+            let is_published = self.publisher.is_done();
+            let due = self.publisher.inspect(Account::deliveries_due);
+            let delivered = self.record.events.delivered();
+            let tally = &self.record.events;
+            let reconnected = tally.storm_reconnects.count()
+                + tally.churn_reconnects.count()
+                + tally.churn_skipped
+                + tally.failures.total();
+            let reconnects_due = self.plan.reconnects();
+            let is_settled = is_published
+                && delivered >= due
+                && (reconnected >= reconnects_due || ending != Ending::Complete);
+
+            let quiet = watch.unchanged_for(due + delivered + reconnected);
+            let patience = match reconnected < reconnects_due {
+                true => self.plan.drain.max(CONNECT_PATIENCE),
+                false => self.plan.drain,
+            };
+            self.step(Phase::Drain, delivered as f64 / due.max(1) as f64).await?;
+            if is_settled || quiet > patience || deadline.is_some_and(|at| at < Moment::now()) {
+                return Ok(ending);
+            }
+        }
+    }
+
+    /// Lets a little time pass. Workers are left asleep unless their news is awaited or recorded.
+    async fn step(&mut self, phase: Phase, done: f64) -> Result<()> {
+        sleep(STEP.min(self.record.until_next_second())).await;
+        self.record.sample_tcp_memory();
+        let ends_second = self.record.until_next_second().is_zero();
+        if ends_second || phase != Phase::Events {
+            let published = self.publisher.inspect(Account::personal_total);
+            self.record.absorb(phase, self.fleet.collect().await?, published);
+        }
+        if ends_second {
+            self.record.end_second().await?;
+        }
+        (self.observe)(&Progress { phase, done, record: &self.record });
+        Ok(())
+    }
+}
+
+/// Tells for how long a count has stood still.
+struct Watch {
+    count: u64,
+    since: Moment,
+}
+
+impl Watch {
+    fn new() -> Self {
+        Self { count: 0, since: Moment::now() }
+    }
+
+    fn unchanged_for(&mut self, count: u64) -> Duration {
+        if count != self.count {
+            *self = Self { count, since: Moment::now() };
+        }
+        self.since.elapsed()
+    }
+}
+
+fn http_client(plan: &Plan) -> Result<reqwest::Client> {
+    let mut headers = HeaderMap::new();
+    if let Some(key) = &plan.api_key {
+        headers.insert("x-api-key", key.parse().context("--api-key cannot be sent in a header")?);
+    }
+    // A proxy would be measured along with the gateway, and a redirect would carry the key away.
+    let client = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
+    Ok(client.default_headers(headers).build()?)
+}
+
+const STEP: Duration = Duration::from_millis(100);
+/// Time for the workers and the schedule to get ready, so that the first event is not born late.
+const START_DELAY: Duration = Duration::from_millis(50);
+/// With no client in, or no event through, after this long, the set-up is wrong.
+const FIRST_SIGN_TIMEOUT: Duration = Duration::from_secs(5);
+/// Longer than a client waits for one attempt and its backoff.
+const CONNECT_PATIENCE: Duration = Duration::from_secs(20);
+/// What events under way are given when a run is cut short.
+const LAST_CALL: Duration = Duration::from_secs(1);

@@ -1,0 +1,109 @@
+//! What clients saw over some stretch of time.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+use std::ops::AddAssign;
+
+use serde::{Deserialize, Serialize};
+
+use crate::latency::Latencies;
+
+/// Tallies add up, over workers and over time.
+#[derive(Default, Deserialize, Serialize)]
+pub struct Tally {
+    /// From a client's first attempt to its `connect` push.
+    pub connects: Latencies,
+    /// From the moment a client was due to be reset to its next `connect` push.
+    pub storm_reconnects: Latencies,
+    pub churn_reconnects: Latencies,
+    /// Turns to churn that found the client still reconnecting from its last.
+    pub churn_skipped: u64,
+    /// Attempts to connect that failed and were made again.
+    pub retries: Causes,
+    /// Clients that gave up connecting.
+    pub failures: Causes,
+    /// Established connections that the other side ended.
+    pub drops: Causes,
+    pub personal: Arrivals,
+    pub broadcast: Arrivals,
+    /// Events for another user, and messages that could not be read.
+    pub unexpected: u64,
+    pub resyncs: u64,
+    /// Stretches in which a worker was never out of input. No event waited on it for longer.
+    pub read_lag: Latencies,
+}
+
+impl Tally {
+    pub fn delivered(&self) -> u64 {
+        self.personal.latencies.count() + self.broadcast.latencies.count()
+    }
+}
+
+impl AddAssign<&Self> for Tally {
+    fn add_assign(&mut self, other: &Self) {
+        self.connects += &other.connects;
+        self.storm_reconnects += &other.storm_reconnects;
+        self.churn_reconnects += &other.churn_reconnects;
+        self.churn_skipped += other.churn_skipped;
+        self.retries += &other.retries;
+        self.failures += &other.failures;
+        self.drops += &other.drops;
+        self.personal += &other.personal;
+        self.broadcast += &other.broadcast;
+        self.unexpected += other.unexpected;
+        self.resyncs += other.resyncs;
+        self.read_lag += &other.read_lag;
+    }
+}
+
+/// Events of one kind that reached measured clients.
+#[derive(Default, Deserialize, Serialize)]
+pub struct Arrivals {
+    /// One value for each event's first arrival at a client.
+    pub latencies: Latencies,
+    pub duplicated: u64,
+    pub reordered: u64,
+}
+
+impl AddAssign<&Self> for Arrivals {
+    fn add_assign(&mut self, other: &Self) {
+        self.latencies += &other.latencies;
+        self.duplicated += other.duplicated;
+        self.reordered += other.reordered;
+    }
+}
+
+/// How often each thing went wrong.
+#[derive(Clone, Default, Deserialize, Serialize)]
+pub struct Causes(BTreeMap<String, u64>);
+
+impl Causes {
+    pub fn add(&mut self, cause: String, count: u64) {
+        let fits = self.0.len() < CAUSES_MAX || self.0.contains_key(&cause);
+        *self.0.entry(if fits { cause } else { "other causes".into() }).or_default() += count;
+    }
+
+    pub fn total(&self) -> u64 {
+        self.0.values().sum()
+    }
+}
+
+impl AddAssign<&Self> for Causes {
+    fn add_assign(&mut self, other: &Self) {
+        for (cause, &count) in &other.0 {
+            self.add(cause.clone(), count);
+        }
+    }
+}
+
+impl Display for Causes {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, (cause, count)) in self.0.iter().enumerate() {
+            write!(formatter, "{}{count} x {cause}", if index == 0 { "" } else { "; " })?;
+        }
+        Ok(())
+    }
+}
+
+/// A cause may quote the server, which could word each one differently.
+const CAUSES_MAX: usize = 100;

@@ -1,0 +1,91 @@
+//! A process that holds some of a run's connections.
+//!
+//! It speaks lines of JSON on its standard streams: first an [`Assignment`] in, then [`Order`]s in
+//! and a [`Status`] out for each request. When its input ends it resets its sockets and exits, so
+//! it never outlives the run. With nothing due and nothing arriving, it sleeps.
+
+mod clients;
+mod dial;
+mod fault;
+mod ledger;
+mod pace;
+mod session;
+
+use std::collections::VecDeque;
+use std::io::{self, Write};
+use std::ops::Range;
+use std::sync::Arc;
+use std::thread;
+
+use anyhow::{Context, Result};
+use poller::{Epoll, Inbox};
+use serde::{Deserialize, Serialize};
+
+use self::clients::Clients;
+pub use self::dial::{Destination, Directions};
+pub use self::pace::Pace;
+use crate::host::Usage;
+use crate::plan::Role;
+use crate::tally::Tally;
+
+/// A worker's clients all have one role, so that a storm never holds up a measured client's read.
+#[derive(Deserialize, Serialize)]
+pub struct Assignment {
+    pub role: Role,
+    pub users: Range<u32>,
+    /// How many first connections may be under way at once.
+    pub window: u32,
+    pub directions: Directions,
+}
+
+#[derive(Deserialize, Serialize)]
+pub enum Order {
+    /// Connect the clients for the first time.
+    Connect(Pace),
+    /// Reset the clients in turn, and connect each again.
+    Reconnect(Pace),
+    /// Answer with a [`Status`].
+    Report,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Status {
+    /// What happened since the last status.
+    pub tally: Tally,
+    pub open: u32,
+    pub usage: Usage,
+}
+
+/// Works until standard input ends.
+pub fn serve() -> Result<()> {
+    let assignment = io::stdin().lines().next().context("a worker needs an assignment")??;
+    let epoll = Epoll::new(Vec::new())?;
+    let inbox = Arc::new(Inbox::new(epoll.waker()?));
+    let mut clients = Clients::new(epoll, serde_json::from_str(&assignment)?);
+
+    // The run awaits each status before it asks for another, which bounds the inbox.
+    let sender = inbox.clone();
+    thread::spawn(move || {
+        io::stdin().lines().map_while(Result::ok).for_each(|line| sender.send(Some(line)));
+        sender.send(None);
+    });
+
+    let mut lines = VecDeque::new();
+    loop {
+        clients.turn(inbox.may_sleep())?;
+        inbox.take(usize::MAX, &mut lines);
+        for line in lines.drain(..) {
+            let Some(line) = line else { return Ok(()) };
+            match serde_json::from_str(&line)? {
+                Order::Connect(pace) => clients.connect(pace),
+                Order::Reconnect(pace) => clients.reconnect(pace),
+                Order::Report => {
+                    let usage = Usage::of_this_process()?;
+                    let status =
+                        Status { tally: clients.take_tally(), open: clients.open(), usage };
+                    io::stdout().write_all((serde_json::to_string(&status)? + "\n").as_bytes())?;
+                }
+            }
+        }
+    }
+}

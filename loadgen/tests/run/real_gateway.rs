@@ -1,0 +1,127 @@
+//! Runs against `doorbell serve`, which a build of the workspace leaves beside our own binary.
+
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+
+use tempfile::NamedTempFile;
+
+use crate::harness::{CREDENTIALS, Loadgen, wait_until};
+
+#[test]
+#[ignore = "needs the doorbell binary; run scripts/test"]
+fn every_kind_of_load_at_once_is_delivered_and_costed() {
+    let gateways = [(); 2].map(|()| Server::gateway(None));
+    let run = Loadgen::run(&format!(
+        "{} --connections 1000 --processes 2 --rate 500 --batch 10 --duration 2s --broadcasts 2 \
+         --slow-share 0.1 --storm 200 --churn 20",
+        urls(&gateways)
+    ));
+    let counts = [
+        ("events.published", 1000),
+        ("broadcast.delivered", 2 * 600),
+        ("storm.reconnected", 200),
+        ("server.connected.connections", 1000),
+    ];
+    run.expect(0, &counts);
+    for figure in
+        ["after.memory_bytes", "after.tcp_sockets", "cpu_us_per_connect", "cpu_us_per_delivery"]
+    {
+        assert!(run.number(&format!("server.{figure}")) > 0.0, "{figure}");
+    }
+    let timeline = run.report["timeline"].as_array().unwrap();
+    let delivered = timeline.iter().map(|second| second["latency_ms"]["count"].as_f64().unwrap());
+    assert_eq!(delivered.sum::<f64>(), run.number("events.delivered"));
+}
+
+#[test]
+#[ignore = "needs the doorbell binary; run scripts/test"]
+fn a_connection_costs_the_generator_under_200_bytes() {
+    let gateway = [Server::gateway(None)];
+    let run =
+        Loadgen::run(&(urls(&gateway) + " --scenario idle --connections 15000 --duration 1ms"));
+    run.expect(0, &[("connections.open", 15_000)]);
+    assert!(run.number("generator.bytes_per_connection") < 200.0, "{}", run.text);
+}
+
+#[test]
+#[ignore = "needs the doorbell binary and nats-server; run scripts/test"]
+fn events_reach_two_gateways_through_nats() {
+    publish_through("nats", "nats-server --addr 127.0.0.1 --port");
+}
+
+#[test]
+#[ignore = "needs the doorbell binary and redis-server; run scripts/test"]
+fn events_reach_two_gateways_through_redis() {
+    publish_through("redis", "redis-server --bind 127.0.0.1 --port");
+}
+
+fn publish_through(scheme: &str, command: &str) {
+    let broker = Server::broker(command);
+    let bus = format!("{scheme}://{}", broker.address);
+    let gateways = [(); 2].map(|()| Server::gateway(Some(&bus)));
+    let load = urls(&gateways) + " --connections 100 --rate 500 --duration 1s --broadcasts 2";
+    for route in [format!("--bus {bus}"), "--clustered".into()] {
+        Loadgen::run(&format!("{load} {route}"))
+            .expect(0, &[("events.delivered", 500), ("broadcast.delivered", 200)]);
+    }
+}
+
+fn urls(gateways: &[Server]) -> String {
+    gateways.iter().map(|gateway| format!(" --url ws://{}/notify", gateway.address)).collect()
+}
+
+/// Killed when dropped.
+struct Server {
+    child: Child,
+    address: String,
+}
+
+impl Server {
+    fn gateway(bus: Option<&str>) -> Self {
+        let binary = Path::new(env!("CARGO_BIN_EXE_doorbell-loadgen")).with_file_name("doorbell");
+        let log = NamedTempFile::new().unwrap();
+        let mut command = Command::new(binary);
+        command.args(["serve", "--address", "127.0.0.1", "--port", "0"]).envs(CREDENTIALS);
+        command.envs(bus.map(|url| ("DOORBELL_BUS_URL", url))).stderr(log.reopen().unwrap());
+        let child = command.spawn().expect("the workspace has been built");
+        let mut server = Self { child, address: String::new() };
+        wait_until(|| {
+            let log = std::fs::read_to_string(log.path()).unwrap();
+            let rest = log.split_once("listening address=").map(|(_, rest)| rest);
+            let address = rest.and_then(|rest| rest.split_once(char::is_whitespace));
+            address.is_some_and(|(address, _)| {
+                server.address = address.into();
+                server.is_ready()
+            })
+        });
+        server
+    }
+
+    /// `command` ends in the flag that takes a port.
+    fn broker(command: &str) -> Self {
+        let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        let mut words = command.split(' ');
+        let mut command = Command::new(words.next().unwrap());
+        command.args(words).arg(address.port().to_string());
+        let child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        let server = Self { child, address: address.to_string() };
+        wait_until(|| TcpStream::connect(address).is_ok());
+        server
+    }
+
+    fn is_ready(&self) -> bool {
+        let (mut stream, mut status) = (TcpStream::connect(&self.address).unwrap(), [0; 12]);
+        stream.write_all(b"GET /ready HTTP/1.1\r\nHost: localhost\r\n\r\n").unwrap();
+        stream.read_exact(&mut status).unwrap();
+        status.ends_with(b"200")
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.child.kill().unwrap();
+        self.child.wait().unwrap();
+    }
+}
