@@ -42,7 +42,7 @@ impl Sub for Tick {
 
     /// Zero if `earlier` is in fact later.
     fn sub(self, earlier: Self) -> Duration {
-        Self::LENGTH * self.0.saturating_sub(earlier.0)
+        Self::LENGTH.saturating_mul(self.0.saturating_sub(earlier.0))
     }
 }
 

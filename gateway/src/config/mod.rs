@@ -1,0 +1,175 @@
+//! What an operator can set: the keys, their defaults, and where values come from.
+//!
+//! Every field here is a public name. The defaults double as the schema: they are what tells a
+//! known key from an unknown one, and which variables to look for.
+
+mod channel;
+mod client;
+mod environment;
+mod load;
+mod secret;
+mod validate;
+
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+pub use channel::{ChannelOptions, Channels};
+pub use client::{Client, Token};
+pub use load::{Loaded, load};
+pub use secret::Secret;
+
+/// Declares a section, with each key's default beside it.
+macro_rules! section {
+    ($(#[$doc:meta])* $name:ident {
+        $($(#[$attribute:meta])* $field:ident: $type:ty $(= $default:expr)?,)*
+    }) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+        #[serde(default)]
+        pub struct $name {
+            $($(#[$attribute])* pub $field: $type,)*
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self { $($field: $crate::config::section!(@default $($default)?),)* }
+            }
+        }
+    };
+    (@default) => { Default::default() };
+    (@default $default:expr) => { $default };
+}
+use section;
+
+section! {
+    /// A whole configuration.
+    Config {
+        http_server: HttpServer,
+        http_api: HttpApi,
+        client: Client,
+        channel: Channels,
+        notify: Notify,
+        uni_websocket: UniWebSocket,
+        bus: Bus,
+        limits: Limits,
+        runtime: Runtime,
+        log: Log,
+        prometheus: Switch,
+        shutdown: Shutdown,
+        pid_file: String,
+    }
+}
+
+section! {
+    HttpServer {
+        /// Empty means every interface.
+        address: String,
+        port: u16 = 8000,
+        /// Empty means the same as `address`.
+        internal_address: String,
+        internal_port: Option<u16>,
+    }
+}
+
+section! {
+    HttpApi {
+        key: Secret,
+        insecure: bool,
+    }
+}
+
+section! {
+    Notify {
+        cookie_name: String = "doorbell_token".into(),
+        /// Clients told of a gap per second, since each will call the backend.
+        resync_rate: u32 = 5000,
+    }
+}
+
+section! {
+    /// Also governs `/notify`.
+    UniWebSocket {
+        message_size_limit: usize = 64 * KIB,
+    }
+}
+
+section! {
+    Bus {
+        /// A secret, because it may hold a password.
+        url: Secret,
+        subject: String = "doorbell.publish".into(),
+        affects_readiness: bool = true,
+    }
+}
+
+section! {
+    /// Sizes are in bytes.
+    Limits {
+        header_size: usize = 32 * KIB,
+        request_body_size: usize = 16 * MIB,
+        payload_size: usize = MIB,
+        #[serde(with = "humantime_serde")]
+        handshake_timeout: Duration = Duration::from_secs(10),
+        /// Events accepted but not yet handed to every socket, for the whole process.
+        pending_event_bytes: usize = 64 * MIB,
+    }
+}
+
+section! {
+    Runtime {
+        reactors: NonZeroUsize = cores().min(REACTORS_MAX),
+        workers: NonZeroUsize = cores(),
+        queue_size: NonZeroUsize = cores().saturating_mul(JOBS_PER_CORE),
+    }
+}
+
+section! {
+    Shutdown {
+        #[serde(with = "humantime_serde")]
+        timeout: Duration = Duration::from_secs(30),
+    }
+}
+
+section! {
+    Log {
+        level: LogLevel = LogLevel::Info,
+    }
+}
+
+section! {
+    /// A feature with nothing to set but whether it is on.
+    Switch {
+        enabled: bool,
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogLevel {
+    Trace,
+    Debug,
+    Info,
+    Warn,
+    Error,
+    None,
+}
+
+impl HttpServer {
+    /// The internal port, if it is one apart from the public port.
+    pub fn separate_internal_port(&self) -> Option<u16> {
+        self.internal_port.filter(|&port| port == 0 || port != self.port)
+    }
+}
+
+fn cores() -> NonZeroUsize {
+    std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN)
+}
+
+/// A set of reactors is one machine word.
+pub const REACTORS_MAX: NonZeroUsize = NonZeroUsize::new(64).unwrap();
+/// About a second of the costliest token checks.
+const JOBS_PER_CORE: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
+const KIB: usize = 1024;
+const MIB: usize = 1024 * KIB;

@@ -1,0 +1,220 @@
+//! Who is listening on this node, and the one place where each channel's order is decided.
+//!
+//! A channel lives in one shard. Publishing locks that shard, numbers the event and posts it to the
+//! reactors that have members, so every member sees the same order. The lock is held for a few
+//! queue pushes at most, however many members there are: see [`Seat`].
+
+mod event;
+mod members;
+mod roster;
+mod shard;
+
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use parking_lot::{Mutex, MutexGuard};
+use poller::SocketId;
+use siphasher::sip::SipHasher13;
+
+use crate::protocol::{ChannelName, Push, PushBody};
+use event::Ledger;
+use members::Target;
+use shard::Shard;
+
+pub use event::Event;
+pub use roster::{Rosters, Seat};
+
+pub struct Hub {
+    shards: Box<[Mutex<Shard>]>,
+    /// Keyed, because users choose channel names.
+    hasher: SipHasher13,
+    mailboxes: Vec<Arc<dyn Mailbox>>,
+    ledger: Arc<Ledger>,
+    gaps: AtomicU32,
+}
+
+impl Hub {
+    /// A hub for as many reactors as there are `mailboxes`.
+    pub fn new(mailboxes: Vec<Arc<dyn Mailbox>>, hash_key: &[u8; 16]) -> Self {
+        Self {
+            shards: (0..SHARDS).map(|_| Mutex::default()).collect(),
+            hasher: SipHasher13::new_with_key(hash_key),
+            mailboxes,
+            ledger: Arc::default(),
+            gaps: AtomicU32::new(0),
+        }
+    }
+
+    /// Makes `member` hear every event published to `name` from now on. Only the member's own
+    /// reactor calls this, with its `rosters`.
+    pub fn join(&self, name: &str, member: ConnectionId, rosters: &mut Rosters) -> Membership {
+        let (number, hash) = self.locate(name);
+        let mut shard = self.shards[number].lock();
+        let (index, direct) = shard.join(name, hash, member, &self.hasher);
+        let (channel, since) = (ChannelId::new(number, index), shard.sequence);
+        drop(shard);
+        let seat = if direct { Seat::DIRECT } else { rosters.join(channel, member.socket()) };
+        Membership { channel, seat, since }
+    }
+
+    pub fn leave(&self, membership: Membership, member: ConnectionId, rosters: &mut Rosters) {
+        let Membership { channel, seat, .. } = membership;
+        let direct = seat == Seat::DIRECT;
+        if !direct {
+            rosters.leave(channel, seat);
+        }
+        self.shard(channel).leave(channel.index(), member, direct, &self.hasher);
+    }
+
+    /// The name of a channel that the caller is a member of.
+    pub fn name(&self, channel: ChannelId) -> ChannelName {
+        self.shard(channel).name(channel.index()).into()
+    }
+
+    /// Starts a run of publishes. Reactors are woken once, at its end.
+    pub fn batch(&self) -> Batch<'_> {
+        Batch { hub: self, reactors_to_wake: 0 }
+    }
+
+    /// What the events that have not reached all their sockets yet are costing.
+    pub fn pending_bytes(&self) -> usize {
+        self.ledger.bytes()
+    }
+
+    /// Declares that events were lost on the way here, so that every present client is told.
+    pub fn report_gap(&self) {
+        self.gaps.fetch_add(1, Relaxed);
+    }
+
+    /// How many gaps there have been. A client that has not been told of the latest is owed that.
+    pub fn gaps(&self) -> u32 {
+        self.gaps.load(Relaxed)
+    }
+
+    /// How many channels have a member here.
+    pub fn channels(&self) -> usize {
+        self.shards.iter().map(|shard| shard.lock().channels()).sum()
+    }
+
+    fn locate(&self, name: &str) -> (usize, u64) {
+        let hash = self.hasher.hash(name.as_bytes());
+        // The shard's table takes the lowest bits and the highest seven for itself.
+        ((hash >> 32) as usize % SHARDS, hash)
+    }
+
+    fn shard(&self, channel: ChannelId) -> MutexGuard<'_, Shard> {
+        self.shards[channel.shard()].lock()
+    }
+}
+
+/// A run of publishes.
+pub struct Batch<'a> {
+    hub: &'a Hub,
+    reactors_to_wake: u64,
+}
+
+impl Batch<'_> {
+    /// Posts an event to the members of `name`. With none here, `body` is never called.
+    pub fn publish(&mut self, name: &str, body: impl FnOnce() -> PushBody) {
+        let (number, hash) = self.hub.locate(name);
+        let mut shard = self.hub.shards[number].lock();
+        let Some(index) = shard.find(name, hash) else { return };
+        let push = Push { channel: name.into(), body: body() };
+        let event =
+            Event::new(push, ChannelId::new(number, index), shard.sequence, &self.hub.ledger);
+        shard.sequence += 1;
+        shard.for_each_target(index, |target| {
+            let (reactor, delivery) = match target {
+                Target::Member(id) => (id.reactor(), Delivery::Direct(id.socket(), event.clone())),
+                Target::Roster(reactor) => (reactor, Delivery::Roster(event.clone())),
+            };
+            self.hub.mailboxes[reactor].push(delivery);
+            self.reactors_to_wake |= 1 << reactor;
+        });
+    }
+}
+
+impl Drop for Batch<'_> {
+    fn drop(&mut self) {
+        while self.reactors_to_wake != 0 {
+            self.hub.mailboxes[self.reactors_to_wake.trailing_zeros() as usize].wake();
+            self.reactors_to_wake &= self.reactors_to_wake - 1;
+        }
+    }
+}
+
+/// The hub's way to one reactor.
+pub trait Mailbox: Send + Sync {
+    fn push(&self, delivery: Delivery);
+    fn wake(&self);
+}
+
+pub enum Delivery {
+    /// For one member.
+    Direct(SocketId, Arc<Event>),
+    /// For all on this reactor's roster of the event's channel.
+    Roster(Arc<Event>),
+}
+
+/// One connection's place in one channel.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Membership {
+    pub channel: ChannelId,
+    pub seat: Seat,
+    /// Events numbered below this were published before the join, perhaps to an earlier channel
+    /// with the same id, and are not this member's.
+    pub since: u64,
+}
+
+/// Names a connection within the process: its reactor, slot and generation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ConnectionId {
+    /// The slot plus one, above the reactor. Never zero, so that enums around it need no tag.
+    place: NonZeroU32,
+    generation: u32,
+}
+
+impl ConnectionId {
+    pub fn new(reactor: usize, socket: SocketId) -> Self {
+        let place = (socket.slot() + 1).checked_mul(REACTORS).and_then(NonZeroU32::new);
+        let place = place.expect("a reactor holds fewer than 67 million sockets") | reactor as u32;
+        Self { place, generation: socket.generation() }
+    }
+
+    pub fn reactor(self) -> usize {
+        (self.place.get() % REACTORS) as usize
+    }
+
+    pub fn socket(self) -> SocketId {
+        SocketId::new(self.place.get() / REACTORS - 1, self.generation)
+    }
+
+    pub fn to_bits(self) -> u64 {
+        u64::from(self.generation) << 32 | u64::from(self.place.get())
+    }
+}
+
+/// Names a channel for as long as it has a member.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ChannelId(NonZeroU32);
+
+impl ChannelId {
+    fn new(shard: usize, index: u32) -> Self {
+        let bits = (index + 1).checked_mul(SHARDS as u32).and_then(NonZeroU32::new);
+        Self(bits.expect("a shard holds fewer than 67 million channels") | shard as u32)
+    }
+
+    fn shard(self) -> usize {
+        self.0.get() as usize % SHARDS
+    }
+
+    fn index(self) -> u32 {
+        self.0.get() / SHARDS as u32 - 1
+    }
+}
+
+/// Enough that reactors seldom meet on a lock, and that at 3 million channels a shard's index
+/// doubles in about a millisecond.
+const SHARDS: usize = 64;
+const REACTORS: u32 = crate::config::REACTORS_MAX.get() as u32;

@@ -1,0 +1,36 @@
+//! Doorbell: holds many idle browser connections, and rings the right ones when a backend has news.
+//!
+//! An event travels `source` → `command` → `engine` → `hub` → `reactor` → socket. A client's bytes
+//! travel `reactor` → `transport` → `session`. `docs/architecture.md` follows both.
+
+mod auth;
+mod bus;
+mod cli;
+mod command;
+mod config;
+mod engine;
+mod hub;
+mod node;
+mod ops;
+mod protocol;
+mod random;
+mod reactor;
+mod server;
+mod session;
+mod settings;
+#[cfg(test)]
+mod simulation;
+mod source;
+mod transport;
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    match cli::run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("doorbell: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

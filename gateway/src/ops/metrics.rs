@@ -1,0 +1,89 @@
+//! Every metric, with its help text. The names are public, after the prefix `doorbell_`.
+
+use std::sync::atomic::AtomicU64;
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+
+use super::system::System;
+
+macro_rules! metrics {
+    (@initial) => { Default::default() };
+    (@initial $value:expr) => { $value };
+    ($($(#[doc = $help:literal])+ $name:ident: $type:ty $(= $value:expr)?,)*) => {
+        pub struct Metrics {
+            registry: Registry,
+            $($(#[doc = $help])+ pub $name: $type,)*
+        }
+
+        impl Metrics {
+            pub fn new() -> Self {
+                let mut registry = Registry::with_prefix("doorbell");
+                $(
+                    let $name: $type = metrics!(@initial $($value)?);
+                    let help = concat!($($help),+).trim().trim_end_matches('.');
+                    registry.register(stringify!($name), help, $name.clone());
+                )*
+                registry.register_collector(Box::new(System));
+                Self { registry, $($name,)* }
+            }
+        }
+    };
+}
+
+metrics! {
+    /// Open client sockets that have upgraded or are streaming.
+    connections: Gauge,
+    /// Client connections that upgraded or began to stream.
+    opened: Counter,
+    /// Client connections that ended, by reason.
+    closed: ByReason,
+    /// Requests that were turned away before they became connections, by reason.
+    refused: ByReason,
+    /// Channels with a member on this node.
+    channels: Gauge,
+    /// Events handed to the engine, one for each channel.
+    published: Counter,
+    /// Events queued on a client's socket.
+    delivered: Counter,
+    /// Clients told that they may have missed events.
+    resyncs: Counter,
+    /// Memory held by events that have not reached all their sockets yet.
+    pending_event_bytes: Gauge,
+    /// API calls answered with 429 because the reactors were behind.
+    api_throttled: Counter,
+    /// Publishes by the API that were refused as invalid.
+    api_invalid: Counter,
+    /// Whether the subscription to the broker is confirmed and alive.
+    bus_up: Gauge,
+    /// Times that messages from the broker may have been lost.
+    bus_gaps: Counter,
+    /// Requests from the broker that were refused as invalid.
+    bus_invalid: Counter,
+    /// Reactor threads.
+    reactors: Gauge,
+    /// The time between heartbeats.
+    ping_interval_seconds: Gauge<f64, AtomicU64>,
+}
+
+impl Metrics {
+    /// The OpenMetrics text.
+    pub fn render(&self) -> String {
+        let mut text = String::new();
+        prometheus_client::encoding::text::encode(&mut text, &self.registry)
+            .expect("a string takes all that is written to it");
+        text
+    }
+
+    pub fn count_close(&self, reason: &'static str) {
+        self.closed.get_or_create(&[("reason", reason)]).inc();
+    }
+
+    pub fn count_refusal(&self, reason: &'static str) {
+        self.refused.get_or_create(&[("reason", reason)]).inc();
+    }
+}
+
+type ByReason = Family<[(&'static str, &'static str); 1], Counter>;

@@ -1,0 +1,87 @@
+//! What the kernel knows of this process and its host, read at each scrape.
+//!
+//! These let a load generator on another machine see what a connection costs.
+
+use std::fmt;
+
+use procfs::process::Process;
+use procfs::{Current, Meminfo};
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric};
+use prometheus_client::metrics::counter::ConstCounter;
+use prometheus_client::metrics::gauge::ConstGauge;
+use rustix::process::{Resource, getrlimit};
+use rustix::time::{ClockId, clock_gettime};
+
+#[derive(Debug)]
+pub struct System;
+
+impl Collector for System {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let cpu = clock_gettime(ClockId::ProcessCPUTime);
+        let cpu = ConstCounter::new(cpu.tv_sec as f64 + cpu.tv_nsec as f64 / 1e9);
+        let help = "CPU time used by this process, in user and kernel mode.";
+        cpu.encode(encoder.encode_descriptor(
+            "process_cpu_seconds",
+            help,
+            None,
+            cpu.metric_type(),
+        )?)?;
+
+        let process = Process::myself().ok();
+        let resident = process.as_ref().and_then(|process| process.status().ok()?.vmrss);
+        let open = process.and_then(|process| process.fd_count().ok());
+        let memory = Meminfo::current().ok();
+        let tcp = Tcp::read();
+        let cores = std::thread::available_parallelism().ok();
+        for (name, help, value) in [
+            ("process_resident_memory_bytes", "Resident memory.", resident.map(|kib| kib * 1024)),
+            ("process_open_fds", "Open descriptors.", open.map(|count| count as u64)),
+            ("process_max_fds", "The descriptor limit.", getrlimit(Resource::Nofile).current),
+            (
+                "host_cores",
+                "Cores that this process may use.",
+                cores.map(|count| count.get() as u64),
+            ),
+            ("host_memory_bytes", "The host's memory.", memory.as_ref().map(|info| info.mem_total)),
+            (
+                "host_slab_bytes",
+                "Kernel objects, sockets among them.",
+                memory.map(|info| info.slab),
+            ),
+            ("host_tcp_sockets", "TCP sockets on the host.", tcp.map(|tcp| tcp.sockets)),
+            ("host_tcp_memory_bytes", "The host's TCP buffers.", tcp.map(|tcp| tcp.bytes)),
+            (
+                "host_tcp_memory_pressure_bytes",
+                "The size of TCP buffers at which the kernel starts to starve sockets.",
+                Tcp::pressure_bytes(),
+            ),
+        ] {
+            // A figure that cannot be read is left out, as when descriptors have run out.
+            let Some(gauge) = value.map(ConstGauge::new) else { continue };
+            gauge.encode(encoder.encode_descriptor(name, help, None, gauge.metric_type())?)?;
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Tcp {
+    sockets: u64,
+    bytes: u64,
+}
+
+impl Tcp {
+    fn read() -> Option<Self> {
+        let text = std::fs::read_to_string("/proc/net/sockstat").ok()?;
+        let line = text.lines().find(|line| line.starts_with("TCP:"))?;
+        let field =
+            |name| line.split(' ').skip_while(|word| *word != name).nth(1)?.parse::<u64>().ok();
+        Some(Self { sockets: field("alloc")?, bytes: field("mem")? * procfs::page_size() })
+    }
+
+    fn pressure_bytes() -> Option<u64> {
+        let text = std::fs::read_to_string("/proc/sys/net/ipv4/tcp_mem").ok()?;
+        Some(text.split_whitespace().nth(1)?.parse::<u64>().ok()? * procfs::page_size())
+    }
+}

@@ -1,0 +1,33 @@
+//! What clients and publishers are told, and how it is spelled. No state lives here.
+
+mod code;
+mod payload;
+mod push;
+
+pub use code::{Disconnect, Error};
+pub use payload::Payload;
+pub use push::{ConnectPush, Publication, Push, PushBody, SubscribeResult};
+
+/// A channel's name. Up to 24 bytes it needs no allocation.
+pub type ChannelName = compact_str::CompactString;
+
+/// The longest channel name, and so about the longest user id.
+pub const CHANNEL_BYTES_MAX: usize = 1024;
+
+/// Zero values are left out of JSON.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// Parses one JSON object.
+pub fn from_json_object<'a, T: serde::Deserialize<'a>>(json: &'a [u8]) -> serde_json::Result<T> {
+    serde_json::from_slice(object(json)?)
+}
+
+/// Refuses JSON that is not an object. Serde would fill a struct from an array too, by position.
+pub fn object(json: &[u8]) -> serde_json::Result<&[u8]> {
+    match json.trim_ascii_start() {
+        [b'{', ..] => Ok(json),
+        _ => Err(serde::de::Error::custom("expected a JSON object")),
+    }
+}

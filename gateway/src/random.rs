@@ -1,0 +1,7 @@
+//! Randomness that must not be guessed. Jitter comes from `fastrand`, which a simulation can seed.
+
+pub fn bytes<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    aws_lc_rs::rand::fill(&mut bytes).expect("the system has a random source");
+    bytes
+}

@@ -1,0 +1,105 @@
+//! The ways in which a connection ends. Each client is counted under exactly one reason.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use poller::{Network, SocketId};
+
+use super::Reactor;
+use super::connection::Stage;
+use crate::ops::throttled;
+use crate::protocol::Disconnect;
+use crate::transport::Refusal;
+
+impl<N: Network> Reactor<N> {
+    /// Ends a session, with the reason behind all that is queued for the client.
+    pub(super) fn disconnect(&mut self, id: SocketId, disconnect: &Disconnect) {
+        let Some(connection) = self.poller.get(id) else { return };
+        self.close_with(id, connection.wire.disconnect(disconnect), disconnect.label());
+    }
+
+    /// Ends a session by WebSocket's own rules: the peer asked to, or broke them.
+    pub(super) fn close_frame(
+        &mut self,
+        id: SocketId,
+        status: Option<(u16, &str)>,
+        label: &'static str,
+    ) {
+        let Some(connection) = self.poller.get(id) else { return };
+        let frame = connection.wire.close(status);
+        self.poller.discard_unsent(id);
+        self.close_with(id, frame, label);
+    }
+
+    /// A client that falls too far behind keeps an unbroken prefix, and is told why it ends there.
+    pub(super) fn handle_blocked(&mut self, id: SocketId, waiting_bytes: usize) {
+        if waiting_bytes <= self.settings.config.client.queue_max_size {
+            return;
+        }
+        match self.poller.get(id).map(|connection| connection.stage) {
+            Some(stage) if stage.is_live() => {
+                self.poller.discard_unsent(id);
+                self.disconnect(id, &Disconnect::SLOW);
+            }
+            Some(stage) if !stage.is_ending() => self.drop_connection(id, "slow"),
+            _ => {}
+        }
+    }
+
+    pub(super) fn refuse(&mut self, id: SocketId, refusal: &Refusal) {
+        self.node.metrics.count_refusal(refusal.reason);
+        throttled!(info, status = refusal.status.as_u16(), "refused a request: {}", refusal.cause);
+        self.poller.send(id, refusal.encode());
+        self.dismiss(id);
+    }
+
+    /// Ends a plain HTTP connection, after what is queued.
+    pub(super) fn dismiss(&mut self, id: SocketId) {
+        self.linger(id, Stage::Dismissed);
+    }
+
+    /// Closes the socket now. `label` is the reason, unless one has been counted already.
+    pub(super) fn drop_connection(&mut self, id: SocketId, label: &'static str) {
+        let Some(stage) = self.poller.get(id).map(|connection| connection.stage) else { return };
+        self.end_session(id, label);
+        if stage.is_live() || stage == Stage::Closing {
+            self.node.metrics.connections.dec();
+        }
+        // An ordinary close would leave the kernel trying for minutes to send what it holds.
+        match self.poller.is_blocked(id) {
+            true => self.poller.reset(id),
+            false => self.poller.close(id),
+        };
+    }
+
+    fn close_with(&mut self, id: SocketId, last: Bytes, label: &'static str) {
+        if self.end_session(id, label) {
+            self.poller.send(id, last);
+            self.linger(id, Stage::Closing);
+        }
+    }
+
+    /// Returns whether there was a session to end.
+    fn end_session(&mut self, id: SocketId, label: &'static str) -> bool {
+        let ended = self.with_session(id, |session, cx| session.handle_close(cx)).is_some();
+        if ended {
+            self.node.metrics.count_close(label);
+            tracing::debug!(reason = label, "a client is gone");
+        }
+        ended
+    }
+
+    /// Half-closes once the queue is sent, and discards input until the peer hangs up.
+    fn linger(&mut self, id: SocketId, stage: Stage) {
+        let span = if self.poller.is_blocked(id) { LINGER_WHILE_BLOCKED } else { LINGER };
+        let Some(connection) = self.poller.get_mut(id) else { return };
+        connection.partial = None;
+        self.unpause(id);
+        self.poller.finish(id);
+        self.enter(id, stage, span);
+    }
+}
+
+const LINGER: Duration = Duration::from_secs(5);
+/// A client that has stopped reading gets longer to wake up and find the reason.
+const LINGER_WHILE_BLOCKED: Duration = Duration::from_secs(30);

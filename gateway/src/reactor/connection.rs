@@ -1,0 +1,82 @@
+//! All that a reactor keeps for one socket.
+
+use bytes::BytesMut;
+use poller::Tick;
+use ws_codec::Decoder;
+
+use crate::session::Session;
+use crate::transport::{Unfinished, Wire};
+
+pub struct Connection {
+    pub session: Session,
+    /// Absent while the connection is idle.
+    pub partial: Option<Box<Partial>>,
+    /// When the stage ends, if nothing ends it sooner.
+    pub due: Tick,
+    pub stage: Stage,
+    pub wire: Wire,
+    /// Waiting for an answer from another thread. Nothing is read meanwhile.
+    pub paused: bool,
+}
+const _: () = assert!(size_of::<Connection>() <= 48);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stage {
+    /// Reading an HTTP request, which must be whole when `due`.
+    Request,
+    /// The router has the request.
+    Responding,
+    /// The router has the request, and there will be no other.
+    RespondingLast,
+    /// Between two requests.
+    KeptAlive,
+    /// A client that has until `due` to say who it is.
+    Greeting,
+    /// A client that gets a heartbeat when `due`.
+    Open,
+    /// A client that has until `due` to answer a heartbeat.
+    Pinged,
+    /// A client that has been sent our last bytes, and has until `due` to take them and hang up.
+    Closing,
+    /// The same, for a socket that never became a client.
+    Dismissed,
+}
+
+/// Input that has been read but not used up.
+#[derive(Default)]
+pub struct Partial {
+    /// Bytes that are too few to parse, or that came behind something that paused the connection.
+    pub unparsed: BytesMut,
+    pub decoder: Decoder,
+    pub request: Option<Box<Unfinished>>,
+}
+
+impl Connection {
+    pub fn new(due: Tick) -> Self {
+        Self {
+            session: Session::default(),
+            partial: None,
+            due,
+            stage: Stage::Request,
+            wire: Wire,
+            paused: false,
+        }
+    }
+}
+
+impl Stage {
+    /// Whether the connection has a live session.
+    pub fn is_live(self) -> bool {
+        matches!(self, Self::Greeting | Self::Open | Self::Pinged)
+    }
+
+    pub fn is_ending(self) -> bool {
+        matches!(self, Self::Closing | Self::Dismissed)
+    }
+}
+
+impl Partial {
+    pub fn is_empty(&self) -> bool {
+        self.unparsed.is_empty() && self.decoder.is_idle() && self.request.is_none()
+    }
+}

@@ -1,0 +1,113 @@
+//! A socket's life as HTTP: until it becomes a client, or for as long as it makes plain requests.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use poller::{Network, SocketId};
+use ws_codec::Upgrade;
+
+use super::Reactor;
+use super::connection::Stage;
+use crate::session::Credentials;
+use crate::transport::{self, Refusal, Route, Unfinished, Wire};
+
+impl<N: Network> Reactor<N> {
+    /// Reads a head or a piece of a body from the start of `input`, and returns the bytes used.
+    pub(super) fn read_request(
+        &mut self,
+        id: SocketId,
+        unfinished: &mut Option<Box<Unfinished>>,
+        input: &[u8],
+        seen: usize,
+    ) -> usize {
+        if self.poller.get(id).is_some_and(|connection| connection.stage == Stage::KeptAlive) {
+            self.enter(id, Stage::Request, self.settings.config.limits.handshake_timeout);
+        }
+        let used = match unfinished {
+            Some(request) => request.feed(input),
+            None => self.read_head(id, unfinished, input, seen),
+        };
+        let used = used.unwrap_or_else(|refusal| {
+            *unfinished = None;
+            self.refuse(id, &refusal);
+            input.len()
+        });
+        if let Some(request) = unfinished.take_if(|request| request.is_complete()) {
+            let stage = if request.keep_alive { Stage::Responding } else { Stage::RespondingLast };
+            self.enter(id, stage, Duration::MAX);
+            self.pause(id);
+            self.helpers.respond(self.connection_id(id), request.finish());
+        }
+        used
+    }
+
+    pub(super) fn handle_response(&mut self, id: SocketId, response: &http::Response<Bytes>) {
+        let Some(connection) = self.poller.get(id).filter(|connection| connection.paused) else {
+            return;
+        };
+        let keep_alive = connection.stage == Stage::Responding && !self.node.health.is_draining();
+        self.poller.send(id, transport::encode_response(response, keep_alive));
+        if keep_alive {
+            self.enter(id, Stage::KeptAlive, KEEP_ALIVE);
+            self.unpause(id);
+            self.consume(id, &mut []);
+        } else {
+            self.dismiss(id);
+        }
+    }
+
+    fn read_head(
+        &mut self,
+        id: SocketId,
+        unfinished: &mut Option<Box<Unfinished>>,
+        input: &[u8],
+        seen: usize,
+    ) -> Result<usize, Refusal> {
+        let within_limit = input.len() < self.settings.config.limits.header_size;
+        if seen > 0 && within_limit && !transport::may_hold_head(&input[seen.saturating_sub(2)..]) {
+            return Ok(0);
+        }
+        let Some((length, route)) = transport::route(input, &self.settings)? else { return Ok(0) };
+        match route {
+            Route::Client { upgrade, wire, credentials } => {
+                self.check_room()?;
+                self.open(id, upgrade, wire, credentials);
+            }
+            Route::Plain(request) => {
+                if request.expects_continue && !request.is_complete() {
+                    self.poller.send(id, Bytes::from_static(b"HTTP/1.1 100 Continue\r\n\r\n"));
+                }
+                *unfinished = Some(request);
+            }
+        }
+        Ok(length)
+    }
+
+    /// Newcomers are the first to feel an overload, so that those who are in do not.
+    fn check_room(&self) -> Result<(), Refusal> {
+        if self.node.health.is_draining() {
+            return Err(Refusal::unavailable("draining", "this node is shutting down"));
+        }
+        if self.overloaded {
+            return Err(Refusal::unavailable("overloaded", "this node is overloaded"));
+        }
+        Ok(())
+    }
+
+    fn open(&mut self, id: SocketId, upgrade: Upgrade, wire: Wire, credentials: Credentials) {
+        let Some(connection) = self.poller.get_mut(id) else { return };
+        connection.wire = wire;
+        let mut response = Vec::with_capacity(UPGRADE_BYTES);
+        upgrade.write_response(None, None, &mut response);
+        self.poller.send(id, response.into());
+        self.node.metrics.opened.inc();
+        self.node.metrics.connections.inc();
+        self.enter(id, Stage::Greeting, self.settings.config.client.stale_close_delay);
+        self.drive(id, |session, cx| session.handle_open(cx, credentials));
+    }
+}
+
+/// Longer than the 60 seconds that proxies keep an idle upstream, so that they close it first.
+const KEEP_ALIVE: Duration = Duration::from_secs(75);
+/// Room for a whole 101 response.
+const UPGRADE_BYTES: usize = 192;

@@ -1,0 +1,120 @@
+//! From a readable socket to requests and messages.
+//!
+//! Input is parsed where it was read, in the reactor's one buffer. Only what is left over is copied
+//! to the connection, and that copy is freed as soon as it is used up.
+
+use std::mem;
+
+use bytes::{Buf, BytesMut};
+use poller::{Network, Received, SocketId};
+use ws_codec::{Decoder, Event, Role, Rules};
+
+use super::Reactor;
+use super::connection::{Partial, Stage};
+
+impl<N: Network> Reactor<N> {
+    pub(super) fn read(&mut self, id: SocketId) {
+        let mut buffer = mem::take(&mut self.scratch.read_buffer);
+        match self.poller.receive(id, &mut buffer) {
+            Received::Bytes(length) => self.consume(id, &mut buffer[..length]),
+            Received::Nothing => {}
+            Received::Closed => self.drop_connection(id, "hung_up"),
+            Received::Failed(_) => self.drop_connection(id, "reset"),
+        }
+        self.scratch.read_buffer = buffer;
+    }
+
+    pub(super) fn pause(&mut self, id: SocketId) {
+        self.set_paused(id, true);
+    }
+
+    /// Lets reading go on. Call [`consume`](Self::consume) afterwards, for what was read already.
+    pub(super) fn unpause(&mut self, id: SocketId) {
+        self.set_paused(id, false);
+    }
+
+    /// Handles what was left over and then `fresh`, until it runs out or the connection pauses.
+    pub(super) fn consume(&mut self, id: SocketId, fresh: &mut [u8]) {
+        let Some(connection) = self.poller.get_mut(id) else { return };
+        let mut partial = connection.partial.take().map(|boxed| *boxed).unwrap_or_default();
+        let mut unparsed = mem::take(&mut partial.unparsed);
+        if unparsed.is_empty() {
+            let used = self.parse(id, &mut partial, fresh, 0);
+            unparsed.extend_from_slice(&fresh[used..]);
+        } else {
+            // After a pause nothing in it has been looked at. After a read, all but the new part has.
+            let seen = if fresh.is_empty() { 0 } else { unparsed.len() };
+            unparsed.extend_from_slice(fresh);
+            let used = self.parse(id, &mut partial, &mut unparsed, seen);
+            unparsed.advance(used);
+        }
+        partial.unparsed = if unparsed.is_empty() { BytesMut::new() } else { unparsed };
+
+        let Some(connection) = self.poller.get_mut(id) else { return };
+        if !partial.is_empty() && !connection.stage.is_ending() {
+            connection.partial = Some(Box::new(partial));
+        }
+    }
+
+    /// Returns how many bytes it used. The first `seen` were too few to make a head before.
+    fn parse(
+        &mut self,
+        id: SocketId,
+        partial: &mut Partial,
+        mut input: &mut [u8],
+        mut seen: usize,
+    ) -> usize {
+        let length = input.len();
+        while let Some(connection) = self.poller.get(id).filter(|connection| !connection.paused) {
+            let before = input.len();
+            match connection.stage {
+                _ if input.is_empty() => break,
+                Stage::Request | Stage::KeptAlive => {
+                    let used =
+                        self.read_request(id, &mut partial.request, input, mem::take(&mut seen));
+                    input = &mut mem::take(&mut input)[used..];
+                }
+                Stage::Greeting | Stage::Open | Stage::Pinged => {
+                    self.read_frame(id, &mut partial.decoder, &mut input)
+                }
+                // Reading on, rather than closing with input unread, keeps the kernel from sending
+                // a reset that could destroy our last bytes before the peer has seen them.
+                Stage::Closing | Stage::Dismissed => return length,
+                Stage::Responding | Stage::RespondingLast => break,
+            }
+            if input.len() == before {
+                break;
+            }
+        }
+        length - input.len()
+    }
+
+    fn read_frame(&mut self, id: SocketId, decoder: &mut Decoder, input: &mut &mut [u8]) {
+        let rules = Rules::new(Role::Server, self.settings.config.uni_websocket.message_size_limit);
+        let message = match decoder.decode(input, &rules) {
+            Ok(Some(Event::Text(text))) => text.into_owned().into_bytes(),
+            Ok(Some(Event::Binary(bytes))) => bytes.into_owned(),
+            Ok(Some(Event::Ping(payload))) => {
+                let Some(connection) = self.poller.get(id) else { return };
+                return self.poller.send_urgent(id, connection.wire.pong(&payload));
+            }
+            Ok(Some(Event::Pong(_))) => return self.handle_pong(id),
+            Ok(Some(Event::Close(status))) => {
+                return self.close_frame(id, status.map(|(code, _)| (code, "")), "client");
+            }
+            Ok(None) => return,
+            Err(error) => {
+                let label =
+                    if error.close_code() == 1009 { "message_size" } else { "protocol_error" };
+                return self.close_frame(id, Some((error.close_code(), error.reason())), label);
+            }
+        };
+        self.drive(id, |session, cx| session.handle_message(cx, message));
+    }
+
+    fn set_paused(&mut self, id: SocketId, paused: bool) {
+        let Some(connection) = self.poller.get_mut(id) else { return };
+        connection.paused = paused;
+        self.poller.set_paused(id, paused);
+    }
+}

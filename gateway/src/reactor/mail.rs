@@ -1,0 +1,58 @@
+//! What passes between a reactor and other threads.
+
+use std::collections::VecDeque;
+use std::ops::Deref;
+
+use bytes::Bytes;
+use poller::{Inbox, SocketId};
+
+use crate::hub::{self, ConnectionId, Delivery};
+use crate::session::{Job, Step};
+
+/// A reactor's inbox. Deliveries are bounded by the hub's ledger, and the rest are answers, of
+/// which a connection has at most one outstanding.
+pub struct Mailbox(Inbox<Mail>);
+
+pub enum Mail {
+    Delivery(Delivery),
+    Step(SocketId, Step),
+    Response(SocketId, Box<http::Response<Bytes>>),
+}
+
+/// The threads that work for a reactor. They never see a socket, and answer by [`Mail`].
+pub trait Helpers: Send {
+    /// Takes the jobs that there is room for, and leaves the rest. It must not block.
+    fn compute(&self, work: &mut VecDeque<(u64, Work)>);
+
+    /// Has the router answer a request.
+    fn respond(&self, connection: ConnectionId, request: http::Request<Bytes>);
+}
+
+pub struct Work {
+    pub connection: ConnectionId,
+    pub job: Job,
+}
+
+impl Mailbox {
+    pub fn new(wake: impl Fn() + Send + Sync + 'static) -> Self {
+        Self(Inbox::new(wake))
+    }
+}
+
+impl Deref for Mailbox {
+    type Target = Inbox<Mail>;
+
+    fn deref(&self) -> &Inbox<Mail> {
+        &self.0
+    }
+}
+
+impl hub::Mailbox for Mailbox {
+    fn push(&self, delivery: Delivery) {
+        self.0.push(Mail::Delivery(delivery));
+    }
+
+    fn wake(&self) {
+        self.0.wake();
+    }
+}

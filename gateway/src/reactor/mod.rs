@@ -1,0 +1,199 @@
+//! The loop that owns client sockets: one per core, and it never blocks.
+//!
+//! [`Reactor::turn`] is given the time, and reaches the world only through a [`Network`] and
+//! [`Helpers`], so a simulation runs the very same code. Each kind of work has a budget per turn,
+//! and what is left waits for the next, so that none starves another.
+
+mod clock;
+mod closing;
+mod connection;
+mod delivery;
+mod handshake;
+mod input;
+mod mail;
+mod sessions;
+mod sweep;
+mod timers;
+
+use std::collections::VecDeque;
+use std::io;
+use std::mem;
+use std::sync::Arc;
+use std::time::Duration;
+
+use poller::{Flushed, Network, Poller, SocketId, Tick};
+
+use crate::hub::{ConnectionId, Rosters};
+use crate::node::Node;
+use crate::ops::throttled;
+use crate::session::Effect;
+use crate::settings::Settings;
+use clock::Clock;
+use connection::Connection;
+use delivery::Fanouts;
+use sweep::Sweeps;
+
+pub use clock::Now;
+pub use mail::{Helpers, Mail, Mailbox, Work};
+
+pub struct Reactor<N: Network> {
+    index: usize,
+    node: Arc<Node>,
+    settings: Arc<Settings>,
+    poller: Poller<N, Connection>,
+    mailbox: Arc<Mailbox>,
+    helpers: Box<dyn Helpers>,
+    clock: Clock,
+    rosters: Rosters,
+    fanouts: Fanouts,
+    sweeps: Sweeps,
+    /// Jobs that the pool has not taken yet. Each is a paused connection's, and it has no other.
+    waiting_work: VecDeque<(u64, Work)>,
+    /// The pool refused a job at the end of the last turn.
+    overloaded: bool,
+    /// Accepting failed, and is to be tried again at the next tick.
+    accept_failed: bool,
+    /// A budget ran out, so the next turn should not wait.
+    unfinished: bool,
+    scratch: Scratch,
+}
+
+/// Memory that each connection borrows in its turn, instead of having its own.
+#[derive(Default)]
+struct Scratch {
+    read_buffer: Vec<u8>,
+    mail: VecDeque<Mail>,
+    effects: Vec<Effect>,
+    flushed: Vec<(SocketId, Flushed)>,
+}
+
+impl<N: Network> Reactor<N> {
+    pub fn new(
+        index: usize,
+        node: Arc<Node>,
+        network: N,
+        mailbox: Arc<Mailbox>,
+        helpers: Box<dyn Helpers>,
+    ) -> Self {
+        Self {
+            index,
+            settings: node.settings.get(),
+            node,
+            poller: Poller::new(network),
+            mailbox,
+            helpers,
+            clock: Clock::default(),
+            rosters: Rosters::default(),
+            fanouts: Fanouts::default(),
+            sweeps: Sweeps::default(),
+            waiting_work: VecDeque::new(),
+            overloaded: false,
+            accept_failed: false,
+            unfinished: false,
+            scratch: Scratch { read_buffer: vec![0; READ_BYTES], ..Scratch::default() },
+        }
+    }
+
+    /// Sleeps until there is something to do, or the next tick.
+    pub fn wait(&mut self) -> io::Result<()> {
+        let busy = self.has_work() || !self.mailbox.may_sleep();
+        self.poller.wait(Some(if busy { Duration::ZERO } else { self.clock.until_next_tick() }))
+    }
+
+    /// Whether another turn would find something to do, with no new readiness and no time passing.
+    pub fn has_work(&self) -> bool {
+        self.unfinished || self.poller.has_work() || self.mailbox.depth() > 0
+    }
+
+    pub fn turn(&mut self, now: Now) {
+        let passed = self.clock.advance(now);
+        self.settings = self.node.settings.get();
+        self.unfinished = false;
+
+        self.read_mail();
+        self.read_sockets();
+        self.accept(passed);
+        // Timers come after reads, so that an answer that has arrived beats its deadline.
+        self.fire_timers();
+        self.fan_out();
+        self.sweep(passed);
+        self.submit_work();
+        self.flush();
+    }
+
+    fn read_mail(&mut self) {
+        let mut mail = mem::take(&mut self.scratch.mail);
+        self.mailbox.take(MAIL_PER_TURN, &mut mail);
+        for item in mail.drain(..) {
+            match item {
+                Mail::Delivery(delivery) => self.handle_delivery(delivery),
+                Mail::Step(id, step) => self.handle_step(id, step),
+                Mail::Response(id, response) => self.handle_response(id, &response),
+            }
+        }
+        self.scratch.mail = mail;
+    }
+
+    fn read_sockets(&mut self) {
+        for _ in 0..self.poller.readable_count() {
+            let Some(id) = self.poller.poll_readable() else { break };
+            self.read(id);
+        }
+    }
+
+    fn accept(&mut self, passed: Duration) {
+        if !passed.is_zero() && mem::take(&mut self.accept_failed) {
+            self.poller.retry_accept();
+        }
+        let due = self.now() + self.settings.config.limits.handshake_timeout;
+        for _ in 0..ACCEPTS_PER_TURN {
+            match self.poller.accept(|| Connection::new(due)) {
+                Ok(Some(id)) => self.poller.set_timer(id, due),
+                Ok(None) => return,
+                Err(error) => {
+                    self.accept_failed = true;
+                    throttled!(warn, %error, "cannot accept a connection");
+                    return;
+                }
+            }
+        }
+    }
+
+    fn submit_work(&mut self) {
+        if !self.waiting_work.is_empty() {
+            self.helpers.compute(&mut self.waiting_work);
+        }
+        let overloaded = !self.waiting_work.is_empty();
+        if mem::replace(&mut self.overloaded, overloaded) != overloaded {
+            self.node.health.set_overloaded(self.index, overloaded);
+            self.waiting_work.shrink_to_fit();
+        }
+    }
+
+    fn flush(&mut self) {
+        let mut flushed = mem::take(&mut self.scratch.flushed);
+        self.poller.flush(&mut flushed);
+        for (id, outcome) in flushed.drain(..) {
+            match outcome {
+                Flushed::Blocked { waiting_bytes } => self.handle_blocked(id, waiting_bytes),
+                Flushed::CaughtUp => {}
+                Flushed::Failed(_) => self.drop_connection(id, "reset"),
+            }
+        }
+        self.scratch.flushed = flushed;
+    }
+
+    fn now(&self) -> Tick {
+        self.clock.tick()
+    }
+
+    fn connection_id(&self, socket: SocketId) -> ConnectionId {
+        ConnectionId::new(self.index, socket)
+    }
+}
+
+/// One socket's share of a turn. It holds the largest usual head or message whole.
+const READ_BYTES: usize = 64 * 1024;
+/// These keep a turn to a few milliseconds: a write costs the kernel about ten microseconds.
+const MAIL_PER_TURN: usize = 1024;
+const ACCEPTS_PER_TURN: usize = 64;

@@ -1,0 +1,85 @@
+//! Heartbeats and deadlines. A connection has one timer, set to whichever comes first.
+
+use std::time::Duration;
+
+use http::StatusCode;
+use poller::{Network, SocketId, Tick};
+
+use super::Reactor;
+use super::connection::Stage;
+use crate::protocol::Disconnect;
+use crate::transport::Refusal;
+
+impl<N: Network> Reactor<N> {
+    pub(super) fn fire_timers(&mut self) {
+        for _ in 0..TIMERS_PER_TURN {
+            let Some(id) = self.poller.poll_timer(self.now()) else { return };
+            self.handle_timer(id);
+        }
+        self.unfinished = true;
+    }
+
+    /// Moves a connection to a stage that lasts for `span`.
+    pub(super) fn enter(&mut self, id: SocketId, stage: Stage, span: Duration) {
+        let due = self.now() + span;
+        let Some(connection) = self.poller.get_mut(id) else { return };
+        (connection.stage, connection.due) = (stage, due);
+        self.arm_timer(id);
+    }
+
+    pub(super) fn arm_timer(&mut self, id: SocketId) {
+        let Some(connection) = self.poller.get(id) else { return };
+        let expiry = connection.session.deadline(&self.settings);
+        let expiry = expiry.map_or(Tick::NEVER, |moment| self.clock.tick_after(moment));
+        self.poller.set_timer(id, connection.due.min(expiry));
+    }
+
+    pub(super) fn handle_pong(&mut self, id: SocketId) {
+        let Some(connection) = self.poller.get(id).filter(|found| found.stage == Stage::Pinged)
+        else {
+            return;
+        };
+        // The interval runs from the ping, so that a slow answer does not stretch it.
+        let client = &self.settings.config.client;
+        let rest = client.ping_interval - client.pong_timeout + (connection.due - self.now());
+        self.enter(id, Stage::Open, rest);
+    }
+
+    fn handle_timer(&mut self, id: SocketId) {
+        let now = self.now();
+        let Some(connection) = self.poller.get(id) else { return };
+        let expired =
+            connection.session.deadline(&self.settings).is_some_and(|at| at <= self.clock.unix());
+        let late = connection.due <= now
+            && matches!(connection.stage, Stage::Request | Stage::Greeting | Stage::Pinged);
+        if (expired || late) && !connection.paused {
+            // What we are waiting for may be in the kernel, behind other sockets' readiness.
+            self.read(id);
+        }
+
+        let Some(connection) = self.poller.get(id) else { return };
+        let (stage, wire, paused) = (connection.stage, connection.wire, connection.paused);
+        let pong_timeout = self.settings.config.client.pong_timeout;
+        match stage {
+            _ if connection.due > now => self.arm_timer(id),
+            Stage::Open => {
+                self.poller.send_urgent(id, wire.heartbeat());
+                self.enter(id, Stage::Pinged, pong_timeout);
+            }
+            // We are not reading, so the silence is ours.
+            _ if paused => self.enter(id, stage, pong_timeout),
+            Stage::Pinged => self.disconnect(id, &Disconnect::NO_PONG),
+            Stage::Greeting => self.disconnect(id, &Disconnect::STALE),
+            Stage::Request if connection.partial.is_some() => {
+                let cause = "the request was not complete within limits.handshake_timeout";
+                self.refuse(id, &Refusal::new(StatusCode::REQUEST_TIMEOUT, "timeout", cause));
+            }
+            _ => self.drop_connection(id, "timeout"),
+        }
+        if expired && !paused {
+            self.drive(id, |session, cx| session.handle_time(cx));
+        }
+    }
+}
+
+const TIMERS_PER_TURN: usize = 256;

@@ -1,0 +1,131 @@
+//! Putting the stages together as one process, and ending it.
+
+mod routes;
+mod threads;
+
+use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use axum::Router;
+use poller::ListenOptions;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::sleep;
+
+use crate::bus::Bus;
+use crate::command::{self, Commands};
+use crate::config::Config;
+use crate::engine::MemoryEngine;
+use crate::node::Node;
+use crate::settings::Settings;
+use crate::source;
+use threads::Reactors;
+
+/// Serves until told to stop. Once the port is bound, `extend` may add routes to it.
+///
+/// The calling thread becomes the control plane: bus links, the router and the internal port.
+pub fn run(
+    settings: Settings,
+    extend: impl FnOnce(SocketAddr, &Commands) -> Result<Router>,
+) -> Result<()> {
+    // The soft limit is 1,024 on most systems, only for the sake of programs that use select.
+    let limit = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?;
+
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let served = runtime.block_on(serve(settings, extend));
+    runtime.shutdown_background();
+    served
+}
+
+/// The bus that `config` names, not yet connected.
+pub fn bus(config: &Config) -> Result<Option<Arc<Bus>>> {
+    if config.bus.url.is_empty() {
+        return Ok(None);
+    }
+    let bus = Bus::new(config.bus.url.expose(), command::subjects(&config.bus.subject));
+    Ok(Some(Arc::new(bus.context("bus.url")?)))
+}
+
+async fn serve(
+    settings: Settings,
+    extend: impl FnOnce(SocketAddr, &Commands) -> Result<Router>,
+) -> Result<()> {
+    let config = settings.config.clone();
+    let bus = bus(&config)?;
+    let server = &config.http_server;
+    let listeners = listen(&server.address, server.port, config.runtime.reactors.get())?;
+    let address = listeners[0].local_addr()?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+
+    let reactors = Reactors::new(listeners)?;
+    let hub = Arc::new(reactors.hub());
+    let node = Arc::new(Node::new(settings, hub.clone(), Arc::new(MemoryEngine::new(hub))));
+    if let Some(bus) = &bus {
+        node.health.set_cut_off(config.bus.affects_readiness);
+        let signals = bus.start(config.limits.pending_event_bytes);
+        tokio::spawn(source::bus::consume(signals, Commands::new(node.clone(), None)));
+    }
+
+    let commands = Commands::new(node.clone(), bus);
+    let mut public = extend(address, &commands)?;
+    let internal = routes::internal(commands);
+    match server.separate_internal_port() {
+        Some(port) => {
+            let host = if server.internal_address.is_empty() {
+                &server.address
+            } else {
+                &server.internal_address
+            };
+            let listener = tokio::net::TcpListener::from_std(listen(host, port, 1)?.remove(0))?;
+            tracing::info!(internal_address = %listener.local_addr()?, "listening");
+            tokio::spawn(axum::serve(listener, internal).into_future());
+        }
+        None => public = public.merge(internal),
+    }
+    reactors.start(&node, public)?;
+    if !config.pid_file.is_empty() {
+        std::fs::write(&config.pid_file, format!("{}\n", std::process::id()))
+            .context("pid_file")?;
+    }
+    tracing::info!(%address, reactors = config.runtime.reactors, "listening");
+
+    let mut stop = async || {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+    stop().await;
+    tokio::select! {
+        () = drain(&node) => {}
+        () = sleep(config.shutdown.timeout) => tracing::warn!("shutdown.timeout has passed"),
+        () = stop() => {}
+    }
+    if !config.pid_file.is_empty() {
+        std::fs::remove_file(&config.pid_file).context("pid_file")?;
+    }
+    Ok(())
+}
+
+async fn drain(node: &Node) {
+    tracing::info!(clients = node.metrics.connections.get(), "draining");
+    node.health.start_draining();
+    while node.metrics.connections.get() > 0 {
+        sleep(DRAIN_CHECK_INTERVAL).await;
+    }
+}
+
+fn listen(host: &str, port: u16, shares: usize) -> Result<Vec<TcpListener>> {
+    let host = if host.is_empty() { "0.0.0.0" } else { host.trim_matches(['[', ']']) };
+    let bind = || {
+        let address = (host, port).to_socket_addrs()?.next().context("the name has no address")?;
+        anyhow::Ok(poller::listen(address, shares, ListenOptions::default())?)
+    };
+    bind().with_context(|| format!("cannot listen on {host} port {port}"))
+}
+
+const DRAIN_CHECK_INTERVAL: Duration = Duration::from_millis(20);

@@ -1,0 +1,45 @@
+//! The routes for operators and backends, which move to the internal port if there is one.
+
+use axum::Router;
+use axum::extract::State;
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use http::{HeaderMap, StatusCode, Uri, header};
+
+use crate::command::Commands;
+use crate::source;
+
+pub fn internal(commands: Commands) -> Router {
+    Router::new()
+        .route("/health", get(async || ([(header::CONTENT_TYPE, "application/json")], "{}")))
+        .route("/ready", get(ready))
+        .route("/metrics", get(metrics))
+        .with_state(commands.clone())
+        .merge(source::api::routes(commands))
+}
+
+async fn ready(State(commands): State<Commands>) -> (StatusCode, String) {
+    match commands.node().health.objection() {
+        Some(objection) => (StatusCode::SERVICE_UNAVAILABLE, format!("{objection}\n")),
+        None => (StatusCode::OK, "ready\n".into()),
+    }
+}
+
+async fn metrics(State(commands): State<Commands>, uri: Uri, headers: HeaderMap) -> Response {
+    let node = commands.node();
+    let settings = node.settings.get();
+    let config = &settings.config;
+    let open = config.prometheus.enabled || config.http_server.separate_internal_port().is_some();
+    if !open && !settings.api_key.admits(&uri, &headers) {
+        let text = "send the API key, or set prometheus.enabled or http_server.internal_port\n";
+        return (StatusCode::UNAUTHORIZED, text).into_response();
+    }
+    let metrics = &node.metrics;
+    metrics.channels.set(node.hub.channels() as i64);
+    metrics.pending_event_bytes.set(node.hub.pending_bytes() as i64);
+    metrics.reactors.set(config.runtime.reactors.get() as i64);
+    metrics.ping_interval_seconds.set(config.client.ping_interval.as_secs_f64());
+    ([(header::CONTENT_TYPE, OPEN_METRICS)], metrics.render()).into_response()
+}
+
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";

@@ -1,0 +1,109 @@
+//! The real threads: reactors on epoll and the system's clocks, and the workers that help them.
+
+use std::collections::VecDeque;
+use std::io;
+use std::net::TcpListener;
+use std::sync::Arc;
+use std::time::{Instant, SystemTime};
+
+use axum::Router;
+use axum::body::{Body, to_bytes};
+use bytes::Bytes;
+use poller::Epoll;
+use tokio::runtime::Handle;
+use tower::ServiceExt;
+use worker_pool::Pool;
+
+use crate::hub::{self, ConnectionId, Hub};
+use crate::node::Node;
+use crate::random;
+use crate::reactor::{Helpers, Mail, Mailbox, Now, Reactor, Work};
+
+/// Reactors that have their listeners and mailboxes, and are yet to start.
+pub struct Reactors {
+    networks: Vec<Epoll>,
+    mailboxes: Arc<[Arc<Mailbox>]>,
+}
+
+impl Reactors {
+    pub fn new(listeners: Vec<TcpListener>) -> io::Result<Self> {
+        let networks = listeners.into_iter().map(|listener| Epoll::new(vec![listener.into()]));
+        let networks = networks.collect::<io::Result<Vec<_>>>()?;
+        let mailboxes = networks.iter().map(|network| Ok(Arc::new(Mailbox::new(network.waker()?))));
+        Ok(Self { mailboxes: mailboxes.collect::<io::Result<_>>()?, networks })
+    }
+
+    pub fn hub(&self) -> Hub {
+        let mailboxes =
+            self.mailboxes.iter().map(|mailbox| mailbox.clone() as Arc<dyn hub::Mailbox>);
+        Hub::new(mailboxes.collect(), &random::bytes())
+    }
+
+    /// Starts the threads, which run until the process ends. `router` answers plain requests.
+    pub fn start(self, node: &Arc<Node>, router: Router) -> io::Result<()> {
+        let runtime = node.settings.get().config.runtime.clone();
+        let mailboxes = self.mailboxes.clone();
+        let pool = Pool::new("worker", runtime.workers, runtime.queue_size, move |batch| {
+            work(batch, &mailboxes)
+        })?;
+        let helpers = Threads {
+            pool: Arc::new(pool),
+            control: Handle::current(),
+            router,
+            mailboxes: self.mailboxes,
+        };
+        for (index, network) in self.networks.into_iter().enumerate() {
+            let mailbox = helpers.mailboxes[index].clone();
+            let reactor =
+                Reactor::new(index, node.clone(), network, mailbox, Box::new(helpers.clone()));
+            std::thread::Builder::new()
+                .name(format!("reactor-{index}"))
+                .spawn(|| react(reactor))?;
+        }
+        Ok(())
+    }
+}
+
+fn react(mut reactor: Reactor<Epoll>) {
+    let start = Instant::now();
+    loop {
+        reactor.wait().expect("an epoll descriptor that we hold open can be waited on");
+        let unix = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        reactor.turn(Now { monotonic: start.elapsed(), unix });
+    }
+}
+
+fn work(batch: &mut Vec<Work>, mailboxes: &[Arc<Mailbox>]) {
+    let mut reactors = Vec::with_capacity(batch.len());
+    for Work { connection, job } in batch.drain(..) {
+        mailboxes[connection.reactor()].push(Mail::Step(connection.socket(), job()));
+        reactors.push(connection.reactor());
+    }
+    reactors.dedup();
+    reactors.into_iter().for_each(|reactor| mailboxes[reactor].wake());
+}
+
+#[derive(Clone)]
+struct Threads {
+    pool: Arc<Pool<Work>>,
+    control: Handle,
+    router: Router,
+    mailboxes: Arc<[Arc<Mailbox>]>,
+}
+
+impl Helpers for Threads {
+    fn compute(&self, work: &mut VecDeque<(u64, Work)>) {
+        self.pool.submit(work);
+    }
+
+    fn respond(&self, connection: ConnectionId, request: http::Request<Bytes>) {
+        let (router, mailbox) = (self.router.clone(), self.mailboxes[connection.reactor()].clone());
+        self.control.spawn(async move {
+            let Ok(response) = router.oneshot(request.map(Body::from)).await;
+            let (head, body) = response.into_parts();
+            let body = to_bytes(body, usize::MAX).await.expect("our routes' bodies are in memory");
+            let response = http::Response::from_parts(head, body);
+            mailbox.send(Mail::Response(connection.socket(), Box::new(response)));
+        });
+    }
+}

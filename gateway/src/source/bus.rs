@@ -1,0 +1,99 @@
+//! Commands that arrive on the bus, and what a break in it means for clients.
+
+use crate::bus::{Receiver, Signal};
+use crate::command::{self, Command, Commands, PublishRequest};
+use crate::node::Node;
+use crate::ops::throttled;
+
+/// Carries out what the bus brings, for ever.
+pub async fn consume(mut receiver: Receiver, commands: Commands) {
+    let node = commands.node();
+    let mut signals = Vec::new();
+    let mut was_ever_up = false;
+    loop {
+        receiver.receive(&mut signals).await;
+        let mut batch = Vec::new();
+        let mut lost = false;
+        let mut up = None;
+        for signal in signals.drain(..) {
+            match signal {
+                Signal::Message { body, .. } => {
+                    parse_requests(&body, &mut batch, |cause| refuse(node, cause))
+                }
+                Signal::Up => (lost, up) = (true, Some(true)),
+                Signal::Down => up = Some(false),
+                Signal::Gap => lost = true,
+            }
+        }
+        for error in commands.execute(batch).await.iter().flat_map(command::errors) {
+            refuse(node, error.cause.as_deref().unwrap_or(&error.message));
+        }
+        // The gap is declared before readiness, so that no client let in afterwards is told of it.
+        if lost {
+            node.hub.report_gap();
+            if was_ever_up || node.metrics.opened.get() > 0 {
+                node.metrics.bus_gaps.inc();
+                throttled!(warn, "messages on the bus may have been lost; clients will be told");
+            }
+        }
+        if let Some(up) = up {
+            was_ever_up = true;
+            node.health.set_cut_off(!up && node.settings.get().config.bus.affects_readiness);
+            node.metrics.bus_up.set(up.into());
+        }
+    }
+}
+
+/// Reads a message's requests. A bad one costs only its own line.
+fn parse_requests(mut body: &[u8], batch: &mut Vec<Command>, mut refuse: impl FnMut(&str)) {
+    if body.trim_ascii().is_empty() {
+        return refuse("the message is empty");
+    }
+    while let rest @ [_, ..] = body.trim_ascii_start() {
+        // A request may itself span lines, so the parser is what finds its end.
+        let parsed = crate::protocol::object(rest).and_then(|rest| {
+            let mut stream =
+                serde_json::Deserializer::from_slice(rest).into_iter::<PublishRequest>();
+            Ok((stream.next().expect("the text is not blank")?, stream.byte_offset()))
+        });
+        match parsed {
+            Ok((request, length)) => {
+                batch.push(request.into());
+                body = &rest[length..];
+            }
+            Err(error) => {
+                refuse(&error.to_string());
+                body = rest.iter().position(|&byte| byte == b'\n').map_or(&[], |end| &rest[end..]);
+            }
+        }
+    }
+}
+
+fn refuse(node: &Node, cause: &str) {
+    node.metrics.bus_invalid.inc();
+    let cause = &cause[..cause.floor_char_boundary(CAUSE_BYTES_MAX)];
+    throttled!(warn, ?cause, "refused a request from the bus");
+}
+
+/// A parser's error may quote its input, which can be of any size.
+const CAUSE_BYTES_MAX: usize = 200;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bad_line_costs_only_itself() {
+        let body = b"{\"channel\":\"a\"}\r\n{\"channel\":\n[]\n\n{\n \"channel\": \"b\"\n}\n{\"data\":\"\xff\"}";
+        let (mut batch, mut refused) = (Vec::new(), 0);
+        parse_requests(body, &mut batch, |_| refused += 1);
+        let channel = |command| match command {
+            Command::Publish(request) => request.channel,
+            _ => panic!("no other method was sent"),
+        };
+        assert_eq!(
+            (batch.into_iter().map(channel).collect::<Vec<_>>(), refused),
+            (vec!["a".into(), "b".into()], 3)
+        );
+    }
+}

@@ -1,0 +1,4 @@
+//! The ways by which a backend's commands arrive.
+
+pub mod api;
+pub mod bus;
