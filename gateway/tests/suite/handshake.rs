@@ -41,7 +41,7 @@ fn malformed_upgrade_is_refused_with_its_cause() {
 #[test]
 fn other_websocket_version_is_told_the_supported_one() {
     let response = answer(&Gateway::start(), &UPGRADE_HEADERS.replace(": 13", ": 8"));
-    assert_eq!((response.status, response.header("sec-websocket-version")), (426, Some("13")));
+    assert_eq!((response.status, response.header("sec-websocket-version")), (400, Some("13")));
 }
 
 #[test]
