@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use compact_str::format_compact;
 use parking_lot::RwLock;
 
@@ -30,7 +30,7 @@ impl Settings {
             namespace => format_compact!("{namespace}:#"),
         };
         Ok(Self {
-            verifier: Verifier::new(&config.client.token).context("client.token")?,
+            verifier: Verifier::new(&config.client.token, "client.token")?,
             origins: Origins::new(&config.client.allowed_origins),
             api_key: ApiKey::new(&config.http_api),
             loopback_only: false,

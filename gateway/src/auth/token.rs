@@ -18,7 +18,8 @@ pub struct Verifier {
 }
 
 impl Verifier {
-    pub fn new(config: &config::Token) -> Result<Self> {
+    /// `section` is the path of `config`, for errors.
+    pub fn new(config: &config::Token, section: &str) -> Result<Self> {
         let mut keys = Vec::new();
         let previous_until = match config.hmac_previous_secret_key_valid_until {
             0 => u64::MAX,
@@ -36,7 +37,7 @@ impl Verifier {
             ("ecdsa_public_key", &config.ecdsa_public_key, keys::ECDSA),
         ];
         for (name, pem, family) in public.into_iter().filter(|(_, pem, _)| !pem.is_empty()) {
-            keys.extend(Key::from_pem(pem, family).context(name)?);
+            keys.extend(Key::from_pem(pem, family).with_context(|| format!("{section}.{name}"))?);
         }
         Ok(Self { keys, audience: config.audience.clone(), issuer: config.issuer.clone() })
     }
@@ -174,7 +175,7 @@ mod tests {
             audience: "mail".into(),
             ..Default::default()
         };
-        let verifier = Verifier::new(&config).unwrap();
+        let verifier = Verifier::new(&config, "client.token").unwrap();
         let outcome = |secret: &str, claims, now| {
             let token = Token::parse(sign(&secret.into(), &claims).unwrap()).unwrap();
             match verifier.verify(&token, now) {

@@ -1,6 +1,7 @@
 //! Rules that span keys, or that a key's type cannot express.
 
 use std::collections::HashSet;
+use std::net::IpAddr;
 
 use anyhow::{Result, ensure};
 
@@ -29,6 +30,15 @@ impl Config {
             self.bus.subject.split('.').all(|part| is_name(part, &['-', '_', ':'])),
             "bus.subject must be words of letters, digits, '-', '_' and ':', joined by dots"
         );
+        let server = &self.http_server;
+        for (key, host) in
+            [("address", &server.address), ("internal_address", &server.internal_address)]
+        {
+            ensure!(
+                host.is_empty() || host.parse::<IpAddr>().is_ok() || url::Host::parse(host).is_ok(),
+                "http_server.{key} must be an IP address or a host name, without a port"
+            );
+        }
         self.validate_namespaces()
     }
 

@@ -101,11 +101,11 @@ fn an_idle_connection_holds_no_buffer_whatever_it_has_been_through() {
             world.settle();
         }
         world.publish(&format!("#{user}"), &json!("x".repeat(2 * SOCKET_BYTES)));
-        let mut received = 0;
-        while received < 2 * SOCKET_BYTES {
+        let read = || {
             world.react();
-            received += peer.read(usize::MAX).len();
-        }
+            Some(peer.read(usize::MAX).len()).filter(|&length| length > 0)
+        };
+        assert!(std::iter::from_fn(read).sum::<usize>() > 2 * SOCKET_BYTES);
     };
     exercise(0);
     let kept = allocation_counter::measure(|| (1..CLIENTS).for_each(&mut exercise));

@@ -21,7 +21,8 @@ fn client_that_only_answers_pings_outlasts_a_balancers_idle_timeout() {
     let (mut kept, _balancer) = through_balancer(&quick);
     let (mut cut, _balancer) = through_balancer(&slow);
 
-    for _ in 0..10 {
+    // Ten times the balancer's timeout.
+    for _ in 0..22 {
         assert_eq!(kept.text(), "{}");
     }
     quick.assert_reaches("#ann", &mut kept);
