@@ -1,0 +1,8 @@
+import js from "@eslint/js";
+import typescript from "typescript-eslint";
+
+export default [
+  js.configs.recommended,
+  ...typescript.configs.strict,
+  { rules: { eqeqeq: "error", "prefer-const": "error" } },
+];

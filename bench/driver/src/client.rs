@@ -1,0 +1,107 @@
+//! One subscriber, which insists on getting its own events, once each and in order.
+
+use std::io::{ErrorKind, Read, Write};
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use mio::net::TcpStream;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use socket2::{Domain, Socket, Type};
+use ws_codec::{ClientHandshake, Decoder, Event as Frame, Opcode, Role, Rules, write_frame};
+
+use crate::dialect::Event;
+
+pub struct Client {
+    pub stream: TcpStream,
+    user: usize,
+    /// The response to the upgrade, until it has ended.
+    head: Option<Vec<u8>>,
+    decoder: Decoder,
+    events: usize,
+}
+
+pub enum Heard {
+    Upgrade,
+    Greeting,
+    Event(Event),
+}
+
+impl Client {
+    pub fn connect(address: SocketAddr, user: usize, target: &str) -> Result<Self> {
+        let mut socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
+        // A reset leaves nothing in TIME_WAIT to slow the next server down.
+        socket.set_linger(Some(Duration::ZERO))?;
+        // Finding a free port gets slow when one address has most of them in use.
+        socket.bind(&SocketAddr::from(([127, 0, 1, 1 + (user % 32) as u8], 0)).into())?;
+        socket.connect(&address.into())?;
+        let mut request = Vec::new();
+        ClientHandshake::new(NONCE).write_request("localhost", target, &[], &mut request);
+        socket.write_all(&request)?;
+        socket.set_nonblocking(true)?;
+        let stream = TcpStream::from_std(socket.into());
+        Ok(Self { stream, user, head: Some(Vec::new()), decoder: Decoder::default(), events: 0 })
+    }
+
+    /// Empties the socket.
+    pub fn read(&mut self, buffer: &mut [u8], mut hear: impl FnMut(Heard)) -> Result<()> {
+        loop {
+            let length = match self.stream.read(buffer) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
+                read => read?,
+            };
+            ensure!(length > 0, "the server hung up");
+            self.handle_input(&mut buffer[..length], &mut hear)?;
+            if length < buffer.len() {
+                return Ok(());
+            }
+        }
+    }
+
+    fn handle_input(&mut self, mut input: &mut [u8], hear: &mut impl FnMut(Heard)) -> Result<()> {
+        if let Some(head) = &mut self.head {
+            let held = head.len();
+            head.extend_from_slice(input);
+            let Some(end) = ClientHandshake::new(NONCE).read_response(head)? else { return Ok(()) };
+            (self.head, input) = (None, &mut input[end - held..]);
+            hear(Heard::Upgrade);
+        }
+        while let Some(frame) = self.decoder.decode(&mut input, &RULES)? {
+            match frame {
+                Frame::Text(text) => match serde_json::from_str(&text)? {
+                    Push { r#pub: Some(Publication { data }), .. } => {
+                        let is_mine = data.to.is_none_or(|user| user == self.user);
+                        let due = self.events;
+                        ensure!(is_mine && data.seq == due, "got {data:?} in place of event {due}");
+                        self.events += 1;
+                        hear(Heard::Event(data));
+                    }
+                    Push { connect: Some(_), .. } => hear(Heard::Greeting),
+                    _ => ensure!(text == "{}", "got {text}"),
+                },
+                Frame::Ping(payload) => {
+                    let mut pong = Vec::new();
+                    write_frame(Opcode::Pong, &payload, Some([1, 2, 3, 4]), &mut pong);
+                    self.stream.write_all(&pong)?;
+                }
+                other => bail!("got {other:?}"),
+            }
+        }
+        Ok(())
+    }
+}
+
+#[derive(Deserialize)]
+struct Push {
+    r#pub: Option<Publication>,
+    connect: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+struct Publication {
+    data: Event,
+}
+
+const NONCE: [u8; 16] = [7; 16];
+const RULES: Rules = Rules::new(Role::Client, 4096);

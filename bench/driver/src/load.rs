@@ -1,0 +1,199 @@
+//! All the clients and publishers, on one thread.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use jsonwebtoken::{EncodingKey, Header};
+use mio::{Events, Interest, Poll, Token};
+use serde_json::json;
+
+use crate::Options;
+use crate::client::{Client, Heard};
+use crate::dialect::{self, Dialect, Event, SHARED_CHANNEL};
+use crate::publisher::Publisher;
+
+pub struct Load<'a> {
+    options: &'a Options,
+    audience: Audience,
+    poll: Poll,
+    ready: Events,
+    buffer: Vec<u8>,
+    epoch: Instant,
+    last_activity: Instant,
+    /// Each user's request target, signed beforehand so that signing does not pace the connects.
+    targets: Vec<String>,
+    clients: Vec<Client>,
+    publishers: Vec<Publisher>,
+    subscribed: usize,
+    published: usize,
+    delivered: usize,
+    /// Recorded while present.
+    latencies: Option<Vec<Duration>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Audience {
+    OneUser,
+    Everybody,
+}
+
+impl<'a> Load<'a> {
+    pub fn new(options: &'a Options, users: usize, audience: Audience) -> Result<Self> {
+        let targets = (0..users).map(|user| target(user, audience, &options.secret));
+        Ok(Self {
+            options,
+            audience,
+            poll: Poll::new()?,
+            ready: Events::with_capacity(1024),
+            buffer: vec![0; 256 << 10],
+            epoch: Instant::now(),
+            targets: targets.collect::<Result<_>>()?,
+            last_activity: Instant::now(),
+            clients: Vec::new(),
+            publishers: Vec::new(),
+            subscribed: 0,
+            published: 0,
+            delivered: 0,
+            latencies: None,
+        })
+    }
+
+    pub fn delivered(&self) -> usize {
+        self.delivered
+    }
+
+    /// Adds clients until `total` are subscribed.
+    pub fn connect(&mut self, total: usize) -> Result<()> {
+        while self.subscribed < total {
+            for user in self.clients.len()..total.min(self.subscribed + HANDSHAKES_MAX) {
+                let mut client = Client::connect(self.options.address, user, &self.targets[user])?;
+                let token = Token(PUBLISHERS_MAX + user);
+                self.poll.registry().register(&mut client.stream, token, Interest::READABLE)?;
+                self.clients.push(client);
+            }
+            self.turn(PATIENCE).with_context(|| format!("with {} connected", self.subscribed))?;
+        }
+        Ok(())
+    }
+
+    /// Publishes `count` events at once, and waits until all have arrived.
+    pub fn publish(&mut self, count: usize) -> Result<()> {
+        let events: Vec<_> = (0..count).map(|_| self.next_event(self.epoch.elapsed())).collect();
+        self.send(&self.options.dialect.requests(&events, &self.options.secret))?;
+        self.drain()
+    }
+
+    /// Publishes single events on a fixed schedule. Returns their delays from when each was due.
+    pub fn pace(&mut self, per_second: u32, duration: Duration) -> Result<Vec<Duration>> {
+        self.latencies = Some(Vec::new());
+        let mut due = self.epoch.elapsed();
+        let end = due + duration;
+        while due < end {
+            // It spins, since epoll's timeout is coarser than the schedule.
+            self.turn(Duration::ZERO)?;
+            while due < end.min(self.epoch.elapsed()) && self.idle_publisher()?.is_some() {
+                let event = self.next_event(due);
+                self.send(&self.options.dialect.requests(&[event], &self.options.secret))?;
+                due += Duration::from_secs(1) / per_second;
+            }
+        }
+        self.drain()?;
+        Ok(self.latencies.take().unwrap_or_default())
+    }
+
+    pub fn collect_garbage(&mut self) -> Result<()> {
+        self.send(&[dialect::post("/collect", &self.options.secret, "")])?;
+        self.drain()
+    }
+
+    fn next_event(&mut self, due: Duration) -> Event {
+        let (index, users, due_ns) = (self.published, self.clients.len(), due.as_nanos() as u64);
+        self.published += 1;
+        match self.audience {
+            Audience::OneUser => {
+                Event { to: Some(index * STRIDE % users), seq: index / users, due_ns }
+            }
+            Audience::Everybody => Event { to: None, seq: index, due_ns },
+        }
+    }
+
+    fn send(&mut self, requests: &[String]) -> Result<()> {
+        self.idle_publisher()?.context("every publisher is busy")?.send(requests)
+    }
+
+    fn idle_publisher(&mut self) -> Result<Option<&mut Publisher>> {
+        let count = self.publishers.len();
+        if count < PUBLISHERS_MAX && !self.publishers.iter().any(Publisher::is_idle) {
+            let mut publisher = Publisher::connect(self.options.api)?;
+            let interest = Interest::READABLE | Interest::WRITABLE;
+            self.poll.registry().register(&mut publisher.stream, Token(count), interest)?;
+            self.publishers.push(publisher);
+        }
+        Ok(self.publishers.iter_mut().find(|publisher| publisher.is_idle()))
+    }
+
+    fn drain(&mut self) -> Result<()> {
+        let due = match self.audience {
+            Audience::OneUser => self.published,
+            Audience::Everybody => self.published * self.clients.len(),
+        };
+        while self.delivered < due || !self.publishers.iter().all(Publisher::is_idle) {
+            self.turn(PATIENCE)
+                .with_context(|| format!("{} of {due} events arrived", self.delivered))?;
+        }
+        Ok(())
+    }
+
+    fn turn(&mut self, timeout: Duration) -> Result<()> {
+        let greets = self.options.dialect != Dialect::Nchan;
+        let progress = self.subscribed + self.delivered;
+        self.poll.poll(&mut self.ready, Some(timeout))?;
+        for Token(token) in self.ready.iter().map(|event| event.token()) {
+            let Some(user) = token.checked_sub(PUBLISHERS_MAX) else {
+                self.publishers[token].handle_ready().context("publishing")?;
+                continue;
+            };
+            let hear = |heard| match heard {
+                Heard::Upgrade => self.subscribed += usize::from(!greets),
+                Heard::Greeting => self.subscribed += 1,
+                Heard::Event(event) => {
+                    self.delivered += 1;
+                    if let Some(latencies) = &mut self.latencies {
+                        latencies.push(self.epoch.elapsed() - Duration::from_nanos(event.due_ns));
+                    }
+                }
+            };
+            self.clients[user]
+                .read(&mut self.buffer, hear)
+                .with_context(|| format!("user {user}"))?;
+        }
+        // Heartbeats do not count, or a server that lost an event could be awaited for ever.
+        if self.subscribed + self.delivered > progress {
+            self.last_activity = Instant::now();
+        }
+        ensure!(self.last_activity.elapsed() < PATIENCE, "nothing came for {PATIENCE:?}");
+        Ok(())
+    }
+}
+
+/// Every server gets the same request. Those that check no token believe the other parameters.
+fn target(user: usize, audience: Audience, secret: &str) -> Result<String> {
+    let id = dialect::user_id(user);
+    let mut claims = json!({ "sub": id, "exp": jsonwebtoken::get_current_timestamp() + 3600 });
+    let mut query = format!("user={id}");
+    if audience == Audience::Everybody {
+        claims["channels"] = json!([SHARED_CHANNEL]);
+        query += &format!("&channel={SHARED_CHANNEL}");
+    }
+    let key = EncodingKey::from_secret(secret.as_bytes())?;
+    let token = jsonwebtoken::encode(&Header::default(), &claims, &key)?;
+    Ok(format!("/notify?{query}&token={token}"))
+}
+
+/// Within every server's listen backlog.
+const HANDSHAKES_MAX: usize = 64;
+const PUBLISHERS_MAX: usize = 16;
+/// A prime, so that events reach every user in turn, in an order that no cache foresees.
+const STRIDE: usize = 7919;
+/// After this long with no progress, what is missing is lost.
+const PATIENCE: Duration = Duration::from_secs(5);

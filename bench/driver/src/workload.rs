@@ -1,0 +1,90 @@
+//! The work behind each column. Each warms the server up before it measures.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+use crate::Options;
+use crate::load::{Audience, Load};
+use crate::meter::{self, CpuMeter};
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Workload {
+    Connect,
+    Personal,
+    Fanout,
+    Burst,
+    Latency,
+}
+
+pub fn run(options: &Options) -> Result<Value> {
+    match options.workload {
+        Workload::Connect => connect(options),
+        Workload::Personal => deliver(options, USERS, Audience::OneUser, 100),
+        Workload::Fanout => deliver(options, 9000, Audience::Everybody, 1),
+        Workload::Burst => deliver(options, 100, Audience::Everybody, 1000),
+        Workload::Latency => latency(options),
+    }
+}
+
+/// The cost of each client after the first few, which pay for what is set up on first use.
+fn connect(options: &Options) -> Result<Value> {
+    let (first, added) = (2000, USERS - 2000);
+    let mut load = Load::new(options, USERS, Audience::OneUser)?;
+    load.connect(first)?;
+    let before = idle_bytes(options, &mut load)?;
+    let cpu = CpuMeter::start(options.pid)?;
+    load.connect(USERS)?;
+    let cpu_us = cpu.micros_each(added)?;
+    let bytes = (idle_bytes(options, &mut load)? - before) / added as f64;
+    // The figures count only if all these clients really are subscribed.
+    for _ in 0..USERS / 1000 {
+        load.publish(1000)?;
+    }
+    Ok(json!({ "bytes": bytes, "cpu_us": cpu_us }))
+}
+
+fn idle_bytes(options: &Options, load: &mut Load) -> Result<f64> {
+    if options.collect {
+        load.collect_garbage()?;
+    }
+    // Allocators hand pages back in the background, and give no sign of being done.
+    std::thread::sleep(Duration::from_millis(300));
+    meter::memory_bytes(options.pid)
+}
+
+/// The cost of each delivery, with one batch under way at a time.
+fn deliver(options: &Options, users: usize, audience: Audience, batch: usize) -> Result<Value> {
+    let mut load = Load::new(options, users, audience)?;
+    load.connect(users)?;
+    let mut publish_for = |duration| {
+        let (start, before) = (Instant::now(), load.delivered());
+        while start.elapsed() < duration {
+            load.publish(batch)?;
+        }
+        anyhow::Ok(load.delivered() - before)
+    };
+    publish_for(WARM_UP)?;
+    let cpu = CpuMeter::start(options.pid)?;
+    let deliveries = publish_for(Duration::try_from_secs_f64(options.seconds)?)?;
+    Ok(json!({ "cpu_us": cpu.micros_each(deliveries)?, "deliveries": deliveries }))
+}
+
+fn latency(options: &Options) -> Result<Value> {
+    let mut load = Load::new(options, USERS, Audience::OneUser)?;
+    load.connect(USERS)?;
+    load.pace(EVENTS_PER_SECOND, WARM_UP)?;
+    let mut delays = load.pace(EVENTS_PER_SECOND, Duration::try_from_secs_f64(options.seconds)?)?;
+    delays.sort_unstable();
+    let micros = |percent: usize| {
+        let delay = delays.get(delays.len() * percent / 100).context("no event was due")?;
+        anyhow::Ok(delay.as_secs_f64() * 1e6)
+    };
+    Ok(json!({ "p50_us": micros(50)?, "p99_us": micros(99)?, "deliveries": delays.len() }))
+}
+
+/// As many as fit, with room to spare, in a limit of 20,000 descriptors.
+const USERS: usize = 18_000;
+const EVENTS_PER_SECOND: u32 = 5000;
+const WARM_UP: Duration = Duration::from_millis(400);

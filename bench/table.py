@@ -1,0 +1,57 @@
+"""The columns, and the Markdown table that sums up their rounds."""
+
+from dataclasses import dataclass
+from statistics import median
+
+from servers import SERVERS
+
+BASELINE = "bun"
+
+# A figure for each round, by server and then by column.
+Results = dict[str, dict[str, list[float]]]
+
+
+@dataclass(frozen=True)
+class Column:
+    title: str
+    # The driver's workload. Columns that have the same one share a run.
+    workload: str
+    # The key in the driver's output.
+    figure: str
+    is_ratio: bool = True
+
+
+COLUMNS = {
+    "idle": Column("Idle bytes", "connect", "bytes", is_ratio=False),
+    "connect": Column("Connect", "connect", "cpu_us"),
+    "personal": Column("To one user", "personal", "cpu_us"),
+    "fanout": Column("To 9,000", "fanout", "cpu_us"),
+    "burst": Column("1,000 events to 100", "burst", "cpu_us"),
+    "p99": Column("p99, µs", "latency", "p99_us", is_ratio=False),
+}
+
+
+def render(results: Results, columns: list[str]) -> str:
+    rows = [["Server", *(COLUMNS[column].title for column in columns)]]
+    rows += [
+        [SERVERS[server].title, *(cell(results, server, column) for column in columns)]
+        for server in results
+    ]
+    lines = [f"| {' | '.join(row)} |" for row in rows]
+    lines.insert(1, "|---" * len(rows[0]) + "|")
+    return "\n".join(lines)
+
+
+def cell(results: Results, server: str, column: str) -> str:
+    figures = results[server][column]
+    if not COLUMNS[column].is_ratio:
+        return spread(figures, ",.0f")
+    if server == BASELINE or BASELINE not in results:
+        return spread(figures, ".3g", " µs")
+    # Each round is compared with the baseline's run beside it, which cancels the machine's drift.
+    pairs = zip(figures, results[BASELINE][column], strict=True)
+    return spread([figure / baseline for figure, baseline in pairs], ".2f")
+
+
+def spread(figures: list[float], style: str, unit: str = "") -> str:
+    return f"{median(figures):{style}}{unit} ({min(figures):{style}}-{max(figures):{style}})"
