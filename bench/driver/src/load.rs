@@ -1,10 +1,15 @@
 //! All the clients and publishers, on one thread.
 
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use jsonwebtoken::{EncodingKey, Header};
+use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
+use rustix::time::{
+    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create, timerfd_settime,
+};
 use serde_json::json;
 
 use crate::Options;
@@ -71,7 +76,7 @@ impl<'a> Load<'a> {
                 self.poll.registry().register(&mut client.stream, token, Interest::READABLE)?;
                 self.clients.push(client);
             }
-            self.turn(PATIENCE).with_context(|| format!("with {} connected", self.subscribed))?;
+            self.turn().with_context(|| format!("with {} connected", self.subscribed))?;
         }
         Ok(())
     }
@@ -86,15 +91,18 @@ impl<'a> Load<'a> {
     /// Publishes single events on a fixed schedule. Returns their delays from when each was due.
     pub fn pace(&mut self, per_second: u32, duration: Duration) -> Result<Vec<Duration>> {
         self.latencies = Some(Vec::new());
+        let interval = Duration::from_secs(1) / per_second;
         let mut due = self.epoch.elapsed();
+        let metronome = self.start_metronome(interval)?;
         let end = due + duration;
         while due < end {
-            // It spins, since epoll's timeout is coarser than the schedule.
-            self.turn(Duration::ZERO)?;
+            self.turn()?;
+            // Reading arms it again. It has nothing to read if a socket ended the turn.
+            let _ = rustix::io::read(&metronome, &mut [0; 8]);
             while due < end.min(self.epoch.elapsed()) && self.idle_publisher()?.is_some() {
                 let event = self.next_event(due);
                 self.send(&self.options.dialect.requests(&[event], &self.options.secret))?;
-                due += Duration::from_secs(1) / per_second;
+                due += interval;
             }
         }
         self.drain()?;
@@ -104,6 +112,18 @@ impl<'a> Load<'a> {
     pub fn collect_garbage(&mut self) -> Result<()> {
         self.send(&[dialect::post("/collect", &self.options.secret, "")])?;
         self.drain()
+    }
+
+    /// Ends a turn at every `interval`. Epoll's timeout is too coarse for that, and spinning takes
+    /// time from the server where virtual cores share a real one.
+    fn start_metronome(&self, interval: Duration) -> Result<OwnedFd> {
+        let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::NONBLOCK)?;
+        let interval = interval.try_into()?;
+        let schedule = Itimerspec { it_interval: interval, it_value: interval };
+        timerfd_settime(&timer, TimerfdTimerFlags::empty(), &schedule)?;
+        let source = &mut SourceFd(&timer.as_raw_fd());
+        self.poll.registry().register(source, METRONOME, Interest::READABLE)?;
+        Ok(timer)
     }
 
     fn next_event(&mut self, due: Duration) -> Event {
@@ -138,17 +158,18 @@ impl<'a> Load<'a> {
             Audience::Everybody => self.published * self.clients.len(),
         };
         while self.delivered < due || !self.publishers.iter().all(Publisher::is_idle) {
-            self.turn(PATIENCE)
-                .with_context(|| format!("{} of {due} events arrived", self.delivered))?;
+            self.turn().with_context(|| format!("{} of {due} events arrived", self.delivered))?;
         }
         Ok(())
     }
 
-    fn turn(&mut self, timeout: Duration) -> Result<()> {
+    fn turn(&mut self) -> Result<()> {
         let greets = self.options.dialect != Dialect::Nchan;
         let progress = self.subscribed + self.delivered;
-        self.poll.poll(&mut self.ready, Some(timeout))?;
-        for Token(token) in self.ready.iter().map(|event| event.token()) {
+        self.poll.poll(&mut self.ready, Some(PATIENCE))?;
+        for Token(token) in
+            self.ready.iter().map(|event| event.token()).filter(|&it| it != METRONOME)
+        {
             let Some(user) = token.checked_sub(PUBLISHERS_MAX) else {
                 self.publishers[token].handle_ready().context("publishing")?;
                 continue;
@@ -193,6 +214,7 @@ fn target(user: usize, audience: Audience, secret: &str) -> Result<String> {
 /// Within every server's listen backlog.
 const HANDSHAKES_MAX: usize = 64;
 const PUBLISHERS_MAX: usize = 16;
+const METRONOME: Token = Token(usize::MAX);
 /// A prime, so that events reach every user in turn, in an order that no cache foresees.
 const STRIDE: usize = 7919;
 /// After this long with no progress, what is missing is lost.
