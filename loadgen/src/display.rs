@@ -8,27 +8,27 @@ use crate::latency::Percentiles;
 use crate::record::Phase;
 use crate::report::{Deliveries, Report};
 use crate::run::Progress;
-use crate::verdict::Outcome;
 
 /// Drawn on standard error if that is a terminal, and cleared when dropped.
 pub struct ProgressLine(ProgressBar);
 
 impl ProgressLine {
     pub fn new() -> Self {
-        let style = ProgressStyle::with_template("{prefix:10} [{bar:20}] {wide_msg}");
+        let style = ProgressStyle::with_template("{prefix} [{bar:10}] {wide_msg}");
         let style = style.expect("the template is well formed").progress_chars("=> ");
         Self(ProgressBar::new(BAR_STEPS).with_style(style).with_finish(ProgressFinish::AndClear))
     }
 
-    pub fn show(&self, progress: &Progress<'_>) {
-        let mut figures = format!("{} open", HumanCount(progress.record.open));
+    /// `stage` goes before the figures.
+    pub fn show(&self, stage: &str, progress: &Progress<'_>) {
+        let mut figures = format!("{stage}{} open", HumanCount(progress.record.open));
         if let Some(second) = progress.record.timeline.last() {
             if second.latency_ms.count > 0 {
                 let Percentiles { count, p99, .. } = second.latency_ms;
-                figures += &format!(", {} events/s, p99 {p99:.1} ms", HumanCount(count));
+                figures += &format!(", {}/s, p99 {p99:.1} ms", HumanCount(count));
             }
             if let Some((bytes, cores)) = second.server_memory_bytes.zip(second.server_cpu_cores) {
-                figures += &format!(", server {} and {cores:.2} cores", HumanBytes(bytes));
+                figures += &format!(", {}, {cores:.1} cores", HumanBytes(bytes));
             }
         }
         self.0.set_prefix(match progress.phase {
@@ -53,13 +53,7 @@ pub fn write_summary(report: &Report, out: &mut impl Write) -> io::Result<()> {
     for problem in &report.problems {
         writeln!(out, "problem: {problem}")?;
     }
-    let outcome = match report.outcome {
-        Outcome::Passed => "Passed",
-        Outcome::Failed => "Failed",
-        Outcome::Aborted => "Aborted",
-        Outcome::Interrupted => "Interrupted",
-    };
-    writeln!(out, "{outcome}")
+    writeln!(out, "{:?}", report.outcome)
 }
 
 fn counts(report: &Report) -> Vec<(&'static str, String)> {

@@ -18,11 +18,18 @@ pub struct Stamp {
 }
 
 impl Stamp {
-    /// Appends the stamp as a JSON object, padded to `bytes` if it is shorter.
+    /// Finds the stamp in a push without parsing the padding, which can be most of the work.
+    pub fn find(push: &str) -> Option<Self> {
+        let (_, rest) = push.split_once(KEY)?;
+        Self::deserialize(&mut serde_json::Deserializer::from_str(rest)).ok()
+    }
+
+    /// Appends a JSON object that holds the stamp, padded to `bytes` if it is shorter.
     pub fn write(&self, bytes: usize, out: &mut Vec<u8>) {
         let end = out.len() + bytes;
+        out.push(b'{');
+        out.extend_from_slice(KEY.as_bytes());
         serde_json::to_writer(&mut *out, self).expect("a stamp is plain data");
-        out.pop();
         out.extend_from_slice(br#","pad":""#);
         out.resize(out.len().max(end.saturating_sub(2)), b'x');
         out.extend_from_slice(br#""}"#);
@@ -63,6 +70,8 @@ impl Names {
     }
 }
 
+const KEY: &str = r#""stamp":"#;
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -70,10 +79,12 @@ mod tests {
     #[test]
     fn data_has_the_size_asked_for_and_is_never_cut() {
         let stamp = Stamp { to: Some(7), seq: 3, due: Moment::default() };
-        for (asked, written) in [(0, 33), (120, 120), (8192, 8192)] {
+        for (asked, written) in [(0, 43), (120, 120), (8192, 8192)] {
             let mut data = Vec::new();
             stamp.write(asked, &mut data);
-            assert_eq!((data.len(), serde_json::from_slice(&data).unwrap()), (written, stamp));
+            assert!(serde_json::from_slice::<serde_json::Value>(&data).unwrap().is_object());
+            let found = Stamp::find(str::from_utf8(&data).unwrap());
+            assert_eq!((data.len(), found), (written, Some(stamp)));
         }
     }
 }

@@ -36,6 +36,14 @@ impl Latencies {
         }
     }
 
+    /// Milliseconds by the number of nines in the percentile, as far as the count can tell.
+    pub fn curve(&self) -> Vec<(f64, f64)> {
+        let nines = (0..).map(|step| f64::from(step) / 20.0);
+        let known = nines.take_while(|&nines| 10f64.powf(nines) <= self.count() as f64);
+        let at = |nines: f64| self.0.value_at_quantile(1.0 - 10f64.powf(-nines)) as f64 / 1000.0;
+        known.map(|nines| (nines, at(nines))).collect()
+    }
+
     fn record_micros(&mut self, micros: u64, count: u64) {
         self.0.record_n(micros.min(MICROS_MAX), count).expect("the histogram grows as needed");
     }

@@ -3,6 +3,7 @@
 //! [`run`](run::run) takes a [`Plan`](plan::Plan) and returns a [`Report`](report::Report). Its
 //! process publishes on a fixed schedule and reads the gateways' metrics. The connections are held
 //! by a [`fleet`] of [`worker`] processes, because one process may open only so many descriptors.
+//! [`size`] makes several runs and fits a model to them.
 //!
 //! A gateway is seen only over the wire, as its own clients and publishers see it.
 
@@ -10,40 +11,43 @@
 
 mod cli;
 mod clock;
+mod commands;
 mod display;
 mod event;
 mod fleet;
 mod host;
+mod html;
 mod latency;
+mod launch;
+mod limits;
 mod metrics;
 mod plan;
+mod probe;
 mod publish;
 mod record;
 mod report;
 mod run;
+mod size;
 mod tally;
 mod verdict;
 mod worker;
 
-use std::fs::File;
-use std::io::Write;
-use std::path::Path;
 use std::process::ExitCode;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Parser;
-use tokio::signal::unix::{SignalKind, signal};
 
-use crate::cli::{Cli, Command, RunArguments};
-use crate::display::ProgressLine;
+use crate::cli::{Cli, Command};
 use crate::verdict::Outcome;
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
-        Command::Run(arguments) => run_command(&arguments),
+        Command::Run(arguments) => block_on(commands::run(&arguments)),
+        Command::Size(arguments) => block_on(commands::size(&arguments)),
+        Command::Probe(arguments) => block_on(commands::probe(&arguments)),
+        Command::Doctor(arguments) => commands::doctor(&arguments),
         Command::Worker => worker::serve().map(|()| Outcome::Passed),
+        Command::Gateway { binary } => Err(launch::become_gateway(&binary)),
     };
     let outcome = outcome.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
@@ -52,44 +56,12 @@ fn main() -> ExitCode {
     outcome.exit_code()
 }
 
-fn run_command(arguments: &RunArguments) -> Result<Outcome> {
-    let plan = arguments.plan()?;
-    // Opened first, so that a wrong path does not cost a long run its results.
-    let json = arguments.json.as_deref().map(create).transpose()?;
-    let histogram_log = arguments.hdr_log.as_deref().map(create).transpose()?;
-
-    // Publishing gets the runtime's one thread. Keeping the record, on this one, never delays it.
-    let mut runtime = tokio::runtime::Builder::new_multi_thread();
-    let report = runtime.worker_threads(1).enable_all().build()?.block_on(async {
-        let interrupted = watch_for_interrupt()?;
-        let line = ProgressLine::new();
-        run::run(&plan, &interrupted, |progress| line.show(progress)).await
-    })?;
-
-    if let Some(mut file) = json {
-        let text = serde_json::to_string_pretty(&report)?;
-        writeln!(file, "{text}").context("cannot write the JSON report")?;
-    }
-    if let Some(mut file) = histogram_log {
-        file.write_all(&report.histogram_log).context("cannot write the histogram log")?;
-    }
-    display::write_summary(&report, &mut std::io::stdout().lock())?;
-    Ok(report.outcome)
-}
-
-fn create(path: &Path) -> Result<File> {
-    File::create(path).with_context(|| format!("cannot create {}", path.display()))
-}
-
-/// A flag that Ctrl-C or TERM raises.
-fn watch_for_interrupt() -> Result<Arc<AtomicBool>> {
-    let interrupted = Arc::new(AtomicBool::new(false));
-    for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
-        let (mut signal, interrupted) = (signal(kind)?, interrupted.clone());
-        tokio::spawn(async move {
-            signal.recv().await;
-            interrupted.store(true, Relaxed);
-        });
-    }
-    Ok(interrupted)
+/// Publishing gets the runtime's one thread. Keeping the record, on this one, never delays it.
+fn block_on(command: impl Future<Output = Result<Outcome>>) -> Result<Outcome> {
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+    let outcome = runtime.block_on(command);
+    // A probe that ran out of time may still be blocked in a read.
+    runtime.shutdown_background();
+    outcome
 }

@@ -58,6 +58,7 @@ impl Scraper {
             tcp_memory_bytes: hosts("doorbell_host_tcp_memory_bytes").ok(),
             tcp_sockets: hosts("doorbell_host_tcp_sockets").ok(),
             slab_bytes: hosts("doorbell_host_slab_bytes").ok(),
+            host_memory_bytes: hosts("doorbell_host_memory_bytes").ok(),
         })
     }
 }
@@ -72,6 +73,7 @@ pub struct Sample {
     pub tcp_memory_bytes: Option<u64>,
     pub tcp_sockets: Option<u64>,
     pub slab_bytes: Option<u64>,
+    pub host_memory_bytes: Option<u64>,
 }
 
 fn sum<'a>(pages: impl Iterator<Item = &'a String>, name: &str) -> Result<f64> {

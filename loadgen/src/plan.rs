@@ -81,6 +81,11 @@ impl Plan {
         Ok(())
     }
 
+    /// Whether every gateway is on the generator's own host.
+    pub fn is_on_loopback(&self) -> bool {
+        self.gateways.iter().all(|it| resolve(&it.url).is_ok_and(|it| it.ip().is_loopback()))
+    }
+
     pub fn publishes(&self) -> bool {
         self.rate > 0 || self.broadcasts.count > 0
     }

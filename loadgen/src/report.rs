@@ -31,6 +31,9 @@ pub struct Report {
     pub timeline: Vec<Second>,
     #[serde(skip)]
     pub histogram_log: Vec<u8>,
+    /// Of personal events and of broadcasts.
+    #[serde(skip)]
+    pub latency_curves: [Vec<(f64, f64)>; 2],
 }
 
 impl Report {
@@ -73,6 +76,7 @@ impl Report {
             server: Server::new(plan, &record, &phases),
             generator: Generator::new(&record, account),
             phases,
+            latency_curves: [&tally.personal, &tally.broadcast].map(|it| it.latencies.curve()),
             timeline: record.timeline,
             histogram_log: record.log.into_bytes(),
         };

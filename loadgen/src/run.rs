@@ -179,7 +179,7 @@ impl Watch {
     }
 }
 
-fn http_client(plan: &Plan) -> Result<reqwest::Client> {
+pub fn http_client(plan: &Plan) -> Result<reqwest::Client> {
     let mut headers = HeaderMap::new();
     if let Some(key) = &plan.api_key {
         headers.insert("x-api-key", key.parse().context("--api-key cannot be sent in a header")?);

@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::plan::Plan;
 use crate::report::{Deliveries, Report};
 
-#[derive(Clone, Copy, Eq, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Eq, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     Passed,

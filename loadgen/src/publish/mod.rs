@@ -20,7 +20,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use self::schedule::{Lanes, Schedule};
-use self::sink::{Answer, Sink};
+pub use self::sink::{Answer, Sink};
 use crate::clock::Moment;
 use crate::event::{Names, Stamp};
 use crate::latency::Latencies;

@@ -78,16 +78,15 @@ impl Session {
 fn read_push(text: &str) -> Option<Heard> {
     #[derive(Deserialize)]
     struct Push {
-        r#pub: Option<Publication>,
+        r#pub: Option<IgnoredAny>,
         connect: Option<IgnoredAny>,
         resync: Option<IgnoredAny>,
     }
-    #[derive(Deserialize)]
-    struct Publication {
-        data: Stamp,
+    if let Some(stamp) = Stamp::find(text) {
+        return Some(Heard::Event(stamp));
     }
     match serde_json::from_str(text) {
-        Ok(Push { r#pub: Some(publication), .. }) => Some(Heard::Event(publication.data)),
+        Ok(Push { r#pub: Some(_), .. }) => Some(Heard::Nonsense),
         Ok(Push { connect: Some(_), .. }) => Some(Heard::Connect),
         Ok(Push { resync: Some(_), .. }) => Some(Heard::Resync),
         Ok(_) => None,
@@ -113,7 +112,7 @@ mod tests {
         handshake.write_request("localhost", "/notify", &[], &mut request);
         let request = ws_codec::Request::parse(&request).unwrap().unwrap();
         request.upgrade().unwrap().write_response(None, None, &mut stream);
-        let event = r#"{"pub":{"data":{"to":1,"seq":2,"due":0}}}"#;
+        let event = r#"{"pub":{"data":{"stamp":{"to":1,"seq":2,"due":0}}}}"#;
         for push in [r#"{"connect":{}}"#, "{}", event, r#"{"pub":{"data":3}}"#] {
             write_frame(Opcode::Text, push.as_bytes(), None, &mut stream);
         }

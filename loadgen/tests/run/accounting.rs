@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use hdrhistogram::serialization::interval_log::{IntervalLogIterator, LogEntry};
+use rustix::process::Signal;
 
 use crate::harness::{Loadgen, wait_until};
 use crate::mock::{Faults, Mock};
@@ -103,7 +104,7 @@ fn an_interrupted_run_still_reports() {
     let mock = Mock::start(Faults::default());
     let loadgen = Loadgen::start(&(mock.flags() + " --connections 5 --rate 100 --duration 2m"));
     wait_until(|| mock.state().events >= 10);
-    loadgen.interrupt();
+    loadgen.signal(Signal::INT);
     let run = loadgen.finish();
     run.expect(130, &[("connections.open", 5), ("events.delivered", mock.state().events)]);
 }

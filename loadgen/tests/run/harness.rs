@@ -21,11 +21,18 @@ pub struct Finished {
 }
 
 impl Loadgen {
-    /// `flags` are split at spaces. The right key and secret are given unless they override them.
     pub fn start(flags: &str) -> Self {
+        Self::command(&format!("run {flags}"))
+    }
+
+    /// `line` is split at spaces. The right key and secret are given unless it overrides them.
+    pub fn command(line: &str) -> Self {
         let json = NamedTempFile::new().unwrap();
         let mut command = Command::new(env!("CARGO_BIN_EXE_doorbell-loadgen"));
-        command.arg("run").args(flags.split_whitespace()).arg("--json").arg(json.path());
+        command.args(line.split_whitespace());
+        if line.starts_with("run") || line.starts_with("size") {
+            command.arg("--json").arg(json.path());
+        }
         command.envs(CREDENTIALS).stdout(Stdio::piped()).stderr(Stdio::piped());
         Self { child: command.spawn().unwrap(), json }
     }
@@ -34,14 +41,18 @@ impl Loadgen {
         Self::start(flags).finish()
     }
 
-    pub fn interrupt(&self) {
-        kill_process(Pid::from_child(&self.child), Signal::INT).unwrap();
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
     pub fn finish(self) -> Finished {
         let output = self.child.wait_with_output().unwrap();
         Finished {
-            code: output.status.code().unwrap(),
+            code: output.status.code().unwrap_or(-1),
             text: String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
             report: serde_json::from_reader(self.json).unwrap_or_default(),
         }

@@ -1,8 +1,12 @@
-//! `doorbell-loadgen run`, as a user runs it: against a mock that misbehaves on request, and
+//! `doorbell-loadgen`, as a user runs it: against a mock that misbehaves on request, and
 //! against the real gateway.
 
 mod accounting;
+mod doctor;
 mod harness;
 mod mistakes;
 mod mock;
+mod page;
+mod probe;
 mod real_gateway;
+mod started;

@@ -38,7 +38,25 @@ fn a_plan_that_cannot_work_is_refused_before_any_connection() {
 #[test]
 fn a_shortfall_fails_the_run_with_its_cause() {
     let mock = Mock::start(Faults { refuse: (5, 403), ..Faults::default() });
-    Loadgen::run(&(mock.flags() + " --connections 5 --connect-rate 4"))
-        .expect(1, &[("connections.requested", 5), ("connections.established", 4)])
-        .says("status 403");
+    let run = Loadgen::run(&(mock.flags() + " --connections 5 --connect-rate 4"));
+    let counts =
+        [("connections.requested", 5), ("connections.established", 4), ("connections.open", 4)];
+    run.expect(1, &counts).says("status 403");
+    assert!(run.number("generator.cpu_seconds") > 0.0);
+}
+
+#[test]
+fn a_gateway_that_cannot_be_started_is_named() {
+    Loadgen::run("--start 1 --gateway-binary /no/such/doorbell")
+        .expect(2, &[])
+        .says("cannot run /no/such/doorbell (check --gateway-binary)");
+}
+
+#[test]
+fn sizing_without_metrics_is_refused() {
+    let flags = Mock::start(Faults::default()).flags();
+    Loadgen::command(&format!("size {flags} --connections 6 --rate 30 --step-duration 200ms"))
+        .finish()
+        .expect(2, &[])
+        .says("needs the gateways' /metrics");
 }

@@ -4,10 +4,13 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::thread;
+use std::time::Duration;
 
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::NamedTempFile;
 
-use crate::harness::{CREDENTIALS, Loadgen, wait_until};
+use crate::harness::{API_KEY, CREDENTIALS, Loadgen, wait_until};
 
 #[test]
 #[ignore = "needs the doorbell binary; run scripts/test"]
@@ -46,6 +49,23 @@ fn a_connection_costs_the_generator_under_200_bytes() {
 }
 
 #[test]
+#[ignore = "needs the doorbell binary; run scripts/test"]
+fn a_pause_of_two_seconds_in_twenty_shows_in_p99() {
+    let gateway = [Server::gateway(None)];
+    let loadgen =
+        Loadgen::start(&(urls(&gateway) + " --connections 100 --rate 200 --duration 20s"));
+    wait_until(|| gateway[0].metric("doorbell_delivered_total") > 100);
+    let pid = Pid::from_child(&gateway[0].child);
+    kill_process(pid, Signal::STOP).unwrap();
+    thread::sleep(Duration::from_secs(2));
+    kill_process(pid, Signal::CONT).unwrap();
+    let run = loadgen.finish();
+    run.expect(0, &[("events.delivered", 4000)]);
+    // A tenth of the events wait evenly from 0 to 2 s, so the slowest hundredth wait over 1.8 s.
+    assert!(run.number("latency_ms.p99") > 1700.0, "{}", run.text);
+}
+
+#[test]
 #[ignore = "needs the doorbell binary and nats-server; run scripts/test"]
 fn events_reach_two_gateways_through_nats() {
     publish_through("nats", "nats-server --addr 127.0.0.1 --port");
@@ -62,6 +82,10 @@ fn publish_through(scheme: &str, command: &str) {
     let bus = format!("{scheme}://{}", broker.address);
     let gateways = [(); 2].map(|()| Server::gateway(Some(&bus)));
     let load = urls(&gateways) + " --connections 100 --rate 500 --duration 1s --broadcasts 2";
+    let started = format!("--start 3 --bus {bus} --subject started");
+    Loadgen::run(&(started + " --connections 30 --rate 100 --duration 1s --broadcasts 1"))
+        .expect(0, &[("events.delivered", 100), ("broadcast.delivered", 30)]);
+    Loadgen::command(&format!("probe {} --bus {bus}", urls(&gateways))).finish().expect(0, &[]);
     for route in [format!("--bus {bus}"), "--clustered".into()] {
         Loadgen::run(&format!("{load} {route}"))
             .expect(0, &[("events.delivered", 500), ("broadcast.delivered", 200)]);
@@ -109,6 +133,14 @@ impl Server {
         let server = Self { child, address: address.to_string() };
         wait_until(|| TcpStream::connect(address).is_ok());
         server
+    }
+
+    fn metric(&self, name: &str) -> u64 {
+        let (mut stream, mut page) = (TcpStream::connect(&self.address).unwrap(), String::new());
+        let headers = format!("Host: localhost\r\nX-API-Key: {API_KEY}\r\nConnection: close");
+        write!(stream, "GET /metrics HTTP/1.1\r\n{headers}\r\n\r\n").unwrap();
+        stream.read_to_string(&mut page).unwrap();
+        page.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok()).unwrap()
     }
 
     fn is_ready(&self) -> bool {

@@ -1,52 +1,20 @@
-//! The command line, and the plan that it asks for.
+//! The flags of `run`, and the plan that they ask for.
 
-use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use anyhow::{Result, ensure};
+use clap::{Args, ValueEnum};
 use humantime::parse_duration;
-use url::Url;
 
-use crate::plan::{Broadcasts, Churn, Gateway, Plan, Route, Storm};
-
-/// Load generator and sizing tool for Doorbell.
-#[derive(Parser)]
-#[command(version)]
-pub struct Cli {
-    #[command(subcommand)]
-    pub command: Command,
-}
-
-#[derive(Subcommand)]
-pub enum Command {
-    /// Hold connections, publish to them, and report what arrived, when, and at what cost.
-    #[command(after_help = EXIT_CODES)]
-    Run(Box<RunArguments>),
-    /// Hold connections for the run that started this process.
-    #[command(hide = true)]
-    Worker,
-}
+use super::ReportFiles;
+use super::setup::Setup;
+use crate::plan::{Broadcasts, Churn, Plan, Storm};
 
 #[derive(Args)]
 pub struct RunArguments {
-    /// A gateway's endpoint, such as ws://127.0.0.1:8000/notify. Clients are dealt out over several
-    #[arg(long, required = true, value_delimiter = ',', help_heading = "Gateways")]
-    url: Vec<Url>,
-    /// Where /api and /metrics are, one for each --url [default: the same host and port]
-    #[arg(long, value_delimiter = ',', value_name = "URL", help_heading = "Gateways")]
-    api: Vec<Url>,
-    /// The key for /api and /metrics
-    #[arg(long, env = "DOORBELL_HTTP_API_KEY", hide_env_values = true, help_heading = "Gateways")]
-    api_key: Option<String>,
-    /// The HMAC secret that signs the clients' tokens
-    #[arg(long, env = "DOORBELL_CLIENT_TOKEN_HMAC_SECRET_KEY", hide_env_values = true)]
-    #[arg(help_heading = "Gateways")]
-    secret: String,
-    /// The gateways' personal_channel_namespace, if they have one
-    #[arg(long, help_heading = "Gateways")]
-    namespace: Option<String>,
+    #[command(flatten)]
+    pub setup: Setup,
 
     /// A set of defaults for the flags below, which combine freely
     #[arg(long, value_enum, default_value_t = Scenario::Mailbox, help_heading = "Load")]
@@ -60,7 +28,7 @@ pub struct RunArguments {
     /// How long events flow, once all clients are connected [default: 10s]
     #[arg(long, value_parser = parse_duration, help_heading = "Load")]
     duration: Option<Duration>,
-    /// The size of a personal event's data. Its stamp takes about 60
+    /// The size of a personal event's data. Its stamp takes about 70
     #[arg(long, default_value_t = 120, value_name = "N", help_heading = "Load")]
     payload_bytes: usize,
     /// New connections a second [default: as fast as they are accepted]
@@ -97,30 +65,6 @@ pub struct RunArguments {
     #[arg(long, value_name = "N", help_heading = "Disturbances")]
     churn_clients: Option<u32>,
 
-    /// Publish on this nats:// or redis:// broker, and not through the API
-    #[arg(long, value_name = "URL", help_heading = "Publishing")]
-    bus: Option<Url>,
-    /// The gateways' bus.subject
-    #[arg(long, default_value = "doorbell.publish", help_heading = "Publishing")]
-    subject: String,
-    /// Publish in /api/batch calls of this many events, all due at the same moment
-    #[arg(long, conflicts_with = "bus", value_name = "N", help_heading = "Publishing")]
-    batch: Option<u32>,
-    /// API calls under way at once, for each gateway
-    #[arg(long, default_value_t = 8, conflicts_with = "bus", value_name = "N")]
-    #[arg(help_heading = "Publishing")]
-    publishers: u32,
-    /// The gateways relay API calls to each other, so a broadcast goes to one alone
-    #[arg(long, conflicts_with = "bus", help_heading = "Publishing")]
-    clustered: bool,
-
-    /// Addresses to connect from [default: on loopback, as many as the ports call for]
-    #[arg(long, value_delimiter = ',', value_name = "IP", help_heading = "Generator")]
-    source: Vec<IpAddr>,
-    /// Processes for the measured clients [default: as many as the descriptor limit calls for]
-    #[arg(long, value_name = "N", help_heading = "Generator")]
-    processes: Option<u32>,
-
     /// After the run, how long nothing must arrive before what is missing counts as lost
     #[arg(long, value_parser = parse_duration, default_value = "5s", value_name = "TIME")]
     #[arg(help_heading = "Results")]
@@ -128,16 +72,15 @@ pub struct RunArguments {
     /// Fail if the 99th percentile of personal events' latency is above this, such as 100ms
     #[arg(long, value_parser = parse_duration, value_name = "TIME", help_heading = "Results")]
     max_p99: Option<Duration>,
-    /// Write the report, with a timeline by the second
-    #[arg(long, value_name = "FILE", help_heading = "Results")]
-    pub json: Option<PathBuf>,
+    #[command(flatten)]
+    pub files: ReportFiles,
     /// Write each second's latencies, in microseconds, as an HdrHistogram interval log
     #[arg(long, value_name = "FILE", help_heading = "Results")]
     pub hdr_log: Option<PathBuf>,
 }
 
 impl RunArguments {
-    pub fn plan(&self) -> Result<Plan> {
+    pub fn plan(&self, base: Plan) -> Result<Plan> {
         let preset = self.scenario.preset();
         let duration = self.duration.unwrap_or(preset.duration);
         let part = |share: f64| (f64::from(self.connections) * share).ceil() as u32;
@@ -145,19 +88,8 @@ impl RunArguments {
         ensure!((0.0..=1.0).contains(&slow_share), "--slow-share must be from 0 to 1");
         let churn_rate = self.churn.unwrap_or(preset.churn_rate);
         Ok(Plan {
-            gateways: self.gateways()?,
-            api_key: self.api_key.clone(),
-            secret: self.secret.clone(),
-            namespace: self.namespace.clone(),
-            route: match self.bus.clone() {
-                Some(url) => Route::Bus { url, subject: self.subject.clone() },
-                None => Route::Api { publishers: self.publishers, clustered: self.clustered },
-            },
-            batch: self.batch,
             connections: self.connections,
             connect_rate: self.connect_rate,
-            sources: self.source.clone(),
-            processes: self.processes,
             duration,
             rate: self.rate.unwrap_or(preset.rate),
             payload_bytes: self.payload_bytes,
@@ -178,22 +110,8 @@ impl RunArguments {
             },
             drain: self.drain,
             max_p99: self.max_p99,
+            ..base
         })
-    }
-
-    fn gateways(&self) -> Result<Vec<Gateway>> {
-        let paired = self.api.is_empty() || self.api.len() == self.url.len();
-        ensure!(paired, "give one --api for each --url, or none");
-        let gateway = |(index, url): (usize, &Url)| {
-            ensure!(url.scheme() == "ws", "--url must start with ws://");
-            let api = match self.api.get(index) {
-                Some(api) => api.clone(),
-                None => format!("http://{}", url.authority()).parse().context("bad --url")?,
-            };
-            ensure!(matches!(api.scheme(), "http" | "https"), "--api must be an http(s):// URL");
-            Ok(Gateway { url: url.clone(), api })
-        };
-        self.url.iter().enumerate().map(gateway).collect()
     }
 }
 
@@ -239,9 +157,3 @@ struct Preset {
     storm_share: f64,
     churn_rate: u32,
 }
-
-const EXIT_CODES: &str = "Exit codes:
-  0    every client connected, and every event arrived once and in order
-  1    a shortfall, a lost, repeated or reordered event, or a missed --max-p99
-  2    the run could not be made: a wrong flag, URL, key or secret
-  130  interrupted; the report covers the run so far";

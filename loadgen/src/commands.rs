@@ -1,0 +1,155 @@
+//! Each command, from its arguments to what it prints and writes.
+
+use std::fs::File;
+use std::io::{Write, stdout};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::cli::{DoctorArguments, ProbeArguments, ReportFiles, RunArguments, SizeArguments};
+use crate::display::{self, ProgressLine};
+use crate::limits::{self, Check, Demand, Limits, Side};
+use crate::plan::Plan;
+use crate::size::{self, Load};
+use crate::verdict::Outcome;
+use crate::{html, probe, run};
+
+pub async fn run(arguments: &RunArguments) -> Result<Outcome> {
+    let outputs = Outputs::create(&arguments.files)?;
+    let histogram_log = Output::create(arguments.hdr_log.as_deref())?;
+    let (base, _launched) = arguments.setup.prepare().await?;
+    let plan = arguments.plan(base)?;
+    preflight(&plan)?;
+
+    let (interrupted, line) = (watch_for_interrupt()?, ProgressLine::new());
+    let report = run::run(&plan, &interrupted, |progress| line.show("", progress)).await?;
+    drop(line);
+
+    let mut summary = Vec::new();
+    display::write_summary(&report, &mut summary)?;
+    outputs.write(&report, &html::run_page(&report, str::from_utf8(&summary)?))?;
+    histogram_log.write(&report.histogram_log)?;
+    stdout().write_all(&summary)?;
+    Ok(report.outcome)
+}
+
+pub async fn size(arguments: &SizeArguments) -> Result<Outcome> {
+    let outputs = Outputs::create(&arguments.files)?;
+    let (base, _launched) = arguments.setup.prepare().await?;
+    let SizeArguments { connections, rate, payload_bytes, max_p99, steps, .. } = *arguments;
+    let heartbeat =
+        probe::round_trip(&base, &base.gateways[0], size::PROBE_TIMEOUT).await?.heartbeat;
+    let duration = arguments.step_duration.or(heartbeat);
+    let duration = duration.context("the gateway names no heartbeat: give --step-duration")?;
+    let plan = Plan { connections, rate, payload_bytes, max_p99, duration, ..base };
+    let target = Load {
+        connections: arguments.target_connections.unwrap_or(connections),
+        rate: arguments.target_rate.unwrap_or(rate),
+        gateways: arguments.target_gateways.unwrap_or(plan.gateways.len() as u32),
+    };
+    preflight(&plan)?;
+
+    let (interrupted, line) = (watch_for_interrupt()?, ProgressLine::new());
+    let show = |step, progress: &run::Progress<'_>| {
+        line.show(&format!("{step}/{}: ", steps + 1), progress);
+    };
+    let mut sizing = size::measure(&plan, steps, &interrupted, show).await?;
+    drop(line);
+    sizing.conclude(&plan, target, heartbeat)?;
+
+    let summary = sizing.to_string();
+    outputs.write(&sizing, &html::size_page(&sizing, &summary))?;
+    stdout().write_all(summary.as_bytes())?;
+    Ok(sizing.outcome)
+}
+
+pub fn doctor(arguments: &DoctorArguments) -> Result<Outcome> {
+    let DoctorArguments { connections, side, gateways, sources, buffered_bytes, .. } = *arguments;
+    let sources = sources.or((side != Side::Both).then_some(1));
+    let burst = arguments.burst.unwrap_or(connections / limits::CONNECTIONS_PER_BURST);
+    let demand = Demand { side, connections, gateways, sources, burst, buffered_bytes };
+    let checks = Limits::read()?.check(&demand);
+    write!(stdout(), "{}", limits::Table(&checks))?;
+    Ok(if checks.iter().any(Check::binds) { Outcome::Failed } else { Outcome::Passed })
+}
+
+/// Prints a line for each gateway, in the form that Nagios and its kin expect.
+pub async fn probe(arguments: &ProbeArguments) -> Result<Outcome> {
+    let (plan, _launched) = arguments.setup.prepare().await?;
+    let mut outcome = Outcome::Passed;
+    for gateway in &plan.gateways {
+        let place = &gateway.url[url::Position::BeforeHost..url::Position::AfterPort];
+        match probe::round_trip(&plan, gateway, arguments.timeout).await {
+            Ok(trip) => {
+                let [connect, event] = [trip.connect, trip.event].map(|it| it.as_secs_f64() * 1e3);
+                writeln!(stdout(), "OK {place} | connect={connect:.2}ms event={event:.2}ms")?;
+            }
+            Err(error) => {
+                writeln!(stdout(), "CRITICAL {place}: {error:#}")?;
+                outcome = Outcome::Aborted;
+            }
+        }
+    }
+    Ok(outcome)
+}
+
+/// Warns and goes on, since a gateway that was started elsewhere may have other limits than ours.
+fn preflight(plan: &Plan) -> Result<()> {
+    plan.check()?;
+    for check in Limits::read()?.check(&Demand::of(plan)).iter().filter(|it| it.binds()) {
+        let Check { name, current, needed, remedy } = check;
+        eprintln!("warning: {name} is {current} here, and this load needs {needed}: {remedy}");
+    }
+    Ok(())
+}
+
+struct Outputs {
+    json: Output,
+    html: Output,
+}
+
+impl Outputs {
+    fn create(files: &ReportFiles) -> Result<Self> {
+        let (json, html) = (files.json.as_deref(), files.html.as_deref());
+        Ok(Self { json: Output::create(json)?, html: Output::create(html)? })
+    }
+
+    fn write(self, report: &impl Serialize, page: &str) -> Result<()> {
+        self.json.write((serde_json::to_string_pretty(report)? + "\n").as_bytes())?;
+        self.html.write(page.as_bytes())
+    }
+}
+
+/// A file, if one was asked for. It is opened first, so that a wrong path costs no long run.
+struct Output(Option<(File, PathBuf)>);
+
+impl Output {
+    fn create(path: Option<&Path>) -> Result<Self> {
+        let Some(path) = path else { return Ok(Self(None)) };
+        let file =
+            File::create(path).with_context(|| format!("cannot create {}", path.display()))?;
+        Ok(Self(Some((file, path.into()))))
+    }
+
+    fn write(self, bytes: &[u8]) -> Result<()> {
+        let Some((mut file, path)) = self.0 else { return Ok(()) };
+        file.write_all(bytes).with_context(|| format!("cannot write {}", path.display()))
+    }
+}
+
+/// A flag that Ctrl-C or TERM raises.
+fn watch_for_interrupt() -> Result<Arc<AtomicBool>> {
+    let interrupted = Arc::new(AtomicBool::new(false));
+    for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
+        let (mut signal, interrupted) = (signal(kind)?, interrupted.clone());
+        tokio::spawn(async move {
+            signal.recv().await;
+            interrupted.store(true, Relaxed);
+        });
+    }
+    Ok(interrupted)
+}

@@ -1,0 +1,110 @@
+//! Gateways that the generator starts for itself, on loopback.
+
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Error, Result, bail};
+use rustix::process::{Signal, set_parent_process_death_signal};
+use tempfile::TempDir;
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::{Child, Command};
+use tokio::time::{sleep, timeout};
+
+use crate::plan::{Gateway, Route};
+
+/// How to start a gateway. Other `DOORBELL_*` variables pass through to it.
+pub struct Launch<'a> {
+    pub binary: &'a Path,
+    pub api_key: &'a str,
+    pub secret: &'a str,
+    pub route: &'a Route,
+}
+
+/// The gateways are killed when this is dropped, or when this process dies.
+pub struct Launched {
+    processes: Vec<(Child, Gateway)>,
+    /// Their working directory. It is empty, so that no `doorbell.toml` joins them to a real bus.
+    directory: TempDir,
+}
+
+impl Launched {
+    pub fn gateways(&self) -> Vec<Gateway> {
+        self.processes.iter().map(|(_, gateway)| gateway.clone()).collect()
+    }
+}
+
+impl Launch<'_> {
+    /// Returns once all are ready for clients.
+    pub async fn start(&self, count: u32) -> Result<Launched> {
+        let mut launched = Launched { processes: Vec::new(), directory: TempDir::new()? };
+        let client = reqwest::Client::builder().no_proxy().build()?;
+        for _ in 0..count {
+            let listening = timeout(START_TIMEOUT, self.listen(launched.directory.path())).await;
+            launched.processes.push(listening.context("a gateway did not log its address")??);
+        }
+        for (_, gateway) in &launched.processes {
+            let ready = timeout(START_TIMEOUT, wait_until_ready(&client, gateway)).await;
+            ready.context("a gateway did not become ready (check --bus)")??;
+        }
+        Ok(launched)
+    }
+
+    async fn listen(&self, directory: &Path) -> Result<(Child, Gateway)> {
+        let mut command = Command::new(std::env::current_exe()?);
+        command.arg("gateway").arg(self.binary).current_dir(directory);
+        command.env("DOORBELL_HTTP_API_KEY", self.api_key).env("DOORBELL_LOG_LEVEL", "info");
+        command.env("DOORBELL_CLIENT_TOKEN_HMAC_SECRET_KEY", self.secret);
+        match self.route {
+            Route::Bus { url, subject } => {
+                command.env("DOORBELL_BUS_URL", url.as_str()).env("DOORBELL_BUS_SUBJECT", subject)
+            }
+            Route::Api { .. } => command.env_remove("DOORBELL_BUS_URL"),
+        };
+        // In a group of its own it does not hear Ctrl-C, and so serves until the report is made.
+        command.process_group(0).kill_on_drop(true).stdin(Stdio::null()).stderr(Stdio::piped());
+        let mut child = command.spawn()?;
+
+        let mut log = BufReader::new(child.stderr.take().expect("it is piped")).lines();
+        let mut last = String::new();
+        while let Some(line) = log.next_line().await? {
+            let rest = line.split_once("listening address=").map(|(_, rest)| rest);
+            if let Some(address) = rest.and_then(|rest| rest.split_whitespace().next()) {
+                let url = format!("ws://{address}/notify").parse()?;
+                let api = format!("http://{address}").parse()?;
+                tokio::spawn(async move {
+                    while let Ok(Some(line)) = log.next_line().await {
+                        if !line.contains(" INFO ") {
+                            eprintln!("gateway: {line}");
+                        }
+                    }
+                });
+                return Ok((child, Gateway { url, api }));
+            }
+            last = line;
+        }
+        bail!("a gateway did not start: {}", last.trim_start_matches("error: "))
+    }
+}
+
+/// Replaces this process with a gateway that the kernel kills when our parent dies. Asking for
+/// that between fork and exec would take unsafe code. Returns only if it fails.
+pub fn become_gateway(binary: &Path) -> Error {
+    if let Err(error) = set_parent_process_death_signal(Some(Signal::KILL)) {
+        return error.into();
+    }
+    let arguments = ["serve", "--address", "127.0.0.1", "--port", "0"];
+    let error = std::process::Command::new(binary).args(arguments).exec();
+    Error::new(error).context(format!("cannot run {} (check --gateway-binary)", binary.display()))
+}
+
+async fn wait_until_ready(client: &reqwest::Client, gateway: &Gateway) -> Result<()> {
+    while !client.get(gateway.endpoint("ready")).send().await?.status().is_success() {
+        sleep(READY_POLL).await;
+    }
+    Ok(())
+}
+
+const START_TIMEOUT: Duration = Duration::from_secs(10);
+const READY_POLL: Duration = Duration::from_millis(20);

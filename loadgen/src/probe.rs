@@ -1,0 +1,96 @@
+//! One client and one event. The client is tungstenite, which shares no code with the gateway.
+
+use std::net::TcpStream;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use jsonwebtoken::{EncodingKey, Header, get_current_timestamp};
+use serde_json::{Value, json};
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+use tungstenite::{Message, WebSocket};
+use url::Url;
+
+use crate::clock::Moment;
+use crate::event::{Names, Stamp};
+use crate::plan::{Gateway, Plan, resolve};
+use crate::publish::{Answer, Sink};
+use crate::run::http_client;
+
+pub struct RoundTrip {
+    /// From dialling to the `connect` push.
+    pub connect: Duration,
+    /// From publishing to arrival.
+    pub event: Duration,
+    /// The interval that the `connect` push names.
+    pub heartbeat: Option<Duration>,
+}
+
+pub async fn round_trip(plan: &Plan, gateway: &Gateway, limit: Duration) -> Result<RoundTrip> {
+    let mut awaited = "no connect push (check --url)";
+    let trip = timeout(limit, attempt(plan, gateway, &mut awaited)).await;
+    trip.ok().with_context(|| format!("after {limit:?}, {awaited}"))?
+}
+
+/// Keeps `awaited` up to date with what to say if time runs out.
+async fn attempt(plan: &Plan, gateway: &Gateway, awaited: &mut &str) -> Result<RoundTrip> {
+    let (names, client) = (Names::new(plan.namespace.as_deref()), http_client(plan)?);
+    let claims = json!({ "sub": names.user(0), "exp": get_current_timestamp() + TOKEN_SECONDS });
+    let token = EncodingKey::from_secret(plan.secret.as_bytes())
+        .and_then(|key| jsonwebtoken::encode(&Header::default(), &claims, &key))
+        .context("--secret cannot sign a token")?;
+    let mut url = gateway.url.clone();
+    url.query_pairs_mut().append_pair("token", &token);
+
+    let start = Moment::now();
+    let (mut socket, heartbeat) = spawn_blocking(move || connect(&url)).await??;
+    let connect = start.elapsed();
+
+    *awaited = "cannot publish: no answer (check --api or --bus)";
+    let mut sink = Sink::open(plan, gateway, &client).await.context("cannot publish")?;
+    let (stamp, mut request) = (Stamp { to: Some(0), seq: 0, due: Moment::now() }, Vec::new());
+    names.write_request(&stamp, 0, &mut request);
+    let answer = sink.send(vec![request]).await.context("cannot publish")?;
+    ensure!(matches!(answer, Answer::Taken), "cannot publish: the gateway is too busy");
+
+    *awaited = "no event arrived (check --api, --bus, --subject and --namespace)";
+    let arrival = spawn_blocking(move || {
+        while Stamp::find(&next_push(&mut socket)?) != Some(stamp) {}
+        let event = stamp.due.elapsed();
+        socket.close(None)?;
+        anyhow::Ok(event)
+    });
+    Ok(RoundTrip { connect, event: arrival.await??, heartbeat })
+}
+
+fn connect(url: &Url) -> Result<(WebSocket<TcpStream>, Option<Duration>)> {
+    let stream = TcpStream::connect(resolve(url)?).context("cannot connect (check --url)")?;
+    let (mut socket, _) = match tungstenite::client(url.as_str(), stream) {
+        Ok(upgraded) => upgraded,
+        Err(error) => bail!("the upgrade failed (check --url): {error}"),
+    };
+    loop {
+        let push: Value = serde_json::from_str(&next_push(&mut socket)?).context("not a push")?;
+        if let Some(connect) = push.get("connect") {
+            return Ok((socket, connect["ping"].as_u64().map(Duration::from_secs)));
+        }
+    }
+}
+
+fn next_push(socket: &mut WebSocket<TcpStream>) -> Result<String> {
+    loop {
+        match socket.read()? {
+            Message::Text(text) => return Ok(text.as_str().into()),
+            Message::Close(Some(frame)) => {
+                let (code, reason) = (u16::from(frame.code), frame.reason.as_str());
+                let hint = if code == INVALID_TOKEN { " (check --secret)" } else { "" };
+                bail!("closed with {code} {reason:?}{hint}");
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Enough to outlast a difference between our clock and the gateway's.
+const TOKEN_SECONDS: u64 = 3600;
+const INVALID_TOKEN: u16 = 3500;

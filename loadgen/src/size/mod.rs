@@ -1,0 +1,210 @@
+//! Sizing: runs of rising load, a model fitted to them, and what it says of a target.
+//!
+//! These structures are the JSON report of `size`, so their names are public.
+
+mod model;
+mod summary;
+
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use serde::Serialize;
+
+pub use self::model::{Footprint, Load, Model};
+use crate::limits::{
+    BUFFERED_BYTES, CONNECTIONS_PER_BURST, Check, Demand, Limits, Side, sort_tightest_first,
+};
+use crate::metrics::Sample;
+use crate::plan::{Plan, Route};
+use crate::report::Report;
+use crate::run::{Progress, run};
+use crate::verdict::Outcome;
+
+#[derive(Serialize)]
+pub struct Sizing {
+    pub outcome: Outcome,
+    pub problems: Vec<String>,
+    pub warnings: Vec<String>,
+    /// Everything in here was measured.
+    pub steps: Vec<Step>,
+    /// Missing, as is the answer, unless two loaded steps and the idle one passed.
+    pub model: Option<Model>,
+    pub answer: Option<Answer>,
+}
+
+#[derive(Serialize)]
+pub struct Step {
+    pub load: Load,
+    pub passed: bool,
+    pub p99_ms: f64,
+    pub footprint: Footprint,
+    /// The gateways' metrics at the end of the step.
+    pub server: Sample,
+}
+
+#[derive(Serialize)]
+pub struct Answer {
+    pub target: Load,
+    /// Whether the target lies beyond the steps that passed.
+    pub extrapolated: bool,
+    pub footprint: Footprint,
+    /// The tightest first.
+    pub limits: Vec<Check>,
+}
+
+/// Rises to `plan` in `count` steps or until one fails, and then holds the highest that passed
+/// with no events, which tells the cost of heartbeats from that of events.
+pub async fn measure(
+    plan: &Plan,
+    count: u32,
+    interrupted: &AtomicBool,
+    observe: impl Fn(u32, &Progress<'_>),
+) -> Result<Sizing> {
+    let mut sizing = Sizing {
+        outcome: Outcome::Passed,
+        problems: Vec::new(),
+        warnings: Vec::new(),
+        steps: Vec::new(),
+        model: None,
+        answer: None,
+    };
+    let mut empty = None;
+    let mut step = async |number, plan: Plan| {
+        let report = run(&plan, interrupted, |progress| observe(number, progress)).await?;
+        empty = empty.or(report.server.before);
+        sizing.add(&plan, &report, empty)?;
+        anyhow::Ok(report.outcome)
+    };
+    let (mut held, mut outcome) = (None, Outcome::Passed);
+    for number in 1..=count {
+        let part = |whole| (u64::from(whole) * u64::from(number)).div_ceil(count.into()) as u32;
+        let (connections, rate) = (part(plan.connections), part(plan.rate));
+        outcome = step(number, Plan { connections, rate, ..plan.clone() }).await?;
+        if outcome != Outcome::Passed {
+            break;
+        }
+        held = (number > 1).then_some(connections);
+    }
+    if let Some(connections) = held.filter(|_| outcome != Outcome::Interrupted) {
+        step(count + 1, Plan { connections, rate: 0, ..plan.clone() }).await?;
+    }
+    Ok(sizing)
+}
+
+impl Sizing {
+    /// Fits the model and answers for `target`, if the steps allow.
+    pub fn conclude(
+        &mut self,
+        plan: &Plan,
+        target: Load,
+        heartbeat: Option<Duration>,
+    ) -> Result<()> {
+        let Some((model, top)) = Model::fit(&self.steps) else {
+            self.problems.push("too few different steps passed to fit a model".into());
+            if self.outcome == Outcome::Passed {
+                self.outcome = Outcome::Failed;
+            }
+            return Ok(());
+        };
+        let (footprint, measured) = (model.predict(target), top.load);
+        let is_local = plan.is_on_loopback();
+        let limits = limits(target, &footprint, &top.server, is_local)?;
+        let extrapolated = target.connections > measured.connections
+            || target.rate > measured.rate
+            || target.gateways != measured.gateways;
+        let every_gateway_hears =
+            matches!(plan.route, Route::Bus { .. } | Route::Api { clustered: true, .. });
+        let caveats = [
+            (
+                heartbeat
+                    .is_some_and(|it| !plan.duration.as_millis().is_multiple_of(it.as_millis())),
+                "a step was not a whole number of heartbeat intervals, so their CPU is misjudged",
+            ),
+            (
+                measured.connections < CONNECTIONS_FOR_A_FIT,
+                "with under 10,000 connections, the host's own noise distorts the fit",
+            ),
+            (
+                !KERNEL_BYTES_PLAUSIBLE.contains(&model.kernel_bytes_per_connection),
+                "kernel memory is not 3 to 6 KB a socket: was something else busy on the host?",
+            ),
+            (
+                every_gateway_hears && target.gateways > measured.gateways,
+                "every gateway reads every event from the bus, so more will use more CPU than this",
+            ),
+            (
+                model.process_bytes_per_connection == 0.0,
+                "resident memory did not rise with the steps, so the process's share is too low",
+            ),
+            (!is_local, "run doctor on the gateways' hosts for their kernels' limits"),
+        ];
+        self.warnings.extend(caveats.iter().filter(|it| it.0).map(|it| it.1.into()));
+        self.model = Some(model);
+        self.answer = Some(Answer { target, extrapolated, footprint, limits });
+        Ok(())
+    }
+
+    /// `empty` is from before the first step.
+    fn add(&mut self, plan: &Plan, report: &Report, empty: Option<Sample>) -> Result<()> {
+        let Plan { connections, rate, .. } = *plan;
+        let name = |text| format!("at {connections} connections and {rate} events/s, {text}");
+        self.problems.extend(report.problems.iter().map(name));
+        self.warnings.extend(report.warnings.iter().map(name));
+        let passed = report.outcome == Outcome::Passed;
+        if !passed {
+            self.outcome = report.outcome;
+        }
+        let load = Load { connections, rate, gateways: plan.gateways.len() as u32 };
+        match empty.and_then(|empty| Footprint::measured(report, &empty)).zip(report.server.after) {
+            Some((footprint, server)) => {
+                let p99_ms = report.latency_ms.p99;
+                self.steps.push(Step { load, passed, p99_ms, footprint, server });
+            }
+            None if passed => {
+                bail!("sizing needs the gateways' /metrics (check --api and --api-key)")
+            }
+            None => {}
+        }
+        Ok(())
+    }
+}
+
+fn limits(
+    target: Load,
+    footprint: &Footprint,
+    host: &Sample,
+    is_local: bool,
+) -> Result<Vec<Check>> {
+    let needed = (footprint.total_bytes / 1e6).ceil() as u64;
+    let mut checks = Vec::from_iter(host.host_memory_bytes.map(|bytes| Check {
+        name: "memory (MB)",
+        current: bytes / 1_000_000,
+        needed,
+        remedy: format!("add memory or hosts, to more than {needed} MB"),
+    }));
+    if is_local {
+        checks.push(Check {
+            name: "CPU (thousandths of a core)",
+            current: std::thread::available_parallelism()?.get() as u64 * 1000,
+            needed: (footprint.cores * 1000.0).ceil() as u64,
+            remedy: format!("add cores or hosts, to more than {:.1} cores", footprint.cores),
+        });
+        let Load { connections, gateways, .. } = target;
+        checks.extend(Limits::read()?.check(&Demand {
+            side: Side::Gateway,
+            connections,
+            gateways,
+            sources: None,
+            burst: connections / CONNECTIONS_PER_BURST,
+            buffered_bytes: BUFFERED_BYTES,
+        }));
+    }
+    sort_tightest_first(&mut checks);
+    Ok(checks)
+}
+
+pub const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
+const CONNECTIONS_FOR_A_FIT: u32 = 10_000;
+/// A socket, its inode, file and epoll entry, on 64-bit Linux.
+const KERNEL_BYTES_PLAUSIBLE: std::ops::Range<f64> = 3000.0..6000.0;
