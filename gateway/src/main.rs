@@ -10,6 +10,7 @@ mod command;
 mod config;
 mod engine;
 mod hub;
+mod limit;
 mod node;
 mod ops;
 mod protocol;

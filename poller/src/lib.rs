@@ -51,6 +51,6 @@ pub use epoll::Epoll;
 pub use inbox::Inbox;
 pub use listener::{ListenOptions, listen};
 pub use network::{Network, Readiness, Write};
-pub use poller::{Flushed, Poller, Received};
+pub use poller::{Flushed, Output, Poller, Received};
 pub use slots::SocketId;
 pub use tick::Tick;

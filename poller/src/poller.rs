@@ -28,9 +28,12 @@ pub struct Poller<N: Network, T> {
     acceptable: VecDeque<usize>,
     /// Sockets that may have bytes to read, in the order of their turns.
     readable: VecDeque<SocketId>,
+    /// Sockets whose peer has gone. They join `readable` a few per turn, so that a mass reset does
+    /// not stand between a live peer and its answer.
+    departed: VecDeque<SocketId>,
     /// Sockets for the next flush to look at.
     unflushed: Vec<SocketId>,
-    unsent_bytes: usize,
+    output: Output,
     spares: Spares,
     reports: Vec<Readiness>,
     results: Vec<io::Result<usize>>,
@@ -53,8 +56,9 @@ impl<N: Network, T> Poller<N, T> {
             slots: Slots::new(),
             wheel: Wheel::new(),
             readable: VecDeque::new(),
+            departed: VecDeque::new(),
             unflushed: Vec::new(),
-            unsent_bytes: 0,
+            output: Output::default(),
             spares: Spares::default(),
             reports: Vec::new(),
             results: Vec::new(),
@@ -70,12 +74,28 @@ impl<N: Network, T> Poller<N, T> {
             self.remember(report);
         }
         self.reports = reports;
+
+        for id in self.departed.drain(..self.departed.len().min(DEPARTURES_PER_TURN)) {
+            let Some(entry) = self.slots.get_mut(id) else { continue };
+            entry.flags.set(Flags::READABLE, true);
+            entry.enqueue_if_readable(id, &mut self.readable);
+        }
+        if self.departed.is_empty() {
+            self.departed.shrink_to(DEPARTURES_PER_TURN);
+        }
         Ok(())
     }
 
     /// Whether there is something to accept, read or flush without waiting.
     pub fn has_work(&self) -> bool {
-        !(self.acceptable.is_empty() && self.readable.is_empty() && self.unflushed.is_empty())
+        let idle =
+            self.readable.is_empty() && self.departed.is_empty() && self.unflushed.is_empty();
+        !idle || self.may_accept()
+    }
+
+    /// Whether a listener may have a connection queued.
+    pub fn may_accept(&self) -> bool {
+        !self.acceptable.is_empty()
     }
 
     /// Takes one new connection, if one is queued.
@@ -97,6 +117,11 @@ impl<N: Network, T> Poller<N, T> {
             }
         }
         Ok(None)
+    }
+
+    /// Leaves every listener alone, as a failed [`accept`](Self::accept) does its own.
+    pub fn defer_accept(&mut self) {
+        self.acceptable.clear();
     }
 
     /// Tries every listener again. No report comes for connections that were already queued.
@@ -282,9 +307,9 @@ impl<N: Network, T> Poller<N, T> {
         self.slots.get(id).and_then(|entry| entry.backlog.as_deref()).map_or(0, Backlog::bytes)
     }
 
-    /// The bytes queued for all sockets. A shared frame counts once for each.
-    pub fn unsent_bytes_total(&self) -> usize {
-        self.unsent_bytes
+    /// What has become of the bytes queued on all sockets.
+    pub fn output(&self) -> Output {
+        self.output
     }
 
     fn remember(&mut self, report: Readiness) {
@@ -298,8 +323,8 @@ impl<N: Network, T> Poller<N, T> {
                 let Some(entry) = self.slots.get_mut(id) else { return };
                 if hung_up {
                     entry.flags.set(Flags::HUNG_UP, true);
-                }
-                if readable || hung_up {
+                    self.departed.push_back(id);
+                } else if readable {
                     entry.flags.set(Flags::READABLE, true);
                     entry.enqueue_if_readable(id, &mut self.readable);
                 }
@@ -314,16 +339,17 @@ impl<N: Network, T> Poller<N, T> {
     fn remove(&mut self, id: SocketId) -> Option<Entry<N::Socket, T>> {
         let entry = self.slots.remove(id)?;
         self.wheel.clear(id.slot());
-        self.unsent_bytes -= entry.backlog.as_deref().map_or(0, Backlog::bytes);
+        self.output.drop(entry.backlog.as_deref().map_or(0, Backlog::bytes));
         Some(entry)
     }
 
     fn edit_backlog(&mut self, id: SocketId, edit: impl FnOnce(&mut Backlog, bool)) {
         let Some(entry) = self.slots.get_mut(id) else { return };
         let backlog = entry.backlog.get_or_insert_with(|| self.spares.take());
-        self.unsent_bytes -= backlog.bytes();
+        let before = backlog.bytes();
         edit(backlog, entry.flags.has(Flags::BLOCKED));
-        self.unsent_bytes += backlog.bytes();
+        self.output.unsent += backlog.bytes().saturating_sub(before);
+        self.output.drop(before.saturating_sub(backlog.bytes()));
         entry.enqueue_for_flush(id, &mut self.unflushed);
     }
 
@@ -354,14 +380,15 @@ impl<N: Network, T> Poller<N, T> {
             Ok(written) => written,
             Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
             Err(error) => {
-                self.unsent_bytes -= backlog.bytes();
+                self.output.drop(backlog.bytes());
                 outcomes.push((id, Flushed::Failed(error.kind())));
                 return false;
             }
         };
         let offered_frames = backlog.slices().count();
         let blocked = backlog.advance(written) < offered_frames;
-        self.unsent_bytes -= written;
+        self.output.unsent -= written;
+        self.output.written += written as u64;
 
         if backlog.frames() == 0 {
             self.spares.give(backlog);
@@ -416,6 +443,24 @@ pub enum Received {
     Failed(ErrorKind),
 }
 
+/// Every byte that was ever queued is in one of these. A shared frame counts once per socket.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Output {
+    /// Taken by the kernel.
+    pub written: u64,
+    /// Discarded, or left when a socket closed.
+    pub dropped: u64,
+    /// Still queued.
+    pub unsent: usize,
+}
+
+impl Output {
+    fn drop(&mut self, bytes: usize) {
+        self.unsent -= bytes;
+        self.dropped += bytes as u64;
+    }
+}
+
 /// What [`Poller::flush`] has to say about one socket.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flushed {
@@ -429,6 +474,9 @@ pub enum Flushed {
     /// The connection broke, and its backlog is dropped. The caller should close it.
     Failed(ErrorKind),
 }
+
+/// Closing a socket costs the kernel about as much as a write.
+const DEPARTURES_PER_TURN: usize = 64;
 
 #[derive(Clone, Copy)]
 struct Flags(u8);

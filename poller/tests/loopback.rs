@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::time::{Duration, Instant};
 
-use poller::{Epoll, Flushed, ListenOptions, Poller, Received, SocketId};
+use poller::{Epoll, Flushed, ListenOptions, Output, Poller, Received, SocketId};
 
 type Server = Poller<Epoll, ()>;
 
@@ -73,5 +73,5 @@ fn a_backlog_drains_through_a_tiny_buffer_with_the_urgent_frame_at_a_boundary() 
         outcomes.contains(&(id, Flushed::CaughtUp)).then_some(())
     });
     assert!(reader.join().unwrap() == "a".repeat(LARGE) + "!" + &"b".repeat(3000));
-    assert_eq!(server.unsent_bytes_total(), 0);
+    assert_eq!(server.output(), Output { written: LARGE as u64 + 3001, dropped: 0, unsent: 0 });
 }

@@ -90,6 +90,10 @@ impl Token {
         }
     }
 
+    pub fn len(&self) -> usize {
+        self.text.len()
+    }
+
     /// Whether checking it costs less than a round trip to a worker.
     pub fn is_cheap(&self) -> bool {
         matches!(self.algorithm, Algorithm::Hs256 | Algorithm::Hs384 | Algorithm::Hs512)

@@ -18,6 +18,12 @@ section! {
         expired_close_delay: Duration = Duration::from_secs(25),
         queue_max_size: usize = MIB,
         channel_limit: usize = 128,
+        /// Zero is as many as there are descriptors for.
+        connection_limit: usize,
+        /// Zero is no limit.
+        user_connection_limit: u32,
+        /// New clients a second.
+        connection_rate_limit: u32 = 200_000,
         subscribe_to_user_personal_channel: PersonalChannel,
     }
 }

@@ -112,6 +112,23 @@ section! {
         payload_size: usize = MIB,
         #[serde(with = "humantime_serde")]
         handshake_timeout: Duration = Duration::from_secs(10),
+        #[serde(with = "humantime_serde")]
+        message_timeout: Duration = Duration::from_secs(30),
+        /// Messages and pings a second from one client. More are not lost, but wait.
+        message_rate: u32 = 2000,
+        /// Zero is no limit.
+        address_connection_limit: u32,
+        /// Input read but not yet handled, for the whole process.
+        partial_input_bytes: usize = 256 * MIB,
+        /// Output that the kernel has not taken yet, for the whole process.
+        unsent_bytes: usize = 1024 * MIB,
+        socket_send_buffer: usize = 64 * KIB,
+        /// Zero is three quarters of the pressure threshold in `tcp_mem`.
+        kernel_tcp_bytes: u64,
+        /// Bytes a second.
+        fanout_min_rate: usize = MIB,
+        #[serde(with = "humantime_serde")]
+        fanout_timeout: Duration = Duration::from_secs(60),
         /// Events accepted but not yet handed to every socket, for the whole process.
         pending_event_bytes: usize = 64 * MIB,
     }

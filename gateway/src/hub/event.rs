@@ -1,13 +1,14 @@
 //! One thing that happened in a channel, shared by all who are to hear of it.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::ChannelId;
+use crate::limit::{Charge, Ledger};
 use crate::protocol::{Push, PushBody};
 
 pub struct Event {
@@ -15,8 +16,10 @@ pub struct Event {
     pub channel: ChannelId,
     /// Its place in the order of its shard.
     pub sequence: u64,
+    arrived: Instant,
     encodings: Mutex<SmallVec<[(u8, Bytes); 1]>>,
-    ledger: Arc<Ledger>,
+    /// This is what bounds the reactors' mailboxes: sources look at the ledger before they take more in.
+    _charge: Charge,
 }
 
 impl Event {
@@ -26,10 +29,9 @@ impl Event {
         sequence: u64,
         ledger: &Arc<Ledger>,
     ) -> Arc<Self> {
-        let event =
-            Self { push, channel, sequence, encodings: Mutex::default(), ledger: ledger.clone() };
-        ledger.0.fetch_add(event.cost(), Relaxed);
-        Arc::new(event)
+        let _charge = ledger.charge(wire_size(&push) + size_of::<Self>());
+        let (arrived, encodings) = (Instant::now(), Mutex::default());
+        Arc::new(Self { push, channel, sequence, arrived, encodings, _charge })
     }
 
     /// The bytes for the wire format that `key` stands for. They are made once.
@@ -45,33 +47,21 @@ impl Event {
 
     /// About how many bytes it takes on the wire.
     pub fn size(&self) -> usize {
-        let payload = match &self.push.body {
-            PushBody::Pub(publication) => publication.size(),
-            _ => 0,
-        };
-        payload + self.push.channel.len() + ENVELOPE_BYTES
+        wire_size(&self.push)
     }
 
-    fn cost(&self) -> usize {
-        self.size() + size_of::<Self>()
+    /// The time since it reached the hub. It is for metrics: no decision may depend on it.
+    pub fn age(&self) -> Duration {
+        self.arrived.elapsed()
     }
 }
 
-impl Drop for Event {
-    fn drop(&mut self) {
-        self.ledger.0.fetch_sub(self.cost(), Relaxed);
-    }
-}
-
-/// The memory held by events that still exist. This is what bounds the reactors' inboxes: sources
-/// look at it before they take more in.
-#[derive(Default)]
-pub struct Ledger(AtomicUsize);
-
-impl Ledger {
-    pub fn bytes(&self) -> usize {
-        self.0.load(Relaxed)
-    }
+fn wire_size(push: &Push) -> usize {
+    let payload = match &push.body {
+        PushBody::Pub(publication) => publication.size(),
+        _ => 0,
+    };
+    payload + push.channel.len() + ENVELOPE_BYTES
 }
 
 const ENVELOPE_BYTES: usize = 40;

@@ -17,8 +17,8 @@ use parking_lot::{Mutex, MutexGuard};
 use poller::SocketId;
 use siphasher::sip::SipHasher13;
 
+use crate::limit::Ledger;
 use crate::protocol::{ChannelName, Push, PushBody};
-use event::Ledger;
 use members::Target;
 use shard::Shard;
 

@@ -1,6 +1,5 @@
 //! Logs that cannot stall a reactor, and that a flood of bad input cannot drown.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::SystemTime;
 
 use tracing::level_filters::LevelFilter;
@@ -9,6 +8,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::config::LogLevel;
+use crate::limit::Rate;
 
 /// Sends logs to standard error from a thread of their own, until the guard is dropped.
 pub fn start_logging(level: LogLevel) -> WorkerGuard {
@@ -33,35 +33,18 @@ pub fn start_logging(level: LogLevel) -> WorkerGuard {
 /// It is for whatever a peer can cause at will. The metrics count every one.
 macro_rules! throttled {
     ($level:ident, $($arguments:tt)+) => {{
-        static THROTTLE: $crate::ops::Throttle = $crate::ops::Throttle::new();
-        if THROTTLE.admits() {
+        static RATE: $crate::limit::Rate = $crate::limit::Rate::new();
+        if $crate::ops::may_log(&RATE) {
             tracing::$level!($($arguments)+);
         }
     }};
 }
 pub(crate) use throttled;
 
-/// The number of the next line, where each second has [`LINES_PER_SECOND`] numbers.
-pub struct Throttle(AtomicU64);
-
-impl Throttle {
-    pub const fn new() -> Self {
-        Self(AtomicU64::new(0))
-    }
-
-    pub fn admits(&self) -> bool {
-        let second = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-        let first = second * LINES_PER_SECOND;
-        let take = |next: u64| {
-            (next != first + LINES_PER_SECOND).then(|| match next / LINES_PER_SECOND == second {
-                true => next + 1,
-                false => first + 1,
-            })
-        };
-        self.0.fetch_update(Relaxed, Relaxed, take).is_ok()
-    }
+pub fn may_log(rate: &Rate) -> bool {
+    rate.admits(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(), LINES_PER_SECOND)
 }
 
 /// Beyond this, lines are dropped rather than waited for.
 const LINES_QUEUED_MAX: usize = 2048;
-const LINES_PER_SECOND: u64 = 20;
+const LINES_PER_SECOND: u32 = 20;

@@ -5,8 +5,10 @@ use std::sync::atomic::AtomicU64;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
+use super::TcpMemory;
 use super::system::System;
 
 macro_rules! metrics {
@@ -26,7 +28,7 @@ macro_rules! metrics {
                     let help = concat!($($help),+).trim().trim_end_matches('.');
                     registry.register(stringify!($name), help, $name.clone());
                 )*
-                registry.register_collector(Box::new(System));
+                registry.register_collector(Box::new(System(TcpMemory::open())));
                 Self { registry, $($name,)* }
             }
         }
@@ -62,6 +64,36 @@ metrics! {
     bus_gaps: Counter,
     /// Requests from the broker that were refused as invalid.
     bus_invalid: Counter,
+    /// Times that arrivals were left in the kernel's queue for want of descriptors or memory.
+    accept_deferred: Counter,
+    /// The most clients that the descriptor limit and client.connection_limit allow.
+    connections_max: Gauge,
+    /// Times that a client was made to wait because of limits.message_rate.
+    clients_throttled: Counter,
+    /// Input that has been read and not yet handled.
+    partial_input_bytes: Gauge,
+    /// Bytes queued for clients that the kernel has taken.
+    output_written_bytes: Counter,
+    /// Bytes queued for clients that were dropped, because the client was slow or gone.
+    output_dropped_bytes: Counter,
+    /// Bytes queued for clients that are still queued.
+    output_unsent_bytes: Gauge,
+    /// Events and answers in the reactors' mailboxes.
+    mailbox_depth: Gauge,
+    /// Jobs that the worker pool has no room for. Each pauses a client.
+    jobs_waiting: Gauge,
+    /// Jobs queued in the worker pool.
+    jobs_queued: Gauge,
+    /// The host's TCP memory beyond which large fan-outs are held back.
+    kernel_tcp_budget_bytes: Gauge,
+    /// Turns in which a fan-out was held back for want of memory.
+    fanout_paced: Counter,
+    /// Times that a fan-out passed its deadline before it reached a client.
+    fanout_abandoned: Counter,
+    /// The length of a reactor's turn, for which all else on it waits.
+    loop_lag_seconds: Histogram = durations(),
+    /// The time from an event's arrival in the hub until a reactor has queued it for all its members.
+    delivery_delay_seconds: Histogram = durations(),
     /// Reactor threads.
     reactors: Gauge,
     /// The time between heartbeats.
@@ -87,3 +119,8 @@ impl Metrics {
 }
 
 type ByReason = Family<[(&'static str, &'static str); 1], Counter>;
+
+/// From a tenth of a millisecond to a minute.
+fn durations() -> Histogram {
+    Histogram::new(exponential_buckets(0.0001, 2.0, 20))
+}

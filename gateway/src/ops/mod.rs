@@ -1,11 +1,13 @@
 //! What an operator sees: logs, metrics and health.
 
 mod health;
+mod kernel;
 mod log;
 mod metrics;
 mod system;
 
 pub use health::Health;
+pub use kernel::TcpMemory;
 pub(crate) use log::throttled;
-pub use log::{Throttle, start_logging};
+pub use log::{may_log, start_logging};
 pub use metrics::Metrics;

@@ -13,8 +13,10 @@ use prometheus_client::metrics::gauge::ConstGauge;
 use rustix::process::{Resource, getrlimit};
 use rustix::time::{ClockId, clock_gettime};
 
+use super::TcpMemory;
+
 #[derive(Debug)]
-pub struct System;
+pub struct System(pub TcpMemory);
 
 impl Collector for System {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
@@ -32,7 +34,7 @@ impl Collector for System {
         let resident = process.as_ref().and_then(|process| process.status().ok()?.vmrss);
         let open = process.and_then(|process| process.fd_count().ok());
         let memory = Meminfo::current().ok();
-        let tcp = Tcp::read();
+        let tcp = &self.0;
         let cores = std::thread::available_parallelism().ok();
         for (name, help, value) in [
             ("process_resident_memory_bytes", "Resident memory.", resident.map(|kib| kib * 1024)),
@@ -49,12 +51,12 @@ impl Collector for System {
                 "Kernel objects, sockets among them.",
                 memory.map(|info| info.slab),
             ),
-            ("host_tcp_sockets", "TCP sockets on the host.", tcp.map(|tcp| tcp.sockets)),
-            ("host_tcp_memory_bytes", "The host's TCP buffers.", tcp.map(|tcp| tcp.bytes)),
+            ("host_tcp_sockets", "TCP sockets on the host.", tcp.sockets()),
+            ("host_tcp_memory_bytes", "The host's TCP buffers.", tcp.used_bytes()),
             (
                 "host_tcp_memory_pressure_bytes",
                 "The size of TCP buffers at which the kernel starts to starve sockets.",
-                Tcp::pressure_bytes(),
+                tcp.pressure_bytes(),
             ),
         ] {
             // A figure that cannot be read is left out, as when descriptors have run out.
@@ -62,26 +64,5 @@ impl Collector for System {
             gauge.encode(encoder.encode_descriptor(name, help, None, gauge.metric_type())?)?;
         }
         Ok(())
-    }
-}
-
-#[derive(Clone, Copy)]
-struct Tcp {
-    sockets: u64,
-    bytes: u64,
-}
-
-impl Tcp {
-    fn read() -> Option<Self> {
-        let text = std::fs::read_to_string("/proc/net/sockstat").ok()?;
-        let line = text.lines().find(|line| line.starts_with("TCP:"))?;
-        let field =
-            |name| line.split(' ').skip_while(|word| *word != name).nth(1)?.parse::<u64>().ok();
-        Some(Self { sockets: field("alloc")?, bytes: field("mem")? * procfs::page_size() })
-    }
-
-    fn pressure_bytes() -> Option<u64> {
-        let text = std::fs::read_to_string("/proc/sys/net/ipv4/tcp_mem").ok()?;
-        Some(text.split_whitespace().nth(1)?.parse::<u64>().ok()? * procfs::page_size())
     }
 }

@@ -43,9 +43,11 @@ impl Disconnect {
     pub const EXPIRED: Self = Self::new(3005, "connection expired");
     pub const SLOW: Self = Self::new(3008, "slow");
     pub const NO_PONG: Self = Self::new(3012, "no pong");
+    pub const TOO_MANY_REQUESTS: Self = Self::new(3013, "too many requests");
     pub const INVALID_TOKEN: Self = Self::new(3500, "invalid token");
     pub const BAD_REQUEST: Self = Self::new(3501, "bad request");
     pub const STALE: Self = Self::new(3502, "stale");
+    pub const CONNECTION_LIMIT: Self = Self::new(3504, "connection limit");
     pub const CHANNEL_LIMIT: Self = Self::new(3505, "channel limit");
 
     const fn new(code: u16, reason: &'static str) -> Self {
@@ -60,9 +62,11 @@ impl Disconnect {
             3005 => "expired",
             3008 => "slow",
             3012 => "no_pong",
+            3013 => "too_many_requests",
             3500 => "invalid_token",
             3501 => "bad_request",
             3502 => "stale",
+            3504 => "connection_limit",
             3505 => "channel_limit",
             _ => "application",
         }

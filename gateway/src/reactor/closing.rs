@@ -33,16 +33,21 @@ impl<N: Network> Reactor<N> {
 
     /// A client that falls too far behind keeps an unbroken prefix, and is told why it ends there.
     pub(super) fn handle_blocked(&mut self, id: SocketId, waiting_bytes: usize) {
-        if waiting_bytes <= self.settings.config.client.queue_max_size {
+        let config = &self.settings.config;
+        let share = config.limits.unsent_bytes / config.runtime.reactors;
+        if waiting_bytes <= config.client.queue_max_size && self.poller.output().unsent <= share {
             return;
         }
-        match self.poller.get(id).map(|connection| connection.stage) {
-            Some(stage) if stage.is_live() => {
-                self.poller.discard_unsent(id);
-                self.disconnect(id, &Disconnect::SLOW);
-            }
-            Some(stage) if !stage.is_ending() => self.drop_connection(id, "slow"),
-            _ => {}
+        let Some(stage) = self.poller.get(id).map(|connection| connection.stage) else { return };
+        if stage.is_live() {
+            self.poller.discard_unsent(id);
+            self.disconnect(id, &Disconnect::SLOW);
+        }
+        // The rest of the frame under way is kept only for the sake of the close frame behind it.
+        let beyond_help = self.poller.output().unsent > share
+            && self.poller.unsent_bytes(id) > FAREWELL_BYTES_MAX;
+        if beyond_help || !(stage.is_live() || stage.is_ending()) {
+            self.drop_connection(id, "slow");
         }
     }
 
@@ -65,6 +70,7 @@ impl<N: Network> Reactor<N> {
         if stage.is_live() || stage == Stage::Closing {
             self.node.metrics.connections.dec();
         }
+        self.node.limits.descriptors.count_close();
         // An ordinary close would leave the kernel trying for minutes to send what it holds.
         match self.poller.is_blocked(id) {
             true => self.poller.reset(id),
@@ -91,15 +97,27 @@ impl<N: Network> Reactor<N> {
 
     /// Half-closes once the queue is sent, and discards input until the peer hangs up.
     fn linger(&mut self, id: SocketId, stage: Stage) {
-        let span = if self.poller.is_blocked(id) { LINGER_WHILE_BLOCKED } else { LINGER };
+        let span = match self.poller.is_blocked(id) {
+            true => LINGER_WHILE_BLOCKED,
+            false if stage == Stage::Dismissed && self.is_crowded() => LINGER_WHILE_CROWDED,
+            false => LINGER,
+        };
         let Some(connection) = self.poller.get_mut(id) else { return };
         connection.partial = None;
         self.unpause(id);
         self.poller.finish(id);
         self.enter(id, stage, span);
     }
+
+    fn is_crowded(&self) -> bool {
+        self.node.metrics.connections.get() as usize >= self.node.limits.descriptors.clients_max()
+    }
 }
 
 const LINGER: Duration = Duration::from_secs(5);
 /// A client that has stopped reading gets longer to wake up and find the reason.
 const LINGER_WHILE_BLOCKED: Duration = Duration::from_secs(30);
+/// The few descriptors that are left must go round.
+const LINGER_WHILE_CROWDED: Duration = Duration::from_millis(100);
+/// What a slow client may still have queued when the process is over its budget.
+const FAREWELL_BYTES_MAX: usize = 1024;

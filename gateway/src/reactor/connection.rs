@@ -4,6 +4,7 @@ use bytes::BytesMut;
 use poller::Tick;
 use ws_codec::Decoder;
 
+use crate::limit::Charge;
 use crate::session::Session;
 use crate::transport::{Unfinished, Wire};
 
@@ -49,6 +50,9 @@ pub struct Partial {
     pub unparsed: BytesMut,
     pub decoder: Decoder,
     pub request: Option<Box<Unfinished>>,
+    /// When the message in the decoder must be whole, however it trickles in.
+    pub message_due: Option<Tick>,
+    pub charge: Option<Charge>,
 }
 
 impl Connection {
@@ -61,6 +65,10 @@ impl Connection {
             wire: Wire,
             paused: false,
         }
+    }
+
+    pub fn message_due(&self) -> Tick {
+        self.partial.as_ref().and_then(|partial| partial.message_due).unwrap_or(Tick::NEVER)
     }
 }
 
@@ -76,6 +84,11 @@ impl Stage {
 }
 
 impl Partial {
+    pub fn held_bytes(&self) -> usize {
+        let request = self.request.as_ref().map_or(0, |request| request.held_bytes());
+        size_of::<Self>() + self.unparsed.capacity() + self.decoder.buffered_bytes() + request
+    }
+
     pub fn is_empty(&self) -> bool {
         self.unparsed.is_empty() && self.decoder.is_idle() && self.request.is_none()
     }

@@ -8,6 +8,7 @@ use ws_codec::Upgrade;
 
 use super::Reactor;
 use super::connection::Stage;
+use crate::limit::Permit;
 use crate::session::Credentials;
 use crate::transport::{self, Refusal, Route, Unfinished, Wire};
 
@@ -50,7 +51,7 @@ impl<N: Network> Reactor<N> {
         if keep_alive {
             self.enter(id, Stage::KeptAlive, KEEP_ALIVE);
             self.unpause(id);
-            self.consume(id, &mut []);
+            self.resume(id);
         } else {
             self.dismiss(id);
         }
@@ -70,8 +71,8 @@ impl<N: Network> Reactor<N> {
         let Some((length, route)) = transport::route(input, &self.settings)? else { return Ok(0) };
         match route {
             Route::Client { upgrade, wire, credentials } => {
-                self.check_room()?;
-                self.open(id, upgrade, wire, credentials);
+                let permit = self.admit(id)?;
+                self.open(id, upgrade, wire, credentials, permit);
             }
             Route::Plain(request) => {
                 if request.expects_continue && !request.is_complete() {
@@ -83,20 +84,17 @@ impl<N: Network> Reactor<N> {
         Ok(length)
     }
 
-    /// Newcomers are the first to feel an overload, so that those who are in do not.
-    fn check_room(&self) -> Result<(), Refusal> {
-        if self.node.health.is_draining() {
-            return Err(Refusal::unavailable("draining", "this node is shutting down"));
-        }
-        if self.overloaded {
-            return Err(Refusal::unavailable("overloaded", "this node is overloaded"));
-        }
-        Ok(())
-    }
-
-    fn open(&mut self, id: SocketId, upgrade: Upgrade, wire: Wire, credentials: Credentials) {
+    fn open(
+        &mut self,
+        id: SocketId,
+        upgrade: Upgrade,
+        wire: Wire,
+        credentials: Credentials,
+        permit: Option<Permit>,
+    ) {
         let Some(connection) = self.poller.get_mut(id) else { return };
         connection.wire = wire;
+        permit.into_iter().for_each(|permit| connection.session.hold(permit));
         let mut response = Vec::with_capacity(UPGRADE_BYTES);
         upgrade.write_response(None, None, &mut response);
         self.poller.send(id, response.into());

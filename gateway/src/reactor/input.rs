@@ -11,11 +11,15 @@ use ws_codec::{Decoder, Event, Role, Rules};
 
 use super::Reactor;
 use super::connection::{Partial, Stage};
+use crate::protocol::Disconnect;
+use crate::transport::Refusal;
 
 impl<N: Network> Reactor<N> {
     pub(super) fn read(&mut self, id: SocketId) {
         let mut buffer = mem::take(&mut self.scratch.read_buffer);
-        match self.poller.receive(id, &mut buffer) {
+        // What is read must be kept if the connection then pauses, so with no budget left, little is.
+        let length = if self.is_over_input_budget() { SHORT_READ_BYTES } else { buffer.len() };
+        match self.poller.receive(id, &mut buffer[..length]) {
             Received::Bytes(length) => self.consume(id, &mut buffer[..length]),
             Received::Nothing => {}
             Received::Closed => self.drop_connection(id, "hung_up"),
@@ -28,13 +32,21 @@ impl<N: Network> Reactor<N> {
         self.set_paused(id, true);
     }
 
-    /// Lets reading go on. Call [`consume`](Self::consume) afterwards, for what was read already.
+    /// Lets reading go on. Call [`resume`](Self::resume) afterwards, for what was read already.
     pub(super) fn unpause(&mut self, id: SocketId) {
         self.set_paused(id, false);
     }
 
+    /// Catches up with what a pause put off.
+    pub(super) fn resume(&mut self, id: SocketId) {
+        if self.poller.get(id).is_some_and(|connection| !connection.paused) {
+            self.drive(id, |session, cx| session.handle_time(cx));
+            self.consume(id, &mut []);
+        }
+    }
+
     /// Handles what was left over and then `fresh`, until it runs out or the connection pauses.
-    pub(super) fn consume(&mut self, id: SocketId, fresh: &mut [u8]) {
+    fn consume(&mut self, id: SocketId, fresh: &mut [u8]) {
         let Some(connection) = self.poller.get_mut(id) else { return };
         let mut partial = connection.partial.take().map(|boxed| *boxed).unwrap_or_default();
         let mut unparsed = mem::take(&mut partial.unparsed);
@@ -49,11 +61,37 @@ impl<N: Network> Reactor<N> {
             unparsed.advance(used);
         }
         partial.unparsed = if unparsed.is_empty() { BytesMut::new() } else { unparsed };
-
-        let Some(connection) = self.poller.get_mut(id) else { return };
-        if !partial.is_empty() && !connection.stage.is_ending() {
-            connection.partial = Some(Box::new(partial));
+        if !partial.is_empty() {
+            self.keep(id, partial);
         }
+    }
+
+    fn keep(&mut self, id: SocketId, mut partial: Partial) {
+        partial.charge = Some(self.node.limits.input.charge(partial.held_bytes()));
+        let over_budget = self.is_over_input_budget();
+        if !partial.decoder.is_idle() {
+            partial
+                .message_due
+                .get_or_insert(self.now() + self.settings.config.limits.message_timeout);
+        }
+        let Some(connection) = self.poller.get_mut(id) else { return };
+        match connection.stage {
+            stage if stage.is_ending() => {}
+            // A paused connection's input waits for us, not for its sender.
+            _ if connection.paused || !over_budget => {
+                connection.partial = Some(Box::new(partial));
+                self.arm_timer(id);
+            }
+            stage if stage.is_live() => self.disconnect(id, &Disconnect::TOO_MANY_REQUESTS),
+            _ => {
+                let cause = "this node is at limits.partial_input_bytes";
+                self.refuse(id, &Refusal::unavailable("partial_input", cause));
+            }
+        }
+    }
+
+    fn is_over_input_budget(&self) -> bool {
+        self.node.limits.input.bytes() > self.settings.config.limits.partial_input_bytes
     }
 
     /// Returns how many bytes it used. The first `seen` were too few to make a head before.
@@ -64,7 +102,7 @@ impl<N: Network> Reactor<N> {
         mut input: &mut [u8],
         mut seen: usize,
     ) -> usize {
-        let length = input.len();
+        let (length, mut frames) = (input.len(), 0);
         while let Some(connection) = self.poller.get(id).filter(|connection| !connection.paused) {
             let before = input.len();
             match connection.stage {
@@ -75,7 +113,12 @@ impl<N: Network> Reactor<N> {
                     input = &mut mem::take(&mut input)[used..];
                 }
                 Stage::Greeting | Stage::Open | Stage::Pinged => {
-                    self.read_frame(id, &mut partial.decoder, &mut input)
+                    if self.make_way(id, frames) {
+                        break;
+                    }
+                    frames += 1;
+                    self.read_frame(id, &mut partial.decoder, &mut input);
+                    partial.message_due.take_if(|_| partial.decoder.is_idle());
                 }
                 // Reading on, rather than closing with input unread, keeps the kernel from sending
                 // a reset that could destroy our last bytes before the peer has seen them.
@@ -96,7 +139,8 @@ impl<N: Network> Reactor<N> {
             Ok(Some(Event::Binary(bytes))) => bytes.into_owned(),
             Ok(Some(Event::Ping(payload))) => {
                 let Some(connection) = self.poller.get(id) else { return };
-                return self.poller.send_urgent(id, connection.wire.pong(&payload));
+                self.poller.send_urgent(id, connection.wire.pong(&payload));
+                return self.count_message(id);
             }
             Ok(Some(Event::Pong(_))) => return self.handle_pong(id),
             Ok(Some(Event::Close(status))) => {
@@ -109,6 +153,7 @@ impl<N: Network> Reactor<N> {
                 return self.close_frame(id, Some((error.close_code(), error.reason())), label);
             }
         };
+        self.count_message(id);
         self.drive(id, |session, cx| session.handle_message(cx, message));
     }
 
@@ -118,3 +163,6 @@ impl<N: Network> Reactor<N> {
         self.poller.set_paused(id, paused);
     }
 }
+
+/// Enough for a pong, a renewal or a usual request.
+const SHORT_READ_BYTES: usize = 2048;

@@ -4,10 +4,13 @@
 //! [`Helpers`], so a simulation runs the very same code. Each kind of work has a budget per turn,
 //! and what is left waits for the next, so that none starves another.
 
+mod admission;
 mod clock;
 mod closing;
 mod connection;
 mod delivery;
+mod fairness;
+mod fanout;
 mod handshake;
 mod input;
 mod mail;
@@ -21,16 +24,16 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use poller::{Flushed, Network, Poller, SocketId, Tick};
+use poller::{Flushed, Network, Output, Poller, SocketId, Tick};
 
 use crate::hub::{ConnectionId, Rosters};
 use crate::node::Node;
-use crate::ops::throttled;
 use crate::session::Effect;
 use crate::settings::Settings;
 use clock::Clock;
 use connection::Connection;
-use delivery::Fanouts;
+use fairness::Fairness;
+use fanout::Fanouts;
 use sweep::Sweeps;
 
 pub use clock::Now;
@@ -47,15 +50,25 @@ pub struct Reactor<N: Network> {
     rosters: Rosters,
     fanouts: Fanouts,
     sweeps: Sweeps,
+    fairness: Fairness,
+    reported: Reported,
     /// Jobs that the pool has not taken yet. Each is a paused connection's, and it has no other.
     waiting_work: VecDeque<(u64, Work)>,
-    /// The pool refused a job at the end of the last turn.
+    /// It was behind at the end of the last turn.
     overloaded: bool,
-    /// Accepting failed, and is to be tried again at the next tick.
-    accept_failed: bool,
+    /// Accepting is to be tried again at the next tick.
+    accept_deferred: bool,
     /// A budget ran out, so the next turn should not wait.
     unfinished: bool,
     scratch: Scratch,
+}
+
+/// This reactor's share of the process's metrics, as last added to them.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Reported {
+    output: Output,
+    mail: usize,
+    waiting_work: usize,
 }
 
 /// Memory that each connection borrows in its turn, instead of having its own.
@@ -86,9 +99,11 @@ impl<N: Network> Reactor<N> {
             rosters: Rosters::default(),
             fanouts: Fanouts::default(),
             sweeps: Sweeps::default(),
+            fairness: Fairness::default(),
+            reported: Reported::default(),
             waiting_work: VecDeque::new(),
             overloaded: false,
-            accept_failed: false,
+            accept_deferred: false,
             unfinished: false,
             scratch: Scratch { read_buffer: vec![0; READ_BYTES], ..Scratch::default() },
         }
@@ -102,7 +117,7 @@ impl<N: Network> Reactor<N> {
 
     /// Whether another turn would find something to do, with no new readiness and no time passing.
     pub fn has_work(&self) -> bool {
-        self.unfinished || self.poller.has_work() || self.mailbox.depth() > 0
+        self.unfinished || self.has_parked() || self.poller.has_work() || self.mailbox.depth() > 0
     }
 
     pub fn turn(&mut self, now: Now) {
@@ -111,14 +126,19 @@ impl<N: Network> Reactor<N> {
         self.unfinished = false;
 
         self.read_mail();
+        self.resume_parked();
         self.read_sockets();
         self.accept(passed);
         // Timers come after reads, so that an answer that has arrived beats its deadline.
         self.fire_timers();
-        self.fan_out();
+        self.fan_out(passed);
         self.sweep(passed);
-        self.submit_work();
+        if !self.waiting_work.is_empty() {
+            self.helpers.compute(&mut self.waiting_work);
+        }
         self.flush();
+        self.judge_load();
+        self.report();
     }
 
     fn read_mail(&mut self) {
@@ -141,35 +161,6 @@ impl<N: Network> Reactor<N> {
         }
     }
 
-    fn accept(&mut self, passed: Duration) {
-        if !passed.is_zero() && mem::take(&mut self.accept_failed) {
-            self.poller.retry_accept();
-        }
-        let due = self.now() + self.settings.config.limits.handshake_timeout;
-        for _ in 0..ACCEPTS_PER_TURN {
-            match self.poller.accept(|| Connection::new(due)) {
-                Ok(Some(id)) => self.poller.set_timer(id, due),
-                Ok(None) => return,
-                Err(error) => {
-                    self.accept_failed = true;
-                    throttled!(warn, %error, "cannot accept a connection");
-                    return;
-                }
-            }
-        }
-    }
-
-    fn submit_work(&mut self) {
-        if !self.waiting_work.is_empty() {
-            self.helpers.compute(&mut self.waiting_work);
-        }
-        let overloaded = !self.waiting_work.is_empty();
-        if mem::replace(&mut self.overloaded, overloaded) != overloaded {
-            self.node.health.set_overloaded(self.index, overloaded);
-            self.waiting_work.shrink_to_fit();
-        }
-    }
-
     fn flush(&mut self) {
         let mut flushed = mem::take(&mut self.scratch.flushed);
         self.poller.flush(&mut flushed);
@@ -183,6 +174,21 @@ impl<N: Network> Reactor<N> {
         self.scratch.flushed = flushed;
     }
 
+    fn report(&mut self) {
+        let (output, mail) = (self.poller.output(), self.mailbox.depth());
+        let new = Reported { output, mail, waiting_work: self.waiting_work.len() };
+        let old = mem::replace(&mut self.reported, new);
+        if old == new {
+            return;
+        }
+        let metrics = &self.node.metrics;
+        metrics.output_written_bytes.inc_by(new.output.written - old.output.written);
+        metrics.output_dropped_bytes.inc_by(new.output.dropped - old.output.dropped);
+        metrics.output_unsent_bytes.inc_by(new.output.unsent as i64 - old.output.unsent as i64);
+        metrics.mailbox_depth.inc_by(new.mail as i64 - old.mail as i64);
+        metrics.jobs_waiting.inc_by(new.waiting_work as i64 - old.waiting_work as i64);
+    }
+
     fn now(&self) -> Tick {
         self.clock.tick()
     }
@@ -194,6 +200,5 @@ impl<N: Network> Reactor<N> {
 
 /// One socket's share of a turn. It holds the largest usual head or message whole.
 const READ_BYTES: usize = 64 * 1024;
-/// These keep a turn to a few milliseconds: a write costs the kernel about ten microseconds.
-const MAIL_PER_TURN: usize = 1024;
-const ACCEPTS_PER_TURN: usize = 64;
+/// This keeps a turn to milliseconds: a write costs the kernel about ten microseconds.
+const MAIL_PER_TURN: usize = 512;

@@ -26,7 +26,7 @@ impl<N: Network> Reactor<N> {
     pub(super) fn handle_step(&mut self, id: SocketId, step: Step) {
         self.unpause(id);
         self.drive(id, |session, cx| session.handle_step(cx, step));
-        self.consume(id, &mut []);
+        self.resume(id);
     }
 
     pub(super) fn with_session<T>(

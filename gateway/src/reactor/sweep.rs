@@ -34,18 +34,22 @@ impl<N: Network> Reactor<N> {
         }
     }
 
+    /// Looks at every slot once more. It goes on from where it was, so that a flapping link cannot
+    /// starve the last slots.
+    pub(super) fn restart_resync(&mut self) {
+        let (config, sweep) = (&self.settings.config, &mut self.sweeps.resync);
+        sweep.slots_end = self.poller.slots_end();
+        sweep.slots_left = sweep.slots_end;
+        sweep.per_second =
+            f64::from(config.notify.resync_rate) / config.runtime.reactors.get() as f64;
+    }
+
     fn sweep_resync(&mut self, passed: Duration) {
         let gaps = self.node.hub.gaps();
-        let mut sweep = self.sweeps.resync;
         if std::mem::replace(&mut self.sweeps.gaps_seen, gaps) != gaps {
-            // It goes on from where it was, so that a flapping link cannot starve the last slots.
-            let config = &self.settings.config;
-            sweep.slots_end = self.poller.slots_end();
-            sweep.slots_left = sweep.slots_end;
-            sweep.per_second =
-                f64::from(config.notify.resync_rate) / config.runtime.reactors.get() as f64;
+            self.restart_resync();
         }
-        self.sweeps.resync = self.advance_sweep(sweep, passed, |reactor, id| {
+        self.sweeps.resync = self.advance_sweep(self.sweeps.resync, passed, |reactor, id| {
             let owed =
                 reactor.poller.get(id).is_some_and(|found| found.session.is_owed_resync(gaps));
             if owed {

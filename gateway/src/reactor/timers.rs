@@ -31,7 +31,7 @@ impl<N: Network> Reactor<N> {
         let Some(connection) = self.poller.get(id) else { return };
         let expiry = connection.session.deadline(&self.settings);
         let expiry = expiry.map_or(Tick::NEVER, |moment| self.clock.tick_after(moment));
-        self.poller.set_timer(id, connection.due.min(expiry));
+        self.poller.set_timer(id, connection.due.min(expiry).min(connection.message_due()));
     }
 
     pub(super) fn handle_pong(&mut self, id: SocketId) {
@@ -52,14 +52,22 @@ impl<N: Network> Reactor<N> {
             connection.session.deadline(&self.settings).is_some_and(|at| at <= self.clock.unix());
         let late = connection.due <= now
             && matches!(connection.stage, Stage::Request | Stage::Greeting | Stage::Pinged);
-        if (expired || late) && !connection.paused {
+        if (expired || late || connection.message_due() <= now) && !connection.paused {
             // What we are waiting for may be in the kernel, behind other sockets' readiness.
             self.read(id);
         }
 
-        let Some(connection) = self.poller.get(id) else { return };
+        let Some(connection) = self.poller.get_mut(id) else { return };
         let (stage, wire, paused) = (connection.stage, connection.wire, connection.paused);
         let pong_timeout = self.settings.config.client.pong_timeout;
+        if connection.message_due() <= now {
+            match &mut connection.partial {
+                Some(partial) if paused => partial.message_due = Some(now + pong_timeout),
+                _ => {
+                    return self.close_frame(id, Some((1008, "message timeout")), "message_timeout");
+                }
+            }
+        }
         match stage {
             _ if connection.due > now => self.arm_timer(id),
             Stage::Open => {

@@ -18,6 +18,7 @@ use crate::bus::Bus;
 use crate::command::{self, Commands};
 use crate::config::Config;
 use crate::engine::MemoryEngine;
+use crate::limit::{Descriptors, Limits};
 use crate::node::Node;
 use crate::settings::Settings;
 use crate::source;
@@ -56,14 +57,17 @@ async fn serve(
     let config = settings.config.clone();
     let bus = bus(&config)?;
     let server = &config.http_server;
-    let listeners = listen(&server.address, server.port, config.runtime.reactors.get())?;
+    let options = ListenOptions { send_buffer_bytes: Some(config.limits.socket_send_buffer) };
+    let listeners = listen(&server.address, server.port, config.runtime.reactors.get(), options)?;
     let address = listeners[0].local_addr()?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
 
     let reactors = Reactors::new(listeners)?;
     let hub = Arc::new(reactors.hub());
-    let node = Arc::new(Node::new(settings, hub.clone(), Arc::new(MemoryEngine::new(hub))));
+    let engine = Arc::new(MemoryEngine::new(hub.clone()));
+    let limits = Limits { descriptors: descriptors()?, ..Limits::default() };
+    let node = Arc::new(Node::new(settings, hub, engine, limits));
     if let Some(bus) = &bus {
         node.health.set_cut_off(config.bus.affects_readiness);
         let signals = bus.start(config.limits.pending_event_bytes);
@@ -80,7 +84,9 @@ async fn serve(
             } else {
                 &server.internal_address
             };
-            let listener = tokio::net::TcpListener::from_std(listen(host, port, 1)?.remove(0))?;
+            let listener = tokio::net::TcpListener::from_std(
+                listen(host, port, 1, ListenOptions::default())?.remove(0),
+            )?;
             tracing::info!(internal_address = %listener.local_addr()?, "listening");
             tokio::spawn(axum::serve(listener, internal).into_future());
         }
@@ -119,11 +125,21 @@ async fn drain(node: &Node) {
     }
 }
 
-fn listen(host: &str, port: u16, shares: usize) -> Result<Vec<TcpListener>> {
+fn descriptors() -> Result<Descriptors> {
+    let limit = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
+    Ok(Descriptors::new(limit, procfs::process::Process::myself()?.fd_count()?))
+}
+
+fn listen(
+    host: &str,
+    port: u16,
+    shares: usize,
+    options: ListenOptions,
+) -> Result<Vec<TcpListener>> {
     let host = if host.is_empty() { "0.0.0.0" } else { host.trim_matches(['[', ']']) };
     let bind = || {
         let address = (host, port).to_socket_addrs()?.next().context("the name has no address")?;
-        anyhow::Ok(poller::listen(address, shares, ListenOptions::default())?)
+        anyhow::Ok(poller::listen(address, shares, options)?)
     };
     bind().with_context(|| format!("cannot listen on {host} port {port}"))
 }

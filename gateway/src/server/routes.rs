@@ -37,6 +37,10 @@ async fn metrics(State(commands): State<Commands>, uri: Uri, headers: HeaderMap)
     let metrics = &node.metrics;
     metrics.channels.set(node.hub.channels() as i64);
     metrics.pending_event_bytes.set(node.hub.pending_bytes() as i64);
+    metrics.partial_input_bytes.set(node.limits.input.bytes() as i64);
+    let configured = Some(config.client.connection_limit).filter(|&limit| limit > 0);
+    let clients_max = node.limits.descriptors.clients_max().min(configured.unwrap_or(usize::MAX));
+    metrics.connections_max.set(clients_max as i64);
     metrics.reactors.set(config.runtime.reactors.get() as i64);
     metrics.ping_interval_seconds.set(config.client.ping_interval.as_secs_f64());
     ([(header::CONTENT_TYPE, OPEN_METRICS)], metrics.render()).into_response()

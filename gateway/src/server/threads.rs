@@ -4,18 +4,20 @@ use std::collections::VecDeque;
 use std::io;
 use std::net::TcpListener;
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use axum::Router;
 use axum::body::{Body, to_bytes};
 use bytes::Bytes;
 use poller::Epoll;
+use prometheus_client::metrics::histogram::Histogram;
 use tokio::runtime::Handle;
 use tower::ServiceExt;
 use worker_pool::Pool;
 
 use crate::hub::{self, ConnectionId, Hub};
 use crate::node::Node;
+use crate::ops::TcpMemory;
 use crate::random;
 use crate::reactor::{Helpers, Mail, Mailbox, Now, Reactor, Work};
 
@@ -56,20 +58,47 @@ impl Reactors {
             let mailbox = helpers.mailboxes[index].clone();
             let reactor =
                 Reactor::new(index, node.clone(), network, mailbox, Box::new(helpers.clone()));
+            let lag = node.metrics.loop_lag_seconds.clone();
             std::thread::Builder::new()
                 .name(format!("reactor-{index}"))
-                .spawn(|| react(reactor))?;
+                .spawn(|| react(reactor, lag))?;
         }
+        let node = node.clone();
+        std::thread::Builder::new()
+            .name("sampler".into())
+            .spawn(move || sample(&node, &helpers))?;
         Ok(())
     }
 }
 
-fn react(mut reactor: Reactor<Epoll>) {
+fn react(mut reactor: Reactor<Epoll>, lag: Histogram) {
     let start = Instant::now();
     loop {
         reactor.wait().expect("an epoll descriptor that we hold open can be waited on");
-        let unix = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        reactor.turn(Now { monotonic: start.elapsed(), unix });
+        let (monotonic, unix) =
+            (start.elapsed(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+        reactor.turn(Now { monotonic, unix });
+        lag.observe((start.elapsed() - monotonic).as_secs_f64());
+    }
+}
+
+/// Feeds the governor with the kernel's state. It has a thread of its own, because the reading
+/// matters most when every other thread is busy.
+fn sample(node: &Node, threads: &Threads) {
+    let memory = TcpMemory::open();
+    loop {
+        let configured = node.settings.get().config.limits.kernel_tcp_bytes;
+        node.metrics
+            .kernel_tcp_budget_bytes
+            .set(memory.budget_bytes(configured).unwrap_or(0) as i64);
+        node.metrics.jobs_queued.set(threads.pool.queued() as i64);
+        let headroom = memory.headroom_bytes(configured);
+        if node.limits.governor.renew(headroom, threads.mailboxes.len()) {
+            threads.mailboxes.iter().filter(|_| headroom > 0).for_each(|mailbox| mailbox.wake());
+            std::thread::sleep(SAMPLE_INTERVAL_BUSY);
+        } else {
+            node.limits.governor.rest(SAMPLE_INTERVAL_IDLE);
+        }
     }
 }
 
@@ -107,3 +136,6 @@ impl Helpers for Threads {
         });
     }
 }
+
+const SAMPLE_INTERVAL_BUSY: Duration = Duration::from_millis(5);
+const SAMPLE_INTERVAL_IDLE: Duration = Duration::from_millis(500);

@@ -40,8 +40,16 @@ impl Context<'_> {
 
     /// Has a worker run `work`, with the settings and Unix time of this moment. However long the
     /// job then waits is our delay, and must not expire a token.
-    pub(super) fn compute(&mut self, work: impl FnOnce(&Settings, u64) -> Step + Send + 'static) {
+    pub(super) fn compute(
+        &mut self,
+        input_bytes: usize,
+        work: impl FnOnce(&Settings, u64) -> Step + Send + 'static,
+    ) {
         let (settings, now) = (self.settings.clone(), self.unix_now.as_secs());
-        self.effects.push(Effect::Compute(Box::new(move || work(&settings, now))));
+        let charge = self.node.limits.input.charge(input_bytes);
+        self.effects.push(Effect::Compute(Box::new(move || {
+            let _held_until_done = charge;
+            work(&settings, now)
+        })));
     }
 }

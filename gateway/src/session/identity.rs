@@ -27,7 +27,9 @@ impl Session {
             let claims = check(&token, cx.settings, cx.unix_now.as_secs());
             return self.handle_step(cx, Step::Identified(claims));
         }
-        cx.compute(move |settings, now| Step::Identified(check(&token, settings, now)));
+        cx.compute(token.len(), move |settings, now| {
+            Step::Identified(check(&token, settings, now))
+        });
         Ok(())
     }
 
@@ -35,6 +37,10 @@ impl Session {
         let personal = cx.settings.personal_channel(&claims.sub);
         let channels = granted_channels(&mut claims, &personal, cx.settings)?;
         let ttl = self.set_expiry(cx, &claims);
+        if let limit @ 1.. = cx.settings.config.client.user_connection_limit {
+            let permit = cx.node.limits.per_user.take(&claims.sub, limit);
+            self.hold(permit.ok_or(Disconnect::CONNECTION_LIMIT)?);
+        }
         self.gaps_known = cx.node.hub.gaps() as u16;
         self.subscriptions.join_personal(cx, &personal);
         channels.iter().for_each(|channel| self.subscriptions.join(cx, channel));

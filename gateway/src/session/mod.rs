@@ -12,6 +12,7 @@ mod subscriptions;
 use std::time::Duration;
 
 use crate::hub::Event;
+use crate::limit::Permit;
 use crate::protocol::{Disconnect, PushBody};
 use crate::settings::Settings;
 use subscriptions::Subscriptions;
@@ -22,10 +23,15 @@ pub use identity::Credentials;
 #[derive(Default)]
 pub struct Session {
     subscriptions: Subscriptions,
+    /// Its places under the limits per user and per address, where those are on.
+    #[expect(clippy::box_collection, reason = "the box is a third the size of an empty vector")]
+    permits: Option<Box<Vec<Permit>>>,
     /// When its identity lapses, in Unix seconds. Zero is never.
     expires: u32,
     /// The hub's count of gaps when this client last had a full picture.
     gaps_known: u16,
+    /// A fan-out gave up before it got here.
+    skipped: bool,
 }
 
 /// An error ends the session.
@@ -41,7 +47,7 @@ impl Session {
     }
 
     pub fn handle_message(&mut self, cx: &mut Context, message: Vec<u8>) -> Flow {
-        cx.compute(move |settings, now| {
+        cx.compute(message.len(), move |settings, now| {
             Step::Identified(identity::read_message(&message, settings, now))
         });
         Ok(())
@@ -75,13 +81,23 @@ impl Session {
 
     /// Whether there has been a gap that this client lived through and has not been told of.
     pub fn is_owed_resync(&self, gaps: u32) -> bool {
-        self.is_admitted() && self.gaps_known != gaps as u16
+        self.is_admitted() && (self.skipped || self.gaps_known != gaps as u16)
+    }
+
+    pub fn note_skipped(&mut self) {
+        self.skipped = true;
+    }
+
+    /// Keeps `permit` until the session ends.
+    pub fn hold(&mut self, permit: Permit) {
+        self.permits.get_or_insert_default().push(permit);
     }
 
     pub fn handle_gap(&mut self, cx: &mut Context) -> Flow {
         self.gaps_known = cx.node.hub.gaps() as u16;
         cx.node.metrics.resyncs.inc();
-        cx.push(PushBody::Resync { reason: "bus" });
+        let reason = if std::mem::take(&mut self.skipped) { "overload" } else { "bus" };
+        cx.push(PushBody::Resync { reason });
         Ok(())
     }
 

@@ -106,6 +106,9 @@ fn an_idle_connection_holds_no_buffer_whatever_it_has_been_through() {
             Some(peer.read(usize::MAX).len()).filter(|&length| length > 0)
         };
         assert!(std::iter::from_fn(read).sum::<usize>() > 2 * SOCKET_BYTES);
+        // The count of its messages is kept until the second ends.
+        world.skip_wall_clock(Duration::from_secs(1));
+        world.react();
     };
     exercise(0);
     let kept = allocation_counter::measure(|| (1..CLIENTS).for_each(&mut exercise));

@@ -29,7 +29,11 @@ impl Client {
 
     /// Reads all that has come, and answers pings.
     pub fn read(&mut self) -> &mut Self {
-        let mut bytes = self.peer.read(usize::MAX);
+        self.read_some(usize::MAX)
+    }
+
+    pub fn read_some(&mut self, limit: usize) -> &mut Self {
+        let mut bytes = self.peer.read(limit);
         if let Some(head) = &mut self.head {
             head.append(&mut bytes);
             match ClientHandshake::new(NONCE).read_response(head) {

@@ -4,6 +4,10 @@
 
 mod cases;
 mod client;
+mod model;
 mod network;
+mod overload;
 mod pool;
+mod random;
+mod scale;
 mod world;

@@ -2,7 +2,7 @@
 //!
 //! The queues live in a thread-local table, so that a socket is four bytes, as a real one is.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::mem;
@@ -13,6 +13,7 @@ use poller::{Network, Readiness, SocketId, Write};
 
 thread_local! {
     static KERNEL: RefCell<Kernel> = RefCell::default();
+    static UNREAD_BYTES: Cell<usize> = const { Cell::new(0) };
 }
 
 #[derive(Default)]
@@ -44,8 +45,14 @@ struct Pipe {
 /// Starts afresh, with one network for each reactor and room for `pipes` connections.
 pub fn boot(reactors: usize, pipes: usize) -> Vec<FakeNetwork> {
     let hosts = (0..reactors).map(|_| Host::default()).collect();
+    UNREAD_BYTES.set(0);
     KERNEL.set(Kernel { pipes: Vec::with_capacity(pipes), hosts });
     (0..reactors).map(FakeNetwork).collect()
+}
+
+/// What the server has written and clients have not read: the kernel's TCP memory.
+pub fn unread_bytes() -> usize {
+    UNREAD_BYTES.get()
 }
 
 /// Whether no reactor has anything left to hear of.
@@ -87,8 +94,17 @@ impl Peer {
         bytes
     }
 
+    pub fn has_unread(self) -> bool {
+        with_pipe(self.0, |pipe| !pipe.to_client.is_empty())
+    }
+
+    /// Takes whatever the server sends from now on, once the next read has told it so.
+    pub fn widen(self) {
+        with_pipe(self.0, |pipe| pipe.capacity = usize::MAX);
+    }
+
     pub fn reset(self) {
-        with_pipe(self.0, |pipe| pipe.client_reset = true);
+        with_pipe(self.0, |pipe| (pipe.client_reset, pipe.to_client) = (true, Vec::new()));
         report(self.0, true, true);
     }
 
@@ -184,7 +200,13 @@ impl Network for FakeNetwork {
 }
 
 fn with_pipe<T>(index: u32, work: impl FnOnce(&mut Pipe) -> T) -> T {
-    KERNEL.with_borrow_mut(|kernel| work(&mut kernel.pipes[index as usize]))
+    KERNEL.with_borrow_mut(|kernel| {
+        let pipe = &mut kernel.pipes[index as usize];
+        let others = UNREAD_BYTES.get() - pipe.to_client.len();
+        let result = work(pipe);
+        UNREAD_BYTES.set(others + pipe.to_client.len());
+        result
+    })
 }
 
 fn report(index: u32, readable: bool, writable: bool) {

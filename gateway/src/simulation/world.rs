@@ -14,6 +14,7 @@ use super::pool::FakePool;
 use crate::config::Config;
 use crate::engine::{MemoryEngine, Publish};
 use crate::hub::{self, Hub};
+use crate::limit::Limits;
 use crate::node::Node;
 use crate::protocol::{Payload, Publication};
 use crate::reactor::{Mail, Mailbox, Now, Reactor, Work};
@@ -25,6 +26,8 @@ pub struct World {
     mailboxes: Vec<Arc<Mailbox>>,
     pool: FakePool,
     now: Now,
+    /// The TCP memory that the kernel has for what clients have not read.
+    pub kernel_budget: usize,
 }
 
 impl World {
@@ -42,19 +45,25 @@ impl World {
         let for_hub = mailboxes.iter().map(|mailbox| mailbox.clone() as Arc<dyn hub::Mailbox>);
         let hub = Arc::new(Hub::new(for_hub.collect(), &fastrand::u128(..).to_le_bytes()));
         let engine = Arc::new(MemoryEngine::new(hub.clone()));
-        let node = Arc::new(Node::new(Settings::new(config).unwrap(), hub, engine));
+        let node =
+            Arc::new(Node::new(Settings::new(config).unwrap(), hub, engine, Limits::default()));
         let reactor = |(index, network)| {
             let mailbox = Arc::clone(&mailboxes[index]);
             Reactor::new(index, node.clone(), network, mailbox, Box::new(pool.clone()))
         };
         let reactors = networks.into_iter().enumerate().map(reactor).collect();
         let now = Now { monotonic: Duration::ZERO, unix: Duration::from_secs(START) };
-        Self { node, reactors, mailboxes, pool, now }
+        Self { node, reactors, mailboxes, pool, now, kernel_budget: usize::MAX }
     }
 
     /// Opens a connection to any reactor. Nothing happens on it until a turn is run.
     pub fn connect(&self, target: &str) -> Client {
-        Client::new(Peer::connect(fastrand::usize(..self.reactors.len()), SOCKET_BYTES), target)
+        Client::new(self.dial(SOCKET_BYTES), target)
+    }
+
+    /// Like [`Self::connect`], but sends nothing, and the socket holds `capacity` unread bytes.
+    pub fn dial(&self, capacity: usize) -> Peer {
+        Peer::connect(fastrand::usize(..self.reactors.len()), capacity)
     }
 
     pub fn publish(&self, channel: &str, data: &Value) {
@@ -65,6 +74,8 @@ impl World {
     }
 
     pub fn turn(&mut self, reactor: usize) {
+        let headroom = self.kernel_budget.saturating_sub(network::unread_bytes());
+        self.node.limits.governor.renew(headroom as u64, self.reactors.len());
         self.reactors[reactor].wait().unwrap();
         self.reactors[reactor].turn(self.now);
     }
@@ -97,6 +108,11 @@ impl World {
     /// Moves the clocks while nothing runs.
     pub fn skip(&mut self, span: Duration) {
         self.now = Now { monotonic: self.now.monotonic + span, unix: self.now.unix + span };
+    }
+
+    /// Moves the time of day alone, so that no heartbeat falls due.
+    pub fn skip_wall_clock(&mut self, span: Duration) {
+        self.now.unix += span;
     }
 
     /// Lets time pass a tick at a time, with the reactors running, and calls `between` after each.

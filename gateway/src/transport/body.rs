@@ -92,6 +92,10 @@ impl Body {
         self.state == State::Done
     }
 
+    pub fn held_bytes(&self) -> usize {
+        self.bytes.capacity()
+    }
+
     pub fn into_bytes(self) -> Vec<u8> {
         self.bytes
     }

@@ -12,6 +12,7 @@ use crate::settings::Settings;
 /// A request for the router, whose body is still arriving.
 pub struct Unfinished {
     head: http::Request<()>,
+    head_bytes: usize,
     body: Body,
     pub keep_alive: bool,
     /// The client waits for leave to send the body.
@@ -31,6 +32,7 @@ impl Unfinished {
         };
         Ok(Self {
             head,
+            head_bytes: request.head_len(),
             body: Body::of(request, limit)?,
             keep_alive: request.minor_version() > 0 && !request.has_token("connection", "close"),
             expects_continue: request.minor_version() > 0
@@ -45,6 +47,10 @@ impl Unfinished {
 
     pub fn is_complete(&self) -> bool {
         self.body.is_complete()
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.head_bytes + self.body.held_bytes()
     }
 
     pub fn finish(self) -> http::Request<Bytes> {
@@ -111,7 +117,7 @@ impl Refusal {
             .header(header::X_CONTENT_TYPE_OPTIONS, "nosniff");
         let response = match self.status {
             // Spread, so that those turned away together do not come back together.
-            StatusCode::SERVICE_UNAVAILABLE => {
+            StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS => {
                 response.header(header::RETRY_AFTER, fastrand::u16(1..=5))
             }
             StatusCode::METHOD_NOT_ALLOWED => response.header(header::ALLOW, "GET"),

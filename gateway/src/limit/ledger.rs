@@ -1,0 +1,30 @@
+//! Bytes in use, counted so that no way of freeing them can forget the count.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+#[derive(Default)]
+pub struct Ledger(AtomicUsize);
+
+/// Bytes that stay on a ledger until this is dropped.
+pub struct Charge {
+    ledger: Arc<Ledger>,
+    bytes: usize,
+}
+
+impl Ledger {
+    pub fn charge(self: &Arc<Self>, bytes: usize) -> Charge {
+        self.0.fetch_add(bytes, Relaxed);
+        Charge { ledger: self.clone(), bytes }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.0.load(Relaxed)
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.ledger.0.fetch_sub(self.bytes, Relaxed);
+    }
+}

@@ -1,0 +1,222 @@
+//! Random lives of a small node: short writes, stalls, resets, late answers and reused slots.
+//!
+//! `SEED=N` replays one, and `SEEDS=N` runs more than the usual number.
+
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use fastrand::{bool, choice, u64, usize};
+use poller::Tick;
+use serde_json::json;
+
+use super::client::Client;
+use super::model::{Tab, Tops};
+use super::world::{World, sign};
+use crate::config::Config;
+
+#[test]
+fn invariants_hold_for_every_seed() {
+    let setting =
+        |name| std::env::var(name).ok().map(|value: String| value.parse::<u64>().unwrap());
+    let seeds = setting("SEED").map_or(0..setting("SEEDS").unwrap_or(SEEDS), |seed| seed..seed + 1);
+    let several = seeds.end - seeds.start > 1;
+    let mut seen = [0; 4];
+    for seed in seeds {
+        let life = std::panic::catch_unwind(|| Run::new(seed).live());
+        let counts =
+            life.unwrap_or_else(|_| panic!("seed {seed} failed; replay it with SEED={seed}"));
+        seen.iter_mut().zip(counts).for_each(|(seen, count)| *seen += count);
+    }
+    println!("[delivered, paced, abandoned, dropped bytes] = {seen:?}");
+    assert!(!several || !seen.contains(&0), "the runs never reached some of the hard paths");
+}
+
+struct Run {
+    world: World,
+    tabs: Vec<Tab>,
+    tops: Tops,
+    /// This many tabs read nothing for now.
+    stalled: usize,
+}
+
+impl Run {
+    fn new(seed: u64) -> Self {
+        let world = World::new(seed, STEPS, configure);
+        Self { world, tabs: Vec::new(), tops: Tops::new(), stalled: 0 }
+    }
+
+    fn live(mut self) -> [u64; 4] {
+        (0..usize(5..30)).for_each(|_| self.connect());
+        for _ in 0..STEPS {
+            self.step();
+            self.check_bounds();
+        }
+        self.come_to_rest();
+        let metrics = &self.world.node.metrics;
+        [
+            &metrics.delivered,
+            &metrics.fanout_paced,
+            &metrics.fanout_abandoned,
+            &metrics.output_dropped_bytes,
+        ]
+        .map(|counter| counter.get())
+    }
+
+    fn step(&mut self) {
+        match usize(..100) {
+            0..5 => self.connect(),
+            5..8 if !self.tabs.is_empty() => {
+                self.tabs.swap_remove(usize(..self.tabs.len())).client.peer.reset()
+            }
+            8..14 => self.renew(),
+            14..34 => self.publish(),
+            34..56 => self.read(),
+            56..66 => _ = self.world.work(),
+            66..72 => self.world.skip(Tick::LENGTH * usize(1..4) as u32),
+            72 => self.world.kernel_budget = choice([0, 100_000, usize::MAX]).unwrap(),
+            73 => self.stalled = usize(..4),
+            74 if usize(..8) == 0 => self.lose_an_event(),
+            75 if usize(..8) == 0 => self.world.skip(Duration::from_secs(120)),
+            _ => self.world.turn(usize(..self.world.reactors.len())),
+        }
+    }
+
+    fn connect(&mut self) {
+        let user = format!("user{}", usize(..USERS).min(usize(..USERS)));
+        let (token, channels) = token(&user);
+        let peer = self.world.dial(choice([7, 300, 5_000, 200_000]).unwrap());
+        let mut tab = if bool() {
+            Tab::new(Client::new(peer, &format!("/notify?token={token}")), user, self.tops.clone())
+        } else {
+            let mut client = Client::new(peer, "/notify");
+            client.send(&json!({ "token": token }));
+            Tab::new(client, user, self.tops.clone())
+        };
+        tab.granted.extend(channels);
+        self.tabs.push(tab);
+    }
+
+    fn renew(&mut self) {
+        let Some(tab) = choice(&mut self.tabs) else { return };
+        let impostor = usize(..10) == 0;
+        let (token, channels) = token(if impostor { "intruder" } else { &tab.user });
+        tab.client.send(&json!({ "token": token }));
+        tab.doomed |= impostor;
+        tab.granted.extend(channels.into_iter().filter(|_| !impostor));
+    }
+
+    fn publish(&mut self) {
+        let channel = any_channel();
+        let padding = "x".repeat(choice([0, 0, 0, 100, 2_000, 30_000]).unwrap());
+        for _ in 0..choice([1, 1, 1, 3]).unwrap() {
+            let number = self.tops.entry(channel.clone()).and_modify(|top| *top += 1).or_insert(1);
+            self.world.publish(&channel, &json!({"to": channel, "n": number, "padding": padding}));
+        }
+    }
+
+    /// What a break in the bus looks like from here.
+    fn lose_an_event(&mut self) {
+        *self.tops.entry(any_channel()).or_default() += 1;
+        self.world.node.hub.report_gap();
+    }
+
+    fn read(&mut self) {
+        for tab in self.tabs.iter_mut().skip(self.stalled).filter(|_| usize(..3) > 0) {
+            tab.client.read_some(choice([1, 100, usize::MAX, usize::MAX]).unwrap());
+            tab.check(&self.tops);
+        }
+    }
+
+    fn check_bounds(&self) {
+        let metrics = &self.world.node.metrics;
+        // Each connection may be over by the frame that is under way and the one that ends it.
+        let allowed = metrics.connections.get() * (QUEUE_BYTES + 2 * 31_000) as i64;
+        assert!(metrics.output_unsent_bytes.get() <= allowed, "unsent bytes are over their bound");
+        assert!(metrics.jobs_waiting.get() <= metrics.opened.get() as i64);
+    }
+
+    fn come_to_rest(&mut self) {
+        self.world.kernel_budget = usize::MAX;
+        let mut quiet_ticks = 0;
+        while quiet_ticks < 20 {
+            let mut heard = false;
+            loop {
+                self.world.settle();
+                if super::network::unread_bytes() == 0 {
+                    break;
+                }
+                for tab in &mut self.tabs {
+                    tab.client.peer.widen();
+                    heard |= !tab.client.read().messages.is_empty();
+                    tab.check(&self.tops);
+                }
+            }
+            quiet_ticks = if heard { 0 } else { quiet_ticks + 1 };
+            self.world.skip(Tick::LENGTH);
+        }
+        for tab in &mut self.tabs {
+            match (tab.client.status, tab.client.close_code) {
+                (Some(101), None) => {
+                    assert!(
+                        !tab.doomed && !tab.client.peer.is_ended(),
+                        "{} has no reason",
+                        tab.user
+                    );
+                    tab.check_complete(&self.tops);
+                }
+                (Some(101), Some(code)) => {
+                    assert!(matches!(code, 3008 | 3012) || (code == 3500 && tab.doomed), "{code}")
+                }
+                (status, _) => assert_eq!(status, Some(503)),
+            }
+        }
+        let node = self.world.node.clone();
+        let held = (
+            node.hub.pending_bytes(),
+            node.limits.input.bytes(),
+            node.metrics.output_unsent_bytes.get(),
+        );
+        assert_eq!(held, (0, 0, 0), "buffers are held at rest");
+
+        self.tabs.iter().for_each(|tab| tab.client.peer.reset());
+        self.world.settle();
+        assert_eq!((node.metrics.connections.get(), node.hub.channels()), (0, 0));
+        let closes = node.metrics.render();
+        let closes = closes.lines().filter(|line| line.starts_with("doorbell_closed_total"));
+        let closes: u64 =
+            closes.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum();
+        assert_eq!(closes, node.metrics.opened.get(), "each connection ends for one reason");
+    }
+}
+
+fn configure(config: &mut Config) {
+    config.runtime.reactors = NonZeroUsize::new(usize(1..4)).unwrap();
+    config.runtime.queue_size = NonZeroUsize::new(choice([2, 64, 64]).unwrap()).unwrap();
+    config.client.queue_max_size = QUEUE_BYTES;
+    config.client.ping_interval = Duration::from_secs(choice([4, 25]).unwrap());
+    config.client.pong_timeout = Duration::from_secs(3);
+    config.limits.fanout_timeout = Duration::from_millis(u64(50..1000));
+    config.limits.fanout_min_rate = 50_000;
+    config.notify.resync_rate = choice([100, 5000]).unwrap();
+}
+
+/// A token for some of the shared channels, and their names.
+fn token(user: &str) -> (String, Vec<String>) {
+    let channels: Vec<_> = SHARED
+        .iter()
+        .filter(|&&(_, odds)| usize(..10) < odds)
+        .map(|(name, _)| name.to_string())
+        .collect();
+    (sign(&json!({"sub": user, "channels": channels})), channels)
+}
+
+fn any_channel() -> String {
+    if bool() { format!("#user{}", usize(..USERS)) } else { choice(SHARED).unwrap().0.into() }
+}
+
+const SEEDS: u64 = 300;
+const STEPS: usize = 400;
+const USERS: usize = 5;
+const QUEUE_BYTES: usize = 100_000;
+/// Each with the tenths of tokens that have it: some get a roster, and some come and go.
+const SHARED: [(&str, usize); 3] = [("all", 9), ("some", 5), ("few", 1)];
