@@ -13,6 +13,7 @@ mod hub;
 mod limit;
 mod node;
 mod ops;
+mod outbound;
 mod protocol;
 mod random;
 mod reactor;
@@ -23,6 +24,7 @@ mod settings;
 mod simulation;
 mod source;
 mod transport;
+mod webhook;
 
 use std::process::ExitCode;
 

@@ -7,14 +7,18 @@ use compact_str::format_compact;
 use parking_lot::RwLock;
 
 use crate::auth::{ApiKey, Origins, Verifier};
-use crate::config::{ChannelOptions, Config};
-use crate::protocol::{ChannelName, Error};
+use crate::config::{ChannelOptions, Config, DataFormat};
+use crate::protocol::{ChannelName, Error, Publication};
 
 pub struct Settings {
     pub config: Config,
     pub verifier: Verifier,
+    /// Set where subscription tokens have keys of their own.
+    pub subscription_verifier: Option<Verifier>,
     pub origins: Origins,
     pub api_key: ApiKey,
+    /// The request headers that some webhook lists.
+    pub forwarded_headers: Vec<String>,
     /// Serve only requests whose `Host` is a loopback name, so that DNS rebinding gains nothing.
     pub loopback_only: bool,
     /// What stands before the user id in a personal channel's name.
@@ -25,12 +29,21 @@ impl Settings {
     pub fn new(config: Config) -> Result<Self> {
         config.validate()?;
         let personal = &config.client.subscribe_to_user_personal_channel;
+        let names = &config.channel;
         let personal_prefix = match personal.personal_channel_namespace.as_str() {
-            "" => "#".into(),
-            namespace => format_compact!("{namespace}:#"),
+            "" => names.user_boundary.as_str().into(),
+            namespace => {
+                format_compact!("{namespace}{}{}", names.namespace_boundary, names.user_boundary)
+            }
         };
+        let own_keys = Some(&config.client.subscription_token).filter(|token| token.enabled);
+        let proxies = config.later_proxies().chain(config.connect_proxy());
         Ok(Self {
             verifier: Verifier::new(&config.client.token, "client.token")?,
+            subscription_verifier: own_keys
+                .map(|keys| Verifier::new(keys, "client.subscription_token"))
+                .transpose()?,
+            forwarded_headers: proxies.flat_map(|proxy| proxy.http_headers.clone()).collect(),
             origins: Origins::new(&config.client.allowed_origins),
             api_key: ApiKey::new(&config.http_api),
             loopback_only: false,
@@ -54,12 +67,47 @@ impl Settings {
     pub fn options(&self, channel: &str) -> Result<&ChannelOptions, Error> {
         let channels = &self.config.channel;
         let name = if self.owner(channel).is_some() { &self.personal_prefix } else { channel };
-        let Some((namespace, _)) = name.strip_prefix('$').unwrap_or(name).split_once(':') else {
+        let Some((namespace, _)) = name
+            .strip_prefix(&channels.private_prefix)
+            .unwrap_or(name)
+            .split_once(&channels.namespace_boundary)
+        else {
             return Ok(&channels.without_namespace);
         };
         channels.namespaces.iter().find(|options| options.name == namespace).ok_or_else(|| {
-            Error::UNKNOWN_CHANNEL.because(format!("{namespace:?} is not in channel.namespaces"))
+            Error::unknown_channel().because(format!("{namespace:?} is not in channel.namespaces"))
         })
+    }
+
+    /// Refuses a payload that the channel's subscribers could not be given.
+    pub fn check_payload(
+        &self,
+        options: &ChannelOptions,
+        publication: &Publication,
+        is_json: bool,
+    ) -> Result<(), Error> {
+        let formats =
+            [options.publication_data_format, self.config.channel.publication_data_format];
+        let format = formats
+            .into_iter()
+            .find(|format| *format != DataFormat::Unset)
+            .unwrap_or(DataFormat::Json);
+        let (data, limit) = (&publication.data, self.config.limits.payload_size);
+        let cause = match format {
+            _ if publication.size() > limit => {
+                &format!("the payload is over limits.payload_size, {limit} bytes")
+            }
+            DataFormat::Binary => return Ok(()),
+            _ if data.is_empty() => "data is missing",
+            _ if !is_json => {
+                "the payload is not JSON, and the channel's publication_data_format is not binary"
+            }
+            DataFormat::JsonObject if !data.trim_ascii_start().starts_with(b"{") => {
+                "the payload is not a JSON object"
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::bad_request().because(cause))
     }
 }
 

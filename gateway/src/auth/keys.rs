@@ -3,9 +3,12 @@
 //! These are the crypto backend's own, not a JWT library's: they are parsed once rather than for
 //! each token, and they cover ES512.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result, ensure};
+use aws_lc_rs::encoding::AsDer;
 use aws_lc_rs::hmac;
-use aws_lc_rs::signature::{self, ParsedPublicKey, VerificationAlgorithm};
+use aws_lc_rs::signature::{self, ParsedPublicKey, RsaPublicKeyComponents, VerificationAlgorithm};
 use serde::Deserialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
@@ -20,7 +23,12 @@ pub enum Algorithm {
     Es256,
     Es384,
     Es512,
+    #[serde(rename = "EdDSA")]
+    EdDsa,
 }
+
+/// The keys that a token may have been signed with.
+pub type KeyRing = Arc<[Key]>;
 
 pub struct Key {
     pub algorithm: Algorithm,
@@ -48,14 +56,22 @@ impl Key {
     /// One key for each algorithm of `family` that the PEM text fits.
     pub fn from_pem(text: &str, family: Family) -> Result<Vec<Self>> {
         let pem = pem::parse(text).ok().context("it is not PEM text")?;
-        let keys = Self::from_der(pem.contents(), family);
+        let keys = Self::from_bytes(pem.contents(), family);
         ensure!(!keys.is_empty(), "its {:?} block is not a public key of this kind", pem.tag());
         Ok(keys)
     }
 
-    fn from_der(der: &[u8], family: Family) -> Vec<Self> {
+    pub fn from_rsa_components(n: &[u8], e: &[u8]) -> Vec<Self> {
+        // Some providers keep the sign byte that a big integer would need.
+        let n = n.strip_prefix(&[0]).unwrap_or(n);
+        let der = RsaPublicKeyComponents { n, e }.as_der();
+        der.map(|der| Self::from_bytes(der.as_ref(), RSA)).unwrap_or_default()
+    }
+
+    /// From DER, or from a bare point.
+    pub fn from_bytes(bytes: &[u8], family: Family) -> Vec<Self> {
         let parse = |&(algorithm, parameters)| {
-            let material = Material::Public(ParsedPublicKey::new(parameters, der).ok()?);
+            let material = Material::Public(ParsedPublicKey::new(parameters, bytes).ok()?);
             Some(Self { algorithm, valid_until: u64::MAX, material })
         };
         family.iter().filter_map(parse).collect()
@@ -86,3 +102,5 @@ pub static ECDSA: Family = &[
     (Algorithm::Es384, &signature::ECDSA_P384_SHA384_FIXED),
     (Algorithm::Es512, &signature::ECDSA_P521_SHA512_FIXED),
 ];
+
+pub static EDDSA: Family = &[(Algorithm::EdDsa, &signature::ED25519)];

@@ -1,20 +1,27 @@
 //! JSON Web Tokens (RFC 7519).
 
-use anyhow::{Context, Result};
+use std::collections::HashMap;
+
+use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use compact_str::CompactString;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
-use super::keys::{self, Algorithm, Key};
+use super::keys::{self, Algorithm, Key, KeyRing};
+use super::{Claims, Jwks};
 use crate::config::{self, Secret};
-use crate::protocol::ChannelName;
 
 /// The keys and rules that tokens are checked against.
 pub struct Verifier {
-    keys: Vec<Key>,
-    audience: String,
-    issuer: String,
+    keys: KeyRing,
+    config: config::Token,
+}
+
+/// Where a token's keys are.
+pub enum Keys {
+    Known(KeyRing),
+    Unfetched { url: String, id: String },
 }
 
 impl Verifier {
@@ -39,25 +46,60 @@ impl Verifier {
         for (name, pem, family) in public.into_iter().filter(|(_, pem, _)| !pem.is_empty()) {
             keys.extend(Key::from_pem(pem, family).with_context(|| format!("{section}.{name}"))?);
         }
-        Ok(Self { keys, audience: config.audience.clone(), issuer: config.issuer.clone() })
+        for (exact, pattern, name) in [
+            (&config.audience, &config.audience_regex, "audience"),
+            (&config.issuer, &config.issuer_regex, "issuer"),
+        ] {
+            ensure!(
+                exact.is_empty() || pattern.0.is_none(),
+                "{section}: set {name} or {name}_regex, not both"
+            );
+        }
+        let endpoint = config.jwks_public_endpoint.expose();
+        ensure!(
+            endpoint.is_empty()
+                || url::Url::parse(endpoint).is_ok_and(
+                    |url| url.scheme().starts_with("http") && !url.authority().contains('{')
+                ),
+            "{section}.jwks_public_endpoint must be an HTTP URL, with any {{{{name}}}} in its path"
+        );
+        Ok(Self { keys: keys.into(), config: config.clone() })
+    }
+
+    pub fn keys_for(&self, token: &Token, jwks: &Jwks) -> Result<Keys, TokenError> {
+        if self.config.jwks_public_endpoint.is_empty() {
+            return Ok(Keys::Known(self.keys.clone()));
+        }
+        let id = token.key_id.clone().ok_or(TokenError::Invalid("it has no kid"))?;
+        let url =
+            self.jwks_url(token).ok_or(TokenError::Invalid("its iss or aud names no JWKS"))?;
+        Ok(jwks.cached(&url, &id).map_or(Keys::Unfetched { url, id }, Keys::Known))
     }
 
     /// Checks the signature, then audience and issuer, then time, with no leeway.
-    pub fn verify(&self, token: &Token, unix_now: u64) -> Result<Claims, TokenError> {
+    pub fn verify(
+        &self,
+        token: &Token,
+        keys: &[Key],
+        unix_now: u64,
+    ) -> Result<Box<Claims>, TokenError> {
         let (signed, signature) = token.text.rsplit_once('.').ok_or(MALFORMED)?;
-        let (_, claims) = signed.split_once('.').ok_or(MALFORMED)?;
         let signature = BASE64_URL_SAFE_NO_PAD.decode(signature).map_err(|_| MALFORMED)?;
         let usable = |key: &&Key| key.algorithm == token.algorithm && unix_now < key.valid_until;
-        if !self.keys.iter().filter(usable).any(|key| key.verifies(signed.as_bytes(), &signature)) {
+        if !keys.iter().filter(usable).any(|key| key.verifies(signed.as_bytes(), &signature)) {
             return Err(TokenError::Invalid("no configured key made its signature"));
         }
 
-        let claims: Claims =
-            decode(claims).ok_or(TokenError::Invalid("a claim has the wrong type"))?;
-        if !self.audience.is_empty() && !claims.aud.as_slice().contains(&self.audience) {
+        let claims = self.claims(token).ok_or(TokenError::Invalid("a claim has the wrong type"))?;
+        let config = &self.config;
+        let fits = |given: &[String], exact: &String, pattern: &config::Pattern| match &pattern.0 {
+            Some(regex) => given.iter().any(|given| regex.is_match(given)),
+            None => exact.is_empty() || given.contains(exact),
+        };
+        if !fits(claims.aud.as_slice(), &config.audience, &config.audience_regex) {
             return Err(TokenError::Invalid("it is for another audience"));
         }
-        if !self.issuer.is_empty() && claims.iss != self.issuer {
+        if !fits(std::slice::from_ref(&claims.iss), &config.issuer, &config.issuer_regex) {
             return Err(TokenError::Invalid("it is from another issuer"));
         }
         let now = unix_now as f64;
@@ -68,12 +110,60 @@ impl Verifier {
         }
         Ok(claims)
     }
+
+    /// Verifies with the configured keys alone.
+    pub fn verify_text(&self, text: &str, unix_now: u64) -> Result<Box<Claims>, TokenError> {
+        self.verify(&Token::parse(text.into())?, &self.keys, unix_now)
+    }
+
+    fn claims(&self, token: &Token) -> Option<Box<Claims>> {
+        let mut claims: Box<Claims> = token.payload()?;
+        claims.decode_base64().ok()?;
+        if !self.config.user_id_claim.is_empty() {
+            let mut all: HashMap<String, serde_json::Value> = token.payload()?;
+            claims.user = all
+                .remove(&self.config.user_id_claim)
+                .map_or(Some(CompactString::default()), |id| id.as_str().map(Into::into))?;
+        }
+        Some(claims)
+    }
+
+    /// Fills each `{{name}}` from the group of that name in the issuer's or audience's pattern.
+    fn jwks_url(&self, token: &Token) -> Option<String> {
+        let mut url = self.config.jwks_public_endpoint.expose().to_owned();
+        if !url.contains("{{") {
+            return Some(url);
+        }
+        let claims: Claims = token.payload()?;
+        for (pattern, given) in [
+            (&self.config.issuer_regex, std::slice::from_ref(&claims.iss)),
+            (&self.config.audience_regex, claims.aud.as_slice()),
+        ] {
+            let Some(regex) = &pattern.0 else { continue };
+            let groups = given.iter().find_map(|given| regex.captures(given))?;
+            for name in regex.capture_names().flatten() {
+                // Nothing is verified yet, so the text must not be able to leave its path segment.
+                let is_plain = |text: &&str| {
+                    !text.is_empty()
+                        && text
+                            .bytes()
+                            .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+                };
+                if let Some(value) = groups.name(name).map(|group| group.as_str()).filter(is_plain)
+                {
+                    url = url.replace(&format!("{{{{{name}}}}}"), value);
+                }
+            }
+        }
+        Some(url).filter(|url| !url.contains("{{"))
+    }
 }
 
 /// A token whose header has been read, and nothing checked. It has no `Debug`, to stay out of logs.
 pub struct Token {
     text: String,
     algorithm: Algorithm,
+    key_id: Option<String>,
 }
 
 impl Token {
@@ -81,11 +171,12 @@ impl Token {
         #[derive(Deserialize)]
         struct Header {
             alg: Algorithm,
+            kid: Option<String>,
             /// RFC 7515, section 4.1.11: extensions that must be understood. We know none.
             crit: Option<IgnoredAny>,
         }
         match text.split_once('.').and_then(|(header, _)| decode(header)) {
-            Some(Header { alg, crit: None }) => Ok(Self { text, algorithm: alg }),
+            Some(Header { alg, kid, crit: None }) => Ok(Self { text, algorithm: alg, key_id: kid }),
             _ => Err(TokenError::Invalid("it is not a JWT of a supported algorithm")),
         }
     }
@@ -99,45 +190,9 @@ impl Token {
         matches!(self.algorithm, Algorithm::Hs256 | Algorithm::Hs384 | Algorithm::Hs512)
             && self.text.len() <= CHEAP_BYTES_MAX
     }
-}
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct Claims {
-    pub sub: CompactString,
-    pub channels: Option<Vec<ChannelName>>,
-    /// Set only in a subscription token, which must not pass for a connection token.
-    pub channel: ChannelName,
-    exp: Option<f64>,
-    expire_at: Option<f64>,
-    nbf: Option<f64>,
-    aud: Audience,
-    iss: String,
-}
-
-impl Claims {
-    /// When what the token grants ends, in Unix seconds.
-    pub fn expiry(&self) -> Option<u64> {
-        self.expire_at.or(self.exp).filter(|&at| at != 0.0).map(|at| at as u64)
-    }
-}
-
-#[derive(Default, Deserialize)]
-#[serde(untagged)]
-enum Audience {
-    #[default]
-    None,
-    One(String),
-    Many(Vec<String>),
-}
-
-impl Audience {
-    fn as_slice(&self) -> &[String] {
-        match self {
-            Self::None => &[],
-            Self::One(audience) => std::slice::from_ref(audience),
-            Self::Many(audiences) => audiences,
-        }
+    fn payload<T: DeserializeOwned>(&self) -> Option<T> {
+        decode(self.text.rsplit_once('.')?.0.split_once('.')?.1)
     }
 }
 
@@ -180,13 +235,12 @@ mod tests {
             ..Default::default()
         };
         let verifier = Verifier::new(&config, "client.token").unwrap();
-        let outcome = |secret: &str, claims, now| {
-            let token = Token::parse(sign(&secret.into(), &claims).unwrap()).unwrap();
-            match verifier.verify(&token, now) {
-                Ok(_) => "valid",
-                Err(TokenError::Expired) => "expired",
-                Err(TokenError::Invalid(_)) => "invalid",
-            }
+        let outcome = |secret: &str, claims, now| match verifier
+            .verify_text(&sign(&secret.into(), &claims).unwrap(), now)
+        {
+            Ok(_) => "valid",
+            Err(TokenError::Expired) => "expired",
+            Err(TokenError::Invalid(_)) => "invalid",
         };
         assert_eq!(outcome("new", json!({"aud": ["x", "mail"], "exp": 101}), 100), "valid");
         assert_eq!(outcome("new", json!({"aud": "mail", "exp": 100}), 100), "expired");

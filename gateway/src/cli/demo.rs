@@ -10,10 +10,10 @@ use axum::routing::{get, post};
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode, Uri, header};
 
-use crate::auth::{self, Origin, Token};
+use crate::auth::{self, Origin};
 use crate::command::{Commands, PublishRequest};
 use crate::config::{Config, LogLevel, Secret};
-use crate::protocol::Payload;
+use crate::protocol::payload;
 use crate::settings::Settings;
 use crate::{ops, server};
 
@@ -82,23 +82,23 @@ async fn send(State(commands): State<Commands>, headers: HeaderMap, body: Bytes)
     if settings.origins.check(value(header::ORIGIN), value(header::HOST)) != Origin::Trusted {
         return (StatusCode::FORBIDDEN, "only the demo's own page may send\n").into_response();
     }
-    let data = match Payload::from_json(&body) {
-        Ok(data) => data,
-        Err(error) => {
-            return (StatusCode::BAD_REQUEST, format!("not JSON: {error}\n")).into_response();
-        }
+    if let Err(error) = payload::check_json(&body) {
+        return (StatusCode::BAD_REQUEST, format!("not JSON: {error}\n")).into_response();
+    }
+    let request = PublishRequest {
+        channel: settings.personal_channel(&user),
+        data: body,
+        ..Default::default()
     };
-    let request =
-        PublishRequest { channel: settings.personal_channel(&user), data, ..Default::default() };
     match commands.execute(vec![request.into()]).await.remove(0) {
         Ok(_) => StatusCode::NO_CONTENT.into_response(),
-        Err(error) => (StatusCode::BAD_GATEWAY, error.cause.unwrap_or_default()).into_response(),
+        Err(error) => (StatusCode::BAD_GATEWAY, error.cause).into_response(),
     }
 }
 
 fn user(token: &str, settings: &Settings) -> Option<String> {
     let now = SystemTime::UNIX_EPOCH.elapsed().ok()?.as_secs();
-    Some(settings.verifier.verify(&Token::parse(token.into()).ok()?, now).ok()?.sub.into())
+    Some(settings.verifier.verify_text(token, now).ok()?.user.into())
 }
 
 const USER: &str = "demo";

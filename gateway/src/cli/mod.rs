@@ -13,7 +13,7 @@ use axum::Router;
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Parser};
 
-use crate::config::{self, Config, Loaded, Secret};
+use crate::config::{self, Config, Ignored, Loaded, Secret};
 use crate::settings::Settings;
 use crate::{auth, ops, server};
 
@@ -98,10 +98,10 @@ pub fn run() -> Result<()> {
 }
 
 fn serve(file: &ConfigFile, overrides: &Overrides) -> Result<()> {
-    let Loaded { mut config, warnings } = file.load()?;
+    let Loaded { mut config, ignored } = file.load()?;
     overrides.apply(&mut config);
     let _log = ops::start_logging(config.log.level);
-    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    review(&ignored, |key| tracing::warn!("{key}"))?;
     server::run(Settings::new(config)?, |_, _| Ok(Router::new()))
 }
 
@@ -119,17 +119,27 @@ fn init(path: &Path) -> Result<()> {
 }
 
 fn check(file: &ConfigFile) -> Result<()> {
-    let Loaded { config, warnings } = file.load()?;
-    warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+    let Loaded { config, ignored } = file.load()?;
+    review(&ignored, |key| eprintln!("warning: {key}"))?;
     server::bus(&Settings::new(config)?.config)?;
     println!("The configuration is valid.");
+    Ok(())
+}
+
+/// Warns of the keys that can be passed over, and fails on those that cannot.
+fn review(ignored: &[Ignored], warn: impl Fn(&Ignored)) -> Result<()> {
+    ignored.iter().filter(|key| !key.essential).for_each(warn);
+    let essential: Vec<_> =
+        ignored.iter().filter(|key| key.essential).map(Ignored::to_string).collect();
+    ensure!(essential.is_empty(), essential.join("\n"));
     Ok(())
 }
 
 fn token(config: &config::Token, user: &str, ttl: Duration, channels: &[String]) -> Result<String> {
     ensure!(!config.hmac_secret_key.is_empty(), "set client.token.hmac_secret_key to sign tokens");
     let expiry = SystemTime::UNIX_EPOCH.elapsed()?.saturating_add(ttl).as_secs();
-    let mut claims = serde_json::json!({ "sub": user, "exp": expiry });
+    let user_claim = if config.user_id_claim.is_empty() { "sub" } else { &config.user_id_claim };
+    let mut claims = serde_json::json!({ user_claim: user, "exp": expiry });
     for (claim, value) in [("aud", &config.audience), ("iss", &config.issuer)] {
         if !value.is_empty() {
             claims[claim] = value.as_str().into();

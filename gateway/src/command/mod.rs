@@ -1,91 +1,160 @@
 //! What a backend can ask for, checked and carried out the same way whatever source it came by.
 
+mod census;
+mod outcome;
 mod publish;
-mod relay;
 mod request;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Serialize;
 use tokio::time::sleep;
 
-use crate::bus::Bus;
+use crate::config::ChannelOptions;
+use crate::engine::{Engine, Retention};
 use crate::node::Node;
-use crate::protocol::Error;
+use crate::protocol::api::Control;
+use crate::protocol::{CHANNEL_BYTES_MAX, Disconnect, Empty, Error, PresenceResult, payload};
+use crate::settings::Settings;
 
-pub use relay::subjects;
+pub use outcome::{Answer, Outcome, Response, errors};
 pub use request::{Command, Method, PublishRequest};
 
 /// Carries out commands.
 #[derive(Clone)]
 pub struct Commands {
     node: Arc<Node>,
-    /// Set where commands are to be sent to every node, this one included, rather than run here.
-    relay: Option<Arc<Bus>>,
+    engine: Arc<dyn Engine>,
 }
 
 impl Commands {
-    pub fn new(node: Arc<Node>, relay: Option<Arc<Bus>>) -> Self {
-        Self { node, relay }
+    pub fn new(node: Arc<Node>) -> Self {
+        Self { engine: node.engine.clone(), node }
+    }
+
+    /// For commands that have already been through the node's engine, and came back on the bus.
+    pub fn with_engine(node: Arc<Node>, engine: Arc<dyn Engine>) -> Self {
+        Self { node, engine }
     }
 
     pub fn node(&self) -> &Node {
         &self.node
     }
 
-    /// Runs `commands` in order, and answers each.
+    /// Runs `commands` in order, and answers each. A run of publishes goes to the engine as one.
     pub async fn execute(&self, commands: Vec<Command>) -> Vec<Answer> {
-        self.publish_all(commands).await
+        let settings = self.node.settings.get();
+        let mut answers = Vec::with_capacity(commands.len());
+        let mut run = publish::Run::default();
+        for command in commands {
+            match command {
+                Command::Publish(request) => run.add_publish(request, &settings),
+                Command::Broadcast(request) => run.add_broadcast(request, &settings),
+                other => {
+                    self.publish_run(std::mem::take(&mut run), &mut answers).await;
+                    answers.push(Box::pin(self.execute_other(other, &settings)).await);
+                }
+            }
+        }
+        self.publish_run(run, &mut answers).await;
+        answers
     }
 
     /// Completes when the reactors have room for more events.
     pub async fn room(&self) {
-        let limit = self.node.settings.get().config.limits.pending_event_bytes;
-        while self.node.hub.pending_bytes() >= limit {
+        while !self.node.has_room() {
             // Only an overloaded node gets here. Looking again costs less than having every
             // reactor signal every event that it finishes.
             sleep(ROOM_CHECK_INTERVAL).await;
         }
     }
-}
 
-pub type Answer = Result<Outcome, Error>;
+    async fn execute_other(&self, command: Command, settings: &Settings) -> Answer {
+        let retention = |channel| {
+            let retention = Retention::of(options(channel, settings)?, &settings.config);
+            retention
+                .ok_or_else(|| Error::not_available().because("the channel has no history_size"))
+        };
+        let control = match command {
+            Command::Subscribe(request) => {
+                options(&request.channel, settings)?;
+                for encoded in [&request.b64info, &request.b64data] {
+                    payload::or_base64(&request.data, encoded)
+                        .map_err(|error| Error::bad_request().because(error))?;
+                }
+                Control::Subscribe(*request)
+            }
+            Command::Unsubscribe(request) => {
+                options(&request.channel, settings)?;
+                Control::Unsubscribe(*request)
+            }
+            Command::Disconnect(request) => match &request.disconnect {
+                Some(given) if !Disconnect::CODES.contains(&given.code) => {
+                    return Err(
+                        Error::bad_request().because("disconnect.code must be from 3000 to 4999")
+                    );
+                }
+                _ => Control::Disconnect(*request),
+            },
+            Command::Refresh(request) => Control::Refresh(*request),
+            Command::Presence(request) => {
+                return Ok(Outcome::Presence(self.presence(&request.channel, settings).await?));
+            }
+            Command::PresenceStats(request) => {
+                return Ok(Outcome::PresenceStats(
+                    (&self.presence(&request.channel, settings).await?).into(),
+                ));
+            }
+            Command::History(request) => {
+                let (channel, limit) =
+                    (&request.channel, request.limit.try_into().unwrap_or(usize::MAX));
+                let read = self.engine.read_history(
+                    channel,
+                    retention(channel)?,
+                    request.since.as_deref(),
+                    limit,
+                    request.reverse,
+                );
+                return Ok(Outcome::History(read.await?));
+            }
+            Command::HistoryRemove(request) => {
+                retention(&request.channel)?;
+                return self
+                    .engine
+                    .remove_history(&request.channel)
+                    .await
+                    .map(|()| Outcome::Done {});
+            }
+            Command::Channels(request) => {
+                return census::channels(&self.node, &request.pattern).map(Outcome::Channels);
+            }
+            Command::Info(Empty {}) => return Ok(Outcome::Info(census::info(&self.node))),
+            Command::Unknown => return Err(Error::not_found().because("no such method")),
+            Command::Publish(_) | Command::Broadcast(_) => {
+                unreachable!("publishes are run together")
+            }
+        };
+        let personal = settings.personal_channel(control.addressee().user);
+        self.engine.control(&personal, control).await.map(|()| Outcome::Done {})
+    }
 
-/// The result of a command that succeeded.
-#[derive(Debug, Serialize)]
-#[serde(untagged)]
-pub enum Outcome {
-    Done {},
-    Broadcast { responses: Vec<Response> },
-}
-
-/// An answer, as the API writes it.
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Response {
-    Result(Outcome),
-    Error(Error),
-}
-
-impl From<Answer> for Response {
-    fn from(answer: Answer) -> Self {
-        answer.map_or_else(Self::Error, Self::Result)
+    async fn presence(&self, channel: &str, settings: &Settings) -> Result<PresenceResult, Error> {
+        if !options(channel, settings)?.presence {
+            return Err(Error::not_available().because("the channel has no presence"));
+        }
+        self.engine.presence(channel).await
     }
 }
 
-/// The errors in an answer, those of a broadcast's single channels included.
-pub fn errors(answer: &Answer) -> impl Iterator<Item = &Error> {
-    let responses = match answer {
-        Ok(Outcome::Broadcast { responses }) => &responses[..],
-        _ => &[],
-    };
-    answer.as_ref().err().into_iter().chain(responses.iter().filter_map(
-        |response| match response {
-            Response::Error(error) => Some(error),
-            Response::Result(_) => None,
-        },
-    ))
+/// Checks a channel's name, and finds its namespace.
+fn options<'a>(channel: &str, settings: &'a Settings) -> Result<&'a ChannelOptions, Error> {
+    match channel.len() {
+        0 => Err(Error::bad_request().because("channel is missing or empty")),
+        1..=CHANNEL_BYTES_MAX => settings.options(channel),
+        _ => {
+            Err(Error::bad_request().because(format!("channel is over {CHANNEL_BYTES_MAX} bytes")))
+        }
+    }
 }
 
 const ROOM_CHECK_INTERVAL: Duration = Duration::from_millis(1);

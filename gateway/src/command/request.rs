@@ -6,8 +6,12 @@ use std::fmt;
 use compact_str::CompactString;
 use serde::de::{DeserializeSeed, IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
 
-use crate::protocol::{ChannelName, Payload};
+use crate::protocol::{
+    ChannelName, ChannelRequest, ClientInfo, Empty, Payload, api, from_json_object, nullable,
+    payload,
+};
 
 /// Declares the methods: each one's variant, name and request.
 macro_rules! methods {
@@ -58,6 +62,16 @@ macro_rules! methods {
 methods! {
     Publish "publish" PublishRequest,
     Broadcast "broadcast" PublishRequest,
+    Subscribe "subscribe" Box<api::Subscribe>,
+    Unsubscribe "unsubscribe" Box<api::Unsubscribe>,
+    Disconnect "disconnect" Box<api::DisconnectUser>,
+    Refresh "refresh" Box<api::Refresh>,
+    Presence "presence" ChannelRequest,
+    PresenceStats "presence_stats" ChannelRequest,
+    History "history" api::History,
+    HistoryRemove "history_remove" ChannelRequest,
+    Channels "channels" api::Channels,
+    Info "info" Empty,
 }
 
 impl Method {
@@ -79,9 +93,48 @@ impl Method {
 pub struct PublishRequest {
     pub channel: ChannelName,
     pub channels: Option<Vec<ChannelName>>,
+    #[serde(with = "payload")]
     pub data: Payload,
-    pub b64data: Option<String>,
-    pub tags: Option<BTreeMap<String, String>>,
+    #[serde(deserialize_with = "nullable")]
+    pub b64data: String,
+    #[serde(deserialize_with = "nullable")]
+    pub tags: BTreeMap<String, String>,
+    #[serde(deserialize_with = "nullable")]
+    pub skip_history: bool,
+    #[serde(deserialize_with = "nullable")]
+    pub idempotency_key: String,
+    #[serde(deserialize_with = "nullable")]
+    pub version: u64,
+    #[serde(deserialize_with = "nullable")]
+    pub version_epoch: String,
+    /// The client that published, when a node relays its publish.
+    pub info: Option<Box<ClientInfo>>,
+}
+
+impl Command {
+    /// Reads `{"method": …, "payload": …}`, whose payload may be a string that holds the JSON.
+    /// Nothing is sent back for such a command, so it may not be one that only reads.
+    pub fn from_envelope(json: &[u8]) -> serde_json::Result<Self> {
+        #[derive(Deserialize)]
+        struct Envelope<'a> {
+            method: CompactString,
+            #[serde(borrow)]
+            payload: &'a RawValue,
+        }
+        let Envelope { method, payload } = from_json_object(json)?;
+        match serde_json::from_str::<String>(payload.get()) {
+            Ok(text) => Self::unanswered(&method, text.as_bytes()),
+            Err(_) => Self::unanswered(&method, payload.get().as_bytes()),
+        }
+    }
+
+    fn unanswered(method: &str, json: &[u8]) -> serde_json::Result<Self> {
+        use Method::*;
+        match Method::named(method) {
+            None | Some(Presence | PresenceStats | History | Channels | Info) => Ok(Self::Unknown),
+            Some(method) => method.parse(json),
+        }
+    }
 }
 
 impl From<PublishRequest> for Command {

@@ -2,11 +2,20 @@
 
 use std::time::Duration;
 
-use super::{MIB, Secret, section};
+use super::proxy::DisconnectCode;
+use super::{MIB, Pattern, Proxy, Secret, section};
 
 section! {
     Client {
         token: Token,
+        subscription_token: Token,
+        proxy: ClientProxies,
+        insecure: bool,
+        allow_anonymous_connect_without_token: bool,
+        disallow_anonymous_connection_tokens: bool,
+        user_id_http_header: String,
+        connect_include_server_time: bool,
+        connect_code_to_unidirectional_disconnect: CodeTransforms,
         allowed_origins: Vec<String>,
         #[serde(with = "humantime_serde")]
         ping_interval: Duration = Duration::from_secs(25),
@@ -16,6 +25,10 @@ section! {
         stale_close_delay: Duration = Duration::from_secs(10),
         #[serde(with = "humantime_serde")]
         expired_close_delay: Duration = Duration::from_secs(25),
+        #[serde(with = "humantime_serde")]
+        expired_sub_close_delay: Duration = Duration::from_secs(25),
+        history_max_publication_limit: usize = 300,
+        recovery_max_publication_limit: usize = 300,
         queue_max_size: usize = MIB,
         channel_limit: usize = 128,
         /// Zero is as many as there are descriptors for.
@@ -31,28 +44,65 @@ section! {
 section! {
     /// How tokens are verified.
     Token {
+        /// Only for subscription tokens, which otherwise share the connection tokens' settings.
+        enabled: bool,
         hmac_secret_key: Secret,
         hmac_previous_secret_key: Secret,
         /// Unix seconds. Zero means for ever.
         hmac_previous_secret_key_valid_until: u64,
         rsa_public_key: String,
         ecdsa_public_key: String,
+        /// A secret, because it may hold a password. With it, the other keys are not used.
+        jwks_public_endpoint: Secret,
         audience: String,
+        audience_regex: Pattern,
         issuer: String,
+        issuer_regex: Pattern,
+        /// Empty means `sub`.
+        user_id_claim: String,
     }
 }
 
 section! {
     PersonalChannel {
+        /// For the SDKs' endpoints. `/notify` always has the personal channel.
+        enabled: bool,
         personal_channel_namespace: String,
+        single_connection: bool,
+    }
+}
+
+section! {
+    ClientProxies {
+        connect: Proxy,
+        refresh: Proxy,
+    }
+}
+
+section! {
+    CodeTransforms {
+        enabled: bool,
+        transforms: Vec<CodeTransform>,
+    }
+}
+
+section! {
+    CodeTransform {
+        code: u32,
+        to: DisconnectCode,
     }
 }
 
 impl Token {
     /// Whether any token could ever verify.
     pub fn has_key(&self) -> bool {
-        [self.hmac_secret_key.expose(), &self.rsa_public_key, &self.ecdsa_public_key]
-            .iter()
-            .any(|key| !key.is_empty())
+        [
+            self.hmac_secret_key.expose(),
+            &self.rsa_public_key,
+            &self.ecdsa_public_key,
+            self.jwks_public_endpoint.expose(),
+        ]
+        .iter()
+        .any(|key| !key.is_empty())
     }
 }

@@ -8,14 +8,15 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
+use super::ignored::{Ignored, is_essential};
 use super::load::nearest;
 
-/// Writes the variables into `tree`, and returns a warning for each that names no key.
+/// Writes the variables into `tree`, and returns those that name no key.
 pub fn overlay(
     tree: &mut Value,
     schema: &Value,
     variables: impl IntoIterator<Item = (String, String)>,
-) -> Result<Vec<String>> {
+) -> Result<Vec<Ignored>> {
     let mut variables: Vec<_> =
         variables.into_iter().filter(|(_, value)| !value.is_empty()).collect();
     // Sorted, so that where both prefixes set a key, ours comes later and wins.
@@ -27,11 +28,37 @@ pub fn overlay(
     let mut overlay = Overlay { unused: unused.collect(), known: Vec::new() };
     overlay.apply(tree, schema, "")?;
 
-    let warn = |(key, variable): (&String, &Variable)| {
-        let nearest = nearest(key, overlay.known.iter()).unwrap_or_default();
-        format!("unknown variable {:?}; the nearest is DOORBELL{nearest}", variable.name)
+    substitute(tree, &overlay.unused);
+
+    let ignore = |(key, variable): (&String, &Variable)| Ignored {
+        name: variable.name.clone(),
+        nearest: format!("DOORBELL{}", nearest(key, overlay.known.iter()).unwrap_or_default()),
+        essential: is_essential(key, &variable.value.as_str().into()),
     };
-    Ok(overlay.unused.iter().map(warn).collect())
+    Ok(overlay
+        .unused
+        .iter()
+        .filter(|(key, _)| !key.starts_with(USER_VARIABLES))
+        .map(ignore)
+        .collect())
+}
+
+/// Replaces `${DOORBELL_VAR_NAME}` in any text with that variable.
+fn substitute(value: &mut Value, variables: &BTreeMap<String, Variable>) {
+    match value {
+        Value::Object(section) => {
+            section.values_mut().for_each(|value| substitute(value, variables))
+        }
+        Value::Array(items) => items.iter_mut().for_each(|value| substitute(value, variables)),
+        Value::String(text) => {
+            for (_, Variable { name, value }) in
+                variables.iter().filter(|(key, _)| key.starts_with(USER_VARIABLES))
+            {
+                *text = text.replace(&format!("${{{name}}}"), value);
+            }
+        }
+        _ => {}
+    }
 }
 
 struct Overlay {
@@ -89,3 +116,4 @@ fn join(name: &str, key: &str) -> String {
 }
 
 const PREFIXES: [&str; 2] = ["CENTRIFUGO", "DOORBELL"];
+const USER_VARIABLES: &str = "_VAR_";

@@ -8,12 +8,13 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use config::FileFormat;
 use serde_json::{Map, Value, json};
 
-use super::{ChannelOptions, Config, MIB, environment};
+use super::ignored::Ignored;
+use super::{Config, MIB, environment};
 
 /// A configuration, and what was ignored on the way to it.
 pub struct Loaded {
     pub config: Config,
-    pub warnings: Vec<String>,
+    pub ignored: Vec<Ignored>,
 }
 
 /// Reads `file`, if any, and lays `variables` over it.
@@ -26,18 +27,33 @@ pub fn load(
         None => json!({}),
     };
     let schema = schema();
-    let mut warnings = environment::overlay(&mut tree, &schema, variables)?;
-    conform(&mut tree, &schema, "", &mut warnings)?;
+    let mut ignored = environment::overlay(&mut tree, &schema, variables)?;
+    conform(&mut tree, &schema, "", &mut ignored)?;
     let config = serde_path_to_error::deserialize(tree)
         .map_err(|error| anyhow!("{}: {}", error.path(), error.inner()))?;
-    Ok(Loaded { config, warnings })
+    Ok(Loaded { config, ignored })
 }
 
 /// The defaults, with one item in each list of sections to show that list's keys.
 fn schema() -> Value {
     let mut config = Config::default();
     config.http_server.internal_port = Some(0);
-    config.channel.namespaces.push(ChannelOptions::default());
+    config.channel.namespaces.push(Default::default());
+    config.rpc.namespaces.push(Default::default());
+    config.proxies.push(Default::default());
+    config.client.connect_code_to_unidirectional_disconnect.transforms.push(Default::default());
+    let (client, channel) = (&mut config.client.proxy, &mut config.channel.proxy);
+    let fixed = [
+        &mut client.connect,
+        &mut client.refresh,
+        &mut channel.subscribe,
+        &mut channel.publish,
+        &mut channel.sub_refresh,
+        &mut config.rpc.proxy,
+    ];
+    for proxy in fixed.into_iter().chain(&mut config.proxies) {
+        proxy.http.status_to_code_transforms.push(Default::default());
+    }
     serde_json::to_value(config).expect("a configuration is plain data")
 }
 
@@ -70,19 +86,19 @@ fn conform(
     value: &mut Value,
     schema: &Value,
     path: &str,
-    warnings: &mut Vec<String>,
+    ignored: &mut Vec<Ignored>,
 ) -> Result<()> {
     match (&mut *value, schema) {
         // A section with no keys of its own is a map of the user's.
         (Value::Object(_), Value::Object(known)) if known.is_empty() => {}
         (Value::Object(given), Value::Object(known)) => {
-            conform_section(given, known, path, warnings)?
+            conform_section(given, known, path, ignored)?
         }
         (_, Value::Object(_)) => bail!("{path}: expected a section of keys"),
         (Value::Array(items), Value::Array(known)) => {
             for (index, item) in items.iter_mut().enumerate() {
                 let schema = known.first().cloned().unwrap_or_else(|| json!(""));
-                conform(item, &schema, &format!("{path}[{index}]"), warnings)?;
+                conform(item, &schema, &format!("{path}[{index}]"), ignored)?;
             }
         }
         (Value::String(text), Value::Array(_)) => *value = text.split_whitespace().collect(),
@@ -107,20 +123,20 @@ fn conform_section(
     given: &mut Map<String, Value>,
     known: &Map<String, Value>,
     path: &str,
-    warnings: &mut Vec<String>,
+    ignored: &mut Vec<Ignored>,
 ) -> Result<()> {
     let path_of =
         |key: &str| if path.is_empty() { key.to_owned() } else { format!("{path}.{key}") };
     for (key, mut value) in std::mem::take(given) {
-        let Some(schema) = known.get(&key) else {
-            let nearest = nearest(&key, known.keys()).map(path_of).unwrap_or_default();
-            warnings.push(format!("unknown key {:?}; the nearest is {nearest}", path_of(&key)));
-            continue;
-        };
         if value.is_null() || value == "" {
             continue;
         }
-        conform(&mut value, schema, &path_of(&key), warnings)?;
+        let Some(schema) = known.get(&key) else {
+            let nearest = nearest(&key, known.keys()).map(path_of).unwrap_or_default();
+            Ignored::all(path_of(&key), &value, &nearest, ignored);
+            continue;
+        };
+        conform(&mut value, schema, &path_of(&key), ignored)?;
         // Zero stands for the default, except that port 0 is any free port.
         if key.ends_with("port") || !is_zero(&value, schema) {
             given.insert(key, value);
@@ -171,8 +187,8 @@ mod tests {
             ("DOORBELL_BUS_SUBJECT", ""),
         ];
         let text = "http_server:\n  port: 1\nbus:\n  subject: kept\n";
-        let Loaded { config, warnings } = load_text("a.yaml", text, &variables).unwrap();
-        assert_eq!(warnings, [""; 0]);
+        let Loaded { config, ignored } = load_text("a.yaml", text, &variables).unwrap();
+        assert!(ignored.is_empty());
         assert_eq!(
             (config.http_server.port, config.client.pong_timeout),
             (3, Duration::from_secs(1))

@@ -6,7 +6,10 @@
 mod channel;
 mod client;
 mod environment;
+mod ignored;
 mod load;
+mod pattern;
+mod proxy;
 mod secret;
 mod validate;
 
@@ -15,9 +18,12 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub use channel::{ChannelOptions, Channels};
+pub use channel::{ChannelOptions, Channels, DataFormat, RecoveryMode};
 pub use client::{Client, Token};
+pub use ignored::Ignored;
 pub use load::{Loaded, load};
+pub use pattern::Pattern;
+pub use proxy::{Proxy, Rpc};
 pub use secret::Secret;
 
 /// Declares a section, with each key's default beside it.
@@ -50,13 +56,19 @@ section! {
         http_api: HttpApi,
         client: Client,
         channel: Channels,
+        rpc: Rpc,
+        proxies: Vec<Proxy>,
         notify: Notify,
+        websocket: WebSocket,
         uni_websocket: UniWebSocket,
         bus: Bus,
         limits: Limits,
         runtime: Runtime,
         log: Log,
         prometheus: Switch,
+        /// Accepted, though `/health` is always on.
+        health: Switch,
+        node: Node,
         shutdown: Shutdown,
         pid_file: String,
     }
@@ -77,6 +89,11 @@ section! {
     HttpApi {
         key: Secret,
         insecure: bool,
+        disabled: bool,
+        /// Served on the public port, even if there is an internal one.
+        external: bool,
+        error_mode: ErrorMode,
+        handler_prefix: String = "/api".into(),
     }
 }
 
@@ -89,8 +106,20 @@ section! {
 }
 
 section! {
-    /// Also governs `/notify`.
+    WebSocket {
+        disabled: bool,
+        handler_prefix: String = "/connection/websocket".into(),
+        message_size_limit: usize = 64 * KIB,
+    }
+}
+
+section! {
     UniWebSocket {
+        enabled: bool,
+        handler_prefix: String = "/connection/uni_websocket".into(),
+        disable_disconnect_push: bool,
+        disable_closing_handshake: bool,
+        /// Also for `/notify`.
         message_size_limit: usize = 64 * KIB,
     }
 }
@@ -129,6 +158,10 @@ section! {
         fanout_min_rate: usize = MIB,
         #[serde(with = "humantime_serde")]
         fanout_timeout: Duration = Duration::from_secs(60),
+        /// History and idempotency keys in the embedded engine.
+        history_bytes: usize = 256 * MIB,
+        /// Calls to webhooks and key servers that may be in flight.
+        webhook_calls: u32 = 256,
         /// Events accepted but not yet handed to every socket, for the whole process.
         pending_event_bytes: usize = 64 * MIB,
     }
@@ -139,6 +172,13 @@ section! {
         reactors: NonZeroUsize = cores().min(REACTORS_MAX),
         workers: NonZeroUsize = cores(),
         queue_size: NonZeroUsize = cores().saturating_mul(JOBS_PER_CORE),
+    }
+}
+
+section! {
+    Node {
+        /// Empty means the host's name and the port.
+        name: String,
     }
 }
 
@@ -171,6 +211,37 @@ pub enum LogLevel {
     Warn,
     Error,
     None,
+}
+
+/// How the API reports an error.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ErrorMode {
+    /// In the body of a success.
+    #[default]
+    #[serde(rename = "")]
+    Body,
+    /// By the protocol's own status.
+    Transport,
+}
+
+impl Config {
+    pub fn history_meta_ttl(&self, options: &ChannelOptions) -> Duration {
+        Some(options.history_meta_ttl)
+            .filter(|ttl| !ttl.is_zero())
+            .unwrap_or(self.channel.history_meta_ttl)
+    }
+
+    pub fn node_name(&self) -> String {
+        match self.node.name.as_str() {
+            "" => format!(
+                "{}_{}",
+                rustix::system::uname().nodename().to_string_lossy(),
+                self.http_server.port
+            ),
+            name => name.into(),
+        }
+    }
 }
 
 impl HttpServer {

@@ -3,25 +3,16 @@
 use std::collections::HashSet;
 use std::net::IpAddr;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
-use super::{Config, REACTORS_MAX};
+use super::channel::DEFAULT_PROXY;
+use super::{ChannelOptions, Config, Proxy, REACTORS_MAX, RecoveryMode};
 
 impl Config {
     /// Fails on the first value that could not work, and says what to set.
     pub fn validate(&self) -> Result<()> {
-        let client = &self.client;
-        ensure!(
-            client.token.has_key(),
-            "no client could ever authenticate: set client.token.hmac_secret_key, rsa_public_key \
-             or ecdsa_public_key (`doorbell init` writes a config with a fresh secret)"
-        );
-        ensure!(
-            client.pong_timeout < client.ping_interval,
-            "client.pong_timeout ({:?}) must be less than client.ping_interval ({:?})",
-            client.pong_timeout,
-            client.ping_interval
-        );
+        self.validate_client()?;
+        self.validate_paths()?;
         ensure!(
             self.runtime.reactors <= REACTORS_MAX,
             "runtime.reactors is at most {REACTORS_MAX}"
@@ -39,7 +30,50 @@ impl Config {
                 "http_server.{key} must be an IP address or a host name, without a port"
             );
         }
-        self.validate_namespaces()
+        self.validate_namespaces()?;
+        self.validate_proxies()
+    }
+
+    fn validate_client(&self) -> Result<()> {
+        let client = &self.client;
+        ensure!(
+            client.token.has_key()
+                || self.connect_proxy().is_some()
+                || client.insecure
+                || client.allow_anonymous_connect_without_token
+                || !client.user_id_http_header.is_empty(),
+            "no client could ever authenticate: set client.token.hmac_secret_key, another key of \
+             client.token, or client.proxy.connect (`doorbell init` writes a config with a secret)"
+        );
+        ensure!(
+            client.pong_timeout < client.ping_interval,
+            "client.pong_timeout ({:?}) must be less than client.ping_interval ({:?})",
+            client.pong_timeout,
+            client.ping_interval
+        );
+        let transforms = &client.connect_code_to_unidirectional_disconnect.transforms;
+        ensure!(
+            transforms.iter().all(|transform| (3000..5000).contains(&transform.to.code)),
+            "client.connect_code_to_unidirectional_disconnect: to.code must be from 3000 to 4999"
+        );
+        Ok(())
+    }
+
+    fn validate_paths(&self) -> Result<()> {
+        for (key, path) in [
+            ("http_api", &self.http_api.handler_prefix),
+            ("websocket", &self.websocket.handler_prefix),
+            ("uni_websocket", &self.uni_websocket.handler_prefix),
+        ] {
+            let is_path = path
+                .strip_prefix('/')
+                .is_some_and(|rest| rest.split('/').all(|part| is_name(part, &['-', '_', '.'])));
+            ensure!(
+                is_path,
+                "{key}.handler_prefix must be a path such as /a/b, with no slash at its end"
+            );
+        }
+        Ok(())
     }
 
     fn validate_namespaces(&self) -> Result<()> {
@@ -52,6 +86,12 @@ impl Config {
             );
             ensure!(names.insert(name), "channel.namespaces: {name:?} is there twice");
         }
+        for options in self.channel.all() {
+            self.validate_options(options).with_context(|| match options.name.as_str() {
+                "" => "channel.without_namespace".to_owned(),
+                name => format!("channel.namespaces, {name:?}"),
+            })?;
+        }
         let personal = &self.client.subscribe_to_user_personal_channel.personal_channel_namespace;
         ensure!(
             personal.is_empty() || names.contains(personal.as_str()),
@@ -59,6 +99,70 @@ impl Config {
         );
         Ok(())
     }
+
+    fn validate_options(&self, options: &ChannelOptions) -> Result<()> {
+        ensure!(
+            options.has_history() != options.history_ttl.is_zero(),
+            "history_size and history_ttl must be set together"
+        );
+        ensure!(
+            options.history_ttl <= self.history_meta_ttl(options),
+            "history_meta_ttl may not be shorter than history_ttl"
+        );
+        ensure!(
+            options.has_history() || !options.force_recovery,
+            "force_recovery needs history_size and history_ttl"
+        );
+        ensure!(
+            !options.auto_cache_recover
+                || (options.force_recovery && options.force_recovery_mode == RecoveryMode::Cache),
+            "auto_cache_recover needs force_recovery, and force_recovery_mode set to cache"
+        );
+        for (kind, enabled, proxy) in [
+            ("subscribe", options.subscribe_proxy_enabled, self.subscribe_proxy(options)),
+            ("publish", options.publish_proxy_enabled, self.publish_proxy(options)),
+            ("sub_refresh", options.sub_refresh_proxy_enabled, self.sub_refresh_proxy(options)),
+        ] {
+            ensure!(!enabled || proxy.is_some(), "{kind}_proxy_name is not in the list proxies");
+            validate_proxy(proxy, &format!("channel.proxy.{kind}"))?;
+        }
+        Ok(())
+    }
+
+    fn validate_proxies(&self) -> Result<()> {
+        ensure!(
+            self.proxies.iter().all(|proxy| !["", DEFAULT_PROXY].contains(&&*proxy.name)),
+            "proxies: each needs a name other than {DEFAULT_PROXY:?}"
+        );
+        validate_proxy(self.connect_proxy(), "client.proxy.connect")?;
+        validate_proxy(self.refresh_proxy(), "client.proxy.refresh")?;
+        for options in self.rpc.all().filter(|options| options.proxy_enabled) {
+            let proxy =
+                self.rpc_proxy(options).context("rpc: a proxy_name is not in the list proxies")?;
+            validate_proxy(Some(proxy), "rpc.proxy")?;
+        }
+        Ok(())
+    }
+}
+
+/// `key` is where the proxy stands, if it is not one of the named ones.
+fn validate_proxy(proxy: Option<&Proxy>, key: &str) -> Result<()> {
+    let Some(proxy) = proxy else { return Ok(()) };
+    let key = if proxy.name.is_empty() { key } else { &format!("proxies.{}", proxy.name) };
+    ensure!(
+        is_http_url(proxy.endpoint.expose()),
+        "{key}.endpoint must be an http:// or https:// URL; gRPC is not supported"
+    );
+    for (name, value) in &proxy.http.static_headers {
+        let valid = http::HeaderName::try_from(name).is_ok()
+            && http::HeaderValue::try_from(value.expose()).is_ok();
+        ensure!(valid, "{key}.http.static_headers: {name:?} or its value cannot be in a header");
+    }
+    Ok(())
+}
+
+fn is_http_url(text: &str) -> bool {
+    url::Url::parse(text).is_ok_and(|url| ["http", "https"].contains(&url.scheme()))
 }
 
 fn is_name(text: &str, marks: &[char]) -> bool {

@@ -6,48 +6,66 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
+use tokio::sync::oneshot;
 
 use super::ChannelId;
 use crate::limit::{Charge, Ledger};
-use crate::protocol::{Push, PushBody};
+use crate::protocol::api::Control;
+use crate::protocol::{Publication, Push};
 
 pub struct Event {
-    pub push: Push,
+    pub body: Body,
+    /// Of the history that it is in, or zero.
+    pub epoch: u32,
     pub channel: ChannelId,
     /// Its place in the order of its shard.
     pub sequence: u64,
     arrived: Instant,
-    encodings: Mutex<SmallVec<[(u8, Bytes); 1]>>,
+    encodings: Mutex<SmallVec<[(u8, Option<Bytes>); 1]>>,
     /// This is what bounds the reactors' mailboxes: sources look at the ledger before they take more in.
     _charge: Charge,
 }
 
+pub enum Body {
+    Push(Push),
+    Order(Arc<Order>),
+}
+
+/// A command for a user's connections. It travels as an event, so that it keeps its place among them.
+pub struct Order {
+    pub control: Control,
+    /// Dropped with the last reference, which tells the sender that all have dealt with it.
+    pub(super) _done: oneshot::Sender<()>,
+}
+
 impl Event {
     pub(super) fn new(
-        push: Push,
+        body: Body,
+        epoch: u32,
         channel: ChannelId,
         sequence: u64,
         ledger: &Arc<Ledger>,
     ) -> Arc<Self> {
-        let _charge = ledger.charge(wire_size(&push) + size_of::<Self>());
+        let _charge = ledger.charge(wire_size(&body) + size_of::<Self>());
         let (arrived, encodings) = (Instant::now(), Mutex::default());
-        Arc::new(Self { push, channel, sequence, arrived, encodings, _charge })
+        Arc::new(Self { body, epoch, channel, sequence, arrived, encodings, _charge })
     }
 
-    /// The bytes for the wire format that `key` stands for. They are made once.
-    pub fn encoded(&self, key: u8, encode: impl FnOnce(&Push) -> Bytes) -> Bytes {
+    /// The bytes for the wire format that `key` stands for, if it has any. They are made once.
+    pub fn encoded(&self, key: u8, encode: impl FnOnce(&Push) -> Option<Bytes>) -> Option<Bytes> {
+        let Body::Push(push) = &self.body else { return None };
         let mut encodings = self.encodings.lock();
         if let Some((_, bytes)) = encodings.iter().find(|(found, _)| *found == key) {
             return bytes.clone();
         }
-        let bytes = encode(&self.push);
+        let bytes = encode(push);
         encodings.push((key, bytes.clone()));
         bytes
     }
 
     /// About how many bytes it takes on the wire.
     pub fn size(&self) -> usize {
-        wire_size(&self.push)
+        wire_size(&self.body)
     }
 
     /// The time since it reached the hub. It is for metrics: no decision may depend on it.
@@ -56,12 +74,9 @@ impl Event {
     }
 }
 
-fn wire_size(push: &Push) -> usize {
-    let payload = match &push.body {
-        PushBody::Pub(publication) => publication.size(),
-        _ => 0,
-    };
-    payload + push.channel.len() + ENVELOPE_BYTES
+fn wire_size(body: &Body) -> usize {
+    let Body::Push(push) = body else { return ENVELOPE_BYTES };
+    push.publication().map_or(0, Publication::size) + push.channel.len() + ENVELOPE_BYTES
 }
 
 const ENVELOPE_BYTES: usize = 40;

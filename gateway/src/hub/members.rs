@@ -67,6 +67,11 @@ impl Groups {
         last.map(|last| *members = Members::One(last)).is_some()
     }
 
+    pub fn count(&self, members: &Members) -> u32 {
+        let Members::Group(index) = *members else { return 1 };
+        self.0[index].direct.len() as u32 + self.0[index].rostered.iter().sum::<u32>()
+    }
+
     pub fn for_each_target(&self, members: &Members, mut visit: impl FnMut(Target)) {
         let group = match *members {
             Members::One(member) => return visit(Target::Member(member)),

@@ -12,17 +12,20 @@ mod shard;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
 
+use compact_str::format_compact;
 use parking_lot::{Mutex, MutexGuard};
 use poller::SocketId;
 use siphasher::sip::SipHasher13;
 
 use crate::limit::Ledger;
+use crate::protocol::api::Control;
 use crate::protocol::{ChannelName, Push, PushBody};
 use members::Target;
 use shard::Shard;
 
-pub use event::Event;
+pub use event::{Body, Event, Order};
 pub use roster::{Rosters, Seat};
 
 pub struct Hub {
@@ -72,6 +75,44 @@ impl Hub {
         self.shard(channel).name(channel.index()).into()
     }
 
+    /// The id that `name` has at this moment. It means something only to a member.
+    pub fn find(&self, name: &str) -> Option<ChannelId> {
+        let (number, hash) = self.locate(name);
+        Some(ChannelId::new(number, self.shards[number].lock().find(name, hash)?))
+    }
+
+    /// The number of the next event in `channel`, or a lower one.
+    pub fn sequence(&self, channel: ChannelId) -> u64 {
+        self.shard(channel).sequence
+    }
+
+    /// The twin of a personal channel, for that user's connections that do not listen to it.
+    pub fn unlisted(personal: &str) -> ChannelName {
+        format_compact!("{UNLISTED}{personal}")
+    }
+
+    /// The personal channel that `name` is the twin of.
+    pub fn unlisted_owner(name: &str) -> Option<&str> {
+        name.strip_prefix(UNLISTED)
+    }
+
+    /// Has the connections of a user carry out `control`. It waits for them a little, so that what
+    /// is published after a subscribe finds its member.
+    pub async fn order(&self, personal: &str, control: Control) {
+        let (_done, done) = tokio::sync::oneshot::channel();
+        let order = Arc::new(Order { control, _done });
+        let mut batch = self.batch();
+        batch.post(personal, 0, || Body::Order(order.clone()));
+        batch.post(&Self::unlisted(personal), 0, || Body::Order(order));
+        drop(batch);
+        let _ = tokio::time::timeout(ORDER_WAIT_MAX, done).await;
+    }
+
+    /// Calls `visit` with each channel's name and number of members, locking a shard at a time.
+    pub fn for_each_channel(&self, mut visit: impl FnMut(&str, u32)) {
+        self.shards.iter().for_each(|shard| shard.lock().for_each_channel(&mut visit));
+    }
+
     /// Starts a run of publishes. Reactors are woken once, at its end.
     pub fn batch(&self) -> Batch<'_> {
         Batch { hub: self, reactors_to_wake: 0 }
@@ -116,13 +157,21 @@ pub struct Batch<'a> {
 
 impl Batch<'_> {
     /// Posts an event to the members of `name`. With none here, `body` is never called.
-    pub fn publish(&mut self, name: &str, body: impl FnOnce() -> PushBody) {
+    pub fn publish(&mut self, name: &str, epoch: u32, body: impl FnOnce() -> PushBody) {
+        self.post(name, epoch, || Body::Push(Push::new(name, body())));
+    }
+
+    fn post(&mut self, name: &str, epoch: u32, body: impl FnOnce() -> Body) {
         let (number, hash) = self.hub.locate(name);
         let mut shard = self.hub.shards[number].lock();
         let Some(index) = shard.find(name, hash) else { return };
-        let push = Push { channel: name.into(), body: body() };
-        let event =
-            Event::new(push, ChannelId::new(number, index), shard.sequence, &self.hub.ledger);
+        let event = Event::new(
+            body(),
+            epoch,
+            ChannelId::new(number, index),
+            shard.sequence,
+            &self.hub.ledger,
+        );
         shard.sequence += 1;
         shard.for_each_target(index, |target| {
             let (reactor, delivery) = match target {
@@ -218,3 +267,6 @@ impl ChannelId {
 /// doubles in about a millisecond.
 const SHARDS: usize = 64;
 const REACTORS: u32 = crate::config::REACTORS_MAX.get() as u32;
+/// No client may name a channel that holds it.
+const UNLISTED: char = '\0';
+const ORDER_WAIT_MAX: Duration = Duration::from_millis(250);

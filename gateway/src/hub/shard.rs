@@ -67,6 +67,12 @@ impl Shard {
         self.groups.for_each_target(&self.channels[index].members, visit);
     }
 
+    pub fn for_each_channel(&self, mut visit: impl FnMut(&str, u32)) {
+        self.channels
+            .values()
+            .for_each(|channel| visit(&channel.name, self.groups.count(&channel.members)));
+    }
+
     pub fn channels(&self) -> usize {
         self.channels.len()
     }

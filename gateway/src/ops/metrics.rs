@@ -94,6 +94,18 @@ metrics! {
     loop_lag_seconds: Histogram = durations(),
     /// The time from an event's arrival in the hub until a reactor has queued it for all its members.
     delivery_delay_seconds: Histogram = durations(),
+    /// Publishes by clients that were refused for their payload.
+    client_invalid: Counter,
+    /// Memory that the embedded engine holds for history and idempotency keys.
+    history_bytes: Gauge,
+    /// Times that the embedded engine forgot something early, because of limits.history_bytes.
+    history_evictions: Counter,
+    /// Calls to webhooks.
+    webhook_calls: Counter,
+    /// Calls to webhooks that got no usable answer in time.
+    webhook_failures: Counter,
+    /// Calls to webhooks and key servers that are in flight.
+    webhook_calls_in_flight: Gauge,
     /// Reactor threads.
     reactors: Gauge,
     /// The time between heartbeats.

@@ -1,74 +1,138 @@
-//! Error and disconnect codes. They are Centrifugo's, so that its clients react as they should.
+//! Error, disconnect and unsubscribe codes.
 
-use std::borrow::Cow;
+use super::message::messages;
 
-use serde::Serialize;
+messages! {
+    /// The failure of one request. The connection stays open.
+    Error {
+        1 code: u32,
+        2 message: str,
+        3 temporary: bool,
+        /// What was wrong, in words. It is for backends and logs: clients are not told.
+        100 cause: str,
+    }
+    /// Why the server ends a connection. Clients come back after 3000-3499 and 4000-4499.
+    Disconnect {
+        1 code: u32,
+        2 reason: str,
+    }
+    /// Why the server ends a subscription. Clients subscribe again from 2500 up.
+    Unsubscribe {
+        2 code: u32,
+        3 reason: str,
+    }
+}
 
-/// The failure of one request. The connection stays open.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Error {
-    pub code: u32,
-    pub message: Cow<'static, str>,
-    /// What was wrong, in words, for the backends that call the API.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub cause: Option<String>,
+macro_rules! errors {
+    ($($name:ident $code:literal $message:literal,)*) => {
+        impl Error {
+            $(pub fn $name() -> Self {
+                let temporary = matches!($code, 100 | 111);
+                Self { code: $code, message: $message.into(), temporary, cause: String::new() }
+            })*
+        }
+    };
+}
+
+errors! {
+    internal 100 "internal server error",
+    unknown_channel 102 "unknown channel",
+    permission_denied 103 "permission denied",
+    method_not_found 104 "method not found",
+    not_found 104 "not found",
+    already_subscribed 105 "already subscribed",
+    limit_exceeded 106 "limit exceeded",
+    bad_request 107 "bad request",
+    not_available 108 "not available",
+    token_expired 109 "token expired",
+    expired 110 "expired",
+    too_many_requests 111 "too many requests",
+    unrecoverable_position 112 "unrecoverable position",
 }
 
 impl Error {
-    pub const INTERNAL: Self = Self::new(100, "internal server error");
-    pub const UNKNOWN_CHANNEL: Self = Self::new(102, "unknown channel");
-    pub const NOT_FOUND: Self = Self::new(104, "not found");
-    pub const BAD_REQUEST: Self = Self::new(107, "bad request");
-
-    const fn new(code: u32, message: &'static str) -> Self {
-        Self { code, message: Cow::Borrowed(message), cause: None }
+    pub fn because(self, cause: impl ToString) -> Self {
+        Self { cause: cause.to_string(), ..self }
     }
 
-    pub fn because(mut self, cause: impl ToString) -> Self {
-        self.cause = Some(cause.to_string());
-        self
+    /// Whether the fault was ours, so that the same request may work later.
+    pub fn is_internal(&self) -> bool {
+        self.code == 100
     }
 }
 
-/// Why the server ends a connection. Clients come back after a code below 3500.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Disconnect {
-    pub code: u16,
-    pub reason: Cow<'static, str>,
+macro_rules! disconnects {
+    ($($name:ident $code:literal $reason:literal,)*) => {
+        impl Disconnect {
+            $(pub fn $name() -> Self {
+                Self { code: $code, reason: $reason.into() }
+            })*
+
+            /// The metric label. There is a fixed set, whatever codes applications choose.
+            pub fn label(&self) -> &'static str {
+                match self.code {
+                    $($code => stringify!($name),)*
+                    _ => "application",
+                }
+            }
+        }
+    };
+}
+
+disconnects! {
+    shutdown 3001 "shutdown",
+    internal_error 3004 "internal server error",
+    expired 3005 "connection expired",
+    subscription_expired 3006 "subscription expired",
+    slow 3008 "slow",
+    insufficient_state 3010 "insufficient state",
+    no_pong 3012 "no pong",
+    too_many_requests 3013 "too many requests",
+    invalid_token 3500 "invalid token",
+    bad_request 3501 "bad request",
+    stale 3502 "stale",
+    forced 3503 "force disconnect",
+    connection_limit 3504 "connection limit",
+    channel_limit 3505 "channel limit",
+    inappropriate_protocol 3506 "inappropriate protocol",
+    permission_denied 3507 "permission denied",
+    not_available 3508 "not available",
 }
 
 impl Disconnect {
-    pub const SHUTDOWN: Self = Self::new(3001, "shutdown");
-    pub const INTERNAL: Self = Self::new(3004, "internal server error");
-    pub const EXPIRED: Self = Self::new(3005, "connection expired");
-    pub const SLOW: Self = Self::new(3008, "slow");
-    pub const NO_PONG: Self = Self::new(3012, "no pong");
-    pub const TOO_MANY_REQUESTS: Self = Self::new(3013, "too many requests");
-    pub const INVALID_TOKEN: Self = Self::new(3500, "invalid token");
-    pub const BAD_REQUEST: Self = Self::new(3501, "bad request");
-    pub const STALE: Self = Self::new(3502, "stale");
-    pub const CONNECTION_LIMIT: Self = Self::new(3504, "connection limit");
-    pub const CHANNEL_LIMIT: Self = Self::new(3505, "channel limit");
+    /// The codes that a close frame leaves to libraries and applications.
+    pub const CODES: std::ops::RangeInclusive<u32> = 3000..=4999;
+}
 
-    const fn new(code: u16, reason: &'static str) -> Self {
-        Self { code, reason: Cow::Borrowed(reason) }
+impl Unsubscribe {
+    pub fn by_server() -> Self {
+        Self { code: 2000, reason: "server unsubscribe".into() }
     }
 
-    /// The metric label. There is a fixed set, whatever codes applications choose.
-    pub fn label(&self) -> &'static str {
-        match self.code {
-            3001 => "shutdown",
-            3004 => "internal_error",
-            3005 => "expired",
-            3008 => "slow",
-            3012 => "no_pong",
-            3013 => "too_many_requests",
-            3500 => "invalid_token",
-            3501 => "bad_request",
-            3502 => "stale",
-            3504 => "connection_limit",
-            3505 => "channel_limit",
-            _ => "application",
-        }
+    pub fn insufficient_state() -> Self {
+        Self { code: 2500, reason: "insufficient state".into() }
+    }
+
+    pub fn expired() -> Self {
+        Self { code: 2501, reason: "subscription expired".into() }
+    }
+}
+
+/// Either way in which a client's request can fail.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fault {
+    Error(Error),
+    Disconnect(Disconnect),
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self::Error(error)
+    }
+}
+
+impl From<Disconnect> for Fault {
+    fn from(disconnect: Disconnect) -> Self {
+        Self::Disconnect(disconnect)
     }
 }

@@ -1,12 +1,20 @@
-//! What clients and publishers are told, and how it is spelled. No state lives here.
+//! What clients and backends say and are told, and how it is spelled. No state lives here.
+//!
+//! The names, field numbers and codes are Centrifugo's, so that its SDKs work unchanged.
 
+pub mod api;
 mod code;
-mod payload;
+mod command;
+pub mod message;
+pub mod payload;
+mod position;
 mod push;
 
-pub use code::{Disconnect, Error};
+pub use code::{Disconnect, Error, Fault, Unsubscribe};
+pub use command::*;
 pub use payload::Payload;
-pub use push::{ConnectPush, Publication, Push, PushBody, SubscribeResult};
+pub use position::Position;
+pub use push::*;
 
 /// A channel's name. Up to 24 bytes it needs no allocation.
 pub type ChannelName = compact_str::CompactString;
@@ -17,6 +25,15 @@ pub const CHANNEL_BYTES_MAX: usize = 1024;
 /// Zero values are left out of JSON.
 pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
+}
+
+/// Reads `null` as the zero value, since that is how some languages write an absent field.
+pub fn nullable<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+where
+    D: serde::Deserializer<'de>,
+    T: serde::Deserialize<'de> + Default,
+{
+    serde::Deserialize::deserialize(deserializer).map(Option::unwrap_or_default)
 }
 
 /// Parses one JSON object.

@@ -1,46 +1,62 @@
 //! A user's data, carried without being interpreted.
+//!
+//! In JSON a payload is any value, with its numbers and strings exactly as they were written. This
+//! module is serde's `with` for such a field.
 
-use bytes::Bytes;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 use serde_json::value::RawValue;
 
-/// One JSON value, with its numbers and strings exactly as they were written.
-///
-/// Line breaks, which JSON allows only between tokens, are removed on the way in, because they
-/// separate messages in the line-based formats.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Payload(Bytes);
+/// Empty means absent. It is JSON, unless it came as Protobuf or base64.
+pub type Payload = bytes::Bytes;
 
-impl Payload {
-    /// Checks that `bytes` are one JSON value in UTF-8.
-    pub fn from_json(bytes: &[u8]) -> serde_json::Result<Self> {
-        serde_json::from_slice(bytes)
-    }
+pub fn check_json(payload: &[u8]) -> serde_json::Result<()> {
+    serde_json::from_slice::<&RawValue>(payload).map(drop)
+}
 
-    pub fn len(&self) -> usize {
-        self.0.len()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+/// A field that has a `b64…` twin, which wins.
+pub fn or_base64(plain: &Payload, encoded: &str) -> Result<Payload, base64::DecodeError> {
+    if encoded.is_empty() {
+        Ok(plain.clone())
+    } else {
+        BASE64_STANDARD.decode(encoded).map(Into::into)
     }
 }
 
-impl<'de> Deserialize<'de> for Payload {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let text: Box<str> = Box::<RawValue>::deserialize(deserializer)?.into();
-        let mut bytes = text.into_boxed_bytes().into_vec();
-        if bytes.contains(&b'\n') || bytes.contains(&b'\r') {
-            bytes.retain(|byte| !matches!(byte, b'\n' | b'\r'));
+pub fn to_base64(payload: &[u8]) -> String {
+    BASE64_STANDARD.encode(payload)
+}
+
+pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Payload, D::Error> {
+    let text: Box<str> = Box::<RawValue>::deserialize(deserializer)?.into();
+    Ok(text.into_boxed_bytes().into())
+}
+
+/// Fails if the payload is not JSON. Line breaks, which JSON allows only between tokens, are left
+/// out, because they end a message in the line-based formats.
+pub fn serialize<S: Serializer>(payload: &Payload, serializer: S) -> Result<S::Ok, S::Error> {
+    let value: &RawValue = serde_json::from_slice(payload).map_err(ser::Error::custom)?;
+    if !payload.contains(&b'\n') && !payload.contains(&b'\r') {
+        return value.serialize(serializer);
+    }
+    let one_line = RawValue::from_string(value.get().replace(['\n', '\r'], ""));
+    one_line.map_err(ser::Error::custom)?.serialize(serializer)
+}
+
+/// A payload under `data`, or under `b64data` where it is not JSON. It is for `#[serde(flatten)]`.
+#[derive(Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Textual {
+    #[serde(with = "self")]
+    Data(Payload),
+    B64data(String),
+}
+
+impl From<&Payload> for Textual {
+    fn from(payload: &Payload) -> Self {
+        match check_json(payload) {
+            Ok(()) => Self::Data(payload.clone()),
+            Err(_) => Self::B64data(to_base64(payload)),
         }
-        Ok(Self(bytes.into()))
-    }
-}
-
-impl Serialize for Payload {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serde_json::from_slice::<&RawValue>(&self.0)
-            .map_err(ser::Error::custom)?
-            .serialize(serializer)
     }
 }

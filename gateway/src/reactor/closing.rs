@@ -15,7 +15,8 @@ impl<N: Network> Reactor<N> {
     /// Ends a session, with the reason behind all that is queued for the client.
     pub(super) fn disconnect(&mut self, id: SocketId, disconnect: &Disconnect) {
         let Some(connection) = self.poller.get(id) else { return };
-        self.close_with(id, connection.wire.disconnect(disconnect), disconnect.label());
+        let last = connection.wire.disconnect(disconnect, &self.settings.config.uni_websocket);
+        self.close_with(id, last, disconnect.label());
     }
 
     /// Ends a session by WebSocket's own rules: the peer asked to, or broke them.
@@ -41,7 +42,7 @@ impl<N: Network> Reactor<N> {
         let Some(stage) = self.poller.get(id).map(|connection| connection.stage) else { return };
         if stage.is_live() {
             self.poller.discard_unsent(id);
-            self.disconnect(id, &Disconnect::SLOW);
+            self.disconnect(id, &Disconnect::slow());
         }
         // The rest of the frame under way is kept only for the sake of the close frame behind it.
         let beyond_help = self.poller.output().unsent > share
@@ -87,7 +88,9 @@ impl<N: Network> Reactor<N> {
 
     /// Returns whether there was a session to end.
     fn end_session(&mut self, id: SocketId, label: &'static str) -> bool {
-        let ended = self.with_session(id, |session, cx| session.handle_close(cx)).is_some();
+        let ended = self
+            .with_session(id, &mut Vec::new(), |session, cx| session.handle_close(cx))
+            .is_some();
         if ended {
             self.node.metrics.count_close(label);
             tracing::debug!(reason = label, "a client is gone");
@@ -103,10 +106,10 @@ impl<N: Network> Reactor<N> {
             false => LINGER,
         };
         let Some(connection) = self.poller.get_mut(id) else { return };
-        connection.partial = None;
-        self.unpause(id);
+        (connection.partial, connection.parked) = (None, false);
         self.poller.finish(id);
         self.enter(id, stage, span);
+        self.update_pause(id);
     }
 
     fn is_crowded(&self) -> bool {

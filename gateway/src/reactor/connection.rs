@@ -16,8 +16,8 @@ pub struct Connection {
     pub due: Tick,
     pub stage: Stage,
     pub wire: Wire,
-    /// Waiting for an answer from another thread. Nothing is read meanwhile.
-    pub paused: bool,
+    /// Made to wait, so that others get their turn.
+    pub parked: bool,
 }
 const _: () = assert!(size_of::<Connection>() <= 48);
 
@@ -62,9 +62,16 @@ impl Connection {
             partial: None,
             due,
             stage: Stage::Request,
-            wire: Wire,
-            paused: false,
+            wire: Wire::default(),
+            parked: false,
         }
+    }
+
+    /// Whether we are the ones holding things up. Nothing is read meanwhile.
+    pub fn is_paused(&self) -> bool {
+        self.parked
+            || self.session.is_busy()
+            || matches!(self.stage, Stage::Responding | Stage::RespondingLast)
     }
 
     pub fn message_due(&self) -> Tick {

@@ -2,10 +2,14 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use poller::{Network, SocketId};
 
 use super::Reactor;
-use crate::hub::{Delivery, Event};
+use crate::hub::{Body, Delivery, Event};
+use crate::protocol::Disconnect;
+use crate::session::{Outcome, Verdict};
+use crate::transport::Wire;
 
 impl<N: Network> Reactor<N> {
     pub(super) fn handle_delivery(&mut self, delivery: Delivery) {
@@ -23,29 +27,53 @@ impl<N: Network> Reactor<N> {
         id: SocketId,
         events: impl IntoIterator<Item = &'a Arc<Event>>,
     ) {
-        let mut delivered = 0;
         for event in events {
-            let Some(connection) = self.poller.get(id) else { break };
-            if connection.session.accepts(event) {
-                let wire = connection.wire;
-                self.poller.send(id, event.encoded(wire.key(), |push| wire.push(push)));
-                delivered += 1;
+            let Some(connection) = self.poller.get_mut(id) else { break };
+            let wire = connection.wire;
+            match connection.session.accept(event) {
+                Verdict::Send => {
+                    if let Err(disconnect) = self.send_event(id, wire, event) {
+                        self.disconnect(id, &disconnect);
+                    }
+                }
+                Verdict::Skip => {}
+                Verdict::Consider => self.drive(id, |session, cx| session.handle_event(cx, event)),
             }
         }
-        self.node.metrics.delivered.inc_by(delivered);
     }
 
-    /// Gives up on getting `events` to a client, which will be told so.
+    /// Gives up on getting `events` to a client, which will be told so. Orders still reach it.
     pub(super) fn give_up<'a>(
         &mut self,
         id: SocketId,
-        mut events: impl Iterator<Item = &'a Arc<Event>>,
+        events: impl Iterator<Item = &'a Arc<Event>>,
     ) {
-        let Some(connection) = self.poller.get_mut(id) else { return };
-        if events.any(|event| connection.session.accepts(event)) {
-            connection.session.note_skipped();
+        let mut missed = false;
+        for event in events {
+            match &event.body {
+                Body::Order(_) => self.deliver(id, [event]),
+                Body::Push(_) => {
+                    missed |= self
+                        .poller
+                        .get_mut(id)
+                        .is_some_and(|found| found.session.handle_skipped(event))
+                }
+            }
+        }
+        if missed {
             self.node.metrics.fanout_abandoned.inc();
             self.restart_resync();
         }
+    }
+
+    pub(super) fn send_event(&mut self, id: SocketId, wire: Wire, event: &Event) -> Outcome {
+        self.delivered += 1;
+        self.send(id, event.encoded(wire.key(), |push| wire.push(push)))
+    }
+
+    /// Queues a message, or fails if it had no form on this connection's wire.
+    pub(super) fn send(&mut self, id: SocketId, message: Option<Bytes>) -> Outcome {
+        self.poller.send(id, message.ok_or_else(Disconnect::inappropriate_protocol)?);
+        Ok(())
     }
 }

@@ -34,7 +34,7 @@ impl<N: Network> Reactor<N> {
         } else {
             return false;
         }
-        self.pause(id);
+        self.set_parked(id, true);
         true
     }
 
@@ -46,13 +46,19 @@ impl<N: Network> Reactor<N> {
         }
         for _ in 0..fairness.parked.len().min(RESUMES_PER_TURN) {
             let Some(id) = self.fairness.parked.pop_front() else { break };
-            self.unpause(id);
+            self.set_parked(id, false);
             self.resume(id);
         }
     }
 
     pub(super) fn has_parked(&self) -> bool {
         !self.fairness.parked.is_empty()
+    }
+
+    fn set_parked(&mut self, id: SocketId, parked: bool) {
+        let Some(connection) = self.poller.get_mut(id) else { return };
+        connection.parked = parked;
+        self.update_pause(id);
     }
 }
 

@@ -4,13 +4,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use poller::{Network, SocketId};
-use ws_codec::Upgrade;
 
 use super::Reactor;
 use super::connection::Stage;
 use crate::limit::Permit;
-use crate::session::Credentials;
-use crate::transport::{self, Refusal, Route, Unfinished, Wire};
+use crate::transport::{self, Arrival, Refusal, Route, Unfinished};
 
 impl<N: Network> Reactor<N> {
     /// Reads a head or a piece of a body from the start of `input`, and returns the bytes used.
@@ -36,21 +34,21 @@ impl<N: Network> Reactor<N> {
         if let Some(request) = unfinished.take_if(|request| request.is_complete()) {
             let stage = if request.keep_alive { Stage::Responding } else { Stage::RespondingLast };
             self.enter(id, stage, Duration::MAX);
-            self.pause(id);
+            self.update_pause(id);
             self.helpers.respond(self.connection_id(id), request.finish());
         }
         used
     }
 
     pub(super) fn handle_response(&mut self, id: SocketId, response: &http::Response<Bytes>) {
-        let Some(connection) = self.poller.get(id).filter(|connection| connection.paused) else {
+        let Some(connection) = self.poller.get(id).filter(|connection| connection.is_paused())
+        else {
             return;
         };
         let keep_alive = connection.stage == Stage::Responding && !self.node.health.is_draining();
         self.poller.send(id, transport::encode_response(response, keep_alive));
         if keep_alive {
             self.enter(id, Stage::KeptAlive, KEEP_ALIVE);
-            self.unpause(id);
             self.resume(id);
         } else {
             self.dismiss(id);
@@ -70,9 +68,9 @@ impl<N: Network> Reactor<N> {
         }
         let Some((length, route)) = transport::route(input, &self.settings)? else { return Ok(0) };
         match route {
-            Route::Client { upgrade, wire, credentials } => {
+            Route::Client(arrival) => {
                 let permit = self.admit(id)?;
-                self.open(id, upgrade, wire, credentials, permit);
+                self.open(id, arrival, permit);
             }
             Route::Plain(request) => {
                 if request.expects_continue && !request.is_complete() {
@@ -84,28 +82,18 @@ impl<N: Network> Reactor<N> {
         Ok(length)
     }
 
-    fn open(
-        &mut self,
-        id: SocketId,
-        upgrade: Upgrade,
-        wire: Wire,
-        credentials: Credentials,
-        permit: Option<Permit>,
-    ) {
+    fn open(&mut self, id: SocketId, arrival: Arrival, permit: Option<Permit>) {
+        let Arrival { response, wire, opening } = arrival;
         let Some(connection) = self.poller.get_mut(id) else { return };
         connection.wire = wire;
         permit.into_iter().for_each(|permit| connection.session.hold(permit));
-        let mut response = Vec::with_capacity(UPGRADE_BYTES);
-        upgrade.write_response(None, None, &mut response);
-        self.poller.send(id, response.into());
+        self.poller.send(id, response);
         self.node.metrics.opened.inc();
         self.node.metrics.connections.inc();
         self.enter(id, Stage::Greeting, self.settings.config.client.stale_close_delay);
-        self.drive(id, |session, cx| session.handle_open(cx, credentials));
+        self.drive(id, |session, cx| session.handle_open(cx, opening));
     }
 }
 
 /// Longer than the 60 seconds that proxies keep an idle upstream, so that they close it first.
 const KEEP_ALIVE: Duration = Duration::from_secs(75);
-/// Room for a whole 101 response.
-const UPGRADE_BYTES: usize = 192;

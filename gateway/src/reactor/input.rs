@@ -3,6 +3,7 @@
 //! Input is parsed where it was read, in the reactor's one buffer. Only what is left over is copied
 //! to the connection, and that copy is freed as soon as it is used up.
 
+use std::borrow::Cow;
 use std::mem;
 
 use bytes::{Buf, BytesMut};
@@ -10,7 +11,7 @@ use poller::{Network, Received, SocketId};
 use ws_codec::{Decoder, Event, Role, Rules};
 
 use super::Reactor;
-use super::connection::{Partial, Stage};
+use super::connection::{Connection, Partial, Stage};
 use crate::protocol::Disconnect;
 use crate::transport::Refusal;
 
@@ -28,18 +29,16 @@ impl<N: Network> Reactor<N> {
         self.scratch.read_buffer = buffer;
     }
 
-    pub(super) fn pause(&mut self, id: SocketId) {
-        self.set_paused(id, true);
+    /// Tells the poller whether to report the connection as readable.
+    pub(super) fn update_pause(&mut self, id: SocketId) {
+        let paused = self.poller.get(id).is_some_and(Connection::is_paused);
+        self.poller.set_paused(id, paused);
     }
 
-    /// Lets reading go on. Call [`resume`](Self::resume) afterwards, for what was read already.
-    pub(super) fn unpause(&mut self, id: SocketId) {
-        self.set_paused(id, false);
-    }
-
-    /// Catches up with what a pause put off.
+    /// Catches up with what a pause put off, if it is over.
     pub(super) fn resume(&mut self, id: SocketId) {
-        if self.poller.get(id).is_some_and(|connection| !connection.paused) {
+        if self.poller.get(id).is_some_and(|connection| !connection.is_paused()) {
+            self.update_pause(id);
             self.drive(id, |session, cx| session.handle_time(cx));
             self.consume(id, &mut []);
         }
@@ -78,11 +77,11 @@ impl<N: Network> Reactor<N> {
         match connection.stage {
             stage if stage.is_ending() => {}
             // A paused connection's input waits for us, not for its sender.
-            _ if connection.paused || !over_budget => {
+            _ if connection.is_paused() || !over_budget => {
                 connection.partial = Some(Box::new(partial));
                 self.arm_timer(id);
             }
-            stage if stage.is_live() => self.disconnect(id, &Disconnect::TOO_MANY_REQUESTS),
+            stage if stage.is_live() => self.disconnect(id, &Disconnect::too_many_requests()),
             _ => {
                 let cause = "this node is at limits.partial_input_bytes";
                 self.refuse(id, &Refusal::unavailable("partial_input", cause));
@@ -103,7 +102,9 @@ impl<N: Network> Reactor<N> {
         mut seen: usize,
     ) -> usize {
         let (length, mut frames) = (input.len(), 0);
-        while let Some(connection) = self.poller.get(id).filter(|connection| !connection.paused) {
+        while let Some(connection) =
+            self.poller.get(id).filter(|connection| !connection.is_paused())
+        {
             let before = input.len();
             match connection.stage {
                 _ if input.is_empty() => break,
@@ -133,34 +134,40 @@ impl<N: Network> Reactor<N> {
     }
 
     fn read_frame(&mut self, id: SocketId, decoder: &mut Decoder, input: &mut &mut [u8]) {
-        let rules = Rules::new(Role::Server, self.settings.config.uni_websocket.message_size_limit);
-        let message = match decoder.decode(input, &rules) {
-            Ok(Some(Event::Text(text))) => text.into_owned().into_bytes(),
-            Ok(Some(Event::Binary(bytes))) => bytes.into_owned(),
+        let Some(connection) = self.poller.get(id) else { return };
+        let (wire, frame_pings) = (connection.wire, connection.session.has_frame_pings());
+        let config = &self.settings.config;
+        let limit = if wire.format.has_replies() {
+            config.websocket.message_size_limit
+        } else {
+            config.uni_websocket.message_size_limit
+        };
+        let message = match decoder.decode(input, &Rules::new(Role::Server, limit)) {
+            Ok(Some(Event::Text(Cow::Borrowed(text)))) => Cow::Borrowed(text.as_bytes()),
+            Ok(Some(Event::Text(Cow::Owned(text)))) => Cow::Owned(text.into_bytes()),
+            Ok(Some(Event::Binary(bytes))) => bytes,
             Ok(Some(Event::Ping(payload))) => {
-                let Some(connection) = self.poller.get(id) else { return };
-                self.poller.send_urgent(id, connection.wire.pong(&payload));
+                self.poller.send_urgent(id, wire.pong(&payload));
                 return self.count_message(id);
             }
-            Ok(Some(Event::Pong(_))) => return self.handle_pong(id),
+            Ok(Some(Event::Pong(_))) if frame_pings => {
+                self.handle_pong(id);
+                return;
+            }
+            Ok(Some(Event::Pong(_)) | None) => return,
             Ok(Some(Event::Close(status))) => {
                 return self.close_frame(id, status.map(|(code, _)| (code, "")), "client");
             }
-            Ok(None) => return,
             Err(error) => {
                 let label =
                     if error.close_code() == 1009 { "message_size" } else { "protocol_error" };
                 return self.close_frame(id, Some((error.close_code(), error.reason())), label);
             }
         };
-        self.count_message(id);
-        self.drive(id, |session, cx| session.handle_message(cx, message));
-    }
-
-    fn set_paused(&mut self, id: SocketId, paused: bool) {
-        let Some(connection) = self.poller.get_mut(id) else { return };
-        connection.paused = paused;
-        self.poller.set_paused(id, paused);
+        if !(wire.format.is_pong(&message) && self.handle_pong(id)) {
+            self.count_message(id);
+            self.drive(id, |session, cx| session.handle_message(cx, message.into_owned()));
+        }
     }
 }
 

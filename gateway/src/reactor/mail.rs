@@ -7,7 +7,7 @@ use bytes::Bytes;
 use poller::{Inbox, SocketId};
 
 use crate::hub::{self, ConnectionId, Delivery};
-use crate::session::{Job, Step};
+use crate::session::{Job, Step, Task};
 
 /// A reactor's inbox. Deliveries are bounded by the hub's ledger, and the rest are answers, of
 /// which a connection has at most one outstanding.
@@ -23,6 +23,9 @@ pub enum Mail {
 pub trait Helpers: Send {
     /// Takes the jobs that there is room for, and leaves the rest. It must not block.
     fn compute(&self, work: &mut VecDeque<(u64, Work)>);
+
+    /// Drives a future that waits for an engine or a backend.
+    fn spawn(&self, connection: ConnectionId, task: Task);
 
     /// Has the router answer a request.
     fn respond(&self, connection: ConnectionId, request: http::Request<Bytes>);

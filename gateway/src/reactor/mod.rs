@@ -52,6 +52,8 @@ pub struct Reactor<N: Network> {
     sweeps: Sweeps,
     fairness: Fairness,
     reported: Reported,
+    /// Events queued in this turn, to be added to the metric in one step.
+    delivered: u64,
     /// Jobs that the pool has not taken yet. Each is a paused connection's, and it has no other.
     waiting_work: VecDeque<(u64, Work)>,
     /// It was behind at the end of the last turn.
@@ -101,6 +103,7 @@ impl<N: Network> Reactor<N> {
             sweeps: Sweeps::default(),
             fairness: Fairness::default(),
             reported: Reported::default(),
+            delivered: 0,
             waiting_work: VecDeque::new(),
             overloaded: false,
             accept_deferred: false,
@@ -182,6 +185,7 @@ impl<N: Network> Reactor<N> {
             return;
         }
         let metrics = &self.node.metrics;
+        metrics.delivered.inc_by(mem::take(&mut self.delivered));
         metrics.output_written_bytes.inc_by(new.output.written - old.output.written);
         metrics.output_dropped_bytes.inc_by(new.output.dropped - old.output.dropped);
         metrics.output_unsent_bytes.inc_by(new.output.unsent as i64 - old.output.unsent as i64);

@@ -7,24 +7,31 @@ use poller::{Network, SocketId};
 use super::connection::Stage;
 use super::{Reactor, Work};
 use crate::protocol::Disconnect;
-use crate::session::{Context, Effect, Session, Step};
+use crate::session::{Context, Effect, Outcome, Session, Step};
 
 impl<N: Network> Reactor<N> {
     /// Calls `handle` on a live session, carries out its effects, and closes it if it says so.
     pub(super) fn drive(
         &mut self,
         id: SocketId,
-        handle: impl FnOnce(&mut Session, &mut Context) -> Result<(), Disconnect>,
+        handle: impl FnOnce(&mut Session, &mut Context) -> Outcome,
     ) {
-        match self.with_session(id, handle) {
-            Some(Ok(())) => self.arm_timer(id),
-            Some(Err(disconnect)) => self.disconnect(id, &disconnect),
-            None => {}
+        let mut effects = mem::take(&mut self.scratch.effects);
+        let Some(outcome) = self.with_session(id, &mut effects, handle) else {
+            return self.scratch.effects = effects;
+        };
+        let applied = effects.drain(..).try_for_each(|effect| self.apply(id, effect));
+        self.scratch.effects = effects;
+        match applied.and(outcome) {
+            Ok(()) => {
+                self.arm_timer(id);
+                self.update_pause(id);
+            }
+            Err(disconnect) => self.disconnect(id, &disconnect),
         }
     }
 
     pub(super) fn handle_step(&mut self, id: SocketId, step: Step) {
-        self.unpause(id);
         self.drive(id, |session, cx| session.handle_step(cx, step));
         self.resume(id);
     }
@@ -32,38 +39,48 @@ impl<N: Network> Reactor<N> {
     pub(super) fn with_session<T>(
         &mut self,
         id: SocketId,
+        effects: &mut Vec<Effect>,
         handle: impl FnOnce(&mut Session, &mut Context) -> T,
     ) -> Option<T> {
         let connection_id = self.connection_id(id);
         let connection = self.poller.get_mut(id).filter(|connection| connection.stage.is_live())?;
-        let wire = connection.wire;
-        let mut effects = mem::take(&mut self.scratch.effects);
         let mut cx = Context {
             id: connection_id,
+            format: connection.wire.format,
+            transport: connection.wire.name(),
             unix_now: self.clock.unix(),
             node: &self.node,
             settings: &self.settings,
             rosters: &mut self.rosters,
-            effects: &mut effects,
+            effects,
+            command: 0,
         };
-        let result = handle(&mut connection.session, &mut cx);
+        Some(handle(&mut connection.session, &mut cx))
+    }
 
-        for effect in effects.drain(..) {
-            match effect {
-                Effect::Push(push) => self.poller.send(id, wire.push(&push)),
-                Effect::Admit => {
-                    // A random first interval keeps clients that came together from beating together.
-                    let interval = self.settings.config.client.ping_interval;
-                    self.enter(id, Stage::Open, interval.mul_f64(0.5 + fastrand::f64() / 2.0));
-                }
-                Effect::Compute(job) => {
-                    self.pause(id);
-                    let key = u64::from(id.slot()) + self.index as u64;
-                    self.waiting_work.push_back((key, Work { connection: connection_id, job }));
-                }
+    fn apply(&mut self, id: SocketId, effect: Effect) -> Outcome {
+        let Some(wire) = self.poller.get(id).map(|connection| connection.wire) else {
+            return Ok(());
+        };
+        let connection = self.connection_id(id);
+        match effect {
+            Effect::Push(push) => return self.send(id, wire.push(&push)),
+            Effect::Reply(reply) => return self.send(id, wire.reply(&reply)),
+            Effect::Event(event) => return self.send_event(id, wire, &event),
+            Effect::Admit => {
+                // A random first interval keeps clients that came together from beating together.
+                let interval = self.settings.config.client.ping_interval;
+                self.enter(id, Stage::Open, interval.mul_f64(0.5 + fastrand::f64() / 2.0));
             }
+            Effect::Pong => {
+                self.handle_pong(id).then_some(()).ok_or_else(Disconnect::bad_request)?
+            }
+            Effect::Compute(job) => {
+                let key = u64::from(id.slot()) + self.index as u64;
+                self.waiting_work.push_back((key, Work { connection, job }));
+            }
+            Effect::Await(task) => self.helpers.spawn(connection, task),
         }
-        self.scratch.effects = effects;
-        Some(result)
+        Ok(())
     }
 }

@@ -69,7 +69,7 @@ impl<N: Network> Reactor<N> {
         });
         let sweep = self.advance_sweep(sweep, passed, |reactor, id| {
             let live = reactor.poller.get(id).is_some_and(|found| found.stage.is_live());
-            reactor.disconnect(id, &Disconnect::SHUTDOWN);
+            reactor.disconnect(id, &Disconnect::shutdown());
             live
         });
         self.sweeps.drain = Some(sweep);

@@ -34,15 +34,17 @@ impl<N: Network> Reactor<N> {
         self.poller.set_timer(id, connection.due.min(expiry).min(connection.message_due()));
     }
 
-    pub(super) fn handle_pong(&mut self, id: SocketId) {
+    /// Returns whether a pong was awaited.
+    pub(super) fn handle_pong(&mut self, id: SocketId) -> bool {
         let Some(connection) = self.poller.get(id).filter(|found| found.stage == Stage::Pinged)
         else {
-            return;
+            return false;
         };
         // The interval runs from the ping, so that a slow answer does not stretch it.
         let client = &self.settings.config.client;
         let rest = client.ping_interval - client.pong_timeout + (connection.due - self.now());
         self.enter(id, Stage::Open, rest);
+        true
     }
 
     fn handle_timer(&mut self, id: SocketId) {
@@ -52,32 +54,37 @@ impl<N: Network> Reactor<N> {
             connection.session.deadline(&self.settings).is_some_and(|at| at <= self.clock.unix());
         let late = connection.due <= now
             && matches!(connection.stage, Stage::Request | Stage::Greeting | Stage::Pinged);
-        if (expired || late || connection.message_due() <= now) && !connection.paused {
+        if (expired || late || connection.message_due() <= now) && !connection.is_paused() {
             // What we are waiting for may be in the kernel, behind other sockets' readiness.
             self.read(id);
         }
 
         let Some(connection) = self.poller.get_mut(id) else { return };
-        let (stage, wire, paused) = (connection.stage, connection.wire, connection.paused);
+        let (stage, wire, paused) = (connection.stage, connection.wire, connection.is_paused());
         let pong_timeout = self.settings.config.client.pong_timeout;
         if connection.message_due() <= now {
             match &mut connection.partial {
                 Some(partial) if paused => partial.message_due = Some(now + pong_timeout),
                 _ => {
-                    return self.close_frame(id, Some((1008, "message timeout")), "message_timeout");
+                    return self.close_frame(
+                        id,
+                        Some((1008, "message timeout")),
+                        "message_timeout",
+                    );
                 }
             }
         }
         match stage {
             _ if connection.due > now => self.arm_timer(id),
             Stage::Open => {
-                self.poller.send_urgent(id, wire.heartbeat());
+                let heartbeat = wire.heartbeat(connection.session.has_frame_pings());
+                self.poller.send_urgent(id, heartbeat);
                 self.enter(id, Stage::Pinged, pong_timeout);
             }
             // We are not reading, so the silence is ours.
             _ if paused => self.enter(id, stage, pong_timeout),
-            Stage::Pinged => self.disconnect(id, &Disconnect::NO_PONG),
-            Stage::Greeting => self.disconnect(id, &Disconnect::STALE),
+            Stage::Pinged => self.disconnect(id, &Disconnect::no_pong()),
+            Stage::Greeting => self.disconnect(id, &Disconnect::stale()),
             Stage::Request if connection.partial.is_some() => {
                 let cause = "the request was not complete within limits.handshake_timeout";
                 self.refuse(id, &Refusal::new(StatusCode::REQUEST_TIMEOUT, "timeout", cause));

@@ -15,11 +15,12 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
 
 use crate::bus::Bus;
-use crate::command::{self, Commands};
+use crate::command::Commands;
 use crate::config::Config;
-use crate::engine::MemoryEngine;
+use crate::engine::{self, Engine, MemoryEngine, RelayEngine};
 use crate::limit::{Descriptors, Limits};
 use crate::node::Node;
+use crate::ops::Metrics;
 use crate::settings::Settings;
 use crate::source;
 use threads::Reactors;
@@ -46,7 +47,7 @@ pub fn bus(config: &Config) -> Result<Option<Arc<Bus>>> {
     if config.bus.url.is_empty() {
         return Ok(None);
     }
-    let bus = Bus::new(config.bus.url.expose(), command::subjects(&config.bus.subject));
+    let bus = Bus::new(config.bus.url.expose(), engine::subjects(&config.bus.subject));
     Ok(Some(Arc::new(bus.context("bus.url")?)))
 }
 
@@ -65,18 +66,29 @@ async fn serve(
 
     let reactors = Reactors::new(listeners)?;
     let hub = Arc::new(reactors.hub());
-    let engine = Arc::new(MemoryEngine::new(hub.clone()));
+    let metrics = Arc::new(Metrics::new());
+    let local =
+        Arc::new(MemoryEngine::new(hub.clone(), config.limits.history_bytes, metrics.clone()));
+    tokio::spawn(local.clone().sweep());
+    let engine: Arc<dyn Engine> = match bus.clone() {
+        Some(bus) => Arc::new(RelayEngine { bus, local: local.clone() }),
+        None => local.clone(),
+    };
     let limits = Limits { descriptors: descriptors()?, ..Limits::default() };
-    let node = Arc::new(Node::new(settings, hub, engine, limits));
+    let node = Arc::new(Node::new(settings, hub, engine, limits, metrics));
     if let Some(bus) = &bus {
         node.health.set_cut_off(config.bus.affects_readiness);
         let signals = bus.start(config.limits.pending_event_bytes);
-        tokio::spawn(source::bus::consume(signals, Commands::new(node.clone(), None)));
+        tokio::spawn(source::bus::consume(signals, node.clone(), local));
     }
 
-    let commands = Commands::new(node.clone(), bus);
+    let commands = Commands::new(node.clone());
     let mut public = extend(address, &commands)?;
-    let internal = routes::internal(commands);
+    let mut internal = routes::internal(commands.clone());
+    match config.http_api.external {
+        true => public = public.merge(source::api::routes(commands)),
+        false => internal = internal.merge(source::api::routes(commands)),
+    }
     match server.separate_internal_port() {
         Some(port) => {
             let host = if server.internal_address.is_empty() {

@@ -1,4 +1,4 @@
-//! The routes for operators and backends, which move to the internal port if there is one.
+//! The routes for operators, which move to the internal port if there is one.
 
 use axum::Router;
 use axum::extract::State;
@@ -7,15 +7,13 @@ use axum::routing::get;
 use http::{HeaderMap, StatusCode, Uri, header};
 
 use crate::command::Commands;
-use crate::source;
 
 pub fn internal(commands: Commands) -> Router {
     Router::new()
         .route("/health", get(async || ([(header::CONTENT_TYPE, "application/json")], "{}")))
         .route("/ready", get(ready))
         .route("/metrics", get(metrics))
-        .with_state(commands.clone())
-        .merge(source::api::routes(commands))
+        .with_state(commands)
 }
 
 async fn ready(State(commands): State<Commands>) -> (StatusCode, String) {
@@ -41,6 +39,7 @@ async fn metrics(State(commands): State<Commands>, uri: Uri, headers: HeaderMap)
     let configured = Some(config.client.connection_limit).filter(|&limit| limit > 0);
     let clients_max = node.limits.descriptors.clients_max().min(configured.unwrap_or(usize::MAX));
     metrics.connections_max.set(clients_max as i64);
+    metrics.webhook_calls_in_flight.set(node.outbound.calls_in_flight() as i64);
     metrics.reactors.set(config.runtime.reactors.get() as i64);
     metrics.ping_interval_seconds.set(config.client.ping_interval.as_secs_f64());
     ([(header::CONTENT_TYPE, OPEN_METRICS)], metrics.render()).into_response()

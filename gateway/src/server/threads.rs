@@ -20,6 +20,7 @@ use crate::node::Node;
 use crate::ops::TcpMemory;
 use crate::random;
 use crate::reactor::{Helpers, Mail, Mailbox, Now, Reactor, Work};
+use crate::session::Task;
 
 /// Reactors that have their listeners and mailboxes, and are yet to start.
 pub struct Reactors {
@@ -123,6 +124,12 @@ struct Threads {
 impl Helpers for Threads {
     fn compute(&self, work: &mut VecDeque<(u64, Work)>) {
         self.pool.submit(work);
+    }
+
+    fn spawn(&self, connection: ConnectionId, task: Task) {
+        let mailbox = self.mailboxes[connection.reactor()].clone();
+        self.control
+            .spawn(async move { mailbox.send(Mail::Step(connection.socket(), task.await)) });
     }
 
     fn respond(&self, connection: ConnectionId, request: http::Request<Bytes>) {

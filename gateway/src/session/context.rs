@@ -3,53 +3,69 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::auth::Claims;
-use crate::hub::{ConnectionId, Rosters};
+use futures_util::future::BoxFuture;
+
+use super::Session;
+use super::flow::Flow;
+use crate::hub::{ConnectionId, Event, Rosters};
 use crate::node::Node;
-use crate::protocol::{Disconnect, Push};
+use crate::protocol::{Format, Push, Reply, ReplyBody};
 use crate::settings::Settings;
 
 pub struct Context<'a> {
     pub id: ConnectionId,
+    pub format: Format,
+    /// The transport's name, as webhooks are told it.
+    pub transport: &'static str,
     pub unix_now: Duration,
     pub node: &'a Arc<Node>,
     pub settings: &'a Arc<Settings>,
     pub rosters: &'a mut Rosters,
     pub effects: &'a mut Vec<Effect>,
+    /// The id of the command being answered, or zero.
+    pub command: u32,
 }
 
 pub enum Effect {
     Push(Push),
+    Reply(Reply),
+    Event(Arc<Event>),
     /// The client is in: its heartbeats start.
     Admit,
+    /// The client answered a heartbeat.
+    Pong,
     /// Run this on a worker.
     Compute(Job),
+    /// Run this on the control plane.
+    Await(Task),
 }
 
 pub type Job = Box<dyn FnOnce() -> Step + Send>;
+pub type Task = BoxFuture<'static, Step>;
 
-/// The result of a job.
-pub enum Step {
-    Identified(Result<Box<Claims>, Disconnect>),
-}
+/// The rest of something that a session started.
+pub type Step = Box<dyn FnOnce(&mut Session, &mut Context) -> Flow + Send>;
 
 impl Context<'_> {
     pub(super) fn push(&mut self, push: impl Into<Push>) {
         self.effects.push(Effect::Push(push.into()));
     }
 
-    /// Has a worker run `work`, with the settings and Unix time of this moment. However long the
-    /// job then waits is our delay, and must not expire a token.
-    pub(super) fn compute(
-        &mut self,
-        input_bytes: usize,
-        work: impl FnOnce(&Settings, u64) -> Step + Send + 'static,
-    ) {
-        let (settings, now) = (self.settings.clone(), self.unix_now.as_secs());
-        let charge = self.node.limits.input.charge(input_bytes);
-        self.effects.push(Effect::Compute(Box::new(move || {
-            let _held_until_done = charge;
-            work(&settings, now)
-        })));
+    pub(super) fn reply(&mut self, body: ReplyBody) -> Flow {
+        self.effects.push(Effect::Reply(Reply { id: self.command, body: Some(body) }));
+        Ok(())
+    }
+
+    pub(super) fn client_id(&self) -> String {
+        self.node.client_ids.name(self.id.to_bits())
+    }
+
+    /// The secret by which a client's later requests name its stream.
+    pub(super) fn session_id(&self) -> String {
+        self.node.session_ids.name(self.id.to_bits())
+    }
+
+    pub(super) fn now(&self) -> u64 {
+        self.unix_now.as_secs()
     }
 }

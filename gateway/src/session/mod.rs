@@ -1,112 +1,190 @@
-//! One client, from the token that lets it in to the reason that it leaves.
+//! One client, from the credentials that let it in to the reason that it leaves.
+//!
+//! There is one model for every endpoint. The [`Format`] changes only how things are asked and told.
 //!
 //! A session has no socket, clock or thread. It is told what happened through `handle_*`, and says
-//! what should follow by adding [`Effect`]s. Whatever is costly or slow becomes a job, whose result
-//! returns as a [`Step`]. The reactor reads nothing more from the client until then, so a session
-//! has at most one thing under way, and its messages are handled in order.
+//! what should follow by adding [`Effect`]s. Whatever is costly or slow is sent away together with
+//! the rest of its work, which returns as a [`Step`]. Until then the session is busy, and whatever
+//! else it is asked waits, so it has one thing under way and does things in order.
 
+mod attach;
+mod commands;
+mod connect;
 mod context;
-mod identity;
+mod control;
+mod events;
+mod expiry;
+mod flow;
+mod permission;
+mod requests;
+mod subscribe;
 mod subscriptions;
+mod tokens;
 
-use std::time::Duration;
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
 
-use crate::hub::Event;
+use smallvec::SmallVec;
+
+use crate::hub::{ChannelId, Event};
 use crate::limit::Permit;
-use crate::protocol::{Disconnect, PushBody};
-use crate::settings::Settings;
-use subscriptions::Subscriptions;
+use crate::protocol::{ConnectRequest, Disconnect, Format, Payload, Position};
+use crate::webhook::Headers;
+use subscriptions::{Options, Subscription};
 
-pub use context::{Context, Effect, Job, Step};
-pub use identity::Credentials;
+pub use connect::{Credentials, Opening};
+pub use context::{Context, Effect, Job, Step, Task};
+pub use events::Verdict;
 
+/// All that an idle client costs, unless it uses more than its personal channel.
 #[derive(Default)]
 pub struct Session {
-    subscriptions: Subscriptions,
-    /// Its places under the limits per user and per address, where those are on.
-    #[expect(clippy::box_collection, reason = "the box is a third the size of an empty vector")]
-    permits: Option<Box<Vec<Permit>>>,
-    /// When its identity lapses, in Unix seconds. Zero is never.
-    expires: u32,
+    extras: Option<Box<Extras>>,
+    /// The hub's channel for this user. Its name holds the user's id, which is stored nowhere else.
+    /// The next two fields are the subscription to it, where they are enough to describe that.
+    own: Option<ChannelId>,
+    own_position: Position,
+    own_options: Options,
+    state: State,
     /// The hub's count of gaps when this client last had a full picture.
     gaps_known: u16,
-    /// A fan-out gave up before it got here.
-    skipped: bool,
+    /// When its identity lapses, in Unix seconds. Zero is never.
+    expires: u32,
+}
+const _: () = assert!(size_of::<Session>() == 32);
+
+#[derive(Default)]
+struct Extras {
+    subscriptions: SmallVec<[Subscription; 1]>,
+    rare: Option<Box<Rare>>,
+}
+
+/// What only a feature in use, or work under way, needs.
+#[derive(Default)]
+struct Rare {
+    /// Its places under the limits per user and per address.
+    permits: Vec<Permit>,
+    info: Payload,
+    meta: Payload,
+    channel_info: HashMap<ChannelId, Payload>,
+    headers: Headers,
+    /// These two are kept from the HTTP request until the client asks to connect.
+    header_user: String,
+    request: Option<Box<ConnectRequest>>,
+    /// What it has been asked while busy.
+    waiting: VecDeque<Step>,
+    /// Events that came while a history was being read.
+    held: Vec<Arc<Event>>,
+}
+
+bitflags::bitflags! {
+    #[derive(Clone, Copy, Default)]
+    struct State: u8 {
+        /// It has asked to connect, which it may do once.
+        const GREETED = 1;
+        const ADMITTED = 1 << 1;
+        const BUSY = 1 << 2;
+        /// Its events are being held back.
+        const HOLDING = 1 << 3;
+        /// A fan-out gave up before it got here.
+        const SKIPPED = 1 << 4;
+        /// Its heartbeats are answered by pong frames, and not by a command.
+        const FRAME_PINGS = 1 << 5;
+    }
 }
 
 /// An error ends the session.
-type Flow = Result<(), Disconnect>;
+pub type Outcome = Result<(), Disconnect>;
 
 impl Session {
     /// Starts the session with what the request offered.
-    pub fn handle_open(&mut self, cx: &mut Context, credentials: Credentials) -> Flow {
-        match credentials {
-            Credentials::Token(token) => self.verify(cx, token),
-            Credentials::FirstMessage => Ok(()),
-        }
+    pub fn handle_open(&mut self, cx: &mut Context, opening: Opening) -> Outcome {
+        self.run(cx, |session, cx| session.open(cx, opening))
     }
 
-    pub fn handle_message(&mut self, cx: &mut Context, message: Vec<u8>) -> Flow {
-        cx.compute(message.len(), move |settings, now| {
-            Step::Identified(identity::read_message(&message, settings, now))
-        });
-        Ok(())
+    pub fn handle_message(&mut self, cx: &mut Context, message: Vec<u8>) -> Outcome {
+        self.run_in_turn(cx, move |session, cx| match cx.format {
+            Format::Notify => session.read_token_message(cx, message),
+            Format::Unidirectional => session.read_connect_request(cx, message),
+            Format::Json | Format::Protobuf => session.read_commands(cx, message),
+        })
     }
 
-    pub fn handle_step(&mut self, cx: &mut Context, step: Step) -> Flow {
-        match step {
-            Step::Identified(claims) if self.is_admitted() => self.renew(cx, claims?),
-            Step::Identified(claims) => self.admit(cx, claims?),
-        }
-    }
-
-    /// Whether an event that the hub routed here is this client's to see.
-    pub fn accepts(&self, event: &Event) -> bool {
-        self.subscriptions.get(event.channel).is_some_and(|member| event.sequence >= member.since)
-    }
-
-    /// Ends whatever has run out.
-    pub fn handle_time(&mut self, cx: &mut Context) -> Flow {
-        match self.deadline(cx.settings) {
-            Some(deadline) if deadline <= cx.unix_now => Err(Disconnect::EXPIRED),
-            _ => Ok(()),
-        }
-    }
-
-    /// When [`handle_time`](Self::handle_time) has something to do, as Unix time.
-    pub fn deadline(&self, settings: &Settings) -> Option<Duration> {
-        let expiry = Duration::from_secs(self.expires.into());
-        (self.expires != 0).then(|| expiry + settings.config.client.expired_close_delay)
-    }
-
-    /// Whether there has been a gap that this client lived through and has not been told of.
-    pub fn is_owed_resync(&self, gaps: u32) -> bool {
-        self.is_admitted() && (self.skipped || self.gaps_known != gaps as u16)
-    }
-
-    pub fn note_skipped(&mut self) {
-        self.skipped = true;
-    }
-
-    /// Keeps `permit` until the session ends.
-    pub fn hold(&mut self, permit: Permit) {
-        self.permits.get_or_insert_default().push(permit);
-    }
-
-    pub fn handle_gap(&mut self, cx: &mut Context) -> Flow {
-        self.gaps_known = cx.node.hub.gaps() as u16;
-        cx.node.metrics.resyncs.inc();
-        let reason = if std::mem::take(&mut self.skipped) { "overload" } else { "bus" };
-        cx.push(PushBody::Resync { reason });
-        Ok(())
+    /// Goes on with the work that was sent away.
+    pub fn handle_step(&mut self, cx: &mut Context, step: Step) -> Outcome {
+        self.state.remove(State::BUSY);
+        self.run(cx, step)
     }
 
     /// Gives up all that the session holds.
     pub fn handle_close(&mut self, cx: &mut Context) {
-        std::mem::take(self).subscriptions.leave_all(cx);
+        self.leave_all(cx);
+        *self = Self::default();
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.state.contains(State::BUSY)
+    }
+
+    pub fn has_frame_pings(&self) -> bool {
+        self.state.contains(State::FRAME_PINGS)
+    }
+
+    /// Keeps `permit` until the session ends.
+    pub fn hold(&mut self, permit: Permit) {
+        self.rare_mut().permits.push(permit);
     }
 
     fn is_admitted(&self) -> bool {
-        self.subscriptions.personal().is_some()
+        self.state.contains(State::ADMITTED)
+    }
+
+    fn rare(&self) -> Option<&Rare> {
+        self.extras.as_ref()?.rare.as_deref()
+    }
+
+    fn existing_rare_mut(&mut self) -> Option<&mut Rare> {
+        self.extras.as_mut()?.rare.as_deref_mut()
+    }
+
+    fn rare_mut(&mut self) -> &mut Rare {
+        self.extras.get_or_insert_default().rare.get_or_insert_default()
+    }
+
+    /// Frees the boxes that hold nothing any more.
+    fn tidy(&mut self) {
+        self.extras.take_if(|extras| {
+            extras.rare.take_if(|rare| rare.is_empty());
+            extras.rare.is_none() && extras.subscriptions.is_empty()
+        });
+    }
+}
+
+impl Rare {
+    fn is_empty(&self) -> bool {
+        let Self {
+            permits,
+            info,
+            meta,
+            channel_info,
+            headers,
+            header_user,
+            request,
+            waiting,
+            held,
+        } = self;
+        [
+            permits.len(),
+            info.len(),
+            meta.len(),
+            channel_info.len(),
+            header_user.len(),
+            waiting.len(),
+            held.len(),
+        ]
+        .iter()
+        .all(|&length| length == 0)
+            && headers.is_empty()
+            && request.is_none()
     }
 }

@@ -1,64 +1,213 @@
-//! The channels that one session is in.
+//! The channels that one session is in, and what it does on joining and leaving them.
 
+use compact_str::CompactString;
 use smallvec::SmallVec;
 
-use super::Context;
-use crate::hub::{ChannelId, Membership, Seat};
+use super::{Context, Session};
+use crate::hub::{ChannelId, Hub, Membership, Seat};
+use crate::protocol::{ChannelName, ClientInfo, Payload, Position, PushBody, Visit};
 
-/// Most sessions have only their personal channel, and so no allocation.
-#[derive(Default)]
-pub struct Subscriptions {
-    /// Its name holds the user's id, which is stored nowhere else.
-    personal: Option<ChannelId>,
-    /// The other channels, and the personal one too if its id alone does not describe it.
-    listed: Option<Box<SmallVec<[Membership; 1]>>>,
+#[derive(Clone, Copy)]
+pub struct Subscription {
+    pub membership: Membership,
+    /// The last event that it was given, if it is positioned.
+    pub position: Position,
+    /// Unix seconds. Zero is never.
+    pub expires: u32,
+    pub options: Options,
 }
 
-impl Subscriptions {
-    pub fn personal(&self) -> Option<ChannelId> {
-        self.personal
+bitflags::bitflags! {
+    #[derive(Clone, Copy, Default, PartialEq)]
+    pub struct Options: u8 {
+        /// Without this, the session is in the channel only so that the API can find its user.
+        const LISTENING = 1;
+        const POSITIONED = 1 << 1;
+        /// The server made it, so an SDK would not make it again.
+        const SERVER_SIDE = 1 << 2;
+        /// The connection's token named it, so the next token may end it.
+        const FROM_TOKEN = 1 << 3;
+        const PRESENT = 1 << 4;
+        /// Others are told of its join and its leave.
+        const ANNOUNCED = 1 << 5;
+        const HEARS_VISITS = 1 << 6;
+        /// The client knows of a gap, so the next event need not follow from its position.
+        const ADRIFT = 1 << 7;
+    }
+}
+
+impl Subscription {
+    pub fn channel(&self) -> ChannelId {
+        self.membership.channel
     }
 
-    pub fn others(&self) -> Vec<ChannelId> {
-        let all = self.listed().iter().map(|member| member.channel);
-        all.filter(|&channel| Some(channel) != self.personal).collect()
+    pub fn has(&self, options: Options) -> bool {
+        self.options.contains(options)
     }
+}
 
-    pub fn get(&self, channel: ChannelId) -> Option<Membership> {
-        let listed = self.listed().iter().find(|member| member.channel == channel).copied();
+impl Session {
+    /// Puts the session where the API can find it: in its personal channel if it is to hear that,
+    /// which then costs nothing more, and otherwise in an unlisted twin of it.
+    pub(super) fn identify(&mut self, cx: &mut Context, personal: &str, listening: bool) {
+        let name = if listening { personal.into() } else { Hub::unlisted(personal) };
+        let mut membership = cx.node.hub.join(&name, cx.id, cx.rosters);
         // Direct deliveries carry the socket's generation, so none can be from before its first join.
-        let plain = Membership { channel, seat: Seat::DIRECT, since: 0 };
-        listed.or((self.personal == Some(channel)).then_some(plain))
-    }
-
-    pub fn join_personal(&mut self, cx: &mut Context, name: &str) {
-        let membership = cx.node.hub.join(name, cx.id, cx.rosters);
-        self.personal = Some(membership.channel);
-        if membership.seat != Seat::DIRECT {
-            self.listed.get_or_insert_default().push(membership);
+        if membership.seat == Seat::DIRECT {
+            membership.since = 0;
         }
-    }
-
-    pub fn join(&mut self, cx: &mut Context, name: &str) {
-        self.listed.get_or_insert_default().push(cx.node.hub.join(name, cx.id, cx.rosters));
-    }
-
-    pub fn leave(&mut self, cx: &mut Context, channel: ChannelId) {
-        let Some(membership) = self.get(channel) else { return };
-        cx.node.hub.leave(membership, cx.id, cx.rosters);
-        self.listed.take_if(|listed| {
-            listed.retain(|member| member.channel != channel);
-            listed.is_empty()
+        self.own = Some(membership.channel);
+        self.store(Subscription {
+            membership,
+            position: Position::default(),
+            expires: 0,
+            options: Options::empty(),
         });
     }
 
-    pub fn leave_all(mut self, cx: &mut Context) {
-        for channel in self.others().into_iter().chain(self.personal) {
-            self.leave(cx, channel);
+    /// Empty for an anonymous client.
+    pub(super) fn user(&self, cx: &Context) -> CompactString {
+        let name = self.own.map(|own| cx.node.hub.name(own)).unwrap_or_default();
+        cx.settings.owner(Hub::unlisted_owner(&name).unwrap_or(&name)).unwrap_or_default().into()
+    }
+
+    /// The subscription to a channel that the session listens to.
+    pub(super) fn subscription(&self, channel: ChannelId) -> Option<Subscription> {
+        self.record(channel).filter(|found| found.has(Options::LISTENING))
+    }
+
+    pub(super) fn subscription_named(&self, cx: &Context, name: &str) -> Option<Subscription> {
+        self.subscription(cx.node.hub.find(name)?)
+    }
+
+    pub(super) fn subscriptions(&self) -> impl Iterator<Item = Subscription> {
+        let others =
+            self.listed().iter().copied().filter(|listed| Some(listed.channel()) != self.own);
+        let own = self.own.and_then(|own| self.record(own));
+        own.into_iter().chain(others).filter(|found| found.has(Options::LISTENING))
+    }
+
+    /// Saves a subscription that is new or has changed.
+    pub(super) fn store(&mut self, subscription: Subscription) {
+        let Subscription { membership, position, expires, options } = subscription;
+        let index = self.listed().iter().position(|listed| listed.channel() == membership.channel);
+        match index {
+            None if self.is_plain_own(membership) && expires == 0 => {
+                (self.own_position, self.own_options) = (position, options);
+            }
+            None => self.extras.get_or_insert_default().subscriptions.push(subscription),
+            Some(index) => self.extras.get_or_insert_default().subscriptions[index] = subscription,
         }
     }
 
-    fn listed(&self) -> &[Membership] {
-        self.listed.as_deref().map_or(&[], |listed| listed)
+    /// Starts to listen. The join is announced apart, once the client has been answered.
+    pub(super) fn join(
+        &mut self,
+        cx: &mut Context,
+        name: &str,
+        options: Options,
+        expires: u32,
+        info: Payload,
+    ) -> ChannelId {
+        let own =
+            self.own.filter(|&own| cx.node.hub.name(own) == name).and_then(|own| self.record(own));
+        let membership = match own {
+            Some(own) if self.is_admitted() => {
+                Membership { since: cx.node.hub.sequence(own.channel()), ..own.membership }
+            }
+            Some(own) => own.membership,
+            None => cx.node.hub.join(name, cx.id, cx.rosters),
+        };
+        let options = (options | Options::LISTENING) - Options::ANNOUNCED;
+        self.store(Subscription { membership, position: Position::default(), expires, options });
+        if !info.is_empty() {
+            self.rare_mut().channel_info.insert(membership.channel, info);
+        }
+        if options.contains(Options::PRESENT) {
+            cx.node.engine.add_presence(name, self.client_info(cx, Some(membership.channel)));
+        }
+        membership.channel
+    }
+
+    pub(super) fn announce_join(&mut self, cx: &mut Context, channel: ChannelId) {
+        let Some(mut subscription) = self.subscription(channel) else { return };
+        subscription.options.insert(Options::ANNOUNCED);
+        self.store(subscription);
+        let info = Some(Box::new(self.client_info(cx, Some(channel))));
+        cx.node.engine.announce(&cx.node.hub.name(channel), PushBody::Join(Visit { info }));
+    }
+
+    /// Stops listening, and returns the channel's name.
+    pub(super) fn leave(&mut self, cx: &mut Context, subscription: Subscription) -> ChannelName {
+        let channel = subscription.channel();
+        let name = cx.node.hub.name(channel);
+        if subscription.has(Options::PRESENT) {
+            cx.node.engine.remove_presence(&name, &cx.client_id());
+        }
+        if subscription.has(Options::ANNOUNCED) {
+            let info = Some(Box::new(self.client_info(cx, Some(channel))));
+            cx.node.engine.announce(&name, PushBody::Leave(Visit { info }));
+        }
+        if let Some(rare) = self.existing_rare_mut() {
+            rare.channel_info.remove(&channel);
+        }
+        if Some(channel) == self.own {
+            self.store(Subscription { options: Options::empty(), expires: 0, ..subscription });
+        } else if let Some(extras) = &mut self.extras {
+            cx.node.hub.leave(subscription.membership, cx.id, cx.rosters);
+            extras.subscriptions.retain(|listed| listed.channel() != channel);
+            extras.subscriptions.shrink_to_fit();
+        }
+        name
+    }
+
+    pub(super) fn leave_all(&mut self, cx: &mut Context) {
+        for subscription in self.subscriptions().collect::<SmallVec<[_; 2]>>() {
+            self.leave(cx, subscription);
+        }
+        if let Some(own) = self.own.and_then(|own| self.record(own)) {
+            cx.node.hub.leave(own.membership, cx.id, cx.rosters);
+            self.own = None;
+        }
+        if let Some(extras) = &mut self.extras {
+            extras.subscriptions.clear();
+        }
+    }
+
+    /// What other clients are shown of this one.
+    pub(super) fn client_info(&self, cx: &Context, channel: Option<ChannelId>) -> ClientInfo {
+        let rare = self.rare();
+        let chan_info =
+            rare.zip(channel).and_then(|(rare, channel)| rare.channel_info.get(&channel));
+        ClientInfo {
+            user: self.user(cx).into(),
+            client: cx.client_id(),
+            conn_info: rare.map(|rare| rare.info.clone()).unwrap_or_default(),
+            chan_info: chan_info.cloned().unwrap_or_default(),
+        }
+    }
+
+    fn record(&self, channel: ChannelId) -> Option<Subscription> {
+        let listed = self.listed().iter().find(|listed| listed.channel() == channel).copied();
+        listed.or_else(|| {
+            let membership = Membership { channel, seat: Seat::DIRECT, since: 0 };
+            let (position, options) = (self.own_position, self.own_options);
+            (self.own == Some(channel)).then_some(Subscription {
+                membership,
+                position,
+                expires: 0,
+                options,
+            })
+        })
+    }
+
+    fn is_plain_own(&self, membership: Membership) -> bool {
+        Some(membership.channel) == self.own
+            && membership.seat == Seat::DIRECT
+            && membership.since == 0
+    }
+
+    fn listed(&self) -> &[Subscription] {
+        self.extras.as_ref().map_or(&[], |extras| &extras.subscriptions)
     }
 }

@@ -10,6 +10,7 @@ pub struct Client {
     /// The response's head, until it is whole.
     head: Option<Vec<u8>>,
     decoder: Decoder,
+    is_sdk: bool,
     pub status: Option<u16>,
     /// All but heartbeats.
     pub messages: Vec<Value>,
@@ -20,7 +21,8 @@ impl Client {
     pub fn new(peer: Peer, target: &str) -> Self {
         peer.write(&request(target));
         let (head, decoder) = (Some(Vec::new()), Decoder::default());
-        Self { peer, head, decoder, status: None, messages: Vec::new(), close_code: None }
+        let is_sdk = target == "/connection/websocket";
+        Self { peer, head, decoder, is_sdk, status: None, messages: Vec::new(), close_code: None }
     }
 
     pub fn send(&mut self, message: &Value) {
@@ -51,6 +53,9 @@ impl Client {
         {
             assert_eq!(self.close_code, None, "nothing follows a close frame");
             match event {
+                Event::Text(text) if text == "{}" && self.is_sdk => {
+                    self.peer.write(&frame(Opcode::Text, b"{}"))
+                }
                 Event::Text(text) if text == "{}" => {}
                 Event::Text(text) => self.messages.push(serde_json::from_str(&text).unwrap()),
                 Event::Ping(payload) => self.peer.write(&frame(Opcode::Pong, &payload)),

@@ -4,10 +4,12 @@
 
 mod cases;
 mod client;
+mod engine;
 mod model;
 mod network;
 mod overload;
 mod pool;
 mod random;
+mod reader;
 mod scale;
 mod world;

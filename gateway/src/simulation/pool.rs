@@ -1,30 +1,39 @@
-//! A worker pool that runs a job only when the test says so.
+//! A worker pool and a control plane that do something only when the test says so.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 
 use crate::hub::ConnectionId;
 use crate::reactor::{Helpers, Work};
+use crate::session::{Step, Task};
 
 #[derive(Clone)]
 pub struct FakePool {
     queued: Arc<Mutex<VecDeque<Work>>>,
     capacity: usize,
+    tasks: Arc<Mutex<Vec<(ConnectionId, Task)>>>,
 }
 
 impl FakePool {
     pub fn new(capacity: usize) -> Self {
-        Self { queued: Arc::default(), capacity }
+        Self { queued: Arc::default(), capacity, tasks: Arc::default() }
     }
 
-    /// Any queued job. A connection has at most one, so every order is one that could happen.
-    pub fn take_any(&self) -> Option<Work> {
-        let mut queued = self.queued.lock();
-        let index = fastrand::usize(..queued.len().max(1));
-        queued.swap_remove_back(index)
+    /// Runs any job, or polls any task once. A connection has at most one of either, so every order
+    /// is one that could happen. `None` means that there was nothing to do.
+    pub fn run_any(&self) -> Option<Poll<(ConnectionId, Step)>> {
+        let (mut queued, mut tasks) = (self.queued.lock(), self.tasks.lock());
+        let index = fastrand::choice(0..queued.len() + tasks.len())?;
+        let Some(index) = index.checked_sub(queued.len()) else {
+            let Work { connection, job } = queued.swap_remove_back(index)?;
+            return Some(Poll::Ready((connection, job())));
+        };
+        let step = tasks[index].1.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+        Some(step.map(|step| (tasks.swap_remove(index).0, step)))
     }
 }
 
@@ -33,6 +42,10 @@ impl Helpers for FakePool {
         let mut queued = self.queued.lock();
         let taken = work.len().min(self.capacity - queued.len());
         queued.extend(work.drain(..taken).map(|(_, work)| work));
+    }
+
+    fn spawn(&self, connection: ConnectionId, task: Task) {
+        self.tasks.lock().push((connection, task));
     }
 
     fn respond(&self, _: ConnectionId, request: http::Request<Bytes>) {

@@ -11,8 +11,10 @@ use serde_json::json;
 
 use super::client::Client;
 use super::model::{Tab, Tops};
+use super::reader::{self, Reader};
 use super::world::{World, sign};
-use crate::config::Config;
+use crate::config::{ChannelOptions, Config};
+use crate::engine::{Engine, Query, Retention};
 
 #[test]
 fn invariants_hold_for_every_seed() {
@@ -20,20 +22,21 @@ fn invariants_hold_for_every_seed() {
         |name| std::env::var(name).ok().map(|value: String| value.parse::<u64>().unwrap());
     let seeds = setting("SEED").map_or(0..setting("SEEDS").unwrap_or(SEEDS), |seed| seed..seed + 1);
     let several = seeds.end - seeds.start > 1;
-    let mut seen = [0; 4];
+    let mut seen = [0; 5];
     for seed in seeds {
         let life = std::panic::catch_unwind(|| Run::new(seed).live());
         let counts =
             life.unwrap_or_else(|_| panic!("seed {seed} failed; replay it with SEED={seed}"));
         seen.iter_mut().zip(counts).for_each(|(seen, count)| *seen += count);
     }
-    println!("[delivered, paced, abandoned, dropped bytes] = {seen:?}");
+    println!("[delivered, paced, abandoned, dropped bytes, recovered] = {seen:?}");
     assert!(!several || !seen.contains(&0), "the runs never reached some of the hard paths");
 }
 
 struct Run {
     world: World,
     tabs: Vec<Tab>,
+    readers: Vec<Reader>,
     tops: Tops,
     /// This many tabs read nothing for now.
     stalled: usize,
@@ -42,10 +45,11 @@ struct Run {
 impl Run {
     fn new(seed: u64) -> Self {
         let world = World::new(seed, STEPS, configure);
-        Self { world, tabs: Vec::new(), tops: Tops::new(), stalled: 0 }
+        let readers = (0..usize(1..14)).map(|_| Reader::new(&world)).collect();
+        Self { world, tabs: Vec::new(), readers, tops: Tops::new(), stalled: 0 }
     }
 
-    fn live(mut self) -> [u64; 4] {
+    fn live(mut self) -> [u64; 5] {
         (0..usize(5..30)).for_each(|_| self.connect());
         for _ in 0..STEPS {
             self.step();
@@ -54,16 +58,16 @@ impl Run {
         self.come_to_rest();
         let metrics = &self.world.node.metrics;
         [
-            &metrics.delivered,
-            &metrics.fanout_paced,
-            &metrics.fanout_abandoned,
-            &metrics.output_dropped_bytes,
+            metrics.delivered.get(),
+            metrics.fanout_paced.get(),
+            metrics.fanout_abandoned.get(),
+            metrics.output_dropped_bytes.get(),
+            self.readers.iter().map(|reader| reader.recovered).sum(),
         ]
-        .map(|counter| counter.get())
     }
 
     fn step(&mut self) {
-        match usize(..100) {
+        match usize(..120) {
             0..5 => self.connect(),
             5..8 if !self.tabs.is_empty() => {
                 self.tabs.swap_remove(usize(..self.tabs.len())).client.peer.reset()
@@ -77,6 +81,9 @@ impl Run {
             73 => self.stalled = usize(..4),
             74 if usize(..8) == 0 => self.lose_an_event(),
             75 if usize(..8) == 0 => self.world.skip(Duration::from_secs(120)),
+            76..86 => self.readers.iter_mut().filter(|_| usize(..3) == 0).for_each(Reader::toggle),
+            86 => choice(&mut self.readers).unwrap().reconnect(&self.world),
+            87..97 => (0..10).for_each(|_| _ = self.world.work()),
             _ => self.world.turn(usize(..self.world.reactors.len())),
         }
     }
@@ -117,10 +124,15 @@ impl Run {
     /// What a break in the bus looks like from here.
     fn lose_an_event(&mut self) {
         *self.tops.entry(any_channel()).or_default() += 1;
+        self.world.local.forget_histories();
         self.world.node.hub.report_gap();
     }
 
     fn read(&mut self) {
+        for reader in self.readers.iter_mut().filter(|_| usize(..3) > 0) {
+            reader.client.read();
+            reader.check();
+        }
         for tab in self.tabs.iter_mut().skip(self.stalled).filter(|_| usize(..3) > 0) {
             tab.client.read_some(choice([1, 100, usize::MAX, usize::MAX]).unwrap());
             tab.check(&self.tops);
@@ -144,6 +156,11 @@ impl Run {
                 self.world.settle();
                 if super::network::unread_bytes() == 0 {
                     break;
+                }
+                for reader in &mut self.readers {
+                    reader.client.peer.widen();
+                    heard |= !reader.client.read().messages.is_empty();
+                    reader.check();
                 }
                 for tab in &mut self.tabs {
                     tab.client.peer.widen();
@@ -171,6 +188,13 @@ impl Run {
             }
         }
         let node = self.world.node.clone();
+        let retention = Retention { size: 1, ttl: Duration::ZERO, meta_ttl: Duration::ZERO };
+        let page = self.world.local.history(reader::CHANNEL, retention, Query::default());
+        let top = futures_util::FutureExt::now_or_never(page).unwrap().unwrap().top.offset;
+        for reader in &self.readers {
+            reader.check_complete(top);
+            reader.client.peer.reset();
+        }
         let held = (
             node.hub.pending_bytes(),
             node.limits.input.bytes(),
@@ -192,6 +216,22 @@ impl Run {
 fn configure(config: &mut Config) {
     config.runtime.reactors = NonZeroUsize::new(usize(1..4)).unwrap();
     config.runtime.queue_size = NonZeroUsize::new(choice([2, 64, 64]).unwrap()).unwrap();
+    let history = ChannelOptions {
+        history_size: 6,
+        history_ttl: Duration::from_secs(3600),
+        ..ChannelOptions::default()
+    };
+    if bool() {
+        config.channel.without_namespace = history.clone();
+    }
+    let log = ChannelOptions {
+        name: "log".into(),
+        force_recovery: true,
+        allow_subscribe_for_client: true,
+        presence: true,
+        ..history
+    };
+    config.channel.namespaces.push(log);
     config.client.queue_max_size = QUEUE_BYTES;
     config.client.ping_interval = Duration::from_secs(choice([4, 25]).unwrap());
     config.client.pong_timeout = Duration::from_secs(3);
@@ -211,11 +251,15 @@ fn token(user: &str) -> (String, Vec<String>) {
 }
 
 fn any_channel() -> String {
-    if bool() { format!("#user{}", usize(..USERS)) } else { choice(SHARED).unwrap().0.into() }
+    match usize(..3) {
+        0 => format!("#user{}", usize(..USERS)),
+        1 => choice(SHARED).unwrap().0.into(),
+        _ => reader::CHANNEL.into(),
+    }
 }
 
 const SEEDS: u64 = 300;
-const STEPS: usize = 400;
+const STEPS: usize = 500;
 const USERS: usize = 5;
 const QUEUE_BYTES: usize = 100_000;
 /// Each with the tenths of tokens that have it: some get a roster, and some come and go.

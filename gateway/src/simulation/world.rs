@@ -2,6 +2,7 @@
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -9,19 +10,22 @@ use poller::Tick;
 use serde_json::{Value, json};
 
 use super::client::Client;
+use super::engine::LateEngine;
 use super::network::{self, FakeNetwork, Peer};
 use super::pool::FakePool;
+use crate::command::{Commands, PublishRequest};
 use crate::config::Config;
-use crate::engine::{MemoryEngine, Publish};
+use crate::engine::{Engine, MemoryEngine};
 use crate::hub::{self, Hub};
 use crate::limit::Limits;
 use crate::node::Node;
-use crate::protocol::{Payload, Publication};
-use crate::reactor::{Mail, Mailbox, Now, Reactor, Work};
+use crate::ops::Metrics;
+use crate::reactor::{Mail, Mailbox, Now, Reactor};
 use crate::settings::Settings;
 
 pub struct World {
     pub node: Arc<Node>,
+    pub local: Arc<MemoryEngine>,
     pub reactors: Vec<Reactor<FakeNetwork>>,
     mailboxes: Vec<Arc<Mailbox>>,
     pool: FakePool,
@@ -44,16 +48,25 @@ impl World {
         let mailboxes: Vec<_> = networks.iter().map(|_| Arc::new(Mailbox::new(|| ()))).collect();
         let for_hub = mailboxes.iter().map(|mailbox| mailbox.clone() as Arc<dyn hub::Mailbox>);
         let hub = Arc::new(Hub::new(for_hub.collect(), &fastrand::u128(..).to_le_bytes()));
-        let engine = Arc::new(MemoryEngine::new(hub.clone()));
-        let node =
-            Arc::new(Node::new(Settings::new(config).unwrap(), hub, engine, Limits::default()));
+        let metrics = Arc::new(Metrics::new());
+        let local =
+            Arc::new(MemoryEngine::new(hub.clone(), config.limits.history_bytes, metrics.clone()));
+        let engine: Arc<dyn Engine> =
+            if fastrand::bool() { Arc::new(LateEngine(local.clone())) } else { local.clone() };
+        let node = Arc::new(Node::new(
+            Settings::new(config).unwrap(),
+            hub,
+            engine,
+            Limits::default(),
+            metrics,
+        ));
         let reactor = |(index, network)| {
             let mailbox = Arc::clone(&mailboxes[index]);
             Reactor::new(index, node.clone(), network, mailbox, Box::new(pool.clone()))
         };
         let reactors = networks.into_iter().enumerate().map(reactor).collect();
         let now = Now { monotonic: Duration::ZERO, unix: Duration::from_secs(START) };
-        Self { node, reactors, mailboxes, pool, now, kernel_budget: usize::MAX }
+        Self { node, local, reactors, mailboxes, pool, now, kernel_budget: usize::MAX }
     }
 
     /// Opens a connection to any reactor. Nothing happens on it until a turn is run.
@@ -67,10 +80,13 @@ impl World {
     }
 
     pub fn publish(&self, channel: &str, data: &Value) {
-        let data = Payload::from_json(data.to_string().as_bytes()).unwrap();
-        let content = Arc::new(Publication { data, ..Publication::default() });
-        let batch = [Publish { channel: channel.into(), content }];
-        self.node.engine.publish(&batch).now_or_never().unwrap().remove(0).unwrap();
+        let request = PublishRequest {
+            channel: channel.into(),
+            data: data.to_string().into(),
+            ..Default::default()
+        };
+        let commands = Commands::new(self.node.clone());
+        commands.execute(vec![request.into()]).now_or_never().unwrap().remove(0).unwrap();
     }
 
     pub fn turn(&mut self, reactor: usize) {
@@ -92,8 +108,10 @@ impl World {
 
     /// Runs one job, and returns whether there was one.
     pub fn work(&mut self) -> bool {
-        let Some(Work { connection, job }) = self.pool.take_any() else { return false };
-        self.mailboxes[connection.reactor()].send(Mail::Step(connection.socket(), job()));
+        let Some(progress) = self.pool.run_any() else { return false };
+        if let Poll::Ready((connection, step)) = progress {
+            self.mailboxes[connection.reactor()].send(Mail::Step(connection.socket(), step));
+        }
         true
     }
 

@@ -9,24 +9,31 @@ use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use bytes::Bytes;
-use http::{StatusCode, header};
+use http::{HeaderMap, HeaderValue, StatusCode, header};
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
+use super::legacy;
 use crate::command::{self, Answer, Command, Commands, Method};
+use crate::config::ErrorMode;
 use crate::ops::throttled;
 use crate::protocol::{Error, from_json_object};
 
 pub fn routes(commands: Commands) -> Router {
-    let body_bytes_max = commands.node().settings.get().config.limits.request_body_size;
+    let settings = commands.node().settings.get();
+    let (prefix, limits) = (&settings.config.http_api.handler_prefix, &settings.config.limits);
+    if settings.config.http_api.disabled {
+        return Router::new();
+    }
     let single = |router: Router<Commands>, &method: &Method| {
-        let handler = move |State(commands), body| call(commands, method, body);
-        router.route(&format!("/api/{}", method.name()), post(handler))
+        let handler = move |State(commands), headers, body| call(commands, method, headers, body);
+        router.route(&format!("{prefix}/{}", method.name()), post(handler))
     };
     (Method::ALL.iter().fold(Router::new(), single))
-        .route("/api/batch", post(batch))
+        .route(&format!("{prefix}/batch"), post(batch))
+        .route(prefix, post(call_legacy))
         .route_layer(middleware::from_fn_with_state(commands.clone(), require_key))
-        .layer(DefaultBodyLimit::max(body_bytes_max))
+        .layer(DefaultBodyLimit::max(limits.request_body_size))
         .with_state(commands)
 }
 
@@ -39,10 +46,35 @@ async fn require_key(State(commands): State<Commands>, request: Request, next: N
     StatusCode::UNAUTHORIZED.into_response()
 }
 
-async fn call(commands: Commands, method: Method, body: Bytes) -> Result<Response, Rejection> {
+async fn call(
+    commands: Commands,
+    method: Method,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Result<Response, Rejection> {
     let command = method.parse(&body).map_err(|error| undecodable(&commands, error))?;
-    let answer = execute(&commands, vec![command]).await?.remove(0);
-    Ok(json(&command::Response::from(answer)))
+    let by_status = || {
+        commands.node().settings.get().config.http_api.error_mode == ErrorMode::Transport
+            || headers.get("x-centrifugo-error-mode").is_some_and(|mode| mode == "transport")
+    };
+    Ok(match execute(&commands, vec![command]).await?.remove(0) {
+        Err(error) if by_status() => (status_of(&error), json(&error)).into_response(),
+        answer => json(&command::Response::from(answer)),
+    })
+}
+
+async fn call_legacy(State(commands): State<Commands>, body: Bytes) -> Result<Response, Rejection> {
+    let mut lines = Vec::new();
+    let mut runnable = Vec::new();
+    for (id, command) in legacy::parse(&body).map_err(|error| undecodable(&commands, error))? {
+        lines.push((id, command.map(|command| runnable.push(command))));
+    }
+    let mut answers = execute(&commands, runnable).await?.into_iter();
+    let line = |(id, parsed): (u32, Result<(), Error>)| {
+        legacy::encode(id, parsed.and_then(|()| answers.next().expect("every command is answered")))
+    };
+    let lines: Result<Vec<_>, _> = lines.into_iter().map(line).collect();
+    Ok(encoded(lines.map(|lines| lines.join("\n").into_bytes())))
 }
 
 async fn batch(State(commands): State<Commands>, body: Bytes) -> Result<Response, Rejection> {
@@ -81,9 +113,7 @@ async fn execute(commands: &Commands, requests: Vec<Command>) -> Result<Vec<Answ
     }
     let answers = commands.execute(requests).await;
     let errors = answers.iter().flat_map(command::errors);
-    metrics
-        .api_invalid
-        .inc_by(errors.filter(|error| error.code != Error::INTERNAL.code).count() as u64);
+    metrics.api_invalid.inc_by(errors.filter(|error| !error.is_internal()).count() as u64);
     Ok(answers)
 }
 
@@ -92,10 +122,29 @@ fn undecodable(commands: &Commands, error: serde_json::Error) -> Rejection {
     Rejection::Undecodable(error)
 }
 
+fn status_of(error: &Error) -> StatusCode {
+    match error.code {
+        102 | 104 => StatusCode::NOT_FOUND,
+        106..=108 => StatusCode::BAD_REQUEST,
+        112 => StatusCode::RANGE_NOT_SATISFIABLE,
+        _ => StatusCode::INTERNAL_SERVER_ERROR,
+    }
+}
+
 fn json(value: &impl Serialize) -> Response {
-    let body = serde_json::to_vec(value).expect("an answer is plain data");
-    ([(header::CONTENT_TYPE, header::HeaderValue::from_static("application/json"))], body)
-        .into_response()
+    encoded(serde_json::to_vec(value))
+}
+
+fn encoded(body: serde_json::Result<Vec<u8>>) -> Response {
+    match body {
+        Ok(body) => ([(header::CONTENT_TYPE, HeaderValue::from_static("application/json"))], body)
+            .into_response(),
+        Err(_) => (
+            StatusCode::INTERNAL_SERVER_ERROR,
+            "a client's info is binary, which JSON cannot hold\n",
+        )
+            .into_response(),
+    }
 }
 
 enum Rejection {

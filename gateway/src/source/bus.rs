@@ -1,12 +1,16 @@
 //! Commands that arrive on the bus, and what a break in it means for clients.
 
+use std::sync::Arc;
+
 use crate::bus::{Receiver, Signal};
 use crate::command::{self, Command, Commands, PublishRequest};
+use crate::engine::{CONTROL_SUBJECT, MemoryEngine};
 use crate::node::Node;
 use crate::ops::throttled;
 
 /// Carries out what the bus brings, for ever.
-pub async fn consume(mut receiver: Receiver, commands: Commands) {
+pub async fn consume(mut receiver: Receiver, node: Arc<Node>, engine: Arc<MemoryEngine>) {
+    let commands = Commands::with_engine(node, engine.clone());
     let node = commands.node();
     let mut signals = Vec::new();
     let mut was_ever_up = false;
@@ -17,6 +21,12 @@ pub async fn consume(mut receiver: Receiver, commands: Commands) {
         let mut up = None;
         for signal in signals.drain(..) {
             match signal {
+                Signal::Message { subject: CONTROL_SUBJECT, body } => {
+                    match Command::from_envelope(&body) {
+                        Ok(command) => batch.push(command),
+                        Err(error) => refuse(node, &error.to_string()),
+                    }
+                }
                 Signal::Message { body, .. } => {
                     parse_requests(&body, &mut batch, |cause| refuse(node, cause))
                 }
@@ -26,10 +36,11 @@ pub async fn consume(mut receiver: Receiver, commands: Commands) {
             }
         }
         for error in commands.execute(batch).await.iter().flat_map(command::errors) {
-            refuse(node, error.cause.as_deref().unwrap_or(&error.message));
+            refuse(node, &error.cause);
         }
         // The gap is declared before readiness, so that no client let in afterwards is told of it.
         if lost {
+            engine.forget_histories();
             node.hub.report_gap();
             if was_ever_up || node.metrics.opened.get() > 0 {
                 node.metrics.bus_gaps.inc();

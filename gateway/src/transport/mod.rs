@@ -4,9 +4,10 @@
 
 mod body;
 mod http;
+mod opening;
 mod route;
 mod wire;
 
 pub use self::http::{Refusal, Unfinished, encode_response, may_hold_head};
-pub use route::{Route, route};
+pub use route::{Arrival, Route, route};
 pub use wire::Wire;

@@ -1,21 +1,28 @@
 //! What a request on the public port is for.
 
-use std::borrow::Cow;
-
+use bytes::Bytes;
 use http::StatusCode;
-use ws_codec::{Request, RequestError, Upgrade, UpgradeError};
+use ws_codec::{Request, RequestError, UpgradeError};
 
 use super::body::Body;
-use super::{Refusal, Unfinished, Wire};
+use super::{Refusal, Unfinished, Wire, opening};
 use crate::auth::Origin;
-use crate::session::Credentials;
+use crate::protocol::Format;
+use crate::session::Opening;
 use crate::settings::Settings;
 
 pub enum Route {
     /// A client, to be held by the reactor.
-    Client { upgrade: Upgrade, wire: Wire, credentials: Credentials },
+    Client(Arrival),
     /// A short request, to be answered by the router.
     Plain(Box<Unfinished>),
+}
+
+pub struct Arrival {
+    /// The head of the response, should the client be let in.
+    pub response: Bytes,
+    pub wire: Wire,
+    pub opening: Opening,
 }
 
 /// Reads the head at the start of `input`. Returns its length and route, or `None` if it is not
@@ -39,27 +46,40 @@ pub fn route(input: &[u8], settings: &Settings) -> Result<Option<(usize, Route)>
             "the Host must be a loopback name",
         ));
     }
+    let config = &settings.config;
     let route = match request.path() {
-        "/notify" => notify(&request, settings)?,
+        "/notify" => websocket(&request, Format::Notify, settings)?,
+        path if path == config.websocket.handler_prefix && !config.websocket.disabled => {
+            websocket(&request, Format::Json, settings)?
+        }
+        path if path == config.uni_websocket.handler_prefix && config.uni_websocket.enabled => {
+            websocket(&request, Format::Unidirectional, settings)?
+        }
         _ => Route::Plain(Box::new(Unfinished::new(&request, settings)?)),
     };
     Ok(Some((request.head_len(), route)))
 }
 
-fn notify(request: &Request, settings: &Settings) -> Result<Route, Refusal> {
+fn websocket(request: &Request, endpoint: Format, settings: &Settings) -> Result<Route, Refusal> {
     let origin = check_origin(request, settings)?;
     let upgrade = request.upgrade().map_err(refuse_upgrade)?;
     if !Body::of(request, 0).is_ok_and(|body| body.is_complete()) {
         return Err(Refusal::bad_request("an upgrade cannot have a body"));
     }
-    let cookie_name = &settings.config.notify.cookie_name;
-    let token = (parameter(request, "token"))
-        .or_else(|| bearer(request))
-        .or_else(|| cookie(request, cookie_name).filter(|_| origin == Origin::Trusted))
-        .filter(|_| parameter(request, "auth").is_none_or(|auth| auth != "message"));
-    let credentials =
-        token.map_or(Credentials::FirstMessage, |token| Credentials::Token(token.into()));
-    Ok(Route::Client { upgrade, wire: Wire, credentials })
+    let mut offered = request.list("sec-websocket-protocol").filter(|_| endpoint.has_replies());
+    let protocol =
+        offered.find_map(|offer| SUBPROTOCOLS.into_iter().find(|known| known.as_bytes() == offer));
+    let asks_for_protobuf =
+        |name| opening::parameter(request, name).is_some_and(|format| format == "protobuf");
+    let protobuf = endpoint.has_replies()
+        && (protocol == Some(SUBPROTOCOLS[1])
+            || ["format", "cf_protocol"].into_iter().any(asks_for_protobuf));
+    let format = if protobuf { Format::Protobuf } else { endpoint };
+    let opening = opening::read(request, format, origin, settings)?;
+
+    let mut response = Vec::with_capacity(UPGRADE_BYTES);
+    upgrade.write_response(protocol, None, &mut response);
+    Ok(Route::Client(Arrival { response: response.into(), wire: Wire { format }, opening }))
 }
 
 fn check_origin(request: &Request, settings: &Settings) -> Result<Origin, Refusal> {
@@ -80,21 +100,6 @@ fn refuse_upgrade(error: UpgradeError) -> Refusal {
     Refusal::new(status, "bad_request", error)
 }
 
-fn parameter<'a>(request: &Request<'a>, name: &str) -> Option<Cow<'a, str>> {
-    let mut pairs = form_urlencoded::parse(request.query().as_bytes());
-    pairs.find(|(found, value)| found == name && !value.is_empty()).map(|(_, value)| value)
-}
-
-fn bearer<'a>(request: &Request<'a>) -> Option<Cow<'a, str>> {
-    let (scheme, token) = request.header("authorization")?.split_at_checked("bearer ".len())?;
-    scheme.eq_ignore_ascii_case(b"bearer ").then(|| String::from_utf8_lossy(token.trim_ascii()))
-}
-
-fn cookie<'a>(request: &Request<'a>, name: &str) -> Option<Cow<'a, str>> {
-    let headers = request.headers().filter(|(header, _)| header.eq_ignore_ascii_case("cookie"));
-    crate::auth::cookie(headers.map(|(_, value)| value), name)
-}
-
 fn is_loopback(host: &[u8]) -> bool {
     let authority = http::uri::Authority::try_from(host);
     authority.is_ok_and(|authority| ["127.0.0.1", "localhost", "[::1]"].contains(&authority.host()))
@@ -102,3 +107,6 @@ fn is_loopback(host: &[u8]) -> bool {
 
 /// As much of a header as an error repeats.
 const QUOTED_BYTES_MAX: usize = 200;
+/// Room for a whole 101 response.
+const UPGRADE_BYTES: usize = 192;
+const SUBPROTOCOLS: [&str; 2] = ["centrifuge-json", "centrifuge-protobuf"];

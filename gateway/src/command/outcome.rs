@@ -1,0 +1,77 @@
+//! What commands are answered.
+
+use serde::{Serialize, Serializer};
+
+use crate::protocol::api::{ChannelsResult, InfoResult};
+use crate::protocol::{
+    Error, HistoryResult, Position, PresenceResult, PresenceStatsResult, Publication,
+    StreamPosition,
+};
+
+pub type Answer = Result<Outcome, Error>;
+
+/// The result of a command that succeeded.
+#[derive(Debug, Serialize)]
+#[serde(untagged)]
+pub enum Outcome {
+    Done {},
+    Stored(StreamPosition),
+    Broadcast {
+        responses: Vec<Response>,
+    },
+    Presence(PresenceResult),
+    PresenceStats(PresenceStatsResult),
+    #[serde(serialize_with = "textual_history")]
+    History(HistoryResult),
+    Channels(ChannelsResult),
+    Info(InfoResult),
+}
+
+/// An answer, as the API writes it.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Response {
+    Result(Outcome),
+    Error(Error),
+}
+
+impl From<Option<Position>> for Outcome {
+    fn from(position: Option<Position>) -> Self {
+        position.map_or(Self::Done {}, |at| {
+            Self::Stored(StreamPosition { offset: at.offset, epoch: at.epoch_text() })
+        })
+    }
+}
+
+impl From<Answer> for Response {
+    fn from(answer: Answer) -> Self {
+        answer.map_or_else(Self::Error, Self::Result)
+    }
+}
+
+/// The errors in an answer, those of a broadcast's single channels included.
+pub fn errors(answer: &Answer) -> impl Iterator<Item = &Error> {
+    let responses = match answer {
+        Ok(Outcome::Broadcast { responses }) => &responses[..],
+        _ => &[],
+    };
+    let of_channels = responses.iter().filter_map(|response| match response {
+        Response::Error(error) => Some(error),
+        Response::Result(_) => None,
+    });
+    answer.as_ref().err().into_iter().chain(of_channels)
+}
+
+fn textual_history<S: Serializer>(
+    history: &HistoryResult,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    #[derive(Serialize)]
+    struct Textual<'a, P> {
+        publications: Vec<P>,
+        epoch: &'a str,
+        offset: u64,
+    }
+    let publications = history.publications.iter().map(Publication::textual).collect();
+    Textual { publications, epoch: &history.epoch, offset: history.offset }.serialize(serializer)
+}

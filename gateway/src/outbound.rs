@@ -1,0 +1,71 @@
+//! HTTP calls to the operator's own backends, under one cap for the process.
+
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use reqwest::{Client, RequestBuilder};
+use tokio::sync::Semaphore;
+
+/// A reconnect storm must not become a storm on the backend. Calls beyond the cap wait, within
+/// their own timeout, and beyond a limit on those they fail at once.
+pub struct Outbound {
+    client: OnceLock<reqwest::Result<Client>>,
+    in_flight: Semaphore,
+    admitted: Semaphore,
+    calls_max: usize,
+}
+
+impl Outbound {
+    pub fn new(calls_max: u32) -> Self {
+        let calls_max = calls_max as usize;
+        let admitted = Semaphore::new(calls_max + WAITING_MAX);
+        Self { client: OnceLock::new(), in_flight: Semaphore::new(calls_max), admitted, calls_max }
+    }
+
+    /// Makes one request, with no retry and no redirect, and reads the whole response.
+    pub async fn call(
+        &self,
+        timeout: Duration,
+        request: impl FnOnce(&Client) -> RequestBuilder,
+    ) -> Result<http::Response<Vec<u8>>> {
+        let _admitted = self.admitted.try_acquire().context("too many calls are waiting")?;
+        let call = async {
+            let _in_flight = self.in_flight.acquire().await?;
+            // An error's URL may hold a password.
+            let mut response =
+                request(self.client()?).send().await.map_err(reqwest::Error::without_url)?;
+            let mut whole = http::Response::new(Vec::new());
+            *whole.status_mut() = response.status();
+            *whole.headers_mut() = std::mem::take(response.headers_mut());
+            while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
+                whole.body_mut().extend_from_slice(&chunk);
+                ensure!(
+                    whole.body().len() <= BODY_BYTES_MAX,
+                    "the body is over {BODY_BYTES_MAX} bytes"
+                );
+            }
+            Ok(whole)
+        };
+        tokio::time::timeout(timeout, call)
+            .await
+            .with_context(|| format!("no answer within {timeout:?}"))?
+    }
+
+    pub fn calls_in_flight(&self) -> usize {
+        self.calls_max - self.in_flight.available_permits()
+    }
+
+    /// Made at the first call, since it loads the system's certificates and many nodes never call.
+    fn client(&self) -> Result<&Client> {
+        let build =
+            || Client::builder().redirect(reqwest::redirect::Policy::none()).no_proxy().build();
+        self.client
+            .get_or_init(build)
+            .as_ref()
+            .map_err(|error| anyhow!("no HTTP client: {error:?}"))
+    }
+}
+
+const WAITING_MAX: usize = 16 * 1024;
+const BODY_BYTES_MAX: usize = 4 << 20;

@@ -1,0 +1,112 @@
+//! The server API's requests and results, apart from publishing.
+
+use serde::Serialize;
+
+use super::message::messages;
+use super::{Disconnect, StreamPosition};
+
+messages! {
+    Subscribe {
+        1 channel: str,
+        2 user: str,
+        3 expire_at: i64,
+        4 info: raw,
+        5 b64info: str,
+        6 client: str,
+        7 data: raw,
+        8 b64data: str,
+        9 recover_since: StreamPosition,
+        10 r#override: Override,
+        11 session: str,
+    }
+    /// Namespace options, changed for one subscription.
+    Override {
+        1 presence: BoolValue,
+        2 join_leave: BoolValue,
+        3 force_recovery: BoolValue,
+        4 force_positioning: BoolValue,
+        5 force_push_join_leave: BoolValue,
+    }
+    BoolValue {
+        1 value: bool,
+    }
+    Unsubscribe {
+        1 channel: str,
+        2 user: str,
+        3 client: str,
+        4 session: str,
+    }
+    DisconnectUser {
+        1 user: str,
+        2 disconnect: Disconnect,
+        3 client: str,
+        4 whitelist: [str],
+        5 session: str,
+    }
+    Refresh {
+        1 user: str,
+        2 client: str,
+        3 expired: bool,
+        4 expire_at: i64,
+        5 info: raw,
+        6 session: str,
+    }
+    History {
+        1 channel: str,
+        2 limit: i32,
+        3 since: StreamPosition,
+        4 reverse: bool,
+    }
+    Channels {
+        1 pattern: str,
+    }
+    ChannelsResult {
+        1 channels: {ChannelInfo} = always,
+    }
+    ChannelInfo {
+        1 num_clients: u32,
+    }
+    InfoResult {
+        1 nodes: [NodeInfo],
+    }
+    NodeInfo {
+        1 uid: str = always,
+        2 name: str = always,
+        3 version: str = always,
+        4 num_clients: u32 = always,
+        5 num_users: u32 = always,
+        6 num_channels: u32 = always,
+        7 uptime: u32 = always,
+        10 num_subs: u32 = always,
+    }
+}
+
+/// A command for a user's connections, wherever they are. Its JSON is the envelope of the bus.
+#[derive(Clone, Debug, Serialize)]
+#[serde(tag = "method", content = "payload", rename_all = "snake_case")]
+pub enum Control {
+    Subscribe(Subscribe),
+    Unsubscribe(Unsubscribe),
+    Disconnect(DisconnectUser),
+    Refresh(Refresh),
+}
+
+/// The connections that a [`Control`] is for. An empty client or session is any.
+pub struct Addressee<'a> {
+    pub user: &'a str,
+    pub client: &'a str,
+    pub session: &'a str,
+}
+
+impl Control {
+    pub fn addressee(&self) -> Addressee<'_> {
+        match self {
+            Self::Subscribe(Subscribe { user, client, session, .. })
+            | Self::Unsubscribe(Unsubscribe { user, client, session, .. })
+            | Self::Disconnect(DisconnectUser { user, client, session, .. })
+            | Self::Refresh(Refresh { user, client, session, .. }) => {
+                Addressee { user, client, session }
+            }
+        }
+    }
+}

@@ -1,0 +1,270 @@
+//! Joining channels so that what is replayed and what follows live form one unbroken run.
+//!
+//! The session joins first and holds back what arrives. Then it reads where each history stands,
+//! answers the client, and lets the held events through, less those that the reading covered.
+
+use futures_util::FutureExt;
+use futures_util::future::try_join_all;
+
+use super::expiry::Lapse;
+use super::flow::{Flow, Then};
+use super::{Context, Options, Session, State};
+use crate::auth::Claims;
+use crate::config::{ChannelOptions, RecoveryMode};
+use crate::engine::{Page, Query, Retention};
+use crate::hub::ChannelId;
+use crate::ops::throttled;
+use crate::protocol::api::{BoolValue, Override};
+use crate::protocol::{
+    Error, Fault, Format, Payload, Publication, SubscribeRequest, SubscribeResult,
+};
+
+/// A subscription that has been allowed, and is yet to be made.
+pub struct Joining {
+    pub channel: String,
+    pub options: Options,
+    /// Set where the client may have what it missed.
+    pub recovery: Option<RecoveryMode>,
+    pub resume: Option<Box<SubscribeRequest>>,
+    retention: Option<Retention>,
+    lapse: Lapse,
+    info: Payload,
+    data: Payload,
+}
+
+/// Channels, each with what the client is to be told of it.
+pub type Attached = Vec<(String, SubscribeResult)>;
+
+impl Joining {
+    /// Applies the namespace's options, and then what `grant` changes of them.
+    pub fn new(
+        cx: &Context,
+        channel: String,
+        grant: Claims,
+        request: Option<Box<SubscribeRequest>>,
+    ) -> Result<Self, Error> {
+        let namespace = cx.settings.options(&channel)?;
+        let overridden = |pick: fn(&Override) -> &Option<Box<BoolValue>>, configured: bool| {
+            grant
+                .r#override
+                .as_deref()
+                .and_then(|all| pick(all).as_ref())
+                .map_or(configured, |found| found.value)
+        };
+        let retention = Retention::of(namespace, &cx.settings.config);
+        // A plain client has no way to ask for recovery, so it has it wherever there is history.
+        let recovers = overridden(|all| &all.force_recovery, namespace.force_recovery)
+            || cx.format == Format::Notify;
+        let positioned =
+            recovers || overridden(|all| &all.force_positioning, namespace.force_positioning);
+
+        let mut options = Options::empty();
+        options.set(Options::POSITIONED, positioned && retention.is_some());
+        options.set(Options::PRESENT, overridden(|all| &all.presence, namespace.presence));
+        options.set(Options::ANNOUNCED, overridden(|all| &all.join_leave, namespace.join_leave));
+        options.set(
+            Options::HEARS_VISITS,
+            overridden(|all| &all.force_push_join_leave, namespace.force_push_join_leave),
+        );
+
+        let automatic = namespace.auto_cache_recover
+            || (grant.cache_recover && namespace.force_recovery_mode == RecoveryMode::Cache);
+        Ok(Self {
+            options,
+            recovery: (recovers && retention.is_some()).then_some(namespace.force_recovery_mode),
+            resume: request
+                .filter(|request| request.recover)
+                .or_else(|| automatic.then(Box::default)),
+            retention,
+            lapse: Lapse::of(grant.expiry(), cx.now())?,
+            info: grant.info,
+            data: grant.data,
+            channel,
+        })
+    }
+
+    /// A subscription that the server makes for a client, with `more` options.
+    pub fn server_side(
+        cx: &Context,
+        channel: String,
+        grant: Claims,
+        request: Option<Box<SubscribeRequest>>,
+        more: Options,
+    ) -> Result<Self, Error> {
+        let joining = Self::new(cx, channel, grant, request).inspect_err(|error| {
+            throttled!(warn, cause = ?error.cause, "cannot subscribe a client: {}", error.message);
+        })?;
+        Ok(Self { options: joining.options | Options::SERVER_SIDE | more, ..joining })
+    }
+
+    /// Grants those of a client's wishes that the namespace lets it choose.
+    pub fn allow_wishes(
+        &mut self,
+        wishes: &SubscribeRequest,
+        namespace: &ChannelOptions,
+        history: bool,
+        presence: bool,
+    ) {
+        let recovers = wishes.recoverable && (namespace.allow_recovery || history);
+        if self.retention.is_some()
+            && (recovers || (wishes.positioned && (namespace.allow_positioning || history)))
+        {
+            self.options.insert(Options::POSITIONED);
+            self.recovery = self.recovery.or(recovers.then_some(namespace.force_recovery_mode));
+        }
+        if wishes.join_leave && presence {
+            self.options.insert(Options::HEARS_VISITS);
+        }
+    }
+
+    /// What to read of the history, if anything.
+    fn read(&self, limit: usize) -> Option<(String, Retention, Query)> {
+        let query = match self.recovery.zip(self.resume.as_ref()) {
+            Some((RecoveryMode::Stream, resume)) => {
+                Query { since: Some(resume.offset), limit, reverse: false }
+            }
+            Some((RecoveryMode::Cache, _)) => Query { since: None, limit: 1, reverse: true },
+            None => Query::default(),
+        };
+        let retention = self.retention.filter(|_| self.options.contains(Options::POSITIONED))?;
+        Some((self.channel.clone(), retention, query))
+    }
+
+    /// `room` is how many bytes may still be replayed, short of making the client count as slow.
+    fn result(&self, page: Option<Page>, room: &mut usize) -> Result<SubscribeResult, Error> {
+        let mut result = SubscribeResult {
+            expires: self.lapse.ttl > 0,
+            ttl: self.lapse.ttl,
+            recoverable: self.recovery.is_some(),
+            data: self.data.clone(),
+            was_recovering: self.resume.is_some(),
+            ..SubscribeResult::default()
+        };
+        let Some(Page { publications, top }) = page else { return Ok(result) };
+        (result.positioned, result.epoch, result.offset) = (true, top.epoch_text(), top.offset);
+        let Some((mode, resume)) = self.recovery.zip(self.resume.as_ref()) else {
+            return Ok(result);
+        };
+
+        let bytes = publications.iter().map(Publication::size).sum();
+        let replay = match mode {
+            RecoveryMode::Stream => {
+                let complete =
+                    top.offset.checked_sub(resume.offset) == Some(publications.len() as u64);
+                (top.is_in(&resume.epoch) && complete && bytes <= *room).then_some(publications)
+            }
+            RecoveryMode::Cache
+                if resume.offset == top.offset
+                    && top.offset > 0
+                    && resume.epoch == result.epoch =>
+            {
+                Some(Vec::new())
+            }
+            RecoveryMode::Cache => Some(publications).filter(|newest| !newest.is_empty()),
+        };
+        match replay {
+            // A client counts on from this offset, through the publications.
+            Some(publications) => {
+                *room = room.saturating_sub(bytes);
+                (result.recovered, result.offset, result.publications) =
+                    (true, resume.offset, publications);
+            }
+            None if mode == RecoveryMode::Stream && resume.rejects_unrecovered() => {
+                return Err(Error::unrecoverable_position());
+            }
+            None => {}
+        }
+        Ok(result)
+    }
+}
+
+impl Session {
+    /// Makes all of the subscriptions, or none. `then` answers the client.
+    pub(super) fn attach(
+        &mut self,
+        cx: &mut Context,
+        joinings: Vec<Joining>,
+        then: impl Then<Result<Attached, Error>>,
+    ) -> Flow {
+        let join = |joining: &Joining| {
+            self.join(cx, &joining.channel, joining.options, joining.lapse.at, joining.info.clone())
+        };
+        let channels: Vec<_> = joinings.iter().map(join).collect();
+        let limit = cx.settings.config.client.recovery_max_publication_limit;
+        let reads: Vec<_> = joinings.iter().filter_map(|joining| joining.read(limit)).collect();
+        if reads.is_empty() {
+            return self.finish_attach(cx, joinings, &channels, Ok(Vec::new()), then);
+        }
+
+        // A replay may be large, so only bare positions are read on the reactor.
+        let at_once =
+            cx.node.engine.reads_at_once() && reads.iter().all(|(_, _, query)| query.limit == 0);
+        let engine = cx.node.engine.clone();
+        let reading = async move {
+            try_join_all(
+                reads
+                    .iter()
+                    .map(|(channel, retention, query)| engine.history(channel, *retention, *query)),
+            )
+            .await
+        };
+        if at_once {
+            let pages = reading.now_or_never().expect("the engine reads at once");
+            return self.finish_attach(cx, joinings, &channels, pages, then);
+        }
+        self.state.insert(State::HOLDING);
+        self.after(cx, reading, move |session, cx, pages| {
+            session.finish_attach(cx, joinings, &channels, pages, then)
+        })
+    }
+
+    fn finish_attach(
+        &mut self,
+        cx: &mut Context,
+        joinings: Vec<Joining>,
+        channels: &[ChannelId],
+        pages: Result<Vec<Page>, Error>,
+        then: impl Then<Result<Attached, Error>>,
+    ) -> Flow {
+        let results = pages.and_then(|pages| self.take_positions(cx, &joinings, channels, pages));
+        if results.is_err() {
+            for &channel in channels {
+                self.subscription(channel).map(|subscription| self.leave(cx, subscription));
+            }
+        }
+        let announced = joinings
+            .iter()
+            .zip(channels)
+            .filter(|(joining, _)| joining.options.contains(Options::ANNOUNCED));
+        let announced: Vec<_> = announced.map(|(_, &channel)| channel).collect();
+        let names = joinings.into_iter().map(|joining| joining.channel);
+
+        let answered = then(self, cx, results.map(|results| names.zip(results).collect()));
+        if !matches!(answered, Err(Fault::Disconnect(_))) {
+            self.release_held(cx)?;
+            announced.into_iter().for_each(|channel| self.announce_join(cx, channel));
+        }
+        answered
+    }
+
+    fn take_positions(
+        &mut self,
+        cx: &Context,
+        joinings: &[Joining],
+        channels: &[ChannelId],
+        pages: Vec<Page>,
+    ) -> Result<Vec<SubscribeResult>, Error> {
+        let mut pages = pages.into_iter();
+        let mut room = cx.settings.config.client.queue_max_size / 2;
+        let result = |(joining, &channel): (&Joining, &ChannelId)| {
+            let page =
+                joining.options.contains(Options::POSITIONED).then(|| pages.next()).flatten();
+            if let Some((page, mut subscription)) = page.as_ref().zip(self.subscription(channel)) {
+                subscription.position = page.top;
+                self.store(subscription);
+            }
+            joining.result(page, &mut room)
+        };
+        joinings.iter().zip(channels).map(result).collect()
+    }
+}
