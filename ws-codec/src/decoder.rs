@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::mem;
 
 use crate::frame::{HEADER_BYTES_MAX, Header, Opcode};
-use crate::{Event, ProtocolError, mask};
+use crate::{Event, ProtocolError, deflate, mask};
 
 /// The receiving half of one connection. Between messages it holds no heap memory.
 #[derive(Debug, Default)]
@@ -20,7 +20,8 @@ impl Decoder {
     /// means that `input` is used up and what was unfinished in it has been kept.
     ///
     /// An error comes as early as it can be known: a message that is too long fails at its header,
-    /// and bad UTF-8 at its first wrong byte. The stream cannot be decoded further after one.
+    /// and bad UTF-8 at its first wrong byte. A compressed message is inflated and checked when it
+    /// ends. The stream cannot be decoded further after an error.
     pub fn decode<'b>(
         &mut self,
         input: &mut &'b mut [u8],
@@ -57,14 +58,35 @@ impl Decoder {
 /// What a [`Decoder`] accepts. Kept apart from it, so that all connections can share one.
 #[derive(Clone, Copy, Debug)]
 pub struct Rules {
-    role: Role,
+    pub(crate) role: Role,
     message_bytes_max: usize,
+    /// Present if permessage-deflate was negotiated.
+    pub(crate) inflated_bytes_max: Option<usize>,
 }
 
 impl Rules {
     /// Rules for our `role`, with a limit on a message's length over all its fragments.
     pub const fn new(role: Role, message_bytes_max: usize) -> Self {
-        Self { role, message_bytes_max }
+        Self { role, message_bytes_max, inflated_bytes_max: None }
+    }
+
+    /// Also accepts compressed messages, for a connection that negotiated permessage-deflate. The
+    /// limit given to [`new`](Self::new) holds for such a message as sent, and this one as inflated.
+    pub const fn with_deflate(self, inflated_bytes_max: usize) -> Self {
+        Self { inflated_bytes_max: Some(inflated_bytes_max), ..self }
+    }
+
+    /// What a complete, unmasked payload means.
+    fn event<'b>(
+        &self,
+        opcode: Opcode,
+        is_deflated: bool,
+        payload: Cow<'b, [u8]>,
+    ) -> Result<Event<'b>, ProtocolError> {
+        match self.inflated_bytes_max.filter(|_| is_deflated) {
+            Some(bytes_max) => Event::new(opcode, deflate::inflate(&payload, bytes_max)?.into()),
+            None => Event::new(opcode, payload),
+        }
     }
 
     /// Checks that `header` may follow the unfinished `message`, or begin one if there is none.
@@ -98,7 +120,7 @@ fn decode_whole<'b>(
     input: &mut &'b mut [u8],
     rules: &Rules,
 ) -> Result<Option<Event<'b>>, ProtocolError> {
-    let Some((header, header_bytes)) = Header::parse(input, rules.role)? else {
+    let Some((header, header_bytes)) = Header::parse(input, rules)? else {
         return Ok(None);
     };
     rules.admit(&header, None)?;
@@ -110,7 +132,7 @@ fn decode_whole<'b>(
     if let Some(key) = header.mask {
         mask::apply(key, payload);
     }
-    Event::new(header.opcode, Cow::Borrowed(payload)).map(Some)
+    rules.event(header.opcode, header.is_deflated, Cow::Borrowed(payload)).map(Some)
 }
 
 /// All that has been received and not yet returned.
@@ -147,7 +169,7 @@ impl Partial {
             if frame.opcode.is_control() {
                 self.control.extend_from_slice(chunk);
             } else {
-                self.message.get_or_insert_with(|| Message::new(frame.opcode)).push(chunk)?;
+                self.message.get_or_insert_with(|| Message::new(&frame)).push(chunk)?;
             }
 
             if frame.payload_bytes > 0 {
@@ -158,7 +180,9 @@ impl Partial {
                 return Event::new(frame.opcode, mem::take(&mut self.control).into()).map(Some);
             }
             if let Some(message) = self.message.take_if(|_| frame.is_final) {
-                return Event::new(message.opcode, message.payload.into()).map(Some);
+                return rules
+                    .event(message.opcode, message.is_deflated, message.payload.into())
+                    .map(Some);
             }
         }
     }
@@ -173,7 +197,7 @@ impl Partial {
         let held = self.header_len;
         let copied = input.len().min(HEADER_BYTES_MAX - held);
         self.header[held..held + copied].copy_from_slice(&input[..copied]);
-        let parsed = Header::parse(&self.header[..held + copied], rules.role)?;
+        let parsed = Header::parse(&self.header[..held + copied], rules)?;
         let Some((header, header_bytes)) = parsed else {
             advance(input, copied);
             self.header_len += copied;
@@ -194,19 +218,20 @@ impl Partial {
 #[derive(Debug)]
 struct Message {
     opcode: Opcode,
+    is_deflated: bool,
     payload: Vec<u8>,
     /// How much of a text is known to be whole characters. At most three bytes follow that.
     checked_bytes: usize,
 }
 
 impl Message {
-    fn new(opcode: Opcode) -> Self {
-        Self { opcode, payload: Vec::new(), checked_bytes: 0 }
+    fn new(&Header { opcode, is_deflated, .. }: &Header) -> Self {
+        Self { opcode, is_deflated, payload: Vec::new(), checked_bytes: 0 }
     }
 
     fn push(&mut self, chunk: &[u8]) -> Result<(), ProtocolError> {
         self.payload.extend_from_slice(chunk);
-        if self.opcode == Opcode::Text {
+        if self.opcode == Opcode::Text && !self.is_deflated {
             let unchecked = &self.payload[self.checked_bytes..];
             self.checked_bytes += match simdutf8::compat::from_utf8(unchecked) {
                 Ok(text) => text.len(),

@@ -5,7 +5,7 @@
 #[error("{}", self.reason())]
 #[non_exhaustive]
 pub enum ProtocolError {
-    /// An RSV bit is set, though no extension was negotiated.
+    /// An RSV bit is set, where no negotiated extension gives it a meaning.
     ReservedBits,
     /// The opcode is not one that RFC 6455 defines.
     ReservedOpcode,
@@ -29,15 +29,17 @@ pub enum ProtocolError {
     InvalidCloseCode,
     /// A text message or a close reason is not UTF-8.
     InvalidUtf8,
-    /// A message, over all its fragments, is longer than the rules allow.
+    /// A message, over all its fragments or once inflated, is longer than the rules allow.
     MessageTooLong,
+    /// A compressed message cannot be inflated.
+    InvalidDeflate,
 }
 
 impl ProtocolError {
     /// The status code to close with (RFC 6455, section 7.4.1).
     pub fn close_code(&self) -> u16 {
         match self {
-            Self::InvalidUtf8 => 1007,
+            Self::InvalidUtf8 | Self::InvalidDeflate => 1007,
             Self::MessageTooLong => 1009,
             _ => 1002,
         }
@@ -59,6 +61,7 @@ impl ProtocolError {
             Self::InvalidCloseCode => "invalid close code",
             Self::InvalidUtf8 => "text is not valid UTF-8",
             Self::MessageTooLong => "message too long",
+            Self::InvalidDeflate => "compressed message is corrupt",
         }
     }
 }

@@ -1,11 +1,13 @@
 //! The frame header (RFC 6455, section 5.2).
 
-use crate::{ProtocolError, Role};
+use crate::{ProtocolError, Role, Rules};
 
 /// A header that is valid by itself. Whether it may come next is for the decoder to say.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Header {
     pub(crate) is_final: bool,
+    /// RSV1, which marks the first frame of a compressed message (RFC 7692, section 6).
+    pub(crate) is_deflated: bool,
     pub(crate) opcode: Opcode,
     pub(crate) mask: Option<[u8; 4]>,
     pub(crate) payload_bytes: u64,
@@ -13,16 +15,23 @@ pub(crate) struct Header {
 
 impl Header {
     /// Returns the header at the start of `input` and its length, or `None` if it is cut short.
-    pub(crate) fn parse(input: &[u8], role: Role) -> Result<Option<(Self, usize)>, ProtocolError> {
+    pub(crate) fn parse(
+        input: &[u8],
+        rules: &Rules,
+    ) -> Result<Option<(Self, usize)>, ProtocolError> {
         let &[first, second, ..] = input else {
             return Ok(None);
         };
-        if first & RESERVED != 0 {
+        let is_deflated = first & RSV1 != 0;
+        if first & RSV2_AND_RSV3 != 0 || is_deflated && rules.inflated_bytes_max.is_none() {
             return Err(ProtocolError::ReservedBits);
         }
         let opcode = Opcode::from_bits(first & OPCODE)?;
+        if is_deflated && !matches!(opcode, Opcode::Text | Opcode::Binary) {
+            return Err(ProtocolError::ReservedBits);
+        }
         let (is_final, is_masked) = (first & FIN != 0, second & MASKED != 0);
-        match (role, is_masked) {
+        match (rules.role, is_masked) {
             (Role::Server, false) => return Err(ProtocolError::UnmaskedFrame),
             (Role::Client, true) => return Err(ProtocolError::MaskedFrame),
             _ => {}
@@ -53,11 +62,12 @@ impl Header {
             return Err(ProtocolError::MalformedLength);
         }
         let mask = mask.first_chunk().copied();
-        Ok(Some((Self { is_final, opcode, mask, payload_bytes }, header_bytes)))
+        Ok(Some((Self { is_final, is_deflated, opcode, mask, payload_bytes }, header_bytes)))
     }
 
     pub(crate) fn write(&self, out: &mut Vec<u8>) {
-        let first = if self.is_final { FIN } else { 0 } | self.opcode as u8;
+        let deflated = if self.is_deflated { RSV1 } else { 0 };
+        let first = if self.is_final { FIN } else { 0 } | deflated | self.opcode as u8;
         let masked = if self.mask.is_some() { MASKED } else { 0 };
         let length = self.payload_bytes.to_be_bytes();
         let (short_length, extended_length) = match self.payload_bytes {
@@ -115,7 +125,8 @@ pub const HEADER_BYTES_MAX: usize = 14;
 pub(crate) const CONTROL_BYTES_MAX: usize = 125;
 
 const FIN: u8 = 0x80;
-const RESERVED: u8 = 0x70;
+const RSV1: u8 = 0x40;
+const RSV2_AND_RSV3: u8 = 0x30;
 const OPCODE: u8 = 0x0F;
 const MASKED: u8 = 0x80;
 const LENGTH_IN_16_BITS: u8 = 126;

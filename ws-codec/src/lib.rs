@@ -3,8 +3,9 @@
 //! Input may be cut at any byte. What arrives whole is parsed where it lies, with no allocation,
 //! and between messages a connection's whole state is one null pointer.
 //!
-//! This crate does no I/O, keeps no time and draws no random numbers. It negotiates no extension,
-//! and answering pings and closes is left to the caller.
+//! This crate does no I/O, keeps no time and draws no random numbers. Answering pings and closes
+//! is left to the caller. Its one extension is permessage-deflate (RFC 7692), for servers: see
+//! [`negotiate_deflate`]. Only a compressed message is always copied.
 //!
 //! ```
 //! use ws_codec::{ClientHandshake, Decoder, Event, Opcode, Request, Role, Rules, write_frame};
@@ -30,18 +31,21 @@
 #![forbid(unsafe_code)]
 
 mod decoder;
+mod deflate;
 mod encoder;
 mod error;
 mod event;
+mod extension;
 mod frame;
 mod handshake;
 mod mask;
 mod request;
 
 pub use decoder::{Decoder, Role, Rules};
-pub use encoder::{write_close, write_frame};
+pub use encoder::{write_close, write_deflated_frame, write_frame};
 pub use error::ProtocolError;
 pub use event::Event;
+pub use extension::negotiate_deflate;
 pub use frame::{HEADER_BYTES_MAX, Opcode};
 pub use handshake::{ClientHandshake, ResponseError, Upgrade, UpgradeError};
 pub use request::{Request, RequestError};
