@@ -14,7 +14,7 @@ use crate::cli::{DoctorArguments, ProbeArguments, ReportFiles, RunArguments, Siz
 use crate::display::{self, ProgressLine};
 use crate::limits::{self, Check, Demand, Limits, Side};
 use crate::plan::Plan;
-use crate::size::{self, Load};
+use crate::size::{self, Layout, Load};
 use crate::verdict::Outcome;
 use crate::{html, probe, run};
 
@@ -41,16 +41,21 @@ pub async fn size(arguments: &SizeArguments) -> Result<Outcome> {
     let outputs = Outputs::create(&arguments.files)?;
     let (base, _launched) = arguments.setup.prepare().await?;
     let SizeArguments { connections, rate, payload_bytes, max_p99, steps, .. } = *arguments;
+    let nodes = arguments.target_nodes;
+    let target = Load {
+        connections: arguments.target_connections.unwrap_or(connections),
+        rate: arguments.target_rate.unwrap_or(rate),
+        gateways: arguments.target_gateways.unwrap_or(base.gateways.len() as u32 * nodes),
+    };
+    let lost_nodes = arguments.lose_nodes.unwrap_or(u32::from(nodes > 1));
+    let layout = Layout { nodes, lost_nodes, proxy: arguments.proxy };
+    layout.check(target)?;
+
     let heartbeat =
         probe::round_trip(&base, &base.gateways[0], size::PROBE_TIMEOUT).await?.heartbeat;
     let duration = arguments.step_duration.or(heartbeat);
     let duration = duration.context("the gateway names no heartbeat: give --step-duration")?;
     let plan = Plan { connections, rate, payload_bytes, max_p99, duration, ..base };
-    let target = Load {
-        connections: arguments.target_connections.unwrap_or(connections),
-        rate: arguments.target_rate.unwrap_or(rate),
-        gateways: arguments.target_gateways.unwrap_or(plan.gateways.len() as u32),
-    };
     preflight(&plan)?;
 
     let (interrupted, line) = (watch_for_interrupt()?, ProgressLine::new());
@@ -59,7 +64,7 @@ pub async fn size(arguments: &SizeArguments) -> Result<Outcome> {
     };
     let mut sizing = size::measure(&plan, steps, &interrupted, show).await?;
     drop(line);
-    sizing.conclude(&plan, target, heartbeat)?;
+    sizing.conclude(&plan, target, layout, heartbeat)?;
 
     let summary = sizing.to_string();
     outputs.write(&sizing, &html::size_page(&sizing, &summary))?;

@@ -17,6 +17,7 @@ use url::Position;
 use crate::clock::Moment;
 use crate::event::Names;
 use crate::plan::{DURATION_MAX, Gateway, PROCESSES_MAX, Plan, Role, resolve};
+use crate::tls;
 use crate::worker::{Assignment, Destination, Directions, Order, Pace, Status};
 
 pub struct Fleet {
@@ -149,6 +150,7 @@ fn directions(plan: &Plan, names: &Names) -> Result<Directions> {
         Ok(Destination {
             address: resolve(url)?,
             host,
+            server_name: tls::server_name(url)?,
             target: format!("{target}{separator}token="),
         })
     };
@@ -164,6 +166,7 @@ fn directions(plan: &Plan, names: &Names) -> Result<Directions> {
     Ok(Directions {
         destinations,
         sources,
+        trust: plan.has_tls().then(|| plan.trust.clone()),
         names: names.clone(),
         secret: plan.secret.clone(),
         expires_at: jsonwebtoken::get_current_timestamp() + 2 * DURATION_MAX.as_secs(),

@@ -13,6 +13,7 @@ use tokio::process::{Child, Command};
 use tokio::time::{sleep, timeout};
 
 use crate::plan::{Gateway, Route};
+use crate::tls::{Identity, Trust};
 
 /// How to start a gateway. Other `DOORBELL_*` variables pass through to it.
 pub struct Launch<'a> {
@@ -20,6 +21,9 @@ pub struct Launch<'a> {
     pub api_key: &'a str,
     pub secret: &'a str,
     pub route: &'a Route,
+    /// Present for TLS.
+    pub identity: Option<&'a Identity>,
+    pub trust: &'a Trust,
 }
 
 /// The gateways are killed when this is dropped, or when this process dies.
@@ -39,7 +43,9 @@ impl Launch<'_> {
     /// Returns once all are ready for clients.
     pub async fn start(&self, count: u32) -> Result<Launched> {
         let mut launched = Launched { processes: Vec::new(), directory: TempDir::new()? };
-        let client = reqwest::Client::builder().no_proxy().build()?;
+        let tls = self.trust.client_config()?;
+        let client =
+            reqwest::Client::builder().no_proxy().tls_backend_preconfigured(tls).build()?;
         for _ in 0..count {
             let listening = timeout(START_TIMEOUT, self.listen(launched.directory.path())).await;
             launched.processes.push(listening.context("a gateway did not log its address")??);
@@ -62,6 +68,11 @@ impl Launch<'_> {
             }
             Route::Api { .. } => command.env_remove("DOORBELL_BUS_URL"),
         };
+        command.env("DOORBELL_HTTP_SERVER_TLS_ENABLED", self.identity.is_some().to_string());
+        if let Some(Identity { certificate, key }) = self.identity {
+            command.env("DOORBELL_HTTP_SERVER_TLS_CERT_PEM", certificate);
+            command.env("DOORBELL_HTTP_SERVER_TLS_KEY_PEM", key);
+        }
         // In a group of its own it does not hear Ctrl-C, and so serves until the report is made.
         command.process_group(0).kill_on_drop(true).stdin(Stdio::null()).stderr(Stdio::piped());
         let mut child = command.spawn()?;
@@ -71,8 +82,9 @@ impl Launch<'_> {
         while let Some(line) = log.next_line().await? {
             let rest = line.split_once("listening address=").map(|(_, rest)| rest);
             if let Some(address) = rest.and_then(|rest| rest.split_whitespace().next()) {
-                let url = format!("ws://{address}/notify").parse()?;
-                let api = format!("http://{address}").parse()?;
+                let secure = if self.identity.is_some() { "s" } else { "" };
+                let url = format!("ws{secure}://{address}/notify").parse()?;
+                let api = format!("http{secure}://{address}").parse()?;
                 tokio::spawn(async move {
                     while let Ok(Some(line)) = log.next_line().await {
                         if !line.contains(" INFO ") {

@@ -44,9 +44,11 @@ impl Demand {
 pub enum Side {
     /// Gateways
     Gateway,
+    /// Gateways and a proxy before them, so that each connection has three sockets here
+    Proxied,
     /// doorbell-loadgen
     Generator,
-    /// Both, over loopback, so that each connection has two sockets here
+    /// Gateways and doorbell-loadgen, over loopback, so that each connection has two sockets here
     Both,
 }
 
@@ -87,7 +89,11 @@ impl Limits {
     /// Every limit that bears on `demand`, the tightest first.
     pub fn check(&self, demand: &Demand) -> Vec<Check> {
         let (connections, gateways) = (u64::from(demand.connections), u64::from(demand.gateways));
-        let sockets = if demand.side == Side::Both { 2 * connections } else { connections };
+        let (sockets, flows) = match demand.side {
+            Side::Gateway | Side::Generator => (connections, connections),
+            Side::Both => (2 * connections, connections),
+            Side::Proxied => (3 * connections, 2 * connections),
+        };
         let per_gateway = connections.div_ceil(gateways);
         let setting = |name, current: Option<u64>, needed| {
             let remedy = format!("sysctl -w {name}={}", with_room(needed));
@@ -98,7 +104,7 @@ impl Limits {
         let mut checks = vec![
             setting("fs.file-max", self.file_max, sockets),
             setting("fs.epoll.max_user_watches", self.epoll_watches, sockets),
-            setting("net.netfilter.nf_conntrack_max", self.conntrack, connections),
+            setting("net.netfilter.nf_conntrack_max", self.conntrack, flows),
             self.tcp_pressure_pages.map(|current| {
                 let [low, pressure, high] = [3, 4, 6].map(|it| with_room(pages) / 4 * it);
                 let remedy = format!("sysctl -w net.ipv4.tcp_mem='{low} {pressure} {high}'");
@@ -124,14 +130,15 @@ impl Limits {
             ]);
         }
         if let Some(sources) = demand.sources.filter(|_| demand.side != Side::Gateway) {
+            let what = match demand.side {
+                Side::Proxied => "listeners to each gateway, or source addresses to the proxy",
+                _ => "--source addresses",
+            };
             checks.push(self.ports.map(|current| Check {
                 name: "net.ipv4.ip_local_port_range",
                 current,
                 needed: per_gateway.div_ceil(sources.into()),
-                remedy: format!(
-                    "give {} --source addresses",
-                    with_room(per_gateway).div_ceil(current)
-                ),
+                remedy: format!("give {} {what}", with_room(per_gateway).div_ceil(current)),
             }));
         }
         let mut checks: Vec<_> = checks.into_iter().flatten().collect();

@@ -29,6 +29,7 @@ mod report;
 mod run;
 mod size;
 mod tally;
+mod tls;
 mod verdict;
 mod worker;
 

@@ -54,6 +54,9 @@ impl Scraper {
         Ok(Sample {
             connections: processes("doorbell_connections")? as u64,
             memory_bytes: processes("doorbell_process_resident_memory_bytes")? as u64,
+            anonymous_memory_bytes: processes("doorbell_process_anonymous_memory_bytes")
+                .ok()
+                .map(|bytes| bytes as u64),
             cpu_seconds: processes("doorbell_process_cpu_seconds_total")?,
             tcp_memory_bytes: hosts("doorbell_host_tcp_memory_bytes").ok(),
             tcp_sockets: hosts("doorbell_host_tcp_sockets").ok(),
@@ -69,11 +72,19 @@ impl Scraper {
 pub struct Sample {
     pub connections: u64,
     pub memory_bytes: u64,
+    pub anonymous_memory_bytes: Option<u64>,
     pub cpu_seconds: f64,
     pub tcp_memory_bytes: Option<u64>,
     pub tcp_sockets: Option<u64>,
     pub slab_bytes: Option<u64>,
     pub host_memory_bytes: Option<u64>,
+}
+
+impl Sample {
+    /// The memory that load moves. Resident size also moves with the pages of the program's text.
+    pub fn process_bytes(&self) -> f64 {
+        self.anonymous_memory_bytes.unwrap_or(self.memory_bytes) as f64
+    }
 }
 
 fn sum<'a>(pages: impl Iterator<Item = &'a String>, name: &str) -> Result<f64> {

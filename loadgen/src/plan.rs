@@ -11,12 +11,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::Map;
 use url::Url;
 
+use crate::tls::Trust;
+
 /// One run. Its moments count from the start of the event phase, when all clients are connected.
 ///
 /// Users are numbered from zero, and each has one connection, to gateway `user % gateways.len()`.
 #[derive(Clone)]
 pub struct Plan {
     pub gateways: Vec<Gateway>,
+    pub trust: Trust,
     pub api_key: Option<String>,
     pub secret: String,
     pub namespace: Option<String>,
@@ -84,6 +87,11 @@ impl Plan {
     /// Whether every gateway is on the generator's own host.
     pub fn is_on_loopback(&self) -> bool {
         self.gateways.iter().all(|it| resolve(&it.url).is_ok_and(|it| it.ip().is_loopback()))
+    }
+
+    /// Whether any client speaks TLS.
+    pub fn has_tls(&self) -> bool {
+        self.gateways.iter().any(|gateway| gateway.url.scheme() == "wss")
     }
 
     pub fn publishes(&self) -> bool {

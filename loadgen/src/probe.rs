@@ -1,10 +1,12 @@
 //! One client and one event. The client is tungstenite, which shares no code with the gateway.
 
+use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use jsonwebtoken::{EncodingKey, Header, get_current_timestamp};
+use rustls::{ClientConnection, StreamOwned};
 use serde_json::{Value, json};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
@@ -16,6 +18,7 @@ use crate::event::{Names, Stamp};
 use crate::plan::{Gateway, Plan, resolve};
 use crate::publish::{Answer, Sink};
 use crate::run::http_client;
+use crate::tls::{self, Trust};
 
 pub struct RoundTrip {
     /// From dialling to the `connect` push.
@@ -41,9 +44,10 @@ async fn attempt(plan: &Plan, gateway: &Gateway, awaited: &mut &str) -> Result<R
         .context("--secret cannot sign a token")?;
     let mut url = gateway.url.clone();
     url.query_pairs_mut().append_pair("token", &token);
+    let tls = tls_client(&url, &plan.trust)?;
 
     let start = Moment::now();
-    let (mut socket, heartbeat) = spawn_blocking(move || connect(&url)).await??;
+    let (mut socket, heartbeat) = spawn_blocking(move || connect(&url, tls)).await??;
     let connect = start.elapsed();
 
     *awaited = "cannot publish: no answer (check --api or --bus)";
@@ -63,8 +67,34 @@ async fn attempt(plan: &Plan, gateway: &Gateway, awaited: &mut &str) -> Result<R
     Ok(RoundTrip { connect, event: arrival.await??, heartbeat })
 }
 
-fn connect(url: &Url) -> Result<(WebSocket<TcpStream>, Option<Duration>)> {
+trait Stream: Read + Write + Send {}
+
+impl<T: Read + Write + Send> Stream for T {}
+
+fn tls_client(url: &Url, trust: &Trust) -> Result<Option<ClientConnection>> {
+    let Some(name) = tls::server_name(url)? else { return Ok(None) };
+    Ok(Some(ClientConnection::new(trust.client_config()?.into(), name.try_into()?)?))
+}
+
+fn secure(mut tls: ClientConnection, mut stream: TcpStream) -> Result<impl Stream> {
+    if let Err(error) = tls.complete_io(&mut stream) {
+        let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
+        bail!("TLS: {error}{}", cause.map_or("", tls::hint));
+    }
+    Ok(StreamOwned::new(tls, stream))
+}
+
+fn connect(
+    url: &Url,
+    tls: Option<ClientConnection>,
+) -> Result<(WebSocket<Box<dyn Stream>>, Option<Duration>)> {
     let stream = TcpStream::connect(resolve(url)?).context("cannot connect (check --url)")?;
+    // The request follows the handshake's last message, and must not wait for its ACK.
+    stream.set_nodelay(true)?;
+    let stream: Box<dyn Stream> = match tls {
+        Some(tls) => Box::new(secure(tls, stream)?),
+        None => Box::new(stream),
+    };
     let (mut socket, _) = match tungstenite::client(url.as_str(), stream) {
         Ok(upgraded) => upgraded,
         Err(error) => bail!("the upgrade failed (check --url): {error}"),
@@ -77,7 +107,7 @@ fn connect(url: &Url) -> Result<(WebSocket<TcpStream>, Option<Duration>)> {
     }
 }
 
-fn next_push(socket: &mut WebSocket<TcpStream>) -> Result<String> {
+fn next_push(socket: &mut WebSocket<Box<dyn Stream>>) -> Result<String> {
     loop {
         match socket.read()? {
             Message::Text(text) => return Ok(text.as_str().into()),

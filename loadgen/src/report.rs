@@ -239,7 +239,7 @@ impl Server {
             connected,
             after,
             bytes_per_connection: before.zip(connected).and_then(|(before, connected)| {
-                each(connected.memory_bytes as f64 - before.memory_bytes as f64, established)
+                each(connected.process_bytes() - before.process_bytes(), established)
             }),
             cpu_us_per_connect: micros_each(phases.connect, established),
             cpu_us_per_delivery: phases

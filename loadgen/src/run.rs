@@ -186,6 +186,7 @@ pub fn http_client(plan: &Plan) -> Result<reqwest::Client> {
     }
     // A proxy would be measured along with the gateway, and a redirect would carry the key away.
     let client = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
+    let client = client.tls_backend_preconfigured(plan.trust.client_config()?);
     Ok(client.default_headers(headers).build()?)
 }
 

@@ -6,15 +6,18 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use mio::net::TcpStream;
+use rustls::ClientConnection;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use socket2::{Domain, Socket, Type};
 use ws_codec::{ClientHandshake, Decoder, Event as Frame, Opcode, Role, Rules, write_frame};
 
 use crate::dialect::Event;
+use crate::tls;
 
 pub struct Client {
     pub stream: TcpStream,
+    tls: Option<Box<ClientConnection>>,
     user: usize,
     /// The response to the upgrade, until it has ended.
     head: Option<Vec<u8>>,
@@ -29,8 +32,13 @@ pub enum Heard {
 }
 
 impl Client {
-    pub fn connect(address: SocketAddr, user: usize, target: &str) -> Result<Self> {
-        let mut socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
+    pub fn connect(
+        address: SocketAddr,
+        tls: Option<Box<ClientConnection>>,
+        user: usize,
+        target: &str,
+    ) -> Result<Self> {
+        let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
         // A reset leaves nothing in TIME_WAIT to slow the next server down.
         socket.set_linger(Some(Duration::ZERO))?;
         // Finding a free port gets slow when one address has most of them in use.
@@ -38,10 +46,18 @@ impl Client {
         socket.connect(&address.into())?;
         let mut request = Vec::new();
         ClientHandshake::new(NONCE).write_request("localhost", target, &[], &mut request);
-        socket.write_all(&request)?;
         socket.set_nonblocking(true)?;
         let stream = TcpStream::from_std(socket.into());
-        Ok(Self { stream, user, head: Some(Vec::new()), decoder: Decoder::default(), events: 0 })
+        let mut client = Self {
+            stream,
+            tls,
+            user,
+            head: Some(Vec::new()),
+            decoder: Decoder::default(),
+            events: 0,
+        };
+        client.send(&request)?;
+        Ok(client)
     }
 
     /// Empties the socket.
@@ -52,10 +68,26 @@ impl Client {
                 read => read?,
             };
             ensure!(length > 0, "the server hung up");
-            self.handle_input(&mut buffer[..length], &mut hear)?;
+            match &mut self.tls {
+                None => self.handle_input(&mut buffer[..length], &mut hear)?,
+                Some(connection) => {
+                    let mut plain = tls::receive(connection, &buffer[..length])?;
+                    // The handshake may have its next step to take.
+                    self.send(&[])?;
+                    self.handle_input(&mut plain, &mut hear)?;
+                }
+            }
             if length < buffer.len() {
                 return Ok(());
             }
+        }
+    }
+
+    /// A client sends too little to fill its socket.
+    fn send(&mut self, plain: &[u8]) -> Result<()> {
+        match &mut self.tls {
+            None => Ok(self.stream.write_all(plain)?),
+            Some(connection) => tls::send(connection, plain, &mut self.stream),
         }
     }
 
@@ -83,7 +115,7 @@ impl Client {
                 Frame::Ping(payload) => {
                     let mut pong = Vec::new();
                     write_frame(Opcode::Pong, &payload, Some([1, 2, 3, 4]), &mut pong);
-                    self.stream.write_all(&pong)?;
+                    self.send(&pong)?;
                 }
                 other => bail!("got {other:?}"),
             }

@@ -1,6 +1,7 @@
 //! All the clients and publishers, on one thread.
 
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -10,16 +11,19 @@ use mio::{Events, Interest, Poll, Token};
 use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create, timerfd_settime,
 };
+use rustls::ClientConfig;
 use serde_json::json;
 
 use crate::Options;
 use crate::client::{Client, Heard};
 use crate::dialect::{self, Dialect, Event, SHARED_CHANNEL};
 use crate::publisher::Publisher;
+use crate::tls;
 
 pub struct Load<'a> {
     options: &'a Options,
     audience: Audience,
+    tls: Option<Arc<ClientConfig>>,
     poll: Poll,
     ready: Events,
     buffer: Vec<u8>,
@@ -48,6 +52,7 @@ impl<'a> Load<'a> {
         Ok(Self {
             options,
             audience,
+            tls: options.tls.as_deref().map(tls::config).transpose()?,
             poll: Poll::new()?,
             ready: Events::with_capacity(1024),
             buffer: vec![0; 256 << 10],
@@ -71,7 +76,9 @@ impl<'a> Load<'a> {
     pub fn connect(&mut self, total: usize) -> Result<()> {
         while self.subscribed < total {
             for user in self.clients.len()..total.min(self.subscribed + HANDSHAKES_MAX) {
-                let mut client = Client::connect(self.options.address, user, &self.targets[user])?;
+                let tls = self.tls.as_ref().map(tls::connection).transpose()?;
+                let mut client =
+                    Client::connect(self.options.address, tls, user, &self.targets[user])?;
                 let token = Token(PUBLISHERS_MAX + user);
                 self.poll.registry().register(&mut client.stream, token, Interest::READABLE)?;
                 self.clients.push(client);

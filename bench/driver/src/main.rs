@@ -8,9 +8,11 @@ mod dialect;
 mod load;
 mod meter;
 mod publisher;
+mod tls;
 mod workload;
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 
 use clap::Parser;
 
@@ -26,6 +28,9 @@ struct Options {
     /// Where clients connect
     #[arg(long)]
     address: SocketAddr,
+    /// Clients speak TLS, and trust the certificate for localhost in this PEM file
+    #[arg(long)]
+    tls: Option<PathBuf>,
     /// Where events are published
     #[arg(long)]
     api: SocketAddr,
@@ -37,6 +42,9 @@ struct Options {
     /// POST /collect before memory is read, so that garbage does not count
     #[arg(long)]
     collect: bool,
+    /// Clients where each has events of its own, in thousands. The default fits 20,000 descriptors
+    #[arg(long, default_value_t = 18, value_parser = clap::value_parser!(u16).range(3..))]
+    thousands: u16,
     /// How long a workload of events is measured
     #[arg(long)]
     seconds: f64,

@@ -19,27 +19,28 @@ pub enum Workload {
 }
 
 pub fn run(options: &Options) -> Result<Value> {
+    let users = usize::from(options.thousands) * 1000;
     match options.workload {
-        Workload::Connect => connect(options),
-        Workload::Personal => deliver(options, USERS, Audience::OneUser, 100),
+        Workload::Connect => connect(options, users),
+        Workload::Personal => deliver(options, users, Audience::OneUser, 100),
         Workload::Fanout => deliver(options, 9000, Audience::Everybody, 1),
         Workload::Burst => deliver(options, 100, Audience::Everybody, 1000),
-        Workload::Latency => latency(options),
+        Workload::Latency => latency(options, users),
     }
 }
 
 /// The cost of each client after the first few, which pay for what is set up on first use.
-fn connect(options: &Options) -> Result<Value> {
-    let (first, added) = (2000, USERS - 2000);
-    let mut load = Load::new(options, USERS, Audience::OneUser)?;
+fn connect(options: &Options, users: usize) -> Result<Value> {
+    let (first, added) = (2000, users - 2000);
+    let mut load = Load::new(options, users, Audience::OneUser)?;
     load.connect(first)?;
     let before = idle_bytes(options, &mut load)?;
     let cpu = CpuMeter::start(options.pid)?;
-    load.connect(USERS)?;
+    load.connect(users)?;
     let cpu_us = cpu.micros_each(added)?;
     let bytes = (idle_bytes(options, &mut load)? - before) / added as f64;
     // The figures count only if all these clients really are subscribed.
-    for _ in 0..USERS / 1000 {
+    for _ in 0..users / 1000 {
         load.publish(1000)?;
     }
     Ok(json!({ "bytes": bytes, "cpu_us": cpu_us }))
@@ -71,9 +72,9 @@ fn deliver(options: &Options, users: usize, audience: Audience, batch: usize) ->
     Ok(json!({ "cpu_us": cpu.micros_each(deliveries)?, "deliveries": deliveries }))
 }
 
-fn latency(options: &Options) -> Result<Value> {
-    let mut load = Load::new(options, USERS, Audience::OneUser)?;
-    load.connect(USERS)?;
+fn latency(options: &Options, users: usize) -> Result<Value> {
+    let mut load = Load::new(options, users, Audience::OneUser)?;
+    load.connect(users)?;
     load.pace(EVENTS_PER_SECOND, WARM_UP)?;
     let mut delays = load.pace(EVENTS_PER_SECOND, Duration::try_from_secs_f64(options.seconds)?)?;
     delays.sort_unstable();
@@ -84,7 +85,5 @@ fn latency(options: &Options) -> Result<Value> {
     Ok(json!({ "p50_us": micros(50)?, "p99_us": micros(99)?, "deliveries": delays.len() }))
 }
 
-/// As many as fit, with room to spare, in a limit of 20,000 descriptors.
-const USERS: usize = 18_000;
 const EVENTS_PER_SECOND: u32 = 5000;
 const WARM_UP: Duration = Duration::from_millis(400);

@@ -12,6 +12,7 @@ use humantime::parse_duration;
 pub use self::run::RunArguments;
 use self::setup::Setup;
 use crate::limits::{BUFFERED_BYTES, Side};
+use crate::size::ProxyPlace;
 
 /// Load generator and sizing tool for Doorbell.
 #[derive(Parser)]
@@ -78,10 +79,20 @@ pub struct SizeArguments {
     /// The events a second to size for [default: --rate]
     #[arg(long, value_name = "RATE", help_heading = "Load to size for")]
     pub target_rate: Option<u32>,
-    /// The gateway processes that will share them [default: as many as were measured]
+    /// The gateway processes that will share them [default: on each node, as many as were measured]
     #[arg(long, value_name = "N", help_heading = "Load to size for")]
     #[arg(value_parser = value_parser!(u32).range(1..))]
     pub target_gateways: Option<u32>,
+    /// The hosts that will share the gateways
+    #[arg(long, default_value_t = 1, value_name = "N", help_heading = "Load to size for")]
+    #[arg(value_parser = value_parser!(u32).range(1..=10_000))]
+    pub target_nodes: u32,
+    /// The hosts that may fail at once [default: 1, or 0 if there is only one]
+    #[arg(long, value_name = "N", help_heading = "Load to size for")]
+    pub lose_nodes: Option<u32>,
+    /// Where a proxy will stand between clients and gateways
+    #[arg(long, value_enum, value_name = "PLACE", help_heading = "Load to size for")]
+    pub proxy: Option<ProxyPlace>,
 
     #[command(flatten)]
     pub files: ReportFiles,
@@ -98,7 +109,7 @@ pub struct DoctorArguments {
     /// The gateway processes that share the connections
     #[arg(long, default_value_t = 1, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     pub gateways: u32,
-    /// The generator's source addresses [default: one, or with --side both as many as needed]
+    /// The generator's or proxy's source addresses [default: one, or with --side both as many as needed]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     pub sources: Option<u32>,
     /// Clients that connect in the same instant [default: one in a hundred]

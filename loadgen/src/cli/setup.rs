@@ -4,16 +4,17 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use url::Url;
 
 use crate::launch::{Launch, Launched};
 use crate::plan::{Broadcasts, Churn, Gateway, Plan, Route, Storm};
+use crate::tls::{Identity, Trust};
 
 #[derive(Args)]
 pub struct Setup {
-    /// A gateway's endpoint, such as ws://127.0.0.1:8000/notify. Clients are dealt out over several
+    /// A gateway's endpoint, such as ws://127.0.0.1:8000/notify or wss://…. Clients are dealt out over several
     #[arg(long, required_unless_present = "start", value_delimiter = ',')]
     #[arg(help_heading = "Gateways")]
     url: Vec<Url>,
@@ -27,6 +28,15 @@ pub struct Setup {
     /// The program that --start runs [default: the doorbell beside this program]
     #[arg(long, conflicts_with = "url", value_name = "FILE", help_heading = "Gateways")]
     gateway_binary: Option<PathBuf>,
+    /// Start the gateways with TLS, on a certificate that is made for the run
+    #[arg(long, conflicts_with = "url", help_heading = "Gateways")]
+    tls: bool,
+    /// Trust the certificates in this PEM file, in place of the system's
+    #[arg(long, conflicts_with = "start", value_name = "FILE", help_heading = "Gateways")]
+    ca: Option<PathBuf>,
+    /// Trust any certificate. Whoever answers gets the API key and valid tokens
+    #[arg(long, conflicts_with_all = ["start", "ca"], help_heading = "Gateways")]
+    insecure: bool,
     /// The key for /api and /metrics
     #[arg(long, env = "DOORBELL_HTTP_API_KEY", hide_env_values = true, help_heading = "Gateways")]
     api_key: Option<String>,
@@ -66,8 +76,15 @@ pub struct Setup {
 impl Setup {
     /// A plan of one idle client, and the gateways that were started for it, if any.
     pub async fn prepare(&self) -> Result<(Plan, Option<Launched>)> {
+        let identity = self.tls.then(Identity::generate).transpose()?;
         let mut plan = Plan {
             gateways: self.gateways()?,
+            trust: match (&identity, &self.ca) {
+                (Some(identity), _) => Trust::Only(identity.certificate.clone()),
+                (None, Some(path)) => Trust::read(path)?,
+                (None, None) if self.insecure => Trust::Anybody,
+                (None, None) => Trust::System,
+            },
             api_key: self.api_key.clone(),
             secret: self.secret.clone().unwrap_or_else(fresh_secret),
             namespace: self.namespace.clone(),
@@ -96,7 +113,14 @@ impl Setup {
             None => std::env::current_exe()?.with_file_name("doorbell"),
         };
         let api_key = plan.api_key.get_or_insert_with(fresh_secret);
-        let launch = Launch { binary: &binary, api_key, secret: &plan.secret, route: &plan.route };
+        let launch = Launch {
+            binary: &binary,
+            api_key,
+            secret: &plan.secret,
+            route: &plan.route,
+            identity: identity.as_ref(),
+            trust: &plan.trust,
+        };
         let launched = launch.start(count).await?;
         plan.gateways = launched.gateways();
         Ok((plan, Some(launched)))
@@ -106,10 +130,14 @@ impl Setup {
         let paired = self.api.is_empty() || self.api.len() == self.url.len();
         ensure!(paired, "give one --api for each --url, or none");
         let gateway = |(index, url): (usize, &Url)| {
-            ensure!(url.scheme() == "ws", "--url must start with ws://");
+            let scheme = match url.scheme() {
+                "ws" => "http",
+                "wss" => "https",
+                _ => bail!("--url must start with ws:// or wss://"),
+            };
             let api = match self.api.get(index) {
                 Some(api) => api.clone(),
-                None => format!("http://{}", url.authority()).parse().context("bad --url")?,
+                None => format!("{scheme}://{}", url.authority()).parse().context("bad --url")?,
             };
             ensure!(matches!(api.scheme(), "http" | "https"), "--api must be an http(s):// URL");
             Ok(Gateway { url: url.clone(), api })

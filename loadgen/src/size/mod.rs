@@ -2,15 +2,17 @@
 //!
 //! These structures are the JSON report of `size`, so their names are public.
 
+mod layout;
 mod model;
 mod summary;
 
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use serde::Serialize;
 
+pub use self::layout::{Layout, Node, Proxy, ProxyPlace};
 pub use self::model::{Footprint, Load, Model};
 use crate::limits::{
     BUFFERED_BYTES, CONNECTIONS_PER_BURST, Check, Demand, Limits, Side, sort_tightest_first,
@@ -26,6 +28,8 @@ pub struct Sizing {
     pub outcome: Outcome,
     pub problems: Vec<String>,
     pub warnings: Vec<String>,
+    /// Whether the clients spoke TLS, whose cost is then in every figure.
+    pub tls: bool,
     /// Everything in here was measured.
     pub steps: Vec<Step>,
     /// Missing, as is the answer, unless two loaded steps and the idle one passed.
@@ -38,6 +42,8 @@ pub struct Step {
     pub load: Load,
     pub passed: bool,
     pub p99_ms: f64,
+    /// What the gateways spent while the clients connected.
+    pub connect_cpu_seconds: f64,
     pub footprint: Footprint,
     /// The gateways' metrics at the end of the step.
     pub server: Sample,
@@ -48,8 +54,12 @@ pub struct Answer {
     pub target: Load,
     /// Whether the target lies beyond the steps that passed.
     pub extrapolated: bool,
+    /// Of all gateways, with no node lost and no proxy.
     pub footprint: Footprint,
-    /// The tightest first.
+    pub layout: Layout,
+    pub node: Node,
+    pub proxy: Option<Proxy>,
+    /// Those of `node`, the tightest first.
     pub limits: Vec<Check>,
 }
 
@@ -65,6 +75,7 @@ pub async fn measure(
         outcome: Outcome::Passed,
         problems: Vec::new(),
         warnings: Vec::new(),
+        tls: plan.has_tls(),
         steps: Vec::new(),
         model: None,
         answer: None,
@@ -98,6 +109,7 @@ impl Sizing {
         &mut self,
         plan: &Plan,
         target: Load,
+        layout: Layout,
         heartbeat: Option<Duration>,
     ) -> Result<()> {
         let Some((model, top)) = Model::fit(&self.steps) else {
@@ -109,10 +121,12 @@ impl Sizing {
         };
         let (footprint, measured) = (model.predict(target), top.load);
         let is_local = plan.is_on_loopback();
-        let limits = limits(target, &footprint, &top.server, is_local)?;
-        let extrapolated = target.connections > measured.connections
-            || target.rate > measured.rate
-            || target.gateways != measured.gateways;
+        let (node, proxy) = (layout.node(&model, target), layout.proxy(&model, target));
+        let limits = limits(&node, layout, &top.server, is_local)?;
+        let extrapolated = node.load.connections > measured.connections
+            || node.load.rate > measured.rate
+            || node.load.gateways != measured.gateways
+            || layout.nodes > 1;
         let every_gateway_hears =
             matches!(plan.route, Route::Bus { .. } | Route::Api { clustered: true, .. });
         let caveats = [
@@ -135,13 +149,17 @@ impl Sizing {
             ),
             (
                 model.process_bytes_per_connection == 0.0,
-                "resident memory did not rise with the steps, so the process's share is too low",
+                "memory did not rise with the steps, so the process's share is too low",
+            ),
+            (
+                self.tls && proxy.is_some(),
+                "TLS is charged to the gateways: if the proxy is to end it, measure without",
             ),
             (!is_local, "run doctor on the gateways' hosts for their kernels' limits"),
         ];
         self.warnings.extend(caveats.iter().filter(|it| it.0).map(|it| it.1.into()));
         self.model = Some(model);
-        self.answer = Some(Answer { target, extrapolated, footprint, limits });
+        self.answer = Some(Answer { target, extrapolated, footprint, layout, node, proxy, limits });
         Ok(())
     }
 
@@ -159,10 +177,21 @@ impl Sizing {
         match empty.and_then(|empty| Footprint::measured(report, &empty)).zip(report.server.after) {
             Some((footprint, server)) => {
                 let p99_ms = report.latency_ms.p99;
-                self.steps.push(Step { load, passed, p99_ms, footprint, server });
+                let connecting = report.server.before.zip(report.server.connected);
+                let connect_cpu_seconds = connecting
+                    .map(|(from, to)| to.cpu_seconds - from.cpu_seconds)
+                    .context(NO_METRICS)?;
+                self.steps.push(Step {
+                    load,
+                    passed,
+                    p99_ms,
+                    connect_cpu_seconds,
+                    footprint,
+                    server,
+                });
             }
             None if passed => {
-                bail!("sizing needs the gateways' /metrics (check --api and --api-key)")
+                bail!(NO_METRICS)
             }
             None => {}
         }
@@ -171,8 +200,8 @@ impl Sizing {
 }
 
 fn limits(
-    target: Load,
-    footprint: &Footprint,
+    Node { load, footprint, .. }: &Node,
+    layout: Layout,
     host: &Sample,
     is_local: bool,
 ) -> Result<Vec<Check>> {
@@ -190,12 +219,13 @@ fn limits(
             needed: (footprint.cores * 1000.0).ceil() as u64,
             remedy: format!("add cores or hosts, to more than {:.1} cores", footprint.cores),
         });
-        let Load { connections, gateways, .. } = target;
+        let Load { connections, gateways, .. } = *load;
+        let is_proxied = layout.proxy == Some(ProxyPlace::Local);
         checks.extend(Limits::read()?.check(&Demand {
-            side: Side::Gateway,
+            side: if is_proxied { Side::Proxied } else { Side::Gateway },
             connections,
             gateways,
-            sources: None,
+            sources: Some(1),
             burst: connections / CONNECTIONS_PER_BURST,
             buffered_bytes: BUFFERED_BYTES,
         }));
@@ -205,6 +235,7 @@ fn limits(
 }
 
 pub const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
+const NO_METRICS: &str = "sizing needs the gateways' /metrics (check --api and --api-key)";
 const CONNECTIONS_FOR_A_FIT: u32 = 10_000;
 /// A socket, its inode, file and epoll entry, on 64-bit Linux.
 const KERNEL_BYTES_PLAUSIBLE: std::ops::Range<f64> = 3000.0..6000.0;

@@ -36,10 +36,10 @@ impl Footprint {
         let connections = report.connections.open as f64;
         let share = connections / (sockets - sockets_before).max(connections).max(1.0);
         let cores = cost.server_cpu_seconds? / cost.seconds;
-        Some(Self::new(after.memory_bytes as f64, (bytes - bytes_before).max(0.0) * share, cores))
+        Some(Self::new(after.process_bytes(), (bytes - bytes_before).max(0.0) * share, cores))
     }
 
-    fn new(process_bytes: f64, kernel_bytes: f64, cores: f64) -> Self {
+    pub(super) fn new(process_bytes: f64, kernel_bytes: f64, cores: f64) -> Self {
         Self { process_bytes, kernel_bytes, total_bytes: process_bytes + kernel_bytes, cores }
     }
 }
@@ -52,6 +52,8 @@ pub struct Model {
     /// Microseconds of CPU in each second, for heartbeats and all else that an idle gateway does.
     pub cpu_us_per_connection_second: f64,
     pub cpu_us_per_event: f64,
+    /// From accepting a client to greeting it, with its TLS handshake if it has one.
+    pub cpu_us_per_connect: f64,
 }
 
 impl Model {
@@ -76,6 +78,7 @@ impl Model {
             kernel_bytes_per_connection: slope(&kernel)?,
             cpu_us_per_connection_second: idle.footprint.cores * 1e6 / connections,
             cpu_us_per_event: event_cores * 1e6 / f64::from(top.load.rate),
+            cpu_us_per_connect: top.connect_cpu_seconds * 1e6 / connections,
         };
         Some((model, top))
     }
@@ -116,6 +119,7 @@ mod tests {
             let steps = steps.map(|(connections, rate)| step(connections, rate, ends));
             let (model, top) = Model::fit(&steps).unwrap();
             assert_eq!(top.load.connections, 2000);
+            assert_eq!(model.cpu_us_per_connect.round(), 30.0);
             let answer = model.predict(Load { connections: 1_000_000, rate: 10_000, gateways: 5 });
             assert_eq!((answer.process_bytes.round(), answer.kernel_bytes.round()), (150e6, 4e9));
             assert!((answer.cores - 0.7).abs() < 1e-9);
@@ -135,6 +139,7 @@ mod tests {
         let server = Sample {
             connections: connections.into(),
             memory_bytes: process_bytes as u64,
+            anonymous_memory_bytes: None,
             cpu_seconds: 0.0,
             tcp_memory_bytes: Some(4096),
             tcp_sockets: Some(sockets),
@@ -146,6 +151,7 @@ mod tests {
             load,
             passed,
             p99_ms: 1.0,
+            connect_cpu_seconds: f64::from(connections) * 30e-6,
             footprint: Footprint::new(process_bytes, 0.0, cores),
             server,
         }

@@ -2,24 +2,29 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::sync::Arc;
 use std::time::Duration;
 use std::{io, mem};
 
 use poller::{Epoll, Flushed, Poller, Received, SocketId, Tick};
+use rustls::ClientConfig;
 use ws_codec::ClientHandshake;
 
 use super::fault::Fault;
 use super::ledger::{Arrival, Ledger};
 use super::session::{Heard, Session};
+use super::tunnel::Tunnel;
 use super::{Assignment, Pace};
 use crate::clock::Moment;
 use crate::event::Stamp;
 use crate::plan::Role;
 use crate::tally::Tally;
+use crate::tls::Trust;
 
 /// Clients are numbered from zero within the worker.
 pub struct Clients {
     assignment: Assignment,
+    tls: Option<Arc<ClientConfig>>,
     poller: Poller<Epoll, Connection>,
     /// Each client's socket, from its `connect` push on.
     sockets: Vec<Option<SocketId>>,
@@ -36,6 +41,8 @@ pub struct Clients {
     /// When the input that has kept the loop busy since was first seen.
     busy_since: Option<Moment>,
     buffer: Box<[u8]>,
+    /// What one read held, once decrypted.
+    plain: Vec<u8>,
     heard: Vec<Heard>,
 }
 
@@ -43,10 +50,11 @@ struct Connection {
     client: u32,
     /// Present until the `connect` push.
     attempt: Option<Box<Attempt>>,
+    tunnel: Option<Tunnel>,
     session: Session,
 }
 
-const _: () = assert!(size_of::<Connection>() <= 32);
+const _: () = assert!(size_of::<Connection>() <= 40);
 
 #[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
 struct Attempt {
@@ -57,10 +65,12 @@ struct Attempt {
 }
 
 impl Clients {
-    pub fn new(epoll: Epoll, assignment: Assignment) -> Self {
+    pub fn new(epoll: Epoll, assignment: Assignment) -> anyhow::Result<Self> {
         let count = assignment.users.len();
-        Self {
+        let tls = assignment.directions.trust.as_ref().map(Trust::client_config).transpose()?;
+        Ok(Self {
             assignment,
+            tls: tls.map(Arc::new),
             poller: Poller::new(epoll),
             sockets: vec![None; count],
             open: 0,
@@ -74,8 +84,9 @@ impl Clients {
             origin: Moment::now(),
             busy_since: None,
             buffer: vec![0; READ_BYTES].into(),
+            plain: Vec::new(),
             heard: Vec::new(),
-        }
+        })
     }
 
     pub fn connect(&mut self, pace: Pace) {
@@ -154,20 +165,41 @@ impl Clients {
         let now = Moment::now();
         let connection = self.poller.get_mut(id).expect("it was just read");
         let (client, mut heard) = (connection.client, mem::take(&mut self.heard));
-        let outcome = connection.session.handle_input(&mut self.buffer[..length], &mut heard);
+        let input = &mut self.buffer[..length];
+        let outcome = match &mut connection.tunnel {
+            None => connection.session.handle_input(input, &mut heard),
+            Some(tunnel) => {
+                self.plain.clear();
+                let opened = tunnel.handle_input(input, &mut self.plain);
+                let outcome = connection.session.handle_input(&mut self.plain, &mut heard);
+                // The handshake may have its next step to take.
+                self.send(id, Vec::new());
+                outcome.and(opened)
+            }
+        };
         for message in heard.drain(..) {
             match message {
                 Heard::Connect => self.establish(id, now),
                 Heard::Event(stamp) => self.account(client, stamp, now),
                 Heard::Resync => self.tally.resyncs += 1,
                 Heard::Ping(_) if self.poller.unsent_bytes(id) > UNSENT_BYTES_MAX => {}
-                Heard::Ping(pong) => self.poller.send(id, pong.into()),
+                Heard::Ping(pong) => self.send(id, pong),
                 Heard::Nonsense => self.tally.unexpected += 1,
             }
         }
         self.heard = heard;
         if let Err(fault) = outcome {
             self.end(id, &fault);
+        }
+    }
+
+    fn send(&mut self, id: SocketId, plain: Vec<u8>) {
+        let bytes = match self.poller.get_mut(id).and_then(|it| it.tunnel.as_mut()) {
+            Some(tunnel) => tunnel.seal(&plain),
+            None => plain,
+        };
+        if !bytes.is_empty() {
+            self.poller.send(id, bytes.into());
         }
     }
 
@@ -243,13 +275,21 @@ impl Clients {
         let (user, directions) = (self.user(client), &self.assignment.directions);
         let handshake = ClientHandshake::new(fastrand::u128(..).to_ne_bytes());
         let session = Session::new(handshake);
-        let connection = Connection { client, attempt: Some(Box::new(attempt)), session };
-        match directions.dial(user).and_then(|socket| self.poller.insert(socket, connection)) {
+        let tls = self.tls.clone().zip(directions.destination(user).server_name.as_deref());
+        let tunnel = tls.map(|(config, name)| Tunnel::new(config, name)).transpose();
+        let dialled = tunnel.and_then(|tunnel| {
+            let connection =
+                Connection { client, attempt: Some(Box::new(attempt)), tunnel, session };
+            let socket = directions.dial(user).map_err(Fault::Dial)?;
+            self.poller.insert(socket, connection).map_err(Fault::Dial)
+        });
+        match dialled {
             Ok(id) => {
-                self.poller.send(id, directions.request(user, &handshake).into());
+                let request = directions.request(user, &handshake);
+                self.send(id, request);
                 self.poller.set_timer(id, Tick::at(now - self.origin) + ATTEMPT_TIMEOUT);
             }
-            Err(error) => self.retry_or_give_up(client, attempt, &Fault::Dial(error)),
+            Err(fault) => self.retry_or_give_up(client, attempt, &fault),
         }
     }
 

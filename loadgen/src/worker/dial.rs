@@ -12,6 +12,7 @@ use socket2::{Domain, Socket, Type};
 use ws_codec::ClientHandshake;
 
 use crate::event::Names;
+use crate::tls::Trust;
 
 /// How any user of a run reaches its gateway.
 #[derive(Clone, Deserialize, Serialize)]
@@ -19,6 +20,8 @@ pub struct Directions {
     pub destinations: Vec<Destination>,
     /// Empty to let the kernel choose.
     pub sources: Vec<IpAddr>,
+    /// Present if any destination speaks TLS.
+    pub trust: Option<Trust>,
     pub names: Names,
     pub secret: String,
     pub expires_at: u64,
@@ -29,6 +32,8 @@ pub struct Directions {
 pub struct Destination {
     pub address: SocketAddr,
     pub host: String,
+    /// Present for TLS.
+    pub server_name: Option<String>,
     /// The path and query, up to where the token goes.
     pub target: String,
 }

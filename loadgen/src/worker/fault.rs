@@ -5,12 +5,16 @@ use std::io::{self, ErrorKind};
 use rustix::io::Errno;
 use ws_codec::{ProtocolError, ResponseError};
 
+use crate::tls;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {
     #[error("the generator cannot connect: {0}{hint}", hint = dial_hint(.0))]
     Dial(io::Error),
     #[error("{0}")]
     Socket(ErrorKind),
+    #[error("TLS: {0}{hint}", hint = tls::hint(.0))]
+    Tls(#[from] rustls::Error),
     #[error("closed without a close frame")]
     Ended,
     #[error("no connect push in time")]
@@ -32,7 +36,7 @@ impl Fault {
                 matches!(kind, ErrorKind::ConnectionReset | ErrorKind::BrokenPipe)
             }
             Self::Closed { code, .. } => (3000..3500).contains(code),
-            Self::Dial(_) | Self::Upgrade(_) | Self::Protocol(_) => false,
+            Self::Dial(_) | Self::Tls(_) | Self::Upgrade(_) | Self::Protocol(_) => false,
         }
     }
 }

@@ -10,6 +10,7 @@ mod fault;
 mod ledger;
 mod pace;
 mod session;
+mod tunnel;
 
 use std::collections::VecDeque;
 use std::io::{self, Write};
@@ -61,7 +62,7 @@ pub fn serve() -> Result<()> {
     let assignment = io::stdin().lines().next().context("a worker needs an assignment")??;
     let epoll = Epoll::new(Vec::new())?;
     let inbox = Arc::new(Inbox::new(epoll.waker()?));
-    let mut clients = Clients::new(epoll, serde_json::from_str(&assignment)?);
+    let mut clients = Clients::new(epoll, serde_json::from_str(&assignment)?)?;
 
     // The run awaits each status before it asks for another, which bounds the inbox.
     let sender = inbox.clone();

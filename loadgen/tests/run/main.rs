@@ -10,3 +10,4 @@ mod page;
 mod probe;
 mod real_gateway;
 mod started;
+mod tls;
