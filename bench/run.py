@@ -52,24 +52,27 @@ def parse_options() -> argparse.Namespace:
 def compare(servers: list[str], columns: list[str], rounds: int, seconds: float) -> Results:
     results: Results = {server: {column: [] for column in columns} for server in servers}
     for turn in range(rounds):
-        for workload in dict.fromkeys(COLUMNS[column].workload for column in columns):
+        for workload, has_tls in dict.fromkeys(COLUMNS[column].run for column in columns):
             # The order turns round each time, so that no server always goes first.
             for server in reversed(results) if turn % 2 else results:
-                print(f"Round {turn + 1}, {workload}, {server}: ", end="", file=sys.stderr)
+                if has_tls and not SERVERS[server].tls_command:
+                    continue
+                title = f"{workload} with TLS" if has_tls else workload
+                print(f"Round {turn + 1}, {title}, {server}: ", end="", file=sys.stderr)
                 sys.stderr.flush()
-                figures = measure(server, workload, seconds)
+                figures = measure(server, workload, has_tls, seconds)
                 print(*(f"{key} {value:g}" for key, value in figures.items()), file=sys.stderr)
                 for column, cell in results[server].items():
-                    if COLUMNS[column].workload == workload:
+                    if COLUMNS[column].run == (workload, has_tls):
                         cell.append(figures[COLUMNS[column].figure])
     return results
 
 
-def measure(server: str, workload: str, seconds: float) -> dict[str, float]:
+def measure(server: str, workload: str, has_tls: bool, seconds: float) -> dict[str, float]:
     load_core, *_, server_core = sorted(os.sched_getaffinity(0))
     if workload == "latency":
         seconds *= LATENCY_TIME_FACTOR
-    with running(SERVERS[server], server_core) as flags:
+    with running(SERVERS[server], server_core, has_tls) as flags:
         command = [str(RELEASE / "bench-driver"), workload, f"--seconds={seconds}", *flags]
         driver = subprocess.run(pinned(load_core, command), stdout=subprocess.PIPE, check=False)
         if driver.returncode != 0:

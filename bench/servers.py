@@ -21,38 +21,47 @@ START_SECONDS_MAX = 10
 @dataclass(frozen=True)
 class Server:
     title: str
-    # Formatted with root, port, api_port and secret, and run in an empty folder.
+    # Formatted with root, port, api_port, tls_port and secret, and run in a fresh folder.
     command: tuple[str, ...]
+    # Serves clients on tls_port, with cert.pem and key.pem of that folder, and the API on port.
+    tls_command: tuple[str, ...] | None = None
     # Run in the checkout. The Rust servers are built with the driver.
     prepare: tuple[str, ...] = ()
-    # A file of bench/, copied to that folder with its @PORT@ filled in.
+    # A file of bench/, copied to that folder with its @PORT@ and @TLS_PORT@ filled in.
     config: str | None = None
     dialect: str = "batch"
     has_api_port: bool = False
     has_garbage: bool = False
 
 
+DOORBELL = (
+    "DOORBELL_HTTP_API_KEY={secret}",
+    "DOORBELL_CLIENT_TOKEN_HMAC_SECRET_KEY={secret}",
+    "{root}/target/release/doorbell",
+    "serve",
+    f"--address={HOST}",
+)
+BUN = ("{root}/bench/bun/node_modules/.bin/bun", "{root}/bench/bun/server.ts", "{port}", "{secret}")
+NGINX = ("/usr/sbin/nginx", "-p", ".", "-c", "nginx.conf")
+
 SERVERS = {
     "doorbell": Server(
         "Doorbell",
-        (
+        ("env", *DOORBELL, "--port={port}"),
+        tls_command=(
             "env",
-            "DOORBELL_HTTP_API_KEY={secret}",
-            "DOORBELL_CLIENT_TOKEN_HMAC_SECRET_KEY={secret}",
-            "{root}/target/release/doorbell",
-            "serve",
-            f"--address={HOST}",
-            "--port={port}",
+            "DOORBELL_HTTP_SERVER_INTERNAL_PORT={port}",
+            "DOORBELL_HTTP_SERVER_TLS_ENABLED=true",
+            "DOORBELL_HTTP_SERVER_TLS_CERT_PEM=cert.pem",
+            "DOORBELL_HTTP_SERVER_TLS_KEY_PEM=key.pem",
+            *DOORBELL,
+            "--port={tls_port}",
         ),
     ),
     "bun": Server(
         "Bun",
-        (
-            "{root}/bench/bun/node_modules/.bin/bun",
-            "{root}/bench/bun/server.ts",
-            "{port}",
-            "{secret}",
-        ),
+        BUN,
+        tls_command=(*BUN, "{tls_port}"),
         prepare=("scripts/install-test-tools", "bun"),
         has_garbage=True,
     ),
@@ -65,7 +74,8 @@ SERVERS = {
     ),
     "nchan": Server(
         "nginx with Nchan",
-        ("/usr/sbin/nginx", "-p", ".", "-c", "nginx.conf"),
+        NGINX,
+        tls_command=NGINX,
         prepare=("scripts/install-test-tools", "nchan"),
         config="nchan/nginx.conf",
         dialect="nchan",
@@ -85,34 +95,39 @@ def prepare(servers: list[Server]) -> None:
 
 
 @contextmanager
-def running(server: Server, core: int) -> Iterator[list[str]]:
+def running(server: Server, core: int, has_tls: bool) -> Iterator[list[str]]:
     """Runs a fresh server on one core, and yields the flags that point the driver at it."""
     with socket.create_server((HOST, 0)) as first, socket.create_server((HOST, 0)) as second:
         port = first.getsockname()[1]
-        api_port = second.getsockname()[1] if server.has_api_port else port
+        tls_port = second.getsockname()[1]
+    # No server has both a port for TLS and one for its API.
+    api_port = tls_port if server.has_api_port else port
+    client_port = tls_port if has_tls else port
     secret = secrets.token_hex(16)
     command = [
-        word.format(root=ROOT, port=port, api_port=api_port, secret=secret)
-        for word in server.command
+        word.format(root=ROOT, port=port, api_port=api_port, tls_port=tls_port, secret=secret)
+        for word in (has_tls and server.tls_command) or server.command
     ]
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as log:
+        make_certificate(folder)
         if server.config:
             template = ROOT / "bench" / server.config
-            Path(folder, template.name).write_text(
-                template.read_text().replace("@PORT@", str(port))
-            )
+            text = template.read_text().replace("@PORT@", str(port))
+            Path(folder, template.name).write_text(text.replace("@TLS_PORT@", str(tls_port)))
         # With the caller's variables left out, every server has its default settings.
         process = subprocess.Popen(
             pinned(core, command), cwd=folder, env={"PATH": os.defpath}, stdout=log, stderr=log
         )
         try:
             await_listener(process, api_port)
+            await_listener(process, client_port)
             yield [
                 f"--pid={process.pid}",
-                f"--address={HOST}:{port}",
+                f"--address={HOST}:{client_port}",
                 f"--api={HOST}:{api_port}",
                 f"--dialect={server.dialect}",
                 f"--secret={secret}",
+                *([f"--tls={folder}/cert.pem"] if has_tls else []),
                 *(["--collect"] if server.has_garbage else []),
             ]
         except Exception:
@@ -122,6 +137,14 @@ def running(server: Server, core: int) -> Iterator[list[str]]:
         finally:
             process.terminate()
             process.wait()
+
+
+def make_certificate(folder: str) -> None:
+    key = ("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", "key.pem")
+    name = ("-subj", "/CN=localhost", "-addext", "subjectAltName=DNS:localhost")
+    leaf = ("-addext", "basicConstraints=critical,CA:FALSE")
+    command = ("openssl", "req", "-x509", *key, *name, *leaf, "-out", "cert.pem")
+    subprocess.run(command, cwd=folder, capture_output=True, check=True)
 
 
 def pinned(core: int, command: list[str]) -> list[str]:

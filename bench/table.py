@@ -14,15 +14,22 @@ Results = dict[str, dict[str, list[float]]]
 @dataclass(frozen=True)
 class Column:
     title: str
-    # The driver's workload. Columns that have the same one share a run.
+    # The driver's workload.
     workload: str
     # The key in the driver's output.
     figure: str
     is_ratio: bool = True
+    has_tls: bool = False
+
+    @property
+    def run(self) -> tuple[str, bool]:
+        """Columns that have the same one are measured together."""
+        return self.workload, self.has_tls
 
 
 COLUMNS = {
     "idle": Column("Idle bytes", "connect", "bytes", is_ratio=False),
+    "tls": Column("With TLS", "connect", "bytes", is_ratio=False, has_tls=True),
     "connect": Column("Connect", "connect", "cpu_us"),
     "personal": Column("To one user", "personal", "cpu_us"),
     "fanout": Column("To 9,000", "fanout", "cpu_us"),
@@ -44,6 +51,8 @@ def render(results: Results, columns: list[str]) -> str:
 
 def cell(results: Results, server: str, column: str) -> str:
     figures = results[server][column]
+    if not figures:
+        return ""
     if not COLUMNS[column].is_ratio:
         return spread(figures, ",.0f")
     if server == BASELINE or BASELINE not in results:

@@ -1,4 +1,5 @@
-// Doorbell's job on Bun's built-in WebSocket server and pub/sub. Usage: bun server.ts PORT SECRET
+// Doorbell's job on Bun's built-in WebSocket server and pub/sub.
+// Usage: bun server.ts PORT SECRET [TLS_PORT], the last with cert.pem and key.pem in the folder.
 import { timingSafeEqual } from "node:crypto";
 
 interface Claims {
@@ -11,7 +12,7 @@ interface Batch {
   commands: { publish: { channel: string; data: unknown } }[];
 }
 
-const [port, secret] = Bun.argv.slice(2);
+const [port, secret, tlsPort] = Bun.argv.slice(2);
 
 function decode(part: string): unknown {
   return JSON.parse(Buffer.from(part, "base64url").toString());
@@ -37,9 +38,18 @@ async function publish(request: Request): Promise<Response> {
   return Response.json({ replies });
 }
 
+const api = {
+  "/api/batch": { POST: publish },
+  "/collect": () => {
+    Bun.gc(true);
+    return new Response("");
+  },
+};
+
 const server: Bun.Server<Claims | null> = Bun.serve({
   hostname: "127.0.0.1",
-  port,
+  port: tlsPort ?? port,
+  tls: tlsPort ? { cert: Bun.file("cert.pem"), key: Bun.file("key.pem") } : undefined,
   development: false,
   routes: {
     "/notify": (request: Request) => {
@@ -47,11 +57,7 @@ const server: Bun.Server<Claims | null> = Bun.serve({
       if (claims && server.upgrade(request, { data: claims })) return undefined;
       return new Response(null, { status: 401 });
     },
-    "/api/batch": { POST: publish },
-    "/collect": () => {
-      Bun.gc(true);
-      return new Response("");
-    },
+    ...api,
   },
   websocket: {
     data: null as Claims | null,
@@ -66,3 +72,6 @@ const server: Bun.Server<Claims | null> = Bun.serve({
     },
   },
 });
+
+// Events are published in the clear, as they are to the other servers.
+if (tlsPort) Bun.serve({ hostname: "127.0.0.1", port, development: false, routes: api });

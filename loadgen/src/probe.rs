@@ -67,6 +67,8 @@ async fn attempt(plan: &Plan, gateway: &Gateway, awaited: &mut &str) -> Result<R
     Ok(RoundTrip { connect, event: arrival.await??, heartbeat })
 }
 
+type Socket = WebSocket<Box<dyn Stream>>;
+
 trait Stream: Read + Write + Send {}
 
 impl<T: Read + Write + Send> Stream for T {}
@@ -84,10 +86,7 @@ fn secure(mut tls: ClientConnection, mut stream: TcpStream) -> Result<impl Strea
     Ok(StreamOwned::new(tls, stream))
 }
 
-fn connect(
-    url: &Url,
-    tls: Option<ClientConnection>,
-) -> Result<(WebSocket<Box<dyn Stream>>, Option<Duration>)> {
+fn connect(url: &Url, tls: Option<ClientConnection>) -> Result<(Socket, Option<Duration>)> {
     let stream = TcpStream::connect(resolve(url)?).context("cannot connect (check --url)")?;
     // The request follows the handshake's last message, and must not wait for its ACK.
     stream.set_nodelay(true)?;
@@ -107,7 +106,7 @@ fn connect(
     }
 }
 
-fn next_push(socket: &mut WebSocket<Box<dyn Stream>>) -> Result<String> {
+fn next_push(socket: &mut Socket) -> Result<String> {
     loop {
         match socket.read()? {
             Message::Text(text) => return Ok(text.as_str().into()),
