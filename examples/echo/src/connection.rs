@@ -2,12 +2,18 @@
 
 use std::fmt::Display;
 
-use ws_codec::{Decoder, Event, Opcode, Request, Role, Rules, Upgrade, write_close, write_frame};
+use ws_codec::{
+    Decoder, Event, Opcode, Request, Role, Rules, Upgrade, negotiate_deflate, write_close,
+    write_deflated_frame, write_frame,
+};
 
 pub enum Connection {
     /// Holds the part of the request that has arrived.
     Opening(Vec<u8>),
-    Open(Decoder),
+    Open {
+        decoder: Decoder,
+        deflates: bool,
+    },
     /// Our last reply is decided, and further input is discarded.
     Closing,
 }
@@ -24,17 +30,22 @@ impl Connection {
                 head.extend_from_slice(input);
                 match read_upgrade(head) {
                     Ok(None) => {}
-                    Ok(Some((upgrade, head_len))) => {
+                    Ok(Some(Accepted { upgrade, extensions, head_len })) => {
                         // Frames may have come in the same read as the request.
                         let mut frames = head.split_off(head_len);
-                        *self = Self::Open(Decoder::default());
-                        replies.push(Reply::Accept(upgrade));
+                        *self = Self::Open {
+                            decoder: Decoder::default(),
+                            deflates: extensions.is_some(),
+                        };
+                        replies.push(Reply::Accept(upgrade, extensions));
                         replies.extend(self.handle_input(&mut frames));
                     }
                     Err(refusal) => replies.push(refusal),
                 }
             }
-            Self::Open(decoder) => read_frames(decoder, input, &mut replies),
+            Self::Open { decoder, deflates } => {
+                read_frames(decoder, *deflates, input, &mut replies)
+            }
             Self::Closing => {}
         }
         if let Some(Reply::Refuse { .. } | Reply::Close(_)) = replies.last() {
@@ -44,7 +55,7 @@ impl Connection {
     }
 
     pub fn is_open(&self) -> bool {
-        matches!(self, Self::Open(_))
+        matches!(self, Self::Open { .. })
     }
 
     pub fn is_closing(&self) -> bool {
@@ -52,11 +63,21 @@ impl Connection {
     }
 }
 
-fn read_upgrade(input: &[u8]) -> Result<Option<(Upgrade, usize)>, Reply> {
+struct Accepted {
+    upgrade: Upgrade,
+    extensions: Option<&'static str>,
+    head_len: usize,
+}
+
+fn read_upgrade(input: &[u8]) -> Result<Option<Accepted>, Reply> {
     let head = &input[..input.len().min(HEAD_BYTES_MAX)];
     match Request::parse(head).map_err(|error| Reply::refuse(error.status(), error))? {
         Some(request) => match request.upgrade() {
-            Ok(upgrade) => Ok(Some((upgrade, request.head_len()))),
+            Ok(upgrade) => Ok(Some(Accepted {
+                upgrade,
+                extensions: negotiate_deflate(&request),
+                head_len: request.head_len(),
+            })),
             Err(error) => Err(Reply::refuse(error.status(), error)),
         },
         None if head.len() < HEAD_BYTES_MAX => Ok(None),
@@ -64,11 +85,18 @@ fn read_upgrade(input: &[u8]) -> Result<Option<(Upgrade, usize)>, Reply> {
     }
 }
 
-fn read_frames(decoder: &mut Decoder, mut input: &mut [u8], replies: &mut Vec<Reply>) {
+fn read_frames(
+    decoder: &mut Decoder,
+    deflates: bool,
+    mut input: &mut [u8],
+    replies: &mut Vec<Reply>,
+) {
+    let rules = if deflates { RULES.with_deflate(INFLATED_BYTES_MAX) } else { RULES };
+    let echo = if deflates { Reply::Deflated } else { Reply::Frame };
     let status = loop {
-        let reply = match decoder.decode(&mut input, &RULES) {
-            Ok(Some(Event::Text(text))) => Reply::Frame(Opcode::Text, text.into_owned().into()),
-            Ok(Some(Event::Binary(bytes))) => Reply::Frame(Opcode::Binary, bytes.into_owned()),
+        let reply = match decoder.decode(&mut input, &rules) {
+            Ok(Some(Event::Text(text))) => echo(Opcode::Text, text.into_owned().into()),
+            Ok(Some(Event::Binary(bytes))) => echo(Opcode::Binary, bytes.into_owned()),
             Ok(Some(Event::Ping(bytes))) => Reply::Frame(Opcode::Pong, bytes.into_owned()),
             Ok(Some(Event::Pong(_))) => continue,
             Ok(Some(Event::Close(status))) => break status.map(|(code, _)| (code, "")),
@@ -81,9 +109,10 @@ fn read_frames(decoder: &mut Decoder, mut input: &mut [u8], replies: &mut Vec<Re
 }
 
 pub enum Reply {
-    Accept(Upgrade),
+    Accept(Upgrade, Option<&'static str>),
     Refuse { status: u16, cause: String },
     Frame(Opcode, Vec<u8>),
+    Deflated(Opcode, Vec<u8>),
     Close(Option<(u16, &'static str)>),
 }
 
@@ -94,7 +123,7 @@ impl Reply {
 
     pub fn write(self, out: &mut Vec<u8>) {
         match self {
-            Self::Accept(upgrade) => upgrade.write_response(None, None, out),
+            Self::Accept(upgrade, extensions) => upgrade.write_response(None, extensions, out),
             Self::Refuse { status, cause } => {
                 let headers = "Allow: GET\r\nSec-WebSocket-Version: 13\r\nConnection: close";
                 out.extend(
@@ -102,6 +131,7 @@ impl Reply {
                 );
             }
             Self::Frame(opcode, payload) => write_frame(opcode, &payload, None, out),
+            Self::Deflated(opcode, payload) => write_deflated_frame(opcode, &payload, 1, out),
             Self::Close(status) => write_close(status, None, out),
         }
     }
@@ -109,5 +139,7 @@ impl Reply {
 
 /// Twice the longest message of the Autobahn test suite.
 const RULES: Rules = Rules::new(Role::Server, 32 * 1024 * 1024);
+/// Twice the suite's longest compressed message.
+const INFLATED_BYTES_MAX: usize = 256 * 1024;
 /// Room for a browser's request with large cookies.
 const HEAD_BYTES_MAX: usize = 32 * 1024;
