@@ -8,6 +8,7 @@ mod bus;
 mod cli;
 mod command;
 mod config;
+mod edge;
 mod engine;
 mod hub;
 mod limit;
@@ -23,6 +24,7 @@ mod settings;
 #[cfg(test)]
 mod simulation;
 mod source;
+mod tls;
 mod transport;
 mod webhook;
 

@@ -1,14 +1,17 @@
 //! A configuration, checked and made ready for use.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use compact_str::format_compact;
+use ipnet::IpNet;
 use parking_lot::RwLock;
 
 use crate::auth::{ApiKey, Origins, Verifier};
 use crate::config::{ChannelOptions, Config, DataFormat};
 use crate::protocol::{ChannelName, Error, Publication};
+use crate::tls;
 
 pub struct Settings {
     pub config: Config,
@@ -17,6 +20,8 @@ pub struct Settings {
     pub subscription_verifier: Option<Verifier>,
     pub origins: Origins,
     pub api_key: ApiKey,
+    pub tls: Option<tls::Identity>,
+    proxies: Vec<IpNet>,
     /// The request headers that some webhook lists.
     pub forwarded_headers: Vec<String>,
     /// Serve only requests whose `Host` is a loopback name, so that DNS rebinding gains nothing.
@@ -38,17 +43,31 @@ impl Settings {
         };
         let own_keys = Some(&config.client.subscription_token).filter(|token| token.enabled);
         let proxies = config.later_proxies().chain(config.connect_proxy());
+        let server = &config.http_server;
         Ok(Self {
             verifier: Verifier::new(&config.client.token, "client.token")?,
             subscription_verifier: own_keys
                 .map(|keys| Verifier::new(keys, "client.subscription_token"))
                 .transpose()?,
             forwarded_headers: proxies.flat_map(|proxy| proxy.http_headers.clone()).collect(),
+            tls: server.tls.enabled.then(|| tls::Identity::load(&server.tls)).transpose()?,
+            proxies: server
+                .trusted_proxies
+                .iter()
+                .map(|text| network(text))
+                .collect::<Result<_>>()?,
             origins: Origins::new(&config.client.allowed_origins),
             api_key: ApiKey::new(&config.http_api),
             loopback_only: false,
             personal_prefix,
             config,
+        })
+    }
+
+    /// Whether what a peer says of its clients is believed. One with no address is on a Unix socket.
+    pub fn is_proxy(&self, peer: Option<IpAddr>) -> bool {
+        peer.is_none_or(|peer| {
+            self.proxies.iter().any(|network| network.contains(&peer.to_canonical()))
         })
     }
 
@@ -111,12 +130,23 @@ impl Settings {
     }
 }
 
+fn network(text: &str) -> Result<IpNet> {
+    let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+    network.with_context(|| {
+        format!("http_server.trusted_proxies: {text:?} is neither an address nor a network")
+    })
+}
+
 /// The settings in force. A reader takes them once per turn or request, and sees one version.
 pub struct CurrentSettings(RwLock<Arc<Settings>>);
 
 impl CurrentSettings {
     pub fn new(settings: Settings) -> Self {
         Self(RwLock::new(Arc::new(settings)))
+    }
+
+    pub fn set(&self, settings: Settings) {
+        *self.0.write() = Arc::new(settings);
     }
 
     pub fn get(&self) -> Arc<Settings> {

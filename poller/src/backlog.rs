@@ -10,49 +10,60 @@ use bytes::{Buf, Bytes};
 /// A frame is whatever the caller wants never to be cut or interrupted.
 #[derive(Default)]
 pub(crate) struct Backlog {
-    frames: VecDeque<Bytes>,
-    /// Frames at the front that may be neither overtaken nor discarded: one that the kernel has
-    /// been offered and so may have part of, and the urgent ones after it.
+    pieces: VecDeque<Piece>,
+    /// Pieces at the front that may be neither overtaken nor discarded: those of a frame that the
+    /// kernel has been offered and so may have part of, and the urgent frames after it.
     pinned: usize,
     bytes: usize,
 }
 
+struct Piece {
+    bytes: Bytes,
+    starts_frame: bool,
+}
+
 impl Backlog {
+    pub(crate) fn push_pieces(&mut self, pieces: impl IntoIterator<Item = Bytes>) {
+        for (index, bytes) in pieces.into_iter().enumerate() {
+            self.bytes += bytes.len();
+            self.pieces.push_back(Piece { bytes, starts_frame: index == 0 });
+        }
+    }
+
     pub(crate) fn push(&mut self, frame: Bytes) {
-        self.bytes += frame.len();
-        self.frames.push_back(frame);
+        self.push_pieces([frame]);
     }
 
     /// Queues `frame` at the first boundary that is still free.
     pub(crate) fn push_urgent(&mut self, frame: Bytes) {
         self.bytes += frame.len();
-        self.frames.insert(self.pinned, frame);
+        self.pieces.insert(self.pinned, Piece { bytes: frame, starts_frame: true });
         self.pinned += 1;
     }
 
     /// Drops every frame that is not pinned.
     pub(crate) fn discard(&mut self) {
-        self.bytes -= self.frames.drain(self.pinned..).map(|frame| frame.len()).sum::<usize>();
+        self.bytes -=
+            self.pieces.drain(self.pinned..).map(|piece| piece.bytes.len()).sum::<usize>();
     }
 
     /// What one system call should be offered.
-    pub(crate) fn slices(&self) -> impl Iterator<Item = IoSlice<'_>> {
-        self.frames.iter().take(SLICES_MAX).map(|frame| IoSlice::new(frame))
+    pub(crate) fn slices(&self) -> impl ExactSizeIterator<Item = IoSlice<'_>> {
+        self.pieces.iter().take(SLICES_MAX).map(|piece| IoSlice::new(&piece.bytes))
     }
 
-    /// Removes the bytes that the kernel took, and returns how many frames that completed.
+    /// Removes the bytes that the kernel took, and returns how many pieces that completed.
     pub(crate) fn advance(&mut self, mut written: usize) -> usize {
-        let before = self.frames.len();
+        let before = self.pieces.len();
         self.bytes -= written;
-        while let Some(frame) = self.frames.pop_front_if(|frame| frame.len() <= written) {
-            written -= frame.len();
+        while let Some(piece) = self.pieces.pop_front_if(|piece| piece.bytes.len() <= written) {
+            written -= piece.bytes.len();
         }
-        let completed = before - self.frames.len();
-        self.pinned = self.pinned.saturating_sub(completed);
-        if let Some(frame) = self.frames.front_mut() {
-            frame.advance(written);
-            self.pinned = self.pinned.max(1);
+        let completed = before - self.pieces.len();
+        if let Some(piece) = self.pieces.front_mut() {
+            piece.bytes.advance(written);
         }
+        self.pinned = self.pinned.saturating_sub(completed).max(self.first_frame().count());
         completed
     }
 
@@ -62,11 +73,16 @@ impl Backlog {
 
     /// The bytes that wait behind the frame being written.
     pub(crate) fn waiting_bytes(&self) -> usize {
-        self.bytes - self.frames.front().map_or(0, Bytes::len)
+        self.bytes - self.first_frame().map(|piece| piece.bytes.len()).sum::<usize>()
     }
 
-    pub(crate) fn frames(&self) -> usize {
-        self.frames.len()
+    pub(crate) fn is_empty(&self) -> bool {
+        self.pieces.is_empty()
+    }
+
+    fn first_frame(&self) -> impl Iterator<Item = &Piece> {
+        let mut pieces = self.pieces.iter();
+        pieces.next().into_iter().chain(pieces.take_while(|piece| !piece.starts_frame))
     }
 }
 
@@ -83,7 +99,7 @@ impl Spares {
     }
 
     pub(crate) fn give(&mut self, emptied: Box<Backlog>) {
-        if self.backlogs.len() < SPARES_MAX && emptied.frames.capacity() <= SPARE_FRAMES_MAX {
+        if self.backlogs.len() < SPARES_MAX && emptied.pieces.capacity() <= SPARE_PIECES_MAX {
             self.backlogs.push(emptied);
         }
     }
@@ -91,9 +107,9 @@ impl Spares {
 
 /// Linux's `IOV_MAX`.
 const SLICES_MAX: usize = 1024;
-/// Together these two keep a poller's spares under 150 KB.
+/// Together these two keep a poller's spares under 200 KB.
 const SPARES_MAX: usize = 256;
-const SPARE_FRAMES_MAX: usize = 16;
+const SPARE_PIECES_MAX: usize = 16;
 
 #[cfg(test)]
 mod tests {
@@ -106,9 +122,9 @@ mod tests {
     #[test]
     fn urgent_frames_wait_only_for_the_frame_under_way_and_outlive_a_discard() {
         let mut backlog = Backlog::default();
-        for frame in ["aaa", "bbb", "ccc"] {
-            backlog.push(frame.into());
-        }
+        backlog.push("aaa".into());
+        backlog.push_pieces(["bb".into(), "b".into()]);
+        backlog.push("ccc".into());
         assert_eq!(backlog.advance(4), 1);
         backlog.push_urgent("1".into());
         backlog.push_urgent("2".into());

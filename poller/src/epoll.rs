@@ -1,7 +1,7 @@
 //! The real network: Linux sockets under edge-triggered epoll.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::time::Duration;
 
@@ -78,12 +78,12 @@ impl Network for Epoll {
         self.poll.registry().register(&mut SourceFd(&socket.as_raw_fd()), token(id), interest)
     }
 
-    fn receive(&mut self, socket: &OwnedFd, buffer: &mut [u8]) -> io::Result<usize> {
+    fn receive(&mut self, socket: &OwnedFd, _: SocketId, buffer: &mut [u8]) -> io::Result<usize> {
         Ok(net::recv(socket, buffer, RecvFlags::empty())?.0)
     }
 
     fn send(&mut self, writes: &[Write<'_, OwnedFd>], results: &mut Vec<io::Result<usize>>) {
-        results.extend(writes.iter().map(|&Write { socket, slices }| {
+        results.extend(writes.iter().map(|&Write { socket, slices, .. }| {
             let flags = SendFlags::NOSIGNAL;
             Ok(match slices {
                 [only] => net::send(socket, only, flags)?,
@@ -92,18 +92,21 @@ impl Network for Epoll {
         }));
     }
 
-    fn shutdown(&mut self, socket: &OwnedFd) {
+    fn shutdown(&mut self, socket: &OwnedFd, _: SocketId) {
         // This fails only on a connection that is already gone, which the next read reports.
         let _ = net::shutdown(socket, Shutdown::Write);
     }
 
-    fn reset(&mut self, socket: OwnedFd) {
-        // If the option is refused, the socket still closes, only gracefully.
-        let _ = net::sockopt::set_socket_linger(&socket, Some(Duration::ZERO));
+    fn close(&mut self, socket: OwnedFd, _: SocketId, reset: bool) {
+        if reset {
+            // If the option is refused, the socket still closes, only gracefully.
+            let _ = net::sockopt::set_socket_linger(&socket, Some(Duration::ZERO));
+        }
     }
 
-    fn peer(&self, socket: &OwnedFd) -> Option<SocketAddr> {
-        net::getpeername(socket).ok()??.try_into().ok()
+    fn peer(&self, socket: &OwnedFd, _: SocketId) -> Option<IpAddr> {
+        let address = SocketAddr::try_from(net::getpeername(socket).ok()??).ok()?;
+        Some(address.ip().to_canonical())
     }
 }
 

@@ -1,7 +1,7 @@
 //! The system calls that a poller makes, as a trait that a simulation can implement.
 
 use std::io::{self, IoSlice};
-use std::net::SocketAddr;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use crate::slots::SocketId;
@@ -11,6 +11,8 @@ use crate::slots::SocketId;
 /// A socket or listener is reported when it becomes ready, and need not be reported again until a
 /// call on it has come up short or failed with [`io::ErrorKind::WouldBlock`]. Reports may be
 /// spurious, and may name a socket that has since been closed.
+///
+/// Each call has the socket's id, so that a network layered on another can keep state by slot.
 pub trait Network {
     /// An open socket. Dropping it closes it.
     type Socket;
@@ -28,19 +30,24 @@ pub trait Network {
     fn watch(&mut self, socket: &Self::Socket, id: SocketId) -> io::Result<()>;
 
     /// Reads what has arrived. Zero is the end of the stream.
-    fn receive(&mut self, socket: &Self::Socket, buffer: &mut [u8]) -> io::Result<usize>;
+    fn receive(
+        &mut self,
+        socket: &Self::Socket,
+        id: SocketId,
+        buffer: &mut [u8],
+    ) -> io::Result<usize>;
 
     /// Makes all of `writes`, and appends the number of bytes that each took to `results`.
     fn send(&mut self, writes: &[Write<'_, Self::Socket>], results: &mut Vec<io::Result<usize>>);
 
     /// Ends our direction of the stream, after what was already sent.
-    fn shutdown(&mut self, socket: &Self::Socket);
+    fn shutdown(&mut self, socket: &Self::Socket, id: SocketId);
 
-    /// Closes a socket and has the kernel drop what it still holds for the peer.
-    fn reset(&mut self, socket: Self::Socket);
+    /// Closes a socket. With `reset`, the kernel drops what it still holds for the peer.
+    fn close(&mut self, socket: Self::Socket, id: SocketId, reset: bool);
 
     /// The other end, if it has an IP address.
-    fn peer(&self, socket: &Self::Socket) -> Option<SocketAddr>;
+    fn peer(&self, socket: &Self::Socket, id: SocketId) -> Option<IpAddr>;
 }
 
 /// One report from [`Network::wait`].
@@ -65,6 +72,8 @@ pub enum Readiness {
 pub struct Write<'a, S> {
     /// Where it goes.
     pub socket: &'a S,
+    /// The socket's id.
+    pub id: SocketId,
     /// The bytes, in order.
     pub slices: &'a [IoSlice<'a>],
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::mem;
-use std::net::SocketAddr;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -142,14 +142,12 @@ impl<N: Network, T> Poller<N, T> {
 
     /// Closes a socket, drops what it has not sent, and returns its state.
     pub fn close(&mut self, id: SocketId) -> Option<T> {
-        self.remove(id).map(|entry| entry.state)
+        self.remove(id, false)
     }
 
     /// Like [`close`](Self::close), but the kernel too drops what it holds, and keeps no trace.
     pub fn reset(&mut self, id: SocketId) -> Option<T> {
-        let entry = self.remove(id)?;
-        self.network.reset(entry.socket);
-        Some(entry.state)
+        self.remove(id, true)
     }
 
     /// How many sockets wait for a read. Polling this many gives each of them one turn.
@@ -172,7 +170,7 @@ impl<N: Network, T> Poller<N, T> {
     /// Reads once. A socket that may hold more goes to the back of the readable queue.
     pub fn receive(&mut self, id: SocketId, buffer: &mut [u8]) -> Received {
         let Some(entry) = self.slots.get_mut(id) else { return Received::Closed };
-        let (received, more) = match self.network.receive(&entry.socket, buffer) {
+        let (received, more) = match self.network.receive(&entry.socket, id, buffer) {
             Ok(0) => (Received::Closed, false),
             // A short read has drained a stream socket, which saves the call that would only say
             // so. The end of the stream is the exception: it brings no second report.
@@ -200,6 +198,11 @@ impl<N: Network, T> Poller<N, T> {
         self.edit_backlog(id, |backlog, _| backlog.push(frame));
     }
 
+    /// Queues one frame that is made of several pieces, some of which may be shared.
+    pub fn send_pieces(&mut self, id: SocketId, pieces: impl IntoIterator<Item = Bytes>) {
+        self.edit_backlog(id, |backlog, _| backlog.push_pieces(pieces));
+    }
+
     /// Queues a frame ahead of those that the peer has been too slow to take.
     pub fn send_urgent(&mut self, id: SocketId, frame: Bytes) {
         self.edit_backlog(id, |backlog, blocked| match blocked {
@@ -221,7 +224,7 @@ impl<N: Network, T> Poller<N, T> {
         let Some(entry) = self.slots.get_mut(id) else { return };
         entry.flags.set(Flags::FINISHING, true);
         if entry.backlog.is_none() {
-            self.network.shutdown(&entry.socket);
+            self.network.shutdown(&entry.socket, id);
         }
     }
 
@@ -293,8 +296,8 @@ impl<N: Network, T> Poller<N, T> {
     }
 
     /// The address of a socket's other end. It is asked for, not stored.
-    pub fn peer(&self, id: SocketId) -> Option<SocketAddr> {
-        self.network.peer(&self.slots.get(id)?.socket)
+    pub fn peer(&self, id: SocketId) -> Option<IpAddr> {
+        self.network.peer(&self.slots.get(id)?.socket, id)
     }
 
     /// Whether the kernel has refused bytes for this socket and made no room since.
@@ -336,11 +339,12 @@ impl<N: Network, T> Poller<N, T> {
         }
     }
 
-    fn remove(&mut self, id: SocketId) -> Option<Entry<N::Socket, T>> {
+    fn remove(&mut self, id: SocketId, reset: bool) -> Option<T> {
         let entry = self.slots.remove(id)?;
         self.wheel.clear(id.slot());
         self.output.drop(entry.backlog.as_deref().map_or(0, Backlog::bytes));
-        Some(entry)
+        self.network.close(entry.socket, id, reset);
+        Some(entry.state)
     }
 
     fn edit_backlog(&mut self, id: SocketId, edit: impl FnOnce(&mut Backlog, bool)) {
@@ -355,15 +359,15 @@ impl<N: Network, T> Poller<N, T> {
 
     /// Hands the network one write for each of `ids`, all of which have a backlog.
     fn submit(&mut self, ids: &[SocketId]) {
-        let entries = ids.iter().filter_map(|&id| self.slots.get(id));
+        let entries = ids.iter().filter_map(|&id| Some((id, self.slots.get(id)?)));
         let mut slices = Vec::with_capacity(ids.len());
         let mut spans = Vec::with_capacity(ids.len());
-        for entry in entries {
+        for (id, entry) in entries {
             let start = slices.len();
             slices.extend(entry.backlog.iter().flat_map(|backlog| backlog.slices()));
-            spans.push((&entry.socket, start..slices.len()));
+            spans.push((&entry.socket, id, start..slices.len()));
         }
-        let write = |(socket, span)| Write { socket, slices: &slices[span] };
+        let write = |(socket, id, span)| Write { socket, id, slices: &slices[span] };
         self.network.send(&spans.into_iter().map(write).collect::<Vec<_>>(), &mut self.results);
     }
 
@@ -385,15 +389,15 @@ impl<N: Network, T> Poller<N, T> {
                 return false;
             }
         };
-        let offered_frames = backlog.slices().count();
-        let blocked = backlog.advance(written) < offered_frames;
+        let offered_pieces = backlog.slices().len();
+        let blocked = backlog.advance(written) < offered_pieces;
         self.output.unsent -= written;
         self.output.written += written as u64;
 
-        if backlog.frames() == 0 {
+        if backlog.is_empty() {
             self.spares.give(backlog);
             if entry.flags.has(Flags::FINISHING) {
-                self.network.shutdown(&entry.socket);
+                self.network.shutdown(&entry.socket, id);
             }
             if entry.flags.has(Flags::BEHIND) {
                 entry.flags.set(Flags::BEHIND, false);

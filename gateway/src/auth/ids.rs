@@ -1,19 +1,33 @@
 //! Public names for connections, computed rather than stored.
 
-use aws_lc_rs::cipher::{AES_128, EncryptingKey, UnboundCipherKey};
+use aws_lc_rs::cipher::{
+    AES_128, DecryptingKey, DecryptionContext, EncryptingKey, UnboundCipherKey,
+};
 use uuid::Uuid;
 
 /// A keyed permutation from connection numbers to ids that reveal nothing about one another.
 pub struct Ids {
     cipher: EncryptingKey,
+    inverse: DecryptingKey,
 }
 
 impl Ids {
     pub fn random() -> Self {
         let key = crate::random::bytes::<16>();
-        let key = UnboundCipherKey::new(&AES_128, &key).expect("the key has the right length");
+        let key = || UnboundCipherKey::new(&AES_128, &key).expect("the key has the right length");
         // One block under ECB is the bare permutation, which is all that is wanted.
-        Self { cipher: EncryptingKey::ecb(key).expect("AES has an ECB mode") }
+        let (cipher, inverse) = (EncryptingKey::ecb(key()), DecryptingKey::ecb(key()));
+        Self {
+            cipher: cipher.expect("AES has an ECB mode"),
+            inverse: inverse.expect("and so has its inverse"),
+        }
+    }
+
+    /// The number that has this name. A guess passes once in 2^64, and must then be a live one.
+    pub fn number(&self, name: &str) -> Option<u64> {
+        let mut block = Uuid::try_parse(name).ok()?.into_bytes();
+        self.inverse.decrypt(&mut block, DecryptionContext::None).ok()?;
+        u128::from_le_bytes(block).try_into().ok()
     }
 
     pub fn name(&self, number: u64) -> String {

@@ -24,21 +24,27 @@ pub fn run(port: u16, bus: Option<&str>) -> Result<()> {
     config.http_api.key = Secret::generate();
     config.client.token.hmac_secret_key = Secret::generate();
     config.bus.url = bus.unwrap_or_default().into();
+    config.channel.without_namespace.history_size = 100;
+    config.channel.without_namespace.history_ttl = Duration::from_secs(3600);
     let token = super::token(&config.client.token, USER, SESSION_LENGTH, &[])?;
     let key = config.http_api.key.clone();
-    let mut settings = Settings::new(config)?;
+    let mut settings = Settings::new(config.clone())?;
     settings.loopback_only = true;
 
     let _log = ops::start_logging(LogLevel::Info);
-    server::run(settings, |address, commands| {
-        let key = key.expose();
-        println!("\nOpen your inbox:\n\n  http://{address}/signin?token={token}\n");
-        println!("Then ring it:\n");
-        println!(
-            "  curl http://{address}/api/publish -H 'X-API-Key: {key}' -d '{{\"channel\":\"#{USER}\",\"data\":{MAIL}}}'\n"
-        );
-        Ok(routes(commands.clone()))
-    })
+    server::run(
+        settings,
+        || Ok(config.clone()),
+        |address, commands| {
+            let key = key.expose();
+            println!("\nOpen your inbox:\n\n  http://{address}/signin?token={token}\n");
+            println!("Then ring it:\n");
+            println!(
+                "  curl http://{address}/api/publish -H 'X-API-Key: {key}' -d '{{\"channel\":\"#{USER}\",\"data\":{MAIL}}}'\n"
+            );
+            Ok(routes(commands.clone()))
+        },
+    )
 }
 
 fn routes(commands: Commands) -> Router {

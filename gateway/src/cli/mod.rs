@@ -102,7 +102,12 @@ fn serve(file: &ConfigFile, overrides: &Overrides) -> Result<()> {
     overrides.apply(&mut config);
     let _log = ops::start_logging(config.log.level);
     review(&ignored, |key| tracing::warn!("{key}"))?;
-    server::run(Settings::new(config)?, |_, _| Ok(Router::new()))
+    let reread = || {
+        let Loaded { mut config, ignored } = file.load()?;
+        overrides.apply(&mut config);
+        review(&ignored, |key| tracing::warn!("{key}")).map(|()| config)
+    };
+    server::run(Settings::new(config)?, reread, |_, _| Ok(Router::new()))
 }
 
 fn init(path: &Path) -> Result<()> {

@@ -13,7 +13,7 @@ use tokio::time::sleep;
 use crate::config::ChannelOptions;
 use crate::engine::{Engine, Retention};
 use crate::node::Node;
-use crate::protocol::api::Control;
+use crate::protocol::api::{Control, Emulation};
 use crate::protocol::{CHANNEL_BYTES_MAX, Disconnect, Empty, Error, PresenceResult, payload};
 use crate::settings::Settings;
 
@@ -25,16 +25,17 @@ pub use request::{Command, Method, PublishRequest};
 pub struct Commands {
     node: Arc<Node>,
     engine: Arc<dyn Engine>,
+    is_from_bus: bool,
 }
 
 impl Commands {
     pub fn new(node: Arc<Node>) -> Self {
-        Self { engine: node.engine.clone(), node }
+        Self { engine: node.engine.clone(), node, is_from_bus: false }
     }
 
     /// For commands that have already been through the node's engine, and came back on the bus.
     pub fn with_engine(node: Arc<Node>, engine: Arc<dyn Engine>) -> Self {
-        Self { node, engine }
+        Self { node, engine, is_from_bus: true }
     }
 
     pub fn node(&self) -> &Node {
@@ -129,6 +130,9 @@ impl Commands {
                 return census::channels(&self.node, &request.pattern).map(Outcome::Channels);
             }
             Command::Info(Empty {}) => return Ok(Outcome::Info(census::info(&self.node))),
+            Command::Emulate(request) => {
+                return self.emulate(*request, settings).await.map(|()| Outcome::Done {});
+            }
             Command::Unknown => return Err(Error::not_found().because("no such method")),
             Command::Publish(_) | Command::Broadcast(_) => {
                 unreachable!("publishes are run together")
@@ -136,6 +140,26 @@ impl Commands {
         };
         let personal = settings.personal_channel(control.addressee().user);
         self.engine.control(&personal, control).await.map(|()| Outcome::Done {})
+    }
+
+    async fn emulate(&self, request: Emulation, settings: &Settings) -> Result<(), Error> {
+        let node = &self.node;
+        if request.node != node.uid {
+            // On the bus, every node hears what is for one.
+            return if self.is_from_bus { Ok(()) } else { self.engine.emulate(request).await };
+        }
+        if node.limits.input.bytes() > settings.config.limits.partial_input_bytes {
+            return Err(
+                Error::too_many_requests().because("this node is at limits.partial_input_bytes")
+            );
+        }
+        let message = payload::or_base64(&request.data, &request.b64data)
+            .map_err(|error| Error::bad_request().because(error))?;
+        if let Some(connection) = node.session_ids.number(&request.session) {
+            let charge = node.limits.input.charge(message.len());
+            node.hub.forward(connection, message.into(), charge);
+        }
+        Ok(())
     }
 
     async fn presence(&self, channel: &str, settings: &Settings) -> Result<PresenceResult, Error> {

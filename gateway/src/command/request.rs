@@ -18,6 +18,8 @@ macro_rules! methods {
     ($($variant:ident $name:literal $request:ty,)*) => {
         pub enum Command {
             $($variant($request),)*
+            /// A client's own commands. The API has no such method.
+            Emulate(Box<api::Emulation>),
             /// An entry of a batch that names no method of ours.
             Unknown,
         }
@@ -31,7 +33,7 @@ macro_rules! methods {
             pub fn method(&self) -> Option<Method> {
                 match self {
                     $(Self::$variant(_) => Some(Method::$variant),)*
-                    Self::Unknown => None,
+                    Self::Emulate(_) | Self::Unknown => None,
                 }
             }
         }
@@ -131,6 +133,7 @@ impl Command {
     fn unanswered(method: &str, json: &[u8]) -> serde_json::Result<Self> {
         use Method::*;
         match Method::named(method) {
+            None if method == "emulate" => from_json_object(json).map(Self::Emulate),
             None | Some(Presence | PresenceStats | History | Channels | Info) => Ok(Self::Unknown),
             Some(method) => method.parse(json),
         }

@@ -75,6 +75,7 @@ const ESSENTIAL: &[&str] = &[
     // Traffic would be in the clear, or a peer unverified.
     "*tls_enabled",
     "*tls_autocert_enabled",
+    "*tls_client_ca_pem",
     // A check on clients would be gone.
     "*_cel",
     "*rate_limit*_enabled",

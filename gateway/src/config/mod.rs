@@ -11,6 +11,7 @@ mod load;
 mod pattern;
 mod proxy;
 mod secret;
+mod transport;
 mod validate;
 
 use std::num::NonZeroUsize;
@@ -25,6 +26,7 @@ pub use load::{Loaded, load};
 pub use pattern::Pattern;
 pub use proxy::{Proxy, Rpc};
 pub use secret::Secret;
+pub use transport::{Emulation, HttpServer, HttpStream, Tls, WebSocket};
 
 /// Declares a section, with each key's default beside it.
 macro_rules! section {
@@ -60,7 +62,12 @@ section! {
         proxies: Vec<Proxy>,
         notify: Notify,
         websocket: WebSocket,
-        uni_websocket: UniWebSocket,
+        uni_websocket: WebSocket,
+        sse: HttpStream,
+        http_stream: HttpStream,
+        uni_sse: HttpStream,
+        uni_http_stream: HttpStream,
+        emulation: Emulation,
         bus: Bus,
         limits: Limits,
         runtime: Runtime,
@@ -71,17 +78,6 @@ section! {
         node: Node,
         shutdown: Shutdown,
         pid_file: String,
-    }
-}
-
-section! {
-    HttpServer {
-        /// Empty means every interface.
-        address: String,
-        port: u16 = 8000,
-        /// Empty means the same as `address`.
-        internal_address: String,
-        internal_port: Option<u16>,
     }
 }
 
@@ -102,25 +98,6 @@ section! {
         cookie_name: String = "doorbell_token".into(),
         /// Clients told of a gap per second, since each will call the backend.
         resync_rate: u32 = 5000,
-    }
-}
-
-section! {
-    WebSocket {
-        disabled: bool,
-        handler_prefix: String = "/connection/websocket".into(),
-        message_size_limit: usize = 64 * KIB,
-    }
-}
-
-section! {
-    UniWebSocket {
-        enabled: bool,
-        handler_prefix: String = "/connection/uni_websocket".into(),
-        disable_disconnect_push: bool,
-        disable_closing_handshake: bool,
-        /// Also for `/notify`.
-        message_size_limit: usize = 64 * KIB,
     }
 }
 
@@ -241,13 +218,6 @@ impl Config {
             ),
             name => name.into(),
         }
-    }
-}
-
-impl HttpServer {
-    /// The internal port, if it is one apart from the public port.
-    pub fn separate_internal_port(&self) -> Option<u16> {
-        self.internal_port.filter(|&port| port == 0 || port != self.port)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Rules that span keys, or that a key's type cannot express.
 
 use std::collections::HashSet;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use anyhow::{Context, Result, ensure};
 
@@ -30,6 +30,19 @@ impl Config {
                 "http_server.{key} must be an IP address or a host name, without a port"
             );
         }
+        for address in &server.extra_addresses {
+            let valid = address.starts_with("unix:") || address.parse::<SocketAddr>().is_ok();
+            ensure!(
+                valid,
+                "http_server.extra_addresses: {address:?} is neither IP:PORT nor unix:PATH"
+            );
+        }
+        let has_proxy = !server.trusted_proxies.is_empty()
+            || server.extra_addresses.iter().any(|extra| extra.starts_with("unix:"));
+        ensure!(
+            has_proxy || !server.proxy_protocol,
+            "http_server.proxy_protocol needs http_server.trusted_proxies"
+        );
         self.validate_namespaces()?;
         self.validate_proxies()
     }
@@ -60,18 +73,26 @@ impl Config {
     }
 
     fn validate_paths(&self) -> Result<()> {
-        for (key, path) in [
-            ("http_api", &self.http_api.handler_prefix),
-            ("websocket", &self.websocket.handler_prefix),
-            ("uni_websocket", &self.uni_websocket.handler_prefix),
-        ] {
+        ensure!(
+            self.websocket.compression_level.max(self.uni_websocket.compression_level) <= 9,
+            "compression_level must be from 1 to 9"
+        );
+        let paths = [
+            ("http_server.path_prefix", &self.http_server.path_prefix),
+            ("http_api.handler_prefix", &self.http_api.handler_prefix),
+            ("websocket.handler_prefix", &self.websocket.handler_prefix),
+            ("uni_websocket.handler_prefix", &self.uni_websocket.handler_prefix),
+            ("sse.handler_prefix", &self.sse.handler_prefix),
+            ("uni_sse.handler_prefix", &self.uni_sse.handler_prefix),
+            ("http_stream.handler_prefix", &self.http_stream.handler_prefix),
+            ("uni_http_stream.handler_prefix", &self.uni_http_stream.handler_prefix),
+            ("emulation.handler_prefix", &self.emulation.handler_prefix),
+        ];
+        for (key, path) in paths.into_iter().filter(|(_, path)| !path.is_empty()) {
             let is_path = path
                 .strip_prefix('/')
                 .is_some_and(|rest| rest.split('/').all(|part| is_name(part, &['-', '_', '.'])));
-            ensure!(
-                is_path,
-                "{key}.handler_prefix must be a path such as /a/b, with no slash at its end"
-            );
+            ensure!(is_path, "{key} must be a path such as /a/b, with no slash at its end");
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 
 use crate::config::{ChannelOptions, Config};
-use crate::protocol::api::Control;
+use crate::protocol::api::{Control, Emulation};
 use crate::protocol::{
     ChannelName, ClientInfo, Error, HistoryResult, Position, PresenceResult, Publication, PushBody,
     StreamPosition,
@@ -50,6 +50,11 @@ pub trait Engine: Send + Sync {
 
     /// Takes a command to the connections of the user with that personal channel.
     fn control<'a>(&'a self, personal: &'a str, control: Control) -> Pending<'a, Answer<()>>;
+
+    /// Takes a client's commands to the node that holds its stream, which is not this one.
+    fn emulate(&self, _: Emulation) -> Pending<'_, Answer<()>> {
+        Box::pin(async { Err(Error::not_found().because("no such node")) })
+    }
 }
 
 pub type Pending<'a, T> = BoxFuture<'a, T>;

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::{Answer, Engine, MemoryEngine, Page, Pending, Publish, Query, Retention};
 use crate::bus::Bus;
-use crate::protocol::api::Control;
+use crate::protocol::api::{Control, Emulation};
 use crate::protocol::{ClientInfo, Error, Position, PresenceResult, PushBody, is_default};
 
 pub struct RelayEngine {
@@ -116,6 +116,11 @@ impl Engine for RelayEngine {
 
     fn announce(&self, channel: &str, visit: PushBody) {
         self.local.announce(channel, visit);
+    }
+
+    fn emulate(&self, request: Emulation) -> Pending<'_, Answer<()>> {
+        let envelope = json!({"method": "emulate", "payload": request});
+        Box::pin(async move { self.send(CONTROL_SUBJECT, vec![self.encode(&envelope)?]).await })
     }
 
     fn control<'a>(&'a self, _: &'a str, control: Control) -> Pending<'a, Answer<()>> {

@@ -19,7 +19,7 @@ use parking_lot::{Mutex, MutexGuard};
 use poller::SocketId;
 use siphasher::sip::SipHasher13;
 
-use crate::limit::Ledger;
+use crate::limit::{Charge, Ledger};
 use crate::protocol::api::Control;
 use crate::protocol::{ChannelName, Push, PushBody};
 use members::Target;
@@ -106,6 +106,19 @@ impl Hub {
         batch.post(&Self::unlisted(personal), 0, || Body::Order(order));
         drop(batch);
         let _ = tokio::time::timeout(ORDER_WAIT_MAX, done).await;
+    }
+
+    /// Hands a message to the connection whose id has these bits.
+    pub fn forward(&self, bits: u64, message: Vec<u8>, charge: Charge) {
+        let place = NonZeroU32::new(bits as u32).filter(|place| place.get() >= REACTORS);
+        let Some(id) = place.map(|place| ConnectionId { place, generation: (bits >> 32) as u32 })
+        else {
+            return;
+        };
+        if let Some(mailbox) = self.mailboxes.get(id.reactor()) {
+            mailbox.push(Delivery::Message(id.socket(), message, charge));
+            mailbox.wake();
+        }
     }
 
     /// Calls `visit` with each channel's name and number of members, locking a shard at a time.
@@ -204,6 +217,8 @@ pub enum Delivery {
     Direct(SocketId, Arc<Event>),
     /// For all on this reactor's roster of the event's channel.
     Roster(Arc<Event>),
+    /// What a client said by a request apart from its stream.
+    Message(SocketId, Vec<u8>, Charge),
 }
 
 /// One connection's place in one channel.

@@ -23,6 +23,15 @@ impl Ledger {
     }
 }
 
+impl Charge {
+    pub fn set(&mut self, bytes: usize) {
+        if bytes != self.bytes {
+            self.ledger.0.fetch_add(bytes.wrapping_sub(self.bytes), Relaxed);
+            self.bytes = bytes;
+        }
+    }
+}
+
 impl Drop for Charge {
     fn drop(&mut self) {
         self.ledger.0.fetch_sub(self.bytes, Relaxed);

@@ -106,6 +106,8 @@ metrics! {
     webhook_failures: Counter,
     /// Calls to webhooks and key servers that are in flight.
     webhook_calls_in_flight: Gauge,
+    /// Reloads that were refused, so that the old settings stayed.
+    reload_failures: Counter,
     /// Reactor threads.
     reactors: Gauge,
     /// The time between heartbeats.

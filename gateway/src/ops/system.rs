@@ -31,13 +31,20 @@ impl Collector for System {
         )?)?;
 
         let process = Process::myself().ok();
-        let resident = process.as_ref().and_then(|process| process.status().ok()?.vmrss);
+        let status = process.as_ref().and_then(|process| process.status().ok());
+        let (resident, anonymous) =
+            status.map_or((None, None), |status| (status.vmrss, status.rssanon));
         let open = process.and_then(|process| process.fd_count().ok());
         let memory = Meminfo::current().ok();
         let tcp = &self.0;
         let cores = std::thread::available_parallelism().ok();
         for (name, help, value) in [
             ("process_resident_memory_bytes", "Resident memory.", resident.map(|kib| kib * 1024)),
+            (
+                "process_anonymous_memory_bytes",
+                "Resident memory that is not a file's.",
+                anonymous.map(|kib| kib * 1024),
+            ),
             ("process_open_fds", "Open descriptors.", open.map(|count| count as u64)),
             ("process_max_fds", "The descriptor limit.", getrlimit(Resource::Nofile).current),
             (

@@ -51,6 +51,13 @@ messages! {
         5 info: raw,
         6 session: str,
     }
+    /// Commands for a session whose stream goes only one way. Between nodes they are in `b64data`.
+    Emulation {
+        1 node: str,
+        2 session: str,
+        3 data: raw,
+        100 b64data: str,
+    }
     History {
         1 channel: str,
         2 limit: i32,

@@ -5,6 +5,8 @@
 pub mod api;
 mod code;
 mod command;
+mod cursor;
+mod format;
 pub mod message;
 pub mod payload;
 mod position;
@@ -12,6 +14,8 @@ mod push;
 
 pub use code::{Disconnect, Error, Fault, Unsubscribe};
 pub use command::*;
+pub use cursor::Cursor;
+pub use format::{Format, Framing};
 pub use payload::Payload;
 pub use position::Position;
 pub use push::*;

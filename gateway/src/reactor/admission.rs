@@ -11,7 +11,7 @@ use super::Reactor;
 use super::connection::Connection;
 use crate::limit::Permit;
 use crate::ops::throttled;
-use crate::transport::Refusal;
+use crate::transport::{Arrival, Refusal};
 
 impl<N: Network> Reactor<N> {
     pub(super) fn accept(&mut self, passed: Duration) {
@@ -39,7 +39,7 @@ impl<N: Network> Reactor<N> {
     }
 
     /// Decides whether a request may become a client. The permit is for its address.
-    pub(super) fn admit(&self, id: SocketId) -> Result<Option<Permit>, Refusal> {
+    pub(super) fn admit(&self, id: SocketId, arrival: &Arrival) -> Result<Option<Permit>, Refusal> {
         let (config, limits) = (&self.settings.config, &self.node.limits);
         if self.node.health.is_draining() {
             return Err(Refusal::unavailable("draining", "this node is shutting down"));
@@ -60,7 +60,7 @@ impl<N: Network> Reactor<N> {
                 "this node is at client.connection_limit",
             ));
         }
-        let permit = self.address_permit(id)?;
+        let permit = self.address_permit(id, arrival)?;
         if !limits
             .handshakes
             .admits(self.clock.unix().as_secs(), config.client.connection_rate_limit)
@@ -84,13 +84,15 @@ impl<N: Network> Reactor<N> {
         }
     }
 
-    fn address_permit(&self, id: SocketId) -> Result<Option<Permit>, Refusal> {
+    fn address_permit(&self, id: SocketId, arrival: &Arrival) -> Result<Option<Permit>, Refusal> {
         let limit = self.settings.config.limits.address_connection_limit;
-        let Some(peer) = (limit > 0).then(|| self.poller.peer(id)).flatten() else {
+        let Some(peer) =
+            (limit > 0).then(|| arrival.client(self.poller.peer(id), &self.settings)).flatten()
+        else {
             return Ok(None);
         };
         // One subscriber of an IPv6 network has a whole /64.
-        let owner = match peer.ip().to_canonical() {
+        let owner = match peer.to_canonical() {
             IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
             address => address,
         };

@@ -8,15 +8,18 @@ use poller::{Network, SocketId};
 use super::Reactor;
 use super::connection::Stage;
 use crate::ops::throttled;
-use crate::protocol::Disconnect;
+use crate::protocol::{Disconnect, Framing};
 use crate::transport::Refusal;
 
 impl<N: Network> Reactor<N> {
     /// Ends a session, with the reason behind all that is queued for the client.
     pub(super) fn disconnect(&mut self, id: SocketId, disconnect: &Disconnect) {
         let Some(connection) = self.poller.get(id) else { return };
-        let last = connection.wire.disconnect(disconnect, &self.settings.config.uni_websocket);
-        self.close_with(id, last, disconnect.label());
+        if connection.wire.framing == Framing::Poll {
+            return self.answer_poll(id, Some(disconnect));
+        }
+        let last = connection.wire.disconnect(disconnect, &self.settings.config);
+        self.close_with(id, [last], disconnect.label());
     }
 
     /// Ends a session by WebSocket's own rules: the peer asked to, or broke them.
@@ -29,7 +32,7 @@ impl<N: Network> Reactor<N> {
         let Some(connection) = self.poller.get(id) else { return };
         let frame = connection.wire.close(status);
         self.poller.discard_unsent(id);
-        self.close_with(id, frame, label);
+        self.close_with(id, [frame], label);
     }
 
     /// A client that falls too far behind keeps an unbroken prefix, and is told why it ends there.
@@ -68,6 +71,7 @@ impl<N: Network> Reactor<N> {
     pub(super) fn drop_connection(&mut self, id: SocketId, label: &'static str) {
         let Some(stage) = self.poller.get(id).map(|connection| connection.stage) else { return };
         self.end_session(id, label);
+        self.polls.origins.remove(&id);
         if stage.is_live() || stage == Stage::Closing {
             self.node.metrics.connections.dec();
         }
@@ -79,9 +83,14 @@ impl<N: Network> Reactor<N> {
         };
     }
 
-    fn close_with(&mut self, id: SocketId, last: Bytes, label: &'static str) {
+    pub(super) fn close_with(
+        &mut self,
+        id: SocketId,
+        last: impl IntoIterator<Item = Bytes>,
+        label: &'static str,
+    ) {
         if self.end_session(id, label) {
-            self.poller.send(id, last);
+            self.poller.send_pieces(id, last);
             self.linger(id, Stage::Closing);
         }
     }

@@ -7,7 +7,7 @@ use poller::{Network, SocketId};
 
 use super::Reactor;
 use crate::hub::{Body, Delivery, Event};
-use crate::protocol::Disconnect;
+use crate::protocol::{Cursor, Disconnect, Format, Framing};
 use crate::session::{Outcome, Verdict};
 use crate::transport::Wire;
 
@@ -19,6 +19,7 @@ impl<N: Network> Reactor<N> {
                 self.node.metrics.delivery_delay_seconds.observe(event.age().as_secs_f64());
             }
             Delivery::Roster(event) => self.start_fanout(event),
+            Delivery::Message(id, message, _) => self.handle_emulated(id, message),
         }
     }
 
@@ -30,9 +31,12 @@ impl<N: Network> Reactor<N> {
         for event in events {
             let Some(connection) = self.poller.get_mut(id) else { break };
             let wire = connection.wire;
-            match connection.session.accept(event) {
+            // An event's id is made from the whole session, which the fast path does not look at.
+            let has_ids =
+                wire == Wire { format: Format::Notify, framing: Framing::Sse } && event.epoch != 0;
+            match if has_ids { Verdict::Consider } else { connection.session.accept(event) } {
                 Verdict::Send => {
-                    if let Err(disconnect) = self.send_event(id, wire, event) {
+                    if let Err(disconnect) = self.send_event(id, wire, event, None) {
                         self.disconnect(id, &disconnect);
                     }
                 }
@@ -66,14 +70,40 @@ impl<N: Network> Reactor<N> {
         }
     }
 
-    pub(super) fn send_event(&mut self, id: SocketId, wire: Wire, event: &Event) -> Outcome {
+    pub(super) fn send_event(
+        &mut self,
+        id: SocketId,
+        wire: Wire,
+        event: &Event,
+        mark: Option<Cursor>,
+    ) -> Outcome {
         self.delivered += 1;
-        self.send(id, event.encoded(wire.key(), |push| wire.push(push)))
+        self.send(
+            id,
+            wire,
+            event.encoded(wire.key(), |push| wire.push(push, &self.settings.config)),
+            mark,
+        )
     }
 
     /// Queues a message, or fails if it had no form on this connection's wire.
-    pub(super) fn send(&mut self, id: SocketId, message: Option<Bytes>) -> Outcome {
-        self.poller.send(id, message.ok_or_else(Disconnect::inappropriate_protocol)?);
+    pub(super) fn send(
+        &mut self,
+        id: SocketId,
+        wire: Wire,
+        message: Option<Bytes>,
+        mark: Option<Cursor>,
+    ) -> Outcome {
+        let message = message.ok_or_else(Disconnect::inappropriate_protocol)?;
+        match mark {
+            _ if wire.framing == Framing::Poll => {
+                self.polls.due.entry(id).or_default().push(message)
+            }
+            Some(cursor) => {
+                self.poller.send_pieces(id, [format!("id: {cursor}\n").into(), message])
+            }
+            None => self.poller.send(id, message),
+        }
         Ok(())
     }
 }

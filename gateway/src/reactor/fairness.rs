@@ -23,10 +23,16 @@ impl<N: Network> Reactor<N> {
         *self.fairness.messages.entry(id).or_default() += 1;
     }
 
+    pub(super) fn is_over_rate(&self, id: SocketId) -> bool {
+        self.fairness
+            .messages
+            .get(&id)
+            .is_some_and(|&count| count >= self.settings.config.limits.message_rate)
+    }
+
     /// Pauses a connection that has used up its second, or has had `frames` too many in this turn.
     pub(super) fn make_way(&mut self, id: SocketId, frames: usize) -> bool {
-        let messages = self.fairness.messages.get(&id).copied().unwrap_or(0);
-        if messages >= self.settings.config.limits.message_rate {
+        if self.is_over_rate(id) {
             self.node.metrics.clients_throttled.inc();
             self.fairness.throttled.push(id);
         } else if frames >= FRAMES_PER_TURN {

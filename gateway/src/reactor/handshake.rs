@@ -7,8 +7,8 @@ use poller::{Network, SocketId};
 
 use super::Reactor;
 use super::connection::Stage;
-use crate::limit::Permit;
-use crate::transport::{self, Arrival, Refusal, Route, Unfinished};
+use crate::protocol::Framing;
+use crate::transport::{self, Arrival, Finished, Refusal, Route, Unfinished};
 
 impl<N: Network> Reactor<N> {
     /// Reads a head or a piece of a body from the start of `input`, and returns the bytes used.
@@ -26,18 +26,17 @@ impl<N: Network> Reactor<N> {
             Some(request) => request.feed(input),
             None => self.read_head(id, unfinished, input, seen),
         };
-        let used = used.unwrap_or_else(|refusal| {
+        let finished = used.and_then(|used| {
+            let complete = unfinished.take_if(|request| request.is_complete());
+            complete
+                .map_or(Ok(()), |request| self.handle_request(id, request.finish()?))
+                .map(|()| used)
+        });
+        finished.unwrap_or_else(|refusal| {
             *unfinished = None;
             self.refuse(id, &refusal);
             input.len()
-        });
-        if let Some(request) = unfinished.take_if(|request| request.is_complete()) {
-            let stage = if request.keep_alive { Stage::Responding } else { Stage::RespondingLast };
-            self.enter(id, stage, Duration::MAX);
-            self.update_pause(id);
-            self.helpers.respond(self.connection_id(id), request.finish());
-        }
-        used
+        })
     }
 
     pub(super) fn handle_response(&mut self, id: SocketId, response: &http::Response<Bytes>) {
@@ -68,11 +67,12 @@ impl<N: Network> Reactor<N> {
         }
         let Some((length, route)) = transport::route(input, &self.settings)? else { return Ok(0) };
         match route {
-            Route::Client(arrival) => {
-                let permit = self.admit(id)?;
-                self.open(id, arrival, permit);
+            Route::Client(arrival) => self.open(id, arrival)?,
+            Route::Answered(response) => {
+                self.poller.send(id, response);
+                self.dismiss(id);
             }
-            Route::Plain(request) => {
+            Route::Unfinished(request) => {
                 if request.expects_continue && !request.is_complete() {
                     self.poller.send(id, Bytes::from_static(b"HTTP/1.1 100 Continue\r\n\r\n"));
                 }
@@ -82,16 +82,41 @@ impl<N: Network> Reactor<N> {
         Ok(length)
     }
 
-    fn open(&mut self, id: SocketId, arrival: Arrival, permit: Option<Permit>) {
-        let Arrival { response, wire, opening } = arrival;
-        let Some(connection) = self.poller.get_mut(id) else { return };
+    fn handle_request(&mut self, id: SocketId, request: Finished) -> Result<(), Refusal> {
+        let (request, keep_alive) = match request {
+            Finished::Client(arrival) => return self.open(id, arrival),
+            Finished::Router { request, keep_alive } => (request, keep_alive),
+        };
+        self.enter(
+            id,
+            if keep_alive { Stage::Responding } else { Stage::RespondingLast },
+            Duration::MAX,
+        );
+        self.update_pause(id);
+        self.helpers.respond(self.connection_id(id), request);
+        Ok(())
+    }
+
+    fn open(&mut self, id: SocketId, arrival: Arrival) -> Result<(), Refusal> {
+        let permit = self
+            .admit(id, &arrival)
+            .map_err(|refusal| refusal.readable_by(arrival.origin.as_ref()))?;
+        let Arrival { response, wire, opening, message, origin, .. } = arrival;
+        let Some(connection) = self.poller.get_mut(id) else { return Ok(()) };
         connection.wire = wire;
         permit.into_iter().for_each(|permit| connection.session.hold(permit));
-        self.poller.send(id, response);
+        match wire.framing {
+            Framing::Poll => self.polls.origins.extend(origin.map(|origin| (id, origin))),
+            _ => self.poller.send(id, response),
+        }
         self.node.metrics.opened.inc();
         self.node.metrics.connections.inc();
         self.enter(id, Stage::Greeting, self.settings.config.client.stale_close_delay);
         self.drive(id, |session, cx| session.handle_open(cx, opening));
+        if let Some(message) = message {
+            self.drive(id, |session, cx| session.handle_message(cx, message));
+        }
+        Ok(())
     }
 }
 

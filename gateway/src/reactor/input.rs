@@ -8,12 +8,12 @@ use std::mem;
 
 use bytes::{Buf, BytesMut};
 use poller::{Network, Received, SocketId};
-use ws_codec::{Decoder, Event, Role, Rules};
+use ws_codec::{Decoder, Event};
 
 use super::Reactor;
 use super::connection::{Connection, Partial, Stage};
 use crate::protocol::Disconnect;
-use crate::transport::Refusal;
+use crate::transport::{Refusal, Wire};
 
 impl<N: Network> Reactor<N> {
     pub(super) fn read(&mut self, id: SocketId) {
@@ -113,6 +113,9 @@ impl<N: Network> Reactor<N> {
                         self.read_request(id, &mut partial.request, input, mem::take(&mut seen));
                     input = &mut mem::take(&mut input)[used..];
                 }
+                stage if stage.is_live() && !connection.wire.framing.is_websocket() => {
+                    return length;
+                }
                 Stage::Greeting | Stage::Open | Stage::Pinged => {
                     if self.make_way(id, frames) {
                         break;
@@ -136,13 +139,7 @@ impl<N: Network> Reactor<N> {
     fn read_frame(&mut self, id: SocketId, decoder: &mut Decoder, input: &mut &mut [u8]) {
         let Some(connection) = self.poller.get(id) else { return };
         let (wire, frame_pings) = (connection.wire, connection.session.has_frame_pings());
-        let config = &self.settings.config;
-        let limit = if wire.format.has_replies() {
-            config.websocket.message_size_limit
-        } else {
-            config.uni_websocket.message_size_limit
-        };
-        let message = match decoder.decode(input, &Rules::new(Role::Server, limit)) {
+        let message = match decoder.decode(input, &wire.rules(&self.settings.config)) {
             Ok(Some(Event::Text(Cow::Borrowed(text)))) => Cow::Borrowed(text.as_bytes()),
             Ok(Some(Event::Text(Cow::Owned(text)))) => Cow::Owned(text.into_bytes()),
             Ok(Some(Event::Binary(bytes))) => bytes,
@@ -164,6 +161,21 @@ impl<N: Network> Reactor<N> {
                 return self.close_frame(id, Some((error.close_code(), error.reason())), label);
             }
         };
+        self.handle_message(id, wire, message);
+    }
+
+    /// A message that came by a request of its own. There is no socket to stop reading, so a client
+    /// that sends too many cannot be made to wait.
+    pub(super) fn handle_emulated(&mut self, id: SocketId, message: Vec<u8>) {
+        let Some(wire) = self.poller.get(id).map(|connection| connection.wire) else { return };
+        if self.is_over_rate(id) {
+            self.disconnect(id, &Disconnect::too_many_requests());
+        } else if wire.format.has_replies() && !wire.framing.is_websocket() {
+            self.handle_message(id, wire, message.into());
+        }
+    }
+
+    fn handle_message(&mut self, id: SocketId, wire: Wire, message: Cow<[u8]>) {
         if !(wire.format.is_pong(&message) && self.handle_pong(id)) {
             self.count_message(id);
             self.drive(id, |session, cx| session.handle_message(cx, message.into_owned()));

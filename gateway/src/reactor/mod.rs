@@ -14,6 +14,7 @@ mod fanout;
 mod handshake;
 mod input;
 mod mail;
+mod polls;
 mod sessions;
 mod sweep;
 mod timers;
@@ -34,6 +35,7 @@ use clock::Clock;
 use connection::Connection;
 use fairness::Fairness;
 use fanout::Fanouts;
+use polls::Polls;
 use sweep::Sweeps;
 
 pub use clock::Now;
@@ -51,6 +53,7 @@ pub struct Reactor<N: Network> {
     fanouts: Fanouts,
     sweeps: Sweeps,
     fairness: Fairness,
+    polls: Polls,
     reported: Reported,
     /// Events queued in this turn, to be added to the metric in one step.
     delivered: u64,
@@ -102,6 +105,7 @@ impl<N: Network> Reactor<N> {
             fanouts: Fanouts::default(),
             sweeps: Sweeps::default(),
             fairness: Fairness::default(),
+            polls: Polls::default(),
             reported: Reported::default(),
             delivered: 0,
             waiting_work: VecDeque::new(),
@@ -139,6 +143,7 @@ impl<N: Network> Reactor<N> {
         if !self.waiting_work.is_empty() {
             self.helpers.compute(&mut self.waiting_work);
         }
+        self.answer_polls();
         self.flush();
         self.judge_load();
         self.report();

@@ -6,7 +6,7 @@ use poller::{Network, SocketId};
 
 use super::connection::Stage;
 use super::{Reactor, Work};
-use crate::protocol::Disconnect;
+use crate::protocol::{Cursor, Disconnect};
 use crate::session::{Context, Effect, Outcome, Session, Step};
 
 impl<N: Network> Reactor<N> {
@@ -20,7 +20,8 @@ impl<N: Network> Reactor<N> {
         let Some(outcome) = self.with_session(id, &mut effects, handle) else {
             return self.scratch.effects = effects;
         };
-        let applied = effects.drain(..).try_for_each(|effect| self.apply(id, effect));
+        let mut mark = None;
+        let applied = effects.drain(..).try_for_each(|effect| self.apply(id, effect, &mut mark));
         self.scratch.effects = effects;
         match applied.and(outcome) {
             Ok(()) => {
@@ -47,7 +48,7 @@ impl<N: Network> Reactor<N> {
         let mut cx = Context {
             id: connection_id,
             format: connection.wire.format,
-            transport: connection.wire.name(),
+            framing: connection.wire.framing,
             unix_now: self.clock.unix(),
             node: &self.node,
             settings: &self.settings,
@@ -58,15 +59,20 @@ impl<N: Network> Reactor<N> {
         Some(handle(&mut connection.session, &mut cx))
     }
 
-    fn apply(&mut self, id: SocketId, effect: Effect) -> Outcome {
+    fn apply(&mut self, id: SocketId, effect: Effect, mark: &mut Option<Cursor>) -> Outcome {
         let Some(wire) = self.poller.get(id).map(|connection| connection.wire) else {
             return Ok(());
         };
         let connection = self.connection_id(id);
         match effect {
-            Effect::Push(push) => return self.send(id, wire.push(&push)),
-            Effect::Reply(reply) => return self.send(id, wire.reply(&reply)),
-            Effect::Event(event) => return self.send_event(id, wire, &event),
+            Effect::Push(push) => {
+                return self.send(id, wire, wire.push(&push, &self.settings.config), mark.take());
+            }
+            Effect::Reply(reply) => {
+                return self.send(id, wire, wire.reply(&reply, &self.settings.config), None);
+            }
+            Effect::Event(event) => return self.send_event(id, wire, &event, mark.take()),
+            Effect::Mark(cursor) => *mark = Some(cursor),
             Effect::Admit => {
                 // A random first interval keeps clients that came together from beating together.
                 let interval = self.settings.config.client.ping_interval;

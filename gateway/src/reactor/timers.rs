@@ -7,7 +7,7 @@ use poller::{Network, SocketId, Tick};
 
 use super::Reactor;
 use super::connection::Stage;
-use crate::protocol::Disconnect;
+use crate::protocol::{Disconnect, Framing};
 use crate::transport::Refusal;
 
 impl<N: Network> Reactor<N> {
@@ -76,10 +76,15 @@ impl<N: Network> Reactor<N> {
         }
         match stage {
             _ if connection.due > now => self.arm_timer(id),
+            Stage::Open if wire.framing == Framing::Poll => return self.answer_poll(id, None),
             Stage::Open => {
                 let heartbeat = wire.heartbeat(connection.session.has_frame_pings());
                 self.poller.send_urgent(id, heartbeat);
-                self.enter(id, Stage::Pinged, pong_timeout);
+                match wire.has_pongs() {
+                    true => self.enter(id, Stage::Pinged, pong_timeout),
+                    // A peer that is gone is found when the kernel gives up on these bytes.
+                    false => self.enter(id, Stage::Open, self.settings.config.client.ping_interval),
+                }
             }
             // We are not reading, so the silence is ours.
             _ if paused => self.enter(id, stage, pong_timeout),

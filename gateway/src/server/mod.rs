@@ -1,15 +1,16 @@
 //! Putting the stages together as one process, and ending it.
 
+mod listeners;
+mod reload;
 mod routes;
 mod threads;
 
-use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use axum::Router;
-use poller::ListenOptions;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
@@ -23,13 +24,15 @@ use crate::node::Node;
 use crate::ops::Metrics;
 use crate::settings::Settings;
 use crate::source;
+use listeners::Listeners;
 use threads::Reactors;
 
-/// Serves until told to stop. Once the port is bound, `extend` may add routes to it.
+/// Serves until told to stop. `reread` gives the configuration on HUP. Once the port is bound, `extend` may add routes to it.
 ///
 /// The calling thread becomes the control plane: bus links, the router and the internal port.
 pub fn run(
     settings: Settings,
+    reread: impl Fn() -> Result<Config>,
     extend: impl FnOnce(SocketAddr, &Commands) -> Result<Router>,
 ) -> Result<()> {
     // The soft limit is 1,024 on most systems, only for the sake of programs that use select.
@@ -37,7 +40,7 @@ pub fn run(
     setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?;
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let served = runtime.block_on(serve(settings, extend));
+    let served = runtime.block_on(serve(settings, reread, extend));
     runtime.shutdown_background();
     served
 }
@@ -53,18 +56,18 @@ pub fn bus(config: &Config) -> Result<Option<Arc<Bus>>> {
 
 async fn serve(
     settings: Settings,
+    reread: impl Fn() -> Result<Config>,
     extend: impl FnOnce(SocketAddr, &Commands) -> Result<Router>,
 ) -> Result<()> {
     let config = settings.config.clone();
     let bus = bus(&config)?;
-    let server = &config.http_server;
-    let options = ListenOptions { send_buffer_bytes: Some(config.limits.socket_send_buffer) };
-    let listeners = listen(&server.address, server.port, config.runtime.reactors.get(), options)?;
-    let address = listeners[0].local_addr()?;
+    let listeners = Listeners::bind(&config)?;
+    let address = listeners.address()?;
+    let mut hangup = signal(SignalKind::hangup())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
 
-    let reactors = Reactors::new(listeners)?;
+    let reactors = Reactors::new(listeners.public)?;
     let hub = Arc::new(reactors.hub());
     let metrics = Arc::new(Metrics::new());
     let local =
@@ -83,22 +86,15 @@ async fn serve(
     }
 
     let commands = Commands::new(node.clone());
-    let mut public = extend(address, &commands)?;
+    let mut public = extend(address, &commands)?.merge(routes::public(commands.clone()));
     let mut internal = routes::internal(commands.clone());
     match config.http_api.external {
         true => public = public.merge(source::api::routes(commands)),
         false => internal = internal.merge(source::api::routes(commands)),
     }
-    match server.separate_internal_port() {
-        Some(port) => {
-            let host = if server.internal_address.is_empty() {
-                &server.address
-            } else {
-                &server.internal_address
-            };
-            let listener = tokio::net::TcpListener::from_std(
-                listen(host, port, 1, ListenOptions::default())?.remove(0),
-            )?;
+    match listeners.internal {
+        Some(listener) => {
+            let listener = tokio::net::TcpListener::from_std(listener)?;
             tracing::info!(internal_address = %listener.local_addr()?, "listening");
             tokio::spawn(axum::serve(listener, internal).into_future());
         }
@@ -117,10 +113,15 @@ async fn serve(
             _ = interrupt.recv() => {}
         }
     };
-    stop().await;
+    loop {
+        tokio::select! {
+            () = stop() => break,
+            _ = hangup.recv() => reload::apply(&node, reread()),
+        }
+    }
     tokio::select! {
         () = drain(&node) => {}
-        () = sleep(config.shutdown.timeout) => tracing::warn!("shutdown.timeout has passed"),
+        () = sleep(node.settings.get().config.shutdown.timeout) => tracing::warn!("shutdown.timeout has passed"),
         () = stop() => {}
     }
     if !config.pid_file.is_empty() {
@@ -140,20 +141,6 @@ async fn drain(node: &Node) {
 fn descriptors() -> Result<Descriptors> {
     let limit = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
     Ok(Descriptors::new(limit, procfs::process::Process::myself()?.fd_count()?))
-}
-
-fn listen(
-    host: &str,
-    port: u16,
-    shares: usize,
-    options: ListenOptions,
-) -> Result<Vec<TcpListener>> {
-    let host = if host.is_empty() { "0.0.0.0" } else { host.trim_matches(['[', ']']) };
-    let bind = || {
-        let address = (host, port).to_socket_addrs()?.next().context("the name has no address")?;
-        anyhow::Ok(poller::listen(address, shares, options)?)
-    };
-    bind().with_context(|| format!("cannot listen on {host} port {port}"))
 }
 
 const DRAIN_CHECK_INTERVAL: Duration = Duration::from_millis(20);

@@ -1,4 +1,4 @@
-//! The routes for operators, which move to the internal port if there is one.
+//! The router's routes, apart from the API's.
 
 use axum::Router;
 use axum::extract::State;
@@ -7,7 +7,19 @@ use axum::routing::get;
 use http::{HeaderMap, StatusCode, Uri, header};
 
 use crate::command::Commands;
+use crate::source;
 
+/// What the public port serves besides its clients.
+pub fn public(commands: Commands) -> Router {
+    let headers = [
+        (header::CONTENT_TYPE, "text/javascript; charset=utf-8"),
+        (header::ACCESS_CONTROL_ALLOW_ORIGIN, "*"),
+    ];
+    let client = get((headers, include_str!("../../../client/doorbell.js")));
+    source::emulation::routes(commands).route("/doorbell.js", client)
+}
+
+/// The routes for operators, which move to the internal port if there is one.
 pub fn internal(commands: Commands) -> Router {
     Router::new()
         .route("/health", get(async || ([(header::CONTENT_TYPE, "application/json")], "{}")))

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::net::TcpListener;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -15,6 +15,7 @@ use tokio::runtime::Handle;
 use tower::ServiceExt;
 use worker_pool::Pool;
 
+use crate::edge::{Edge, Handshake};
 use crate::hub::{self, ConnectionId, Hub};
 use crate::node::Node;
 use crate::ops::TcpMemory;
@@ -24,16 +25,26 @@ use crate::session::Task;
 
 /// Reactors that have their listeners and mailboxes, and are yet to start.
 pub struct Reactors {
-    networks: Vec<Epoll>,
+    networks: Vec<(Epoll, Wake)>,
     mailboxes: Arc<[Arc<Mailbox>]>,
 }
 
+type Wake = Arc<dyn Fn() + Send + Sync>;
+
 impl Reactors {
-    pub fn new(listeners: Vec<TcpListener>) -> io::Result<Self> {
-        let networks = listeners.into_iter().map(|listener| Epoll::new(vec![listener.into()]));
-        let networks = networks.collect::<io::Result<Vec<_>>>()?;
-        let mailboxes = networks.iter().map(|network| Ok(Arc::new(Mailbox::new(network.waker()?))));
-        Ok(Self { mailboxes: mailboxes.collect::<io::Result<_>>()?, networks })
+    /// One for each set of listeners.
+    pub fn new(listeners: Vec<Vec<OwnedFd>>) -> io::Result<Self> {
+        let network = |listeners| {
+            let epoll = Epoll::new(listeners)?;
+            let wake: Wake = Arc::new(epoll.waker()?);
+            Ok((epoll, wake))
+        };
+        let networks = listeners.into_iter().map(network).collect::<io::Result<Vec<_>>>()?;
+        let mailbox = |wake: Wake| Arc::new(Mailbox::new(move || wake()));
+        Ok(Self {
+            mailboxes: networks.iter().map(|(_, wake)| mailbox(wake.clone())).collect(),
+            networks,
+        })
     }
 
     pub fn hub(&self) -> Hub {
@@ -55,7 +66,15 @@ impl Reactors {
             router,
             mailboxes: self.mailboxes,
         };
-        for (index, network) in self.networks.into_iter().enumerate() {
+        // Handshakes have workers of their own, so that clients who are in never queue behind a storm.
+        let shake = |batch: &mut Vec<Handshake>| batch.drain(..).for_each(Handshake::run);
+        let has_tls = node.settings.get().tls.is_some();
+        let handshakes = has_tls
+            .then(|| Pool::new("tls", runtime.workers, runtime.queue_size, shake))
+            .transpose()?
+            .map(Arc::new);
+        for (index, (epoll, wake)) in self.networks.into_iter().enumerate() {
+            let network = Edge::new(epoll, node.clone(), handshakes.clone(), wake);
             let mailbox = helpers.mailboxes[index].clone();
             let reactor =
                 Reactor::new(index, node.clone(), network, mailbox, Box::new(helpers.clone()));
@@ -72,7 +91,7 @@ impl Reactors {
     }
 }
 
-fn react(mut reactor: Reactor<Epoll>, lag: Histogram) {
+fn react(mut reactor: Reactor<Edge<Epoll>>, lag: Histogram) {
     let start = Instant::now();
     loop {
         reactor.wait().expect("an epoll descriptor that we hold open can be waited on");

@@ -6,14 +6,15 @@ use super::attach::{Attached, Joining};
 use super::events::resync;
 use super::expiry::Lapse;
 use super::flow::Flow;
+use super::resume::push_marked;
 use super::tokens::{self, Kind, Verified};
 use super::{Context, Effect, Options, Session, State};
 use crate::auth::Claims;
 use crate::ops::throttled;
 use crate::protocol::api::{Control, DisconnectUser};
 use crate::protocol::{
-    ChannelName, ConnectPush, ConnectRequest, ConnectResult, Disconnect, Error, Fault, Format,
-    Push, PushBody, ReplyBody, from_json_object,
+    ChannelName, ConnectPush, ConnectRequest, ConnectResult, Cursor, Disconnect, Error, Fault,
+    Format, Framing, Push, PushBody, ReplyBody, from_json_object,
 };
 use crate::webhook::{self, Headers, Question};
 
@@ -23,6 +24,7 @@ pub struct Opening {
     /// A unidirectional client's request, where it came in the URL or the body.
     pub request: Option<Box<ConnectRequest>>,
     pub credentials: Credentials,
+    pub cursor: Option<Cursor>,
     /// Those that some webhook lists.
     pub headers: Headers,
     /// From the header that `client.user_id_http_header` names.
@@ -57,10 +59,13 @@ enum Source {
 
 impl Session {
     pub(super) fn open(&mut self, cx: &mut Context, opening: Opening) -> Flow {
-        let Opening { request, credentials, headers, user, frame_pings } = opening;
+        let Opening { request, credentials, cursor, headers, user, frame_pings } = opening;
         self.state.set(State::FRAME_PINGS, frame_pings);
         if !headers.is_empty() || !user.is_empty() {
             (self.rare_mut().headers, self.rare_mut().header_user) = (headers, user);
+        }
+        if cursor.is_some() {
+            self.rare_mut().cursor = cursor;
         }
         if cx.format != Format::Notify {
             return request.map_or(Ok(()), |request| self.connect(cx, *request));
@@ -80,6 +85,7 @@ impl Session {
             }
             Credentials::Token(token) | Credentials::Cookie(token) => request.token = token,
             Credentials::None if has_backend || !request.token.is_empty() => {}
+            _ if !cx.framing.is_websocket() => return Err(tokens::misdirected("there is none")),
             Credentials::None | Credentials::FirstMessage => {
                 // The positions to resume from wait with the session for the token.
                 if !request.subs.is_empty() {
@@ -230,7 +236,10 @@ impl Session {
         let has_personal =
             client.subscribe_to_user_personal_channel.enabled || cx.format == Format::Notify;
         let has_personal = has_personal && !claims.user.is_empty();
-        let joinings = gather(cx, &mut claims, request, has_personal.then_some(&personal), source)?;
+        let mut joinings =
+            gather(cx, &mut claims, request, has_personal.then_some(&personal), source)?;
+        // A poll that goes on from its cursor is not a new connection, as its client sees it.
+        let is_sequel = self.apply_cursor(cx, &mut joinings)? && cx.framing == Framing::Poll;
         if client.user_connection_limit > 0 && !claims.user.is_empty() {
             let permit = cx.node.limits.per_user.take(&claims.user, client.user_connection_limit);
             self.hold(permit.ok_or_else(Disconnect::connection_limit)?);
@@ -249,13 +258,20 @@ impl Session {
             let attached = attached.inspect_err(|_| session.leave_all(cx))?;
             session.state.insert(State::ADMITTED);
             cx.effects.push(Effect::Admit);
-            session.greet(cx, attached, *claims, lapse);
+            session.greet(cx, attached, *claims, lapse, is_sequel);
             if single { session.close_others(cx, personal.into()) } else { Ok(()) }
         })
     }
 
     /// Tells the client that it is in.
-    fn greet(&mut self, cx: &mut Context, mut attached: Attached, claims: Claims, lapse: Lapse) {
+    fn greet(
+        &mut self,
+        cx: &mut Context,
+        mut attached: Attached,
+        claims: Claims,
+        lapse: Lapse,
+        is_sequel: bool,
+    ) {
         let config = &cx.settings.config;
         let (client, version) = (cx.client_id(), env!("CARGO_PKG_VERSION").to_owned());
         // Where the backend is asked about expiry, the client has nothing to do about it.
@@ -282,6 +298,13 @@ impl Session {
                 time,
                 ..ConnectResult::default()
             };
+            // Commands that come apart from the stream name it by these two.
+            let result = match cx.framing.is_websocket() {
+                true => result,
+                false => {
+                    ConnectResult { session: cx.session_id(), node: cx.node.uid.clone(), ..result }
+                }
+            };
             let _ = cx.reply(ReplyBody::Connect(Box::new(result)));
             return;
         }
@@ -289,24 +312,19 @@ impl Session {
         let plain = cx.format == Format::Notify;
         let unrecovered =
             attached.iter().any(|(_, result)| result.was_recovering && !result.recovered);
+        let mut cursor = self.cursor_before(cx, &attached);
         let replay = if plain { take_replay(&mut attached) } else { Vec::new() };
         let (subs, session) =
             (attached.into_iter().collect(), if plain { String::new() } else { cx.session_id() });
-        cx.push(PushBody::Connect(Box::new(ConnectPush {
-            client,
-            version,
-            data,
-            subs,
-            expires,
-            ttl,
-            ping,
-            session,
-            time,
-        })));
+        if !is_sequel {
+            let connect =
+                ConnectPush { client, version, data, subs, expires, ttl, ping, session, time };
+            push_marked(cx, &mut cursor, PushBody::Connect(Box::new(connect)).into());
+        }
         if plain && unrecovered {
             resync(cx, "history");
         }
-        replay.into_iter().for_each(|push| cx.push(push));
+        replay.into_iter().for_each(|push| push_marked(cx, &mut cursor, push));
     }
 
     fn close_others(&mut self, cx: &mut Context, personal: String) -> Flow {

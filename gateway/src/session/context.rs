@@ -9,14 +9,13 @@ use super::Session;
 use super::flow::Flow;
 use crate::hub::{ConnectionId, Event, Rosters};
 use crate::node::Node;
-use crate::protocol::{Format, Push, Reply, ReplyBody};
+use crate::protocol::{Cursor, Format, Framing, Push, Reply, ReplyBody};
 use crate::settings::Settings;
 
 pub struct Context<'a> {
     pub id: ConnectionId,
     pub format: Format,
-    /// The transport's name, as webhooks are told it.
-    pub transport: &'static str,
+    pub framing: Framing,
     pub unix_now: Duration,
     pub node: &'a Arc<Node>,
     pub settings: &'a Arc<Settings>,
@@ -30,6 +29,8 @@ pub enum Effect {
     Push(Push),
     Reply(Reply),
     Event(Arc<Event>),
+    /// Where the client will stand once it has the next message.
+    Mark(Cursor),
     /// The client is in: its heartbeats start.
     Admit,
     /// The client answered a heartbeat.
@@ -63,6 +64,11 @@ impl Context<'_> {
     /// The secret by which a client's later requests name its stream.
     pub(super) fn session_id(&self) -> String {
         self.node.session_ids.name(self.id.to_bits())
+    }
+
+    /// Whether messages carry a cursor, which is how a browser resumes a stream of events.
+    pub(super) fn has_marks(&self) -> bool {
+        self.format == Format::Notify && self.framing == Framing::Sse
     }
 
     pub(super) fn now(&self) -> u64 {

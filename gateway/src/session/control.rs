@@ -6,6 +6,7 @@ use super::attach::{Attached, Joining};
 use super::connect::take_replay;
 use super::expiry::Lapse;
 use super::flow::Flow;
+use super::resume::push_marked;
 use super::{Context, Options, Outcome, Session, Subscription};
 use crate::auth::Claims;
 use crate::hub::Order;
@@ -54,8 +55,9 @@ impl Session {
 
     /// Makes subscriptions that the client did not ask for, and tells it of each.
     pub(super) fn subscribe_unasked(&mut self, cx: &mut Context, joinings: Vec<Joining>) -> Flow {
-        self.attach(cx, joinings, |_, cx, attached: Result<Attached, Error>| {
+        self.attach(cx, joinings, |session, cx, attached: Result<Attached, Error>| {
             let mut attached = attached?;
+            let mut cursor = session.cursor_before(cx, &attached);
             let replay = take_replay(&mut attached);
             for (channel, result) in attached {
                 let SubscribeResult { recoverable, epoch, offset, positioned, data, .. } = result;
@@ -70,7 +72,7 @@ impl Session {
                     }),
                 ));
             }
-            replay.into_iter().for_each(|push| cx.push(push));
+            replay.into_iter().for_each(|push| push_marked(cx, &mut cursor, push));
             Ok(())
         })
     }

@@ -145,6 +145,7 @@ impl Session {
             verdict = self.accept(event);
         }
         if verdict == Verdict::Send {
+            cx.effects.extend(cx.has_marks().then(|| self.cursor(cx)).flatten().map(Effect::Mark));
             cx.effects.push(Effect::Event(event.clone()));
         }
         Ok(())

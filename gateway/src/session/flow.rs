@@ -91,7 +91,7 @@ impl Session {
         then: impl Then<Result<webhook::Outcome, Error>>,
     ) -> Flow {
         question.client = cx.client_id();
-        question.transport = cx.transport;
+        question.transport = cx.framing.name(cx.format);
         question.protocol = if cx.format == Format::Protobuf { "protobuf" } else { "json" };
         question.user = self.own.map(|_| self.user(cx).into());
         if let Some(rare) = self.rare() {

@@ -17,6 +17,7 @@ mod expiry;
 mod flow;
 mod permission;
 mod requests;
+mod resume;
 mod subscribe;
 mod subscriptions;
 mod tokens;
@@ -28,13 +29,14 @@ use smallvec::SmallVec;
 
 use crate::hub::{ChannelId, Event};
 use crate::limit::Permit;
-use crate::protocol::{ConnectRequest, Disconnect, Format, Payload, Position};
+use crate::protocol::{ConnectRequest, Cursor, Disconnect, Format, Payload, Position};
 use crate::webhook::Headers;
 use subscriptions::{Options, Subscription};
 
 pub use connect::{Credentials, Opening};
 pub use context::{Context, Effect, Job, Step, Task};
 pub use events::Verdict;
+pub use resume::POLL_NEEDS_HISTORY;
 
 /// All that an idle client costs, unless it uses more than its personal channel.
 #[derive(Default)]
@@ -68,9 +70,10 @@ struct Rare {
     meta: Payload,
     channel_info: HashMap<ChannelId, Payload>,
     headers: Headers,
-    /// These two are kept from the HTTP request until the client asks to connect.
+    /// These are kept from the HTTP request until the client asks to connect.
     header_user: String,
     request: Option<Box<ConnectRequest>>,
+    cursor: Option<Cursor>,
     /// What it has been asked while busy.
     waiting: VecDeque<Step>,
     /// Events that came while a history was being read.
@@ -103,10 +106,14 @@ impl Session {
     }
 
     pub fn handle_message(&mut self, cx: &mut Context, message: Vec<u8>) -> Outcome {
-        self.run_in_turn(cx, move |session, cx| match cx.format {
-            Format::Notify => session.read_token_message(cx, message),
-            Format::Unidirectional => session.read_connect_request(cx, message),
-            Format::Json | Format::Protobuf => session.read_commands(cx, message),
+        let charge = cx.node.limits.input.charge(message.len());
+        self.run_in_turn(cx, move |session, cx| {
+            drop(charge);
+            match cx.format {
+                Format::Notify => session.read_token_message(cx, message),
+                Format::Unidirectional => session.read_connect_request(cx, message),
+                Format::Json | Format::Protobuf => session.read_commands(cx, message),
+            }
         })
     }
 
@@ -170,6 +177,7 @@ impl Rare {
             headers,
             header_user,
             request,
+            cursor,
             waiting,
             held,
         } = self;
@@ -186,5 +194,6 @@ impl Rare {
         .all(|&length| length == 0)
             && headers.is_empty()
             && request.is_none()
+            && cursor.is_none()
     }
 }

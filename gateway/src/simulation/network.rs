@@ -6,7 +6,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::mem;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
 use poller::{Network, Readiness, SocketId, Write};
@@ -154,7 +154,12 @@ impl Network for FakeNetwork {
         Ok(())
     }
 
-    fn receive(&mut self, socket: &FakeSocket, buffer: &mut [u8]) -> io::Result<usize> {
+    fn receive(
+        &mut self,
+        socket: &FakeSocket,
+        _: SocketId,
+        buffer: &mut [u8],
+    ) -> io::Result<usize> {
         with_pipe(socket.0, |pipe| match pipe.to_server.len().min(buffer.len()) {
             _ if pipe.client_reset => Err(ErrorKind::ConnectionReset.into()),
             0 => Err(ErrorKind::WouldBlock.into()),
@@ -186,16 +191,18 @@ impl Network for FakeNetwork {
         );
     }
 
-    fn shutdown(&mut self, socket: &FakeSocket) {
+    fn shutdown(&mut self, socket: &FakeSocket, _: SocketId) {
         with_pipe(socket.0, |pipe| pipe.server_done = true);
     }
 
-    fn reset(&mut self, socket: FakeSocket) {
-        with_pipe(socket.0, |pipe| pipe.to_client = Vec::new());
+    fn close(&mut self, socket: FakeSocket, _: SocketId, reset: bool) {
+        if reset {
+            with_pipe(socket.0, |pipe| pipe.to_client = Vec::new());
+        }
     }
 
-    fn peer(&self, _: &FakeSocket) -> Option<SocketAddr> {
-        Some((Ipv4Addr::LOCALHOST, 1).into())
+    fn peer(&self, _: &FakeSocket, _: SocketId) -> Option<IpAddr> {
+        Some(Ipv4Addr::LOCALHOST.into())
     }
 }
 

@@ -122,10 +122,11 @@ fn undecodable(commands: &Commands, error: serde_json::Error) -> Rejection {
     Rejection::Undecodable(error)
 }
 
-fn status_of(error: &Error) -> StatusCode {
+pub(super) fn status_of(error: &Error) -> StatusCode {
     match error.code {
         102 | 104 => StatusCode::NOT_FOUND,
         106..=108 => StatusCode::BAD_REQUEST,
+        111 => StatusCode::TOO_MANY_REQUESTS,
         112 => StatusCode::RANGE_NOT_SATISFIABLE,
         _ => StatusCode::INTERNAL_SERVER_ERROR,
     }

@@ -2,4 +2,5 @@
 
 pub mod api;
 pub mod bus;
+pub mod emulation;
 mod legacy;

@@ -6,22 +6,36 @@ use bytes::Bytes;
 use http::{Response, StatusCode, header};
 use ws_codec::Request;
 
-use super::body::{Body, BodyError};
+use super::body::Body;
+use super::{Arrival, Refusal};
 use crate::settings::Settings;
 
-/// A request for the router, whose body is still arriving.
+/// A request whose body is still arriving.
 pub struct Unfinished {
-    head: http::Request<()>,
+    purpose: Purpose,
     head_bytes: usize,
     body: Body,
-    pub keep_alive: bool,
     /// The client waits for leave to send the body.
     pub expects_continue: bool,
 }
 
+enum Purpose {
+    Router { head: http::Request<()>, keep_alive: bool },
+    Client(Arrival),
+}
+
+pub enum Finished {
+    Router { request: http::Request<Bytes>, keep_alive: bool },
+    Client(Arrival),
+}
+
 impl Unfinished {
-    pub(super) fn new(request: &Request, settings: &Settings) -> Result<Self, Refusal> {
-        let start = http::Request::builder().method(request.method()).uri(request.target());
+    pub(super) fn for_router(
+        request: &Request,
+        target: &str,
+        settings: &Settings,
+    ) -> Result<Box<Self>, Refusal> {
+        let start = http::Request::builder().method(request.method()).uri(target);
         let head = request.headers().fold(start, |head, (name, value)| head.header(name, value));
         let head = head.body(()).map_err(Refusal::bad_request)?;
 
@@ -30,14 +44,30 @@ impl Unfinished {
             true => settings.config.limits.request_body_size,
             false => settings.config.limits.request_body_size.min(KEYLESS_BODY_BYTES_MAX),
         };
-        Ok(Self {
-            head,
+        let keep_alive = request.minor_version() > 0 && !request.has_token("connection", "close");
+        Self::new(request, Purpose::Router { head, keep_alive }, limit)
+    }
+
+    pub(super) fn for_client(
+        request: &Request,
+        arrival: Arrival,
+        body_bytes_max: usize,
+    ) -> Result<Box<Self>, Refusal> {
+        Self::new(request, Purpose::Client(arrival), body_bytes_max)
+    }
+
+    fn new(
+        request: &Request,
+        purpose: Purpose,
+        body_bytes_max: usize,
+    ) -> Result<Box<Self>, Refusal> {
+        Ok(Box::new(Self {
+            purpose,
             head_bytes: request.head_len(),
-            body: Body::of(request, limit)?,
-            keep_alive: request.minor_version() > 0 && !request.has_token("connection", "close"),
+            body: Body::of(request, body_bytes_max)?,
             expects_continue: request.minor_version() > 0
                 && request.has_token("expect", "100-continue"),
-        })
+        }))
     }
 
     /// Takes what it can from the start of `input`, and returns how much.
@@ -53,8 +83,14 @@ impl Unfinished {
         self.head_bytes + self.body.held_bytes()
     }
 
-    pub fn finish(self) -> http::Request<Bytes> {
-        self.head.map(|()| self.body.into_bytes().into())
+    pub fn finish(self) -> Result<Finished, Refusal> {
+        let body = self.body.into_bytes();
+        match self.purpose {
+            Purpose::Router { head, keep_alive } => {
+                Ok(Finished::Router { request: head.map(|()| body.into()), keep_alive })
+            }
+            Purpose::Client(arrival) => arrival.with_body(body).map(Finished::Client),
+        }
     }
 }
 
@@ -65,85 +101,31 @@ pub fn may_hold_head(bytes: &[u8]) -> bool {
 }
 
 pub fn encode_response(response: &Response<Bytes>, keep_alive: bool) -> Bytes {
-    let (status, body) = (response.status(), response.body());
-    let mut out = Vec::with_capacity(body.len() + 256);
-    let _ = write!(out, "HTTP/1.1 {status}\r\n");
+    // The answer to HEAD has its own length and no body.
+    let has_length = response.headers().contains_key(header::CONTENT_LENGTH)
+        || response.status() == StatusCode::NO_CONTENT;
+    let mut out = encode_head(response, (!has_length).then_some(response.body().len()), keep_alive);
+    out.extend_from_slice(response.body());
+    out.into()
+}
+
+pub(super) fn encode_head<B>(
+    response: &Response<B>,
+    length: Option<usize>,
+    keep_alive: bool,
+) -> Vec<u8> {
+    let mut out = Vec::with_capacity(256);
+    let _ = write!(out, "HTTP/1.1 {}\r\n", response.status());
     for (name, value) in response.headers() {
         [name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"]
             .iter()
             .for_each(|part| out.extend_from_slice(part));
     }
-    // The answer to HEAD has its own length and no body.
-    if !response.headers().contains_key(header::CONTENT_LENGTH) && status != StatusCode::NO_CONTENT
-    {
-        let _ = write!(out, "content-length: {}\r\n", body.len());
+    if let Some(length) = length {
+        let _ = write!(out, "content-length: {length}\r\n");
     }
     out.extend_from_slice(if keep_alive { b"\r\n" } else { b"connection: close\r\n\r\n" });
-    out.extend_from_slice(body);
-    out.into()
-}
-
-/// A request that is answered with an error, after which its connection closes.
-#[derive(Debug)]
-pub struct Refusal {
-    pub status: StatusCode,
-    /// The metric label.
-    pub reason: &'static str,
-    pub cause: String,
-}
-
-impl Refusal {
-    pub fn new(status: StatusCode, reason: &'static str, cause: impl ToString) -> Self {
-        Self { status, reason, cause: cause.to_string() }
-    }
-
-    pub fn bad_request(cause: impl ToString) -> Self {
-        Self::new(StatusCode::BAD_REQUEST, "bad_request", cause)
-    }
-
-    /// Tells a client, or its balancer, to try elsewhere or later.
-    pub fn unavailable(reason: &'static str, cause: &str) -> Self {
-        Self::new(StatusCode::SERVICE_UNAVAILABLE, reason, cause)
-    }
-
-    pub fn head_too_large(cause: impl ToString) -> Self {
-        Self::new(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, "header_size", cause)
-    }
-
-    pub fn encode(&self) -> Bytes {
-        let response = Response::builder()
-            .status(self.status)
-            .header(header::CONTENT_TYPE, "text/plain; charset=utf-8")
-            .header(header::X_CONTENT_TYPE_OPTIONS, "nosniff");
-        let response = match self.status {
-            // Spread, so that those turned away together do not come back together.
-            StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS => {
-                response.header(header::RETRY_AFTER, fastrand::u16(1..=5))
-            }
-            StatusCode::METHOD_NOT_ALLOWED => response.header(header::ALLOW, "GET"),
-            // RFC 6455, section 4.4: a refused upgrade names the version that would do.
-            StatusCode::BAD_REQUEST => response.header(header::SEC_WEBSOCKET_VERSION, 13),
-            _ => response,
-        };
-        let response = response.body(format!("{}\n", self.cause).into());
-        encode_response(&response.expect("the headers are our own"), false)
-    }
-}
-
-impl From<BodyError> for Refusal {
-    fn from(error: BodyError) -> Self {
-        match error {
-            BodyError::Ambiguous => {
-                Self::bad_request("Content-Length or Transfer-Encoding is ambiguous")
-            }
-            BodyError::BadChunk => Self::bad_request("a chunk of the body is malformed"),
-            BodyError::TooLarge => Self::new(
-                StatusCode::PAYLOAD_TOO_LARGE,
-                "body_size",
-                "the body is larger than limits.request_body_size, or than 1 MiB without the API key",
-            ),
-        }
-    }
+    out
 }
 
 const KEYLESS_BODY_BYTES_MAX: usize = 1 << 20;

@@ -4,10 +4,10 @@ use std::borrow::Cow;
 
 use ws_codec::Request;
 
-use super::Refusal;
+use super::{Refusal, Wire};
 use crate::auth::{self, Origin};
 use crate::protocol::{
-    CHANNEL_BYTES_MAX, ConnectRequest, Format, SubscribeRequest, from_json_object,
+    CHANNEL_BYTES_MAX, ConnectRequest, Cursor, Format, Framing, SubscribeRequest, from_json_object,
 };
 use crate::session::{Credentials, Opening};
 use crate::settings::Settings;
@@ -15,14 +15,15 @@ use crate::webhook::{self, Headers};
 
 pub fn read(
     request: &Request,
-    format: Format,
+    wire: Wire,
     origin: Origin,
     settings: &Settings,
 ) -> Result<Opening, Refusal> {
+    let format = wire.format;
+    let frame_pings = parameter(request, "cf_ws_frame_ping_pong").is_some_and(|on| on == "true");
     let mut opening = Opening {
         headers: forwarded(request, origin, settings),
-        frame_pings: !format.has_replies()
-            || parameter(request, "cf_ws_frame_ping_pong").is_some_and(|on| on == "true"),
+        frame_pings: wire.framing.is_websocket() && (frame_pings || !format.has_replies()),
         ..Opening::default()
     };
     let user = request
@@ -30,14 +31,7 @@ pub fn read(
         .filter(|user| user.len() < CHANNEL_BYTES_MAX);
     opening.user = user.and_then(|user| str::from_utf8(user).ok()).unwrap_or_default().into();
     if let Some(json) = parameter(request, "cf_connect").filter(|_| !format.has_replies()) {
-        // The parser's message could quote a token.
-        let undecodable = |error: serde_json::Error| {
-            Refusal::bad_request(format!(
-                "cf_connect cannot be decoded at column {}",
-                error.column()
-            ))
-        };
-        opening.request = Some(from_json_object(json.as_bytes()).map_err(undecodable)?);
+        opening.request = Some(connect_request(json.as_bytes(), "cf_connect")?);
     }
     if format == Format::Notify {
         opening.credentials = credentials(request, origin, settings);
@@ -45,8 +39,17 @@ pub fn read(
             let subs = &mut opening.request.get_or_insert_with(Box::<ConnectRequest>::default).subs;
             subs.insert(Opening::PERSONAL.into(), position(&since)?);
         }
+        opening.cursor = cursor(request, wire.framing)?;
     }
     Ok(opening)
+}
+
+/// `source` is where the JSON came from, for the error.
+pub fn connect_request(json: &[u8], source: &str) -> Result<Box<ConnectRequest>, Refusal> {
+    // The parser's message could quote a token.
+    from_json_object(json).map_err(|error| {
+        Refusal::bad_request(format!("{source} cannot be decoded at column {}", error.column()))
+    })
 }
 
 pub fn parameter<'a>(request: &Request<'a>, name: &str) -> Option<Cow<'a, str>> {
@@ -75,6 +78,19 @@ fn credentials(request: &Request, origin: Origin, settings: &Settings) -> Creden
 fn bearer<'a>(request: &Request<'a>) -> Option<Cow<'a, str>> {
     let (scheme, token) = request.header("authorization")?.split_at_checked("bearer ".len())?;
     scheme.eq_ignore_ascii_case(b"bearer ").then(|| String::from_utf8_lossy(token.trim_ascii()))
+}
+
+fn cursor(request: &Request, framing: Framing) -> Result<Option<Cursor>, Refusal> {
+    match (framing, request.header("last-event-id"), parameter(request, "cursor")) {
+        // An error would make a browser give up. An empty cursor recovers nothing, and says so.
+        (Framing::Sse, Some(id @ [_, ..]), _) => {
+            Ok(Some(str::from_utf8(id).ok().and_then(Cursor::parse).unwrap_or_default()))
+        }
+        (Framing::Poll, _, Some(text)) => Cursor::parse(&text)
+            .map(Some)
+            .ok_or_else(|| Refusal::bad_request("cursor is not one that a poll returned")),
+        _ => Ok(None),
+    }
 }
 
 fn position(since: &str) -> Result<SubscribeRequest, Refusal> {

@@ -2,27 +2,20 @@
 
 use bytes::Bytes;
 use http::StatusCode;
-use ws_codec::{Request, RequestError, UpgradeError};
+use ws_codec::{Request, RequestError};
 
-use super::body::Body;
-use super::{Refusal, Unfinished, Wire, opening};
+use super::{Arrival, Refusal, Unfinished, Wire, stream, websocket};
 use crate::auth::Origin;
-use crate::protocol::Format;
-use crate::session::Opening;
+use crate::protocol::{Format, Framing};
 use crate::settings::Settings;
 
 pub enum Route {
     /// A client, to be held by the reactor.
     Client(Arrival),
-    /// A short request, to be answered by the router.
-    Plain(Box<Unfinished>),
-}
-
-pub struct Arrival {
-    /// The head of the response, should the client be let in.
-    pub response: Bytes,
-    pub wire: Wire,
-    pub opening: Opening,
+    /// A request whose body is to be read, and which is then a client or the router's.
+    Unfinished(Box<Unfinished>),
+    /// A request that is fully answered by this.
+    Answered(Bytes),
 }
 
 /// Reads the head at the start of `input`. Returns its length and route, or `None` if it is not
@@ -46,40 +39,60 @@ pub fn route(input: &[u8], settings: &Settings) -> Result<Option<(usize, Route)>
             "the Host must be a loopback name",
         ));
     }
-    let config = &settings.config;
-    let route = match request.path() {
-        "/notify" => websocket(&request, Format::Notify, settings)?,
-        path if path == config.websocket.handler_prefix && !config.websocket.disabled => {
-            websocket(&request, Format::Json, settings)?
-        }
-        path if path == config.uni_websocket.handler_prefix && config.uni_websocket.enabled => {
-            websocket(&request, Format::Unidirectional, settings)?
-        }
-        _ => Route::Plain(Box::new(Unfinished::new(&request, settings)?)),
-    };
-    Ok(Some((request.head_len(), route)))
+    Ok(Some((request.head_len(), choose(&request, settings)?)))
 }
 
-fn websocket(request: &Request, endpoint: Format, settings: &Settings) -> Result<Route, Refusal> {
-    let origin = check_origin(request, settings)?;
-    let upgrade = request.upgrade().map_err(refuse_upgrade)?;
-    if !Body::of(request, 0).is_ok_and(|body| body.is_complete()) {
-        return Err(Refusal::bad_request("an upgrade cannot have a body"));
-    }
-    let mut offered = request.list("sec-websocket-protocol").filter(|_| endpoint.has_replies());
-    let protocol =
-        offered.find_map(|offer| SUBPROTOCOLS.into_iter().find(|known| known.as_bytes() == offer));
-    let asks_for_protobuf =
-        |name| opening::parameter(request, name).is_some_and(|format| format == "protobuf");
-    let protobuf = endpoint.has_replies()
-        && (protocol == Some(SUBPROTOCOLS[1])
-            || ["format", "cf_protocol"].into_iter().any(asks_for_protobuf));
-    let format = if protobuf { Format::Protobuf } else { endpoint };
-    let opening = opening::read(request, format, origin, settings)?;
+fn choose(request: &Request, settings: &Settings) -> Result<Route, Refusal> {
+    let config = &settings.config;
+    // A proxy may pass the prefix on, or take it off.
+    let unprefixed = request.target().strip_prefix(&config.http_server.path_prefix);
+    let target = unprefixed.filter(|rest| rest.starts_with('/')).unwrap_or(request.target());
+    let path = target.split_once('?').map_or(target, |(path, _)| path);
 
-    let mut response = Vec::with_capacity(UPGRADE_BYTES);
-    upgrade.write_response(protocol, None, &mut response);
-    Ok(Route::Client(Arrival { response: response.into(), wire: Wire { format }, opening }))
+    let is_upgrade = || request.header("upgrade").is_some();
+    let wants_events = || request.list("accept").any(|kind| kind.starts_with(b"text/event-stream"));
+    let streams = [
+        (&config.sse, Format::Json, Framing::Sse),
+        (&config.http_stream, Format::Json, Framing::Stream),
+        (&config.uni_sse, Format::Unidirectional, Framing::Sse),
+        (&config.uni_http_stream, Format::Unidirectional, Framing::Stream),
+    ];
+    let (format, framing, body_bytes_max) = match path {
+        "/notify" if !is_upgrade() && (wants_events() || request.method() == "OPTIONS") => {
+            (Format::Notify, Framing::Sse, 0)
+        }
+        "/notify" => (Format::Notify, Framing::WebSocket, 0),
+        "/notify/poll" => (Format::Notify, Framing::Poll, 0),
+        _ if path == config.websocket.path("websocket") && !config.websocket.disabled => {
+            (Format::Json, Framing::WebSocket, 0)
+        }
+        _ if path == config.uni_websocket.path("uni_websocket") && config.uni_websocket.enabled => {
+            (Format::Unidirectional, Framing::WebSocket, 0)
+        }
+        _ if path == config.emulation.handler_prefix && config.has_emulation() => {
+            check_origin(request, settings)?;
+            if request.method() == "OPTIONS" {
+                return Ok(Route::Answered(stream::preflight(request, "POST, OPTIONS")));
+            }
+            return Ok(Route::Unfinished(Unfinished::for_router(request, target, settings)?));
+        }
+        _ => match streams.into_iter().find(|&(endpoint, format, framing)| {
+            endpoint.enabled && path == endpoint.path(framing.name(format))
+        }) {
+            Some((endpoint, format, framing)) => (format, framing, endpoint.max_request_body_size),
+            None => {
+                return Ok(Route::Unfinished(Unfinished::for_router(request, target, settings)?));
+            }
+        },
+    };
+    let origin = check_origin(request, settings)?;
+    match framing {
+        Framing::WebSocket => {
+            websocket::arrive(request, format, origin, settings).map(Route::Client)
+        }
+        _ => stream::arrive(request, Wire { format, framing }, origin, body_bytes_max, settings)
+            .map_err(|refusal| refusal.readable_by(request.header("origin"))),
+    }
 }
 
 fn check_origin(request: &Request, settings: &Settings) -> Result<Origin, Refusal> {
@@ -95,11 +108,6 @@ fn check_origin(request: &Request, settings: &Settings) -> Result<Origin, Refusa
     }
 }
 
-fn refuse_upgrade(error: UpgradeError) -> Refusal {
-    let status = StatusCode::from_u16(error.status()).expect("the codec gives real statuses");
-    Refusal::new(status, "bad_request", error)
-}
-
 fn is_loopback(host: &[u8]) -> bool {
     let authority = http::uri::Authority::try_from(host);
     authority.is_ok_and(|authority| ["127.0.0.1", "localhost", "[::1]"].contains(&authority.host()))
@@ -107,6 +115,3 @@ fn is_loopback(host: &[u8]) -> bool {
 
 /// As much of a header as an error repeats.
 const QUOTED_BYTES_MAX: usize = 200;
-/// Room for a whole 101 response.
-const UPGRADE_BYTES: usize = 192;
-const SUBPROTOCOLS: [&str; 2] = ["centrifuge-json", "centrifuge-protobuf"];

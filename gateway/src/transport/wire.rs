@@ -3,38 +3,52 @@
 use bytes::Bytes;
 use prost::Message;
 use serde::Serialize;
-use ws_codec::{HEADER_BYTES_MAX, Opcode};
+use ws_codec::{HEADER_BYTES_MAX, Opcode, Role, Rules};
 
-use crate::config::UniWebSocket;
-use crate::protocol::{Disconnect, Format, Push, PushBody, Reply};
+use crate::config::{Config, WebSocket};
+use crate::protocol::{Disconnect, Format, Framing, Push, PushBody, Reply};
 
 /// A format and its framing. Connections with equal wires share an event's bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Wire {
     pub format: Format,
+    pub framing: Framing,
 }
 
 impl Wire {
     pub fn key(self) -> u8 {
-        self.format as u8
+        (self.framing as u8) << 4 | self.format as u8
     }
 
-    /// The transport's name, as webhooks are told it.
-    pub fn name(self) -> &'static str {
-        if self.format.has_replies() { "websocket" } else { "uni_websocket" }
+    /// What frames a WebSocket client may send.
+    pub fn rules(self, config: &Config) -> Rules {
+        let options = self.options(config);
+        let rules = Rules::new(Role::Server, options.message_size_limit);
+        match (self.framing, options.decompressed_message_size_limit) {
+            (Framing::Deflated, 0) => {
+                rules.with_deflate(options.message_size_limit.saturating_mul(10))
+            }
+            (Framing::Deflated, limit) => rules.with_deflate(limit),
+            _ => rules,
+        }
+    }
+
+    /// The section of the configuration for this format's WebSocket endpoint.
+    pub fn options(self, config: &Config) -> &WebSocket {
+        if self.format.has_replies() { &config.websocket } else { &config.uni_websocket }
     }
 
     /// `None` if a payload is binary and the format cannot carry that.
-    pub fn push(self, push: &Push) -> Option<Bytes> {
+    pub fn push(self, push: &Push, config: &Config) -> Option<Bytes> {
         /// A reply with no id, which borrows its push.
         #[derive(Serialize)]
         struct Wrapped<'a> {
             push: &'a Push,
         }
         let message = match self.format {
-            Format::Notify => serde_json::to_vec(push).ok().or_else(|| in_base64(push))?,
-            Format::Unidirectional => serde_json::to_vec(push).ok()?,
-            Format::Json => serde_json::to_vec(&Wrapped { push }).ok()?,
+            Format::Notify => to_json(push, push).or_else(|| in_base64(push))?,
+            Format::Unidirectional => to_json(push, push)?,
+            Format::Json => to_json(&Wrapped { push }, push)?,
             Format::Protobuf => {
                 let field =
                     [&[PUSH_FIELD_KEY], &push.encode_length_delimited_to_vec()[..]].concat();
@@ -43,25 +57,34 @@ impl Wire {
                 [message, field].concat()
             }
         };
-        Some(self.frame(&message))
+        Some(self.frame(message, config))
     }
 
-    pub fn reply(self, reply: &Reply) -> Option<Bytes> {
-        Some(self.frame(&match self.format {
+    pub fn reply(self, reply: &Reply, config: &Config) -> Option<Bytes> {
+        let message = match self.format {
             Format::Protobuf => reply.encode_length_delimited_to_vec(),
             _ => serde_json::to_vec(reply).ok()?,
-        }))
+        };
+        Some(self.frame(message, config))
     }
 
     /// An empty message, which a script can see, or a ping frame, which a browser answers even
     /// while a background tab's scripts are frozen, or both.
     pub fn heartbeat(self, frame_pings: bool) -> Bytes {
-        Bytes::from_static(match self.format {
-            Format::Notify | Format::Unidirectional => b"\x81\x02{}\x89\x00",
+        Bytes::from_static(match (self.framing, self.format) {
+            (Framing::Sse, _) => b"data: {}\n\n",
+            (Framing::Stream, Format::Protobuf) => b"\x00",
+            (Framing::Stream | Framing::Poll, _) => b"{}\n",
+            (_, Format::Notify | Format::Unidirectional) => b"\x81\x02{}\x89\x00",
             _ if frame_pings => b"\x89\x00",
-            Format::Json => b"\x81\x02{}",
-            Format::Protobuf => b"\x82\x01\x00",
+            (_, Format::Json) => b"\x81\x02{}",
+            (_, Format::Protobuf) => b"\x82\x01\x00",
         })
+    }
+
+    /// Whether the client has a way to answer a heartbeat.
+    pub fn has_pongs(self) -> bool {
+        self.framing.is_websocket() || self.format.has_replies()
     }
 
     pub fn pong(self, payload: &[u8]) -> Bytes {
@@ -69,16 +92,19 @@ impl Wire {
     }
 
     /// The last bytes of a connection that we end.
-    pub fn disconnect(self, disconnect: &Disconnect, config: &UniWebSocket) -> Bytes {
+    pub fn disconnect(self, disconnect: &Disconnect, config: &Config) -> Bytes {
+        let options = self.options(config);
         let (push, close) = match self.format {
+            _ if !self.framing.is_websocket() => (true, false),
             Format::Notify => (true, true),
             Format::Unidirectional => {
-                (!config.disable_disconnect_push, !config.disable_closing_handshake)
+                (!options.disable_disconnect_push, !options.disable_closing_handshake)
             }
             Format::Json | Format::Protobuf => (false, true),
         };
-        let push =
-            push.then(|| self.push(&PushBody::Disconnect(disconnect.clone()).into())).flatten();
+        let push = push
+            .then(|| self.push(&PushBody::Disconnect(disconnect.clone()).into(), config))
+            .flatten();
         let close = close.then(|| self.close(Some((disconnect.code as u16, &disconnect.reason))));
         [push.unwrap_or_default(), close.unwrap_or_default()].concat().into()
     }
@@ -90,8 +116,30 @@ impl Wire {
         out.into()
     }
 
-    fn frame(self, message: &[u8]) -> Bytes {
-        frame(if self.format == Format::Protobuf { Opcode::Binary } else { Opcode::Text }, message)
+    /// JSON here has no line break, in a payload or out of one, so no text can become a line of a
+    /// stream's own syntax.
+    fn frame(self, mut message: Vec<u8>, config: &Config) -> Bytes {
+        let opcode = if self.format == Format::Protobuf { Opcode::Binary } else { Opcode::Text };
+        let options = self.options(config);
+        match self.framing {
+            Framing::Deflated if message.len() >= options.compression_min_size => {
+                let mut out = Vec::new();
+                ws_codec::write_deflated_frame(
+                    opcode,
+                    &message,
+                    options.compression_level,
+                    &mut out,
+                );
+                out.into()
+            }
+            Framing::WebSocket | Framing::Deflated => frame(opcode, &message),
+            Framing::Sse => [b"data: ", &message[..], b"\n\n"].concat().into(),
+            Framing::Stream if self.format != Format::Protobuf => {
+                message.push(b'\n');
+                message.into()
+            }
+            Framing::Stream | Framing::Poll => message.into(),
+        }
     }
 }
 
@@ -99,6 +147,14 @@ fn frame(opcode: Opcode, payload: &[u8]) -> Bytes {
     let mut out = Vec::with_capacity(HEADER_BYTES_MAX + payload.len());
     ws_codec::write_frame(opcode, payload, None, &mut out);
     out.into()
+}
+
+/// Writes `value`, which holds `push`, into a buffer that need not grow.
+fn to_json(value: &impl Serialize, push: &Push) -> Option<Vec<u8>> {
+    let mut out = Vec::with_capacity(
+        push.publication().map_or(0, |found| found.size()) + push.channel.len() + ENVELOPE_BYTES,
+    );
+    serde_json::to_writer(&mut out, value).ok().map(|()| out)
 }
 
 fn in_base64(push: &Push) -> Option<Vec<u8>> {
@@ -113,3 +169,5 @@ fn in_base64(push: &Push) -> Option<Vec<u8>> {
 
 /// Field 4 of a reply, length-delimited.
 const PUSH_FIELD_KEY: u8 = 4 << 3 | 2;
+/// Room for the rest of a usual push.
+const ENVELOPE_BYTES: usize = 192;

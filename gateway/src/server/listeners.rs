@@ -1,0 +1,76 @@
+//! The sockets that the process listens on.
+
+use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileTypeExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+
+use anyhow::{Context, Result};
+use poller::ListenOptions;
+
+use crate::config::Config;
+
+pub struct Listeners {
+    /// For each reactor, its share of every public address.
+    pub public: Vec<Vec<OwnedFd>>,
+    pub internal: Option<TcpListener>,
+}
+
+impl Listeners {
+    pub fn bind(config: &Config) -> Result<Self> {
+        let (server, shares) = (&config.http_server, config.runtime.reactors.get());
+        let options = ListenOptions { send_buffer_bytes: Some(config.limits.socket_send_buffer) };
+        let main = tcp(&server.address, server.port, shares, options)?;
+        let mut public: Vec<_> = main.into_iter().map(|listener| vec![listener.into()]).collect();
+        for address in &server.extra_addresses {
+            let listeners = extra(address, shares, options)
+                .with_context(|| format!("http_server.extra_addresses: {address:?}"))?;
+            public.iter_mut().zip(listeners).for_each(|(own, listener)| own.push(listener));
+        }
+        let host = if server.internal_address.is_empty() {
+            &server.address
+        } else {
+            &server.internal_address
+        };
+        let internal = server
+            .separate_internal_port()
+            .map(|port| tcp(host, port, 1, ListenOptions::default()));
+        Ok(Self {
+            public,
+            internal: internal.transpose()?.and_then(|mut listeners| listeners.pop()),
+        })
+    }
+
+    /// The address of `http_server.port`.
+    pub fn address(&self) -> Result<SocketAddr> {
+        Ok(rustix::net::getsockname(&self.public[0][0])?.try_into()?)
+    }
+}
+
+fn extra(address: &str, shares: usize, options: ListenOptions) -> Result<Vec<OwnedFd>> {
+    let Some(path) = address.strip_prefix("unix:") else {
+        let listeners = poller::listen(address.parse()?, shares, options)?;
+        tracing::info!(extra_address = %listeners[0].local_addr()?, "listening");
+        return Ok(listeners.into_iter().map(Into::into).collect());
+    };
+    // A socket's file outlives its process. One that nobody answers on is a leftover.
+    let is_socket = std::fs::symlink_metadata(path).is_ok_and(|file| file.file_type().is_socket());
+    if is_socket
+        && UnixStream::connect(path)
+            .is_err_and(|error| error.kind() == std::io::ErrorKind::ConnectionRefused)
+    {
+        std::fs::remove_file(path)?;
+    }
+    let listener = UnixListener::bind(path)?;
+    listener.set_nonblocking(true)?;
+    (0..shares).map(|_| Ok(listener.try_clone()?.into())).collect()
+}
+
+fn tcp(host: &str, port: u16, shares: usize, options: ListenOptions) -> Result<Vec<TcpListener>> {
+    let host = if host.is_empty() { "0.0.0.0" } else { host.trim_matches(['[', ']']) };
+    let bind = || {
+        let address = (host, port).to_socket_addrs()?.next().context("the name has no address")?;
+        anyhow::Ok(poller::listen(address, shares, options)?)
+    };
+    bind().with_context(|| format!("cannot listen on {host} port {port}"))
+}

@@ -1,0 +1,84 @@
+//! A request that is answered with an error, after which its connection closes.
+
+use bytes::Bytes;
+use http::{HeaderValue, Response, StatusCode, header};
+
+use super::body::BodyError;
+use super::{allow_origin, encode_response};
+
+#[derive(Debug)]
+pub struct Refusal {
+    pub status: StatusCode,
+    /// The metric label.
+    pub reason: &'static str,
+    pub cause: String,
+    allowed_methods: &'static str,
+    origin: Option<HeaderValue>,
+}
+
+impl Refusal {
+    pub fn new(status: StatusCode, reason: &'static str, cause: impl ToString) -> Self {
+        Self { status, reason, cause: cause.to_string(), allowed_methods: "GET", origin: None }
+    }
+
+    pub fn bad_request(cause: impl ToString) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "bad_request", cause)
+    }
+
+    /// Tells a client, or its balancer, to try elsewhere or later.
+    pub fn unavailable(reason: &'static str, cause: &str) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, reason, cause)
+    }
+
+    pub fn head_too_large(cause: impl ToString) -> Self {
+        Self::new(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, "header_size", cause)
+    }
+
+    pub fn wrong_method(allowed_methods: &'static str) -> Self {
+        let cause = format!("the method must be one of {allowed_methods}");
+        Self { allowed_methods, ..Self::new(StatusCode::METHOD_NOT_ALLOWED, "bad_request", cause) }
+    }
+
+    /// Lets a page whose origin has been checked see why it was refused.
+    pub fn readable_by(self, origin: Option<impl AsRef<[u8]>>) -> Self {
+        Self { origin: origin.and_then(|origin| origin.as_ref().try_into().ok()), ..self }
+    }
+
+    pub fn encode(&self) -> Bytes {
+        let response = Response::builder()
+            .status(self.status)
+            .header(header::CONTENT_TYPE, "text/plain; charset=utf-8")
+            .header(header::X_CONTENT_TYPE_OPTIONS, "nosniff");
+        let response = match self.status {
+            // Spread, so that those turned away together do not come back together.
+            StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS => {
+                response.header(header::RETRY_AFTER, fastrand::u16(1..=5))
+            }
+            StatusCode::METHOD_NOT_ALLOWED => response.header(header::ALLOW, self.allowed_methods),
+            // RFC 6455, section 4.4: a refused upgrade names the version that would do.
+            StatusCode::BAD_REQUEST => response.header(header::SEC_WEBSOCKET_VERSION, 13),
+            _ => response,
+        };
+        let mut response =
+            response.body(format!("{}\n", self.cause).into()).expect("the headers are our own");
+        allow_origin(response.headers_mut(), self.origin.as_ref());
+        encode_response(&response, false)
+    }
+}
+
+impl From<BodyError> for Refusal {
+    fn from(error: BodyError) -> Self {
+        match error {
+            BodyError::Ambiguous => {
+                Self::bad_request("Content-Length or Transfer-Encoding is ambiguous")
+            }
+            BodyError::BadChunk => Self::bad_request("a chunk of the body is malformed"),
+            BodyError::TooLarge => Self::new(
+                StatusCode::PAYLOAD_TOO_LARGE,
+                "body_size",
+                "the body is larger than the endpoint's max_request_body_size, than \
+                 limits.request_body_size, or than 1 MiB without the API key",
+            ),
+        }
+    }
+}
