@@ -19,7 +19,10 @@ impl<N: Network> Reactor<N> {
                 self.node.metrics.delivery_delay_seconds.observe(event.age().as_secs_f64());
             }
             Delivery::Roster(event) => self.start_fanout(event),
-            Delivery::Message(id, message, _) => self.handle_emulated(id, message),
+            Delivery::Message(id, message, charge) => {
+                self.handle_emulated(id, message);
+                drop(charge);
+            }
         }
     }
 
