@@ -133,7 +133,10 @@ impl<N: Network> Edge<N> {
         let Tls::Here(stream) = &mut layer.tls else { return Err(ErrorKind::WouldBlock.into()) };
         stream.flush(&mut self.inner, socket, id)?;
         stream.check().map_err(|error| refuse(&self.node, "tls", error))?;
-        if !stream.has_plaintext() {
+        if stream.has_plaintext() {
+            // The socket is not read this time, so a short result does not mean that it is drained.
+            self.recheck.push(id);
+        } else {
             match self.inner.receive(socket, id, buffer) {
                 Ok(0) => return Ok(0),
                 Ok(length) => {
