@@ -16,7 +16,7 @@ pub struct Gateway {
     pub address: SocketAddr,
     /// Where the API, health and metrics are: `address`, unless there is an internal port.
     pub internal_address: SocketAddr,
-    _doorbell: Doorbell,
+    pub doorbell: Doorbell,
 }
 
 impl Gateway {
@@ -50,7 +50,7 @@ impl Gateway {
     pub fn launch(doorbell: Doorbell, args: &str) -> Self {
         let process = doorbell.spawn(args);
         let address = logged_address(&process, "address");
-        Self { process, address, internal_address: address, _doorbell: doorbell }
+        Self { process, address, internal_address: address, doorbell }
     }
 
     /// Begins an upgrade request for a path and query.

@@ -4,7 +4,9 @@
 //! unexpected, so a test states only what it is about.
 
 mod broker;
+mod certificate;
 mod client;
+mod events;
 mod gateway;
 mod process;
 mod proxy;
@@ -17,7 +19,9 @@ use std::time::{Duration, Instant};
 pub use serde_json::{Value, json};
 
 pub use self::broker::{Broker, BrokerKind};
+pub use self::certificate::Certificate;
 pub use self::client::{Client, Upgrade};
+pub use self::events::Events;
 pub use self::gateway::{API_KEY, Demo, Gateway, http};
 pub use self::process::{Doorbell, Process};
 pub use self::proxy::Proxy;

@@ -1,14 +1,18 @@
 //! A client that writes exactly the bytes it is given, for what a library would never send.
 
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{Ipv4Addr, SocketAddr, TcpStream};
+use std::path::Path;
+use std::sync::Arc;
 
-use socket2::{Domain, Socket, Type};
+use rustls::{ClientConfig, ClientConnection};
+use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::{Gateway, PATIENCE, Value, token};
 
 // The parts of a frame's first byte (RFC 6455, section 5.2).
 pub const FIN: u8 = 0x80;
+pub const COMPRESSED: u8 = 0x40;
 pub const CONTINUATION: u8 = 0x0;
 pub const TEXT: u8 = 0x1;
 pub const BINARY: u8 = 0x2;
@@ -48,7 +52,7 @@ pub fn frame_header(first_byte: u8, length: u64) -> Vec<u8> {
 
 const MASK: [u8; 4] = [0x1B, 0xC4, 0x7E, 0x92];
 
-pub struct Raw(BufReader<TcpStream>);
+pub struct Raw(BufReader<Link>);
 
 impl Raw {
     pub fn connect(address: SocketAddr) -> Self {
@@ -57,13 +61,47 @@ impl Raw {
 
     /// Lets `prepare` bind or tune the socket first.
     pub fn connect_with(address: SocketAddr, prepare: impl FnOnce(&Socket)) -> Self {
-        let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None).unwrap();
         socket.set_tcp_nodelay(true).unwrap();
+        prepare(&socket);
+        Self::open(socket, address.into())
+    }
+
+    /// Connects from 127.0.0.`host`.
+    pub fn connect_from(host: u8, address: SocketAddr) -> Self {
+        let source = SocketAddr::from(([127, 0, 0, host], 0));
+        Self::connect_with(address, |socket| socket.bind(&source.into()).unwrap())
+    }
+
+    pub fn connect_unix(path: &Path) -> Self {
+        let socket = Socket::new(Domain::UNIX, Type::STREAM, None).unwrap();
+        Self::open(socket, SockAddr::unix(path).unwrap())
+    }
+
+    fn open(socket: Socket, address: SockAddr) -> Self {
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         socket.set_write_timeout(Some(PATIENCE)).unwrap();
-        prepare(&socket);
-        socket.connect(&address.into()).unwrap();
-        Self(BufReader::with_capacity(512, socket.into()))
+        socket.connect(&address).unwrap();
+        Self(BufReader::with_capacity(512, Link { stream: socket.into(), tls: None }))
+    }
+
+    /// Speaks TLS from here on. The handshake is part of the next read or write.
+    pub fn secured(self, config: &Arc<ClientConfig>) -> Self {
+        self.secured_after(b"", config)
+    }
+
+    /// Sends `preamble` and the first message of a TLS handshake in one piece.
+    pub fn secured_after(mut self, preamble: &[u8], config: &Arc<ClientConfig>) -> Self {
+        let mut tls = ClientConnection::new(config.clone(), Ipv4Addr::LOCALHOST.into()).unwrap();
+        let mut first = preamble.to_vec();
+        tls.write_tls(&mut first).unwrap();
+        self.send(first);
+        self.0.get_mut().tls = Some(Box::new(tls));
+        self
+    }
+
+    pub fn tls(&self) -> &ClientConnection {
+        self.0.get_ref().tls.as_ref().expect("the connection is secured")
     }
 
     /// Opens `/notify` as `user`, and reads up to the end of the `connect` push.
@@ -75,12 +113,13 @@ impl Raw {
     }
 
     pub fn stream(&self) -> &TcpStream {
-        self.0.get_ref()
+        &self.0.get_ref().stream
     }
 
     #[track_caller]
     pub fn send(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
         self.0.get_mut().write_all(bytes.as_ref()).unwrap();
+        self.0.get_mut().flush().unwrap();
         self
     }
 
@@ -103,18 +142,18 @@ impl Raw {
         response
     }
 
-    /// The opcode and payload of the next frame.
+    /// The opcode and payload of the next frame. The opcode includes [`COMPRESSED`].
     #[track_caller]
     pub fn frame(&mut self) -> (u8, Vec<u8>) {
         let head = self.bytes(2);
-        assert_eq!((head[0] & 0xF0, head[1] & 0x80), (FIN, 0), "a whole, unmasked frame");
+        assert_eq!((head[0] & 0xB0, head[1] & 0x80), (FIN, 0), "a whole, unmasked frame");
         let length = match head[1] {
             126 => self.bytes(2),
             127 => self.bytes(8),
             short => vec![short],
         };
         let length = length.into_iter().fold(0, |sum, byte| sum << 8 | usize::from(byte));
-        (head[0] & 0x0F, self.bytes(length))
+        (head[0] & !FIN, self.bytes(length))
     }
 
     /// The body of the next frame, which must be a push of this kind.
@@ -163,6 +202,36 @@ impl Raw {
         let mut bytes = vec![0; count];
         self.0.read_exact(&mut bytes).expect("more bytes arrive");
         bytes
+    }
+}
+
+struct Link {
+    stream: TcpStream,
+    tls: Option<Box<ClientConnection>>,
+}
+
+impl Read for Link {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match &mut self.tls {
+            Some(tls) => rustls::Stream::new(&mut **tls, &mut self.stream).read(buffer),
+            None => self.stream.read(buffer),
+        }
+    }
+}
+
+impl Write for Link {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match &mut self.tls {
+            Some(tls) => rustls::Stream::new(&mut **tls, &mut self.stream).write(bytes),
+            None => self.stream.write(bytes),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        match &mut self.tls {
+            Some(tls) => rustls::Stream::new(&mut **tls, &mut self.stream).flush(),
+            None => Ok(()),
+        }
     }
 }
 

@@ -1,0 +1,68 @@
+//! A fresh self-signed certificate for 127.0.0.1, made by `openssl`.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::Arc;
+
+use rustls::crypto::aws_lc_rs::default_provider;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::{ClientConfig, RootCertStore, SupportedProtocolVersion};
+use tempfile::TempDir;
+
+use super::{Gateway, Process, Value};
+
+pub struct Certificate(TempDir);
+
+impl Certificate {
+    pub fn new() -> Self {
+        let certificate = Self(TempDir::new().unwrap());
+        certificate.renew();
+        certificate
+    }
+
+    /// Writes another certificate and key over this one's files.
+    pub fn renew(&self) {
+        let args = "req -x509 -config /dev/null -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes \
+            -subj /CN=test -addext subjectAltName=IP:127.0.0.1 -out site.pem -keyout site.pem.key";
+        let mut openssl = Command::new("openssl");
+        assert!(
+            Process::spawn(openssl.args(args.split(' ')).current_dir(&self.0)).wait().success()
+        );
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.0.path().join("site.pem")
+    }
+
+    pub fn key_path(&self) -> PathBuf {
+        self.0.path().join("site.pem.key")
+    }
+
+    pub fn pem(&self) -> String {
+        fs::read_to_string(self.path()).unwrap()
+    }
+
+    /// Adds what makes the public port serve this certificate. The API gets a plain port.
+    pub fn settings(&self, mut settings: Value) -> Value {
+        settings["http_server.internal_port"] = 0.into();
+        settings["http_server.tls.enabled"] = true.into();
+        settings["http_server.tls.cert_pem"] = self.path().to_str().into();
+        settings["http_server.tls.key_pem"] = self.key_path().to_str().into();
+        settings
+    }
+
+    pub fn gateway(&self, settings: Value) -> Gateway {
+        Gateway::with(self.settings(settings))
+    }
+
+    /// A client that trusts only the certificate as it is now, and keeps the tickets it is given.
+    pub fn client(&self, version: &'static SupportedProtocolVersion) -> Arc<ClientConfig> {
+        let mut roots = RootCertStore::empty();
+        roots.add(CertificateDer::from_pem_file(self.path()).unwrap()).unwrap();
+        let builder = ClientConfig::builder_with_provider(default_provider().into());
+        let builder = builder.with_protocol_versions(&[version]).unwrap();
+        builder.with_root_certificates(roots).with_no_client_auth().into()
+    }
+}

@@ -1,0 +1,120 @@
+//! TLS on the public port.
+
+use std::sync::Arc;
+
+use rustls::version::{TLS12, TLS13};
+use rustls::{ClientConfig, HandshakeKind};
+
+use crate::support::raw::{CLOSE, FIN, PING, TEXT};
+use crate::support::*;
+
+#[test]
+#[ignore = "needs openssl; run scripts/test"]
+fn both_versions_carry_pushes_of_any_size_and_end_cleanly() {
+    let certificate = Certificate::new();
+    let gateway = certificate.gateway(json!({}));
+    for version in [&TLS12, &TLS13] {
+        let mut ann = sign_in(&gateway, &certificate.client(version));
+        assert_eq!(ann.tls().protocol_version(), Some(version.version));
+        // With its envelope, one of the middle sizes fills a record exactly.
+        for size in [1, 900_000].into_iter().chain(16_340..16_350) {
+            let data = text(size);
+            gateway.publish("#ann", data.as_str());
+            assert!(ann.expect("pub")["data"] == data, "{size} bytes arrive unchanged");
+        }
+        ann.send(raw::frame(FIN | PING, "hello")).expect_pong("hello");
+        assert_eq!(ann.send(raw::frame(FIN | CLOSE, [3, 232])).close_code(), Some(1000));
+        assert_eq!(ann.rest(), b"", "TLS's own farewell comes before the end");
+    }
+}
+
+#[test]
+#[ignore = "needs openssl; run scripts/test"]
+fn large_requests_are_read_to_their_end() {
+    let certificate = Certificate::new();
+    let gateway = certificate.gateway(json!({"http_api.external": true}));
+    let client = certificate.client(&TLS13);
+    let mut ann = sign_in(&gateway, &client);
+    let mut backend = Raw::connect(gateway.address).secured(&client);
+    for size in (1..=12).map(|step| step * 70_001) {
+        let data = text(size);
+        let body = json!({"channel": "#ann", "data": data}).to_string();
+        let headers = format!("Host: a\r\nX-API-Key: {API_KEY}\r\nContent-Length: {}", body.len());
+        backend.send(format!("POST /api/publish HTTP/1.1\r\n{headers}\r\n\r\n{body}"));
+        assert_eq!(backend.response().status, 200);
+        assert!(ann.expect("pub")["data"] == data, "{size} bytes arrive unchanged");
+    }
+}
+
+#[test]
+#[ignore = "needs openssl; run scripts/test"]
+fn slow_reader_gets_an_unbroken_prefix_and_then_3008() {
+    let certificate = Certificate::new();
+    let gateway = certificate.gateway(json!({"client.queue_max_size": 200_000}));
+    let mut ann = sign_in(&gateway, &certificate.client(&TLS13));
+    let (padding, mut published) = (text(40_000), 0);
+    eventually("the reader is found slow", || {
+        gateway.publish("#ann", json!([published, padding]));
+        published += 1;
+        gateway.metric("doorbell_closed_total{reason=\"slow\"}") == 1.0
+    });
+
+    let mut received = 0;
+    let farewell = loop {
+        let (opcode, payload) = ann.frame();
+        assert_eq!(opcode, TEXT);
+        let push: Value = serde_json::from_slice(&payload).unwrap();
+        let Some(event) = push.get("pub") else { break push };
+        assert!(event["data"] == json!([received, padding]), "event {received} is whole");
+        received += 1;
+    };
+    assert!((1..published).contains(&received), "{received} of {published}");
+    assert_eq!(farewell["disconnect"]["code"], 3008);
+    assert_eq!(ann.close_code(), Some(3008));
+}
+
+#[test]
+#[ignore = "needs openssl; run scripts/test"]
+fn session_resumes_on_its_node_and_on_those_with_its_ticket_key() {
+    use HandshakeKind::{Full, Resumed};
+    let certificate = Certificate::new();
+    let [old, new] = ["o", "n"].map(|letter| letter.repeat(32));
+    let [alone, first, rotated, stranger] = [vec![], vec![&old], vec![&new, &old], vec![&new]]
+        .map(|keys| certificate.gateway(json!({"http_server.tls.ticket_keys": keys})));
+    for version in [&TLS12, &TLS13] {
+        for (from, to, expected) in [
+            (&alone, &alone, Resumed),
+            (&first, &rotated, Resumed),
+            (&rotated, &stranger, Resumed),
+            (&first, &stranger, Full),
+        ] {
+            let client = certificate.client(version);
+            assert_eq!(sign_in(from, &client).tls().handshake_kind(), Some(Full));
+            assert_eq!(sign_in(to, &client).tls().handshake_kind(), Some(expected), "{version:?}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs openssl; run scripts/test"]
+fn plain_request_and_stalled_handshake_are_dropped() {
+    let certificate = Certificate::new();
+    let gateway = certificate.gateway(json!({"limits.handshake_timeout": "500ms"}));
+    let answer = Raw::connect(gateway.address).send(raw::get("/notify", "")).rest();
+    assert_eq!(answer[0], 21, "an alert record");
+    gateway.wait_for_metric("doorbell_refused_total{reason=\"tls\"}", 1);
+
+    assert_eq!(Raw::connect(gateway.address).send([22, 3, 1, 2, 0, 1]).rest(), b"");
+}
+
+pub fn sign_in(gateway: &Gateway, client: &Arc<ClientConfig>) -> Raw {
+    let mut raw = Raw::connect(gateway.address).secured(client);
+    raw.send(raw::upgrade(&token::of("ann"))).expect_connected();
+    raw
+}
+
+/// Letters in no pattern, so that a byte lost or repeated shows.
+fn text(size: usize) -> String {
+    let mut random = fastrand::Rng::with_seed(size as u64);
+    (0..size).map(|_| random.alphabetic()).collect()
+}
