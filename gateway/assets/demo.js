@@ -1,19 +1,12 @@
-// The demo inbox. It opens /notify, signed in by cookie, and shows each publication as a mail.
+// The demo inbox. It listens to /notify, signed in by cookie, and shows each event as a mail.
 // Whatever arrives is set as `textContent`, so a publisher's markup stays text.
 
-/**
- * @typedef {object} Push
- * @property {{ping?: number}} [connect]
- * @property {{data: unknown}} [pub]
- * @property {{reason: string}} [resync]
- */
+import { listen } from "/doorbell.js";
 
 /** @typedef {{from: string, subject: string, snippet: string}} Mail */
 
 const MAILS_MAX = 200;
 const WIRE_LINES_MAX = 6;
-/** How late a heartbeat may be before the socket is given up as half-open. */
-const HEARTBEAT_SLACK_MS = 10_000;
 /** With no cookie the gateway waits in silence for a token, so a long silence suggests that. */
 const SIGN_IN_HINT_MS = 1500;
 /** The token has expired, is invalid, or was never presented. */
@@ -45,55 +38,47 @@ find("#origin", HTMLElement).textContent = location.host;
 logo.addEventListener("animationend", () => logo.classList.remove("ringing"));
 sendButton.addEventListener("click", sendSample);
 readAllButton.addEventListener("click", () => markRead(mails.querySelectorAll(".unread")));
-listen(0);
+
+const signInHint = setTimeout(() => showNotice(SIGN_IN_HINT), SIGN_IN_HINT_MS);
+listen("/notify", {
+  onEvent(event) {
+    showCall("onEvent", event);
+    showMail(event.data);
+  },
+  onResync(reason) {
+    showCall("onResync", reason);
+    if (reason !== "start") showNotice("Some mail may have been missed. A real inbox would reload now.");
+  },
+  onStatus(status) {
+    showCall("onStatus", status);
+    showStatus(status);
+  },
+});
+
+/** @param {import("/doorbell.js").Status} status */
+function showStatus({ state, code = 0, reason }) {
+  if (state === "live" || reason) clearTimeout(signInHint);
+  if (state === "live") {
+    showState("live", "Connected");
+    showNotice("");
+  } else if (SIGNED_OUT_CODES.includes(code)) {
+    showState("closed", "Not signed in");
+    showNotice(SIGN_IN_HINT);
+  } else if (state === "closed") {
+    showState("closed", "Disconnected");
+    showNotice(`The gateway closed the connection: ${reason} (${code}).`);
+  } else {
+    showState("connecting", reason ? "Reconnecting" : "Connecting");
+  }
+}
 
 /**
- * Holds one socket, and opens the next when it is lost.
- * @param {number} failures Attempts in a row that did not connect.
+ * @param {string} callback
+ * @param {unknown} value
  */
-function listen(failures) {
-  const socket = new WebSocket(`${location.origin.replace("http", "ws")}/notify`);
-  let pingMs = 25_000;
-  let timer = 0;
-
-  socket.onopen = () => {
-    timer = setTimeout(() => showNotice(SIGN_IN_HINT), SIGN_IN_HINT_MS);
-  };
-  socket.onmessage = ({ data }) => {
-    prepend(wire, Object.assign(document.createElement("li"), { textContent: data }), WIRE_LINES_MAX);
-    const { connect, pub, resync } = /** @type {Push} */ (JSON.parse(data));
-    if (connect) {
-      failures = 0;
-      if (connect.ping) pingMs = connect.ping * 1000;
-      showState("live", "Connected");
-      showNotice("");
-    }
-    if (pub) showMail(pub.data);
-    if (resync) showNotice("Some mail may have been missed. A real inbox would reload now.");
-    clearTimeout(timer);
-    timer = setTimeout(reconnect, pingMs + HEARTBEAT_SLACK_MS);
-  };
-  socket.onclose = ({ code, reason }) => {
-    clearTimeout(timer);
-    if (SIGNED_OUT_CODES.includes(code)) {
-      showState("closed", "Not signed in");
-      showNotice(SIGN_IN_HINT);
-    } else if (code >= 3500) {
-      showState("closed", "Disconnected");
-      showNotice(`The gateway closed the connection: ${reason} (${code}).`);
-    } else {
-      reconnect();
-    }
-  };
-
-  function reconnect() {
-    // A half-open socket may take minutes to report its close, so nothing waits for that.
-    socket.onclose = socket.onmessage = null;
-    socket.close();
-    showState("connecting", "Reconnecting");
-    const ceilingMs = Math.min(1000 * 2 ** failures, 10_000);
-    setTimeout(() => listen(failures + 1), ceilingMs * (0.5 + Math.random() / 2));
-  }
+function showCall(callback, value) {
+  const textContent = `${callback} ${JSON.stringify(value)}`;
+  prepend(wire, Object.assign(document.createElement("li"), { textContent }), WIRE_LINES_MAX);
 }
 
 /** Asks the gateway to publish a mail. It reaches the page over the socket, like any other. */

@@ -9,6 +9,7 @@ mod browser;
 mod bus;
 mod bus_outage;
 mod cli;
+mod client;
 mod closing;
 mod compression;
 mod config;

@@ -1,0 +1,46 @@
+/**
+ * Listens to a gateway's `/notify` until it is closed, reconnecting as needed.
+ * @param url Absolute (`https:` or `wss:`), or relative to the page.
+ */
+export function listen(url: string | URL, options?: Options): Listener;
+
+export interface Listener {
+  /** Stops this listener, and all its callbacks. Other tabs carry on. */
+  close(): void;
+}
+
+export interface Options {
+  /** Gets each event once, in its channel's order. */
+  onEvent?: (event: Publication) => void;
+  /** Read your state now: listening has begun (`"start"`), or events may have been missed. */
+  onResync?: (reason: string) => void;
+  onStatus?: (status: Status) => void;
+  /** Fetches a fresh JWT. If it throws, it is called again later. Without it, the cookie signs in. */
+  getToken?: () => string | Promise<string>;
+  /** Tabs with the same URL and name share a connection, so name the user. `false` shares nothing. */
+  share?: string | false;
+  /** Those to try, in order. By default `["websocket", "sse", "poll"]`. */
+  transports?: Transport[];
+}
+
+export type Transport = "websocket" | "sse" | "poll";
+
+export interface Publication {
+  channel: string;
+  /** The parsed JSON, or a `Uint8Array` on a binary channel. */
+  data: unknown;
+  tags?: Record<string, string>;
+}
+
+export interface Status {
+  /** `closed` is final: the gateway said not to come back. */
+  state: "connecting" | "live" | "closed";
+  /** When live, what carries the events. */
+  transport?: Transport;
+  /** The gateway's close code, if it ended the last connection. */
+  code?: number;
+  /** Why the last connection ended, for people to read. */
+  reason?: string;
+  /** The wait before the next attempt. */
+  retryMs?: number;
+}

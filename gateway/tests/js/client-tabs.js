@@ -1,0 +1,125 @@
+// Chromium's tabs, each running doorbell.js on a site of its own origin and noting what it does.
+
+import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
+import { readFileSync } from "node:fs";
+import { createServer } from "node:http";
+import { after } from "node:test";
+import { chromium } from "playwright-core";
+import { eventually, serve, sign } from "./client-network.js";
+
+/** @import { Options, Status } from "../../../client/doorbell.js" */
+
+/**
+ * @typedef {object} Notes
+ * @property {unknown[]} events
+ * @property {string[]} resyncs
+ * @property {Status} status
+ * @property {string[]} requests The URL of each WebSocket and of each request to the gateway.
+ * @property {number} heartbeats Those that came by WebSocket.
+ * @property {number} tokens Calls of `getToken`.
+ */
+
+const CLIENT = readFileSync(new URL("../../../client/doorbell.js", import.meta.url));
+const PAGE = `<!doctype html><script type="module">
+  import { listen } from "/doorbell.js";
+  const { url, cookie, ...options } = JSON.parse(new URLSearchParams(location.search).get("options"));
+  const notes = (window.notes = { events: [], resyncs: [], requests: [], heartbeats: 0, tokens: 0 });
+  const plainFetch = fetch;
+  window.fetch = (url, init) => (notes.requests.push(String(url)), plainFetch(url, init));
+  window.WebSocket = class extends WebSocket {
+    constructor(url) {
+      super(url);
+      notes.requests.push(String(url));
+      this.addEventListener("message", ({ data }) => (notes.heartbeats += data === "{}"));
+    }
+  };
+  async function getToken() {
+    const response = await plainFetch("/token?" + notes.tokens++);
+    if (!response.ok) throw new Error("no token");
+    return response.text();
+  }
+  window.listener = listen(url, {
+    ...options,
+    getToken: cookie ? undefined : getToken,
+    onEvent: ({ data }) => notes.events.push(data instanceof Uint8Array ? { bytes: [...data] } : data),
+    onResync: (reason) => notes.resyncs.push(reason),
+    onStatus: (status) => (notes.status = status),
+  });
+</script>`;
+
+const browser = await chromium.launch({
+  executablePath: execFileSync("which", ["chromium"], { encoding: "utf8" }).trim(),
+  ignoreDefaultArgs: ["--disable-back-forward-cache"],
+});
+after(() => browser.close());
+
+/**
+ * A browser profile and its site. The pages' clock stands still unless a test moves it, so a busy
+ * machine fires no timer.
+ * @param {import("node:test").TestContext} t
+ * @param {(call: number) => string | undefined} token The site's answer to each `getToken` of a tab.
+ */
+export async function openProfile(t, token = () => sign()) {
+  const site = createServer(({ url = "" }, response) => {
+    const [path, query] = url.split("?");
+    const body = path === "/token" ? token(Number(query)) : { "/": PAGE, "/doorbell.js": CLIENT, "/away": "Away" }[path];
+    response.writeHead(body ? 200 : 404, { "Content-Type": path.endsWith(".js") ? "text/javascript" : "text/html" });
+    response.end(body);
+  });
+  const origin = await serve(t, site);
+  const context = await browser.newContext({ ignoreHTTPSErrors: true });
+  /** @type {string[]} */
+  const faults = [];
+  context.on("weberror", (fault) => faults.push(fault.error().message));
+  t.after(async () => {
+    await context.close();
+    assert.deepEqual(faults, []);
+  });
+  await context.clock.install({ time: 0 });
+  await context.clock.pauseAt(3_600_000);
+
+  /**
+   * @param {string} url
+   * @param {Pick<Options, "share" | "transports"> & {cookie?: boolean}} options
+   */
+  async function open(url, options = {}) {
+    const page = await context.newPage();
+    await page.goto(`${origin}/?options=${encodeURIComponent(JSON.stringify({ url, ...options }))}`);
+    // Playwright's own evaluation loses track of a page that returns from the back/forward cache.
+    const session = await context.newCDPSession(page);
+    const run = async (/** @type {string} */ expression) =>
+      (await session.send("Runtime.evaluate", { expression, returnByValue: true })).result.value;
+    const notes = () => /** @type {Promise<Notes>} */ (run("notes"));
+    return {
+      page,
+      run,
+      notes,
+      /**
+       * Waits until these notes are exactly so.
+       * @param {Partial<Notes>} expected
+       */
+      shows: (expected) =>
+        eventually(async () => {
+          const actual = await notes();
+          assert.deepEqual(actual, { ...actual, ...expected });
+        }),
+      /** Waits until the client is backing off, checks that it waits as long as it says, and ends the wait. */
+      async retry() {
+        const { status, requests, tokens } = await eventually(async () => {
+          const actual = await notes();
+          assert(actual.status.retryMs, JSON.stringify(actual));
+          return actual;
+        });
+        const retryMs = Number(status.retryMs);
+        await context.clock.runFor(retryMs - 1);
+        const early = await notes();
+        assert.deepEqual([early.requests, early.tokens], [requests, tokens], "it tried again early");
+        await run("notes.status = {}");
+        await context.clock.runFor(1);
+        return { ...status, retryMs };
+      },
+    };
+  }
+  return { open, context, clock: context.clock };
+}
