@@ -4,6 +4,7 @@ import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { createServer } from "node:http";
+import { createServer as createTlsServer } from "node:https";
 import { after } from "node:test";
 import { chromium } from "playwright-core";
 import { eventually, serve, sign } from "./client-network.js";
@@ -59,15 +60,17 @@ after(() => browser.close());
  * machine fires no timer.
  * @param {import("node:test").TestContext} t
  * @param {(call: number) => string | undefined} token The site's answer to each `getToken` of a tab.
+ * @param {{key: string, cert: string}} [tls] Puts the site on HTTPS.
  */
-export async function openProfile(t, token = () => sign()) {
-  const site = createServer(({ url = "" }, response) => {
+export async function openProfile(t, token = () => sign(), tls) {
+  /** @type {import("node:http").RequestListener} */
+  const site = ({ url = "" }, response) => {
     const [path, query] = url.split("?");
     const body = path === "/token" ? token(Number(query)) : { "/": PAGE, "/doorbell.js": CLIENT, "/away": "Away" }[path];
     response.writeHead(body ? 200 : 404, { "Content-Type": path.endsWith(".js") ? "text/javascript" : "text/html" });
     response.end(body);
-  });
-  const origin = await serve(t, site);
+  };
+  const origin = tls ? (await serve(t, createTlsServer(tls, site))).replace("http", "https") : await serve(t, createServer(site));
   const context = await browser.newContext({ ignoreHTTPSErrors: true });
   /** @type {string[]} */
   const faults = [];

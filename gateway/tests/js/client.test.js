@@ -25,14 +25,15 @@ test("every transport works over TLS, signed in by cookie", async (t) => {
   const pem = execFileSync("openssl", command.split(" "), { encoding: "utf8", stdio: "pipe" });
   const [key, certificate] = pem.split(/(?=-----BEGIN CERTIFICATE)/);
   const gateway = await startGateway(t, {
+    CLIENT_ALLOWED_ORIGINS: "https://127.0.0.1:*",
     HTTP_SERVER_TLS_ENABLED: "true",
     HTTP_SERVER_TLS_CERT_PEM: certificate,
     HTTP_SERVER_TLS_KEY_PEM: key,
   });
-  const { open, context } = await openProfile(t);
-  // The page is not on HTTPS, so the browser counts the gateway as another site.
+  // A page on plain HTTP would count as another site, and send no cookie.
+  const { open, context } = await openProfile(t, undefined, { key, cert: certificate });
   const scope = { domain: "127.0.0.1", path: "/", secure: true };
-  await context.addCookies([{ name: "doorbell_token", value: sign(), sameSite: "None", ...scope }]);
+  await context.addCookies([{ name: "doorbell_token", value: sign(), ...scope }]);
   const large = "é".repeat(100_000);
   for (const [transport] of NETWORKS) {
     const tab = await open(gateway.url.replace("http", "wss"), { cookie: true, share: false, transports: [transport] });
