@@ -27,6 +27,7 @@ mod notify_poll;
 mod notify_sse;
 mod operations;
 mod origin;
+mod overload;
 mod reload;
 mod renewal;
 mod streams;
