@@ -300,9 +300,10 @@ impl<N: Network, T> Poller<N, T> {
         self.network.peer(&self.slots.get(id)?.socket, id)
     }
 
-    /// Whether the kernel has refused bytes for this socket and made no room since.
+    /// Whether the kernel has refused bytes for this socket since its queue was last empty. A
+    /// report of room does not end that, since the room may be for a small part of the queue.
     pub fn is_blocked(&self, id: SocketId) -> bool {
-        self.slots.get(id).is_some_and(|entry| entry.flags.has(Flags::BLOCKED))
+        self.slots.get(id).is_some_and(|entry| entry.flags.has(Flags::BEHIND))
     }
 
     /// The bytes queued for one socket.
@@ -351,7 +352,7 @@ impl<N: Network, T> Poller<N, T> {
         let Some(entry) = self.slots.get_mut(id) else { return };
         let backlog = entry.backlog.get_or_insert_with(|| self.spares.take());
         let before = backlog.bytes();
-        edit(backlog, entry.flags.has(Flags::BLOCKED));
+        edit(backlog, entry.flags.has(Flags::BEHIND));
         self.output.unsent += backlog.bytes().saturating_sub(before);
         self.output.drop(before.saturating_sub(backlog.bytes()));
         entry.enqueue_for_flush(id, &mut self.unflushed);

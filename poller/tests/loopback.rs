@@ -75,3 +75,25 @@ fn a_backlog_drains_through_a_tiny_buffer_with_the_urgent_frame_at_a_boundary() 
     assert!(reader.join().unwrap() == "a".repeat(LARGE) + "!" + &"b".repeat(3000));
     assert_eq!(server.output(), Output { written: LARGE as u64 + 3001, dropped: 0, unsent: 0 });
 }
+
+#[test]
+fn a_report_of_room_does_not_keep_a_backlog_from_being_overtaken_or_discarded() {
+    let (mut server, id, mut client) = pair();
+    const LARGE: usize = 1 << 20;
+    assert_eq!(server.accept(|| ()).unwrap(), None);
+    server.send(id, vec![b'a'; LARGE].into());
+    server.send(id, "b".into());
+    let mut outcomes = Vec::new();
+    server.flush(&mut outcomes);
+
+    let reader = std::thread::spawn(move || std::io::read_to_string(&mut client).unwrap());
+    turn_until(&mut server, |server| server.has_work().then_some(()));
+    server.send_urgent(id, "!".into());
+    server.discard_unsent(id);
+    server.finish(id);
+    turn_until(&mut server, |server| {
+        server.flush(&mut outcomes);
+        outcomes.contains(&(id, Flushed::CaughtUp)).then_some(())
+    });
+    assert_eq!(reader.join().unwrap().trim_start_matches('a'), "!");
+}
