@@ -1,6 +1,5 @@
 //! Limits on who is let in, and that nobody is put out for a delay that was the gateway's.
 
-use std::net::SocketAddr;
 use std::thread;
 use std::time::Duration;
 
@@ -44,8 +43,7 @@ fn address_limit_spares_other_addresses() {
     assert_turned_away(&knock(&gateway, "eve").response(), 429, "127.0.0.1 is at limits.address");
     assert_eq!(gateway.metric(&refused("address_limit")), 1.0);
 
-    let elsewhere = SocketAddr::from(([127, 0, 0, 2], 0)).into();
-    let mut eve = Raw::connect_with(gateway.address, |socket| socket.bind(&elsewhere).unwrap());
+    let mut eve = Raw::connect_from(2, gateway.address);
     eve.send(raw::upgrade(&token::of("eve"))).expect_connected();
 
     drop(bob);
