@@ -29,6 +29,7 @@ pub struct Node {
 
 impl Node {
     pub fn new(
+        uid: String,
         settings: Settings,
         hub: Arc<Hub>,
         engine: Arc<dyn Engine>,
@@ -36,7 +37,7 @@ impl Node {
         metrics: Arc<Metrics>,
     ) -> Self {
         Self {
-            uid: uuid::Builder::from_random_bytes(crate::random::bytes()).into_uuid().to_string(),
+            uid,
             started: Instant::now(),
             outbound: Outbound::new(settings.config.limits.webhook_calls),
             settings: CurrentSettings::new(settings),
@@ -49,6 +50,10 @@ impl Node {
             client_ids: Ids::random(),
             session_ids: Ids::random(),
         }
+    }
+
+    pub fn new_uid() -> String {
+        uuid::Builder::from_random_bytes(crate::random::bytes()).into_uuid().to_string()
     }
 
     /// Whether the reactors can take more events.

@@ -15,43 +15,115 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 use futures_util::StreamExt;
-use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 use url::Url;
 
+use crate::config;
 use crate::ops::throttled;
 
+pub use self::redis::Link as RedisLink;
+pub use nats::Link as NatsLink;
 pub use queue::{Receiver, Signal};
 
 pub struct Bus {
-    url: Url,
+    broker: Broker,
     subjects: Vec<String>,
-    /// Present while the link is up.
-    sender: Mutex<Option<Arc<dyn Sender>>>,
+    /// Present while it is up.
+    link: Mutex<Option<Link>>,
+}
+
+pub enum Broker {
+    /// `requests` is whether a link has a second connection, for JetStream.
+    Nats {
+        url: Url,
+        requests: bool,
+    },
+    Redis(Box<self::redis::Servers>),
 }
 
 /// The sending half of a link.
-trait Sender: Send + Sync {
-    fn send<'a>(&'a self, subject: &'a str, messages: Vec<Bytes>) -> BoxFuture<'a, Result<()>>;
-
-    /// Completes once the broker has answered on the connection that holds the subscriptions.
-    fn probe(&self) -> BoxFuture<'_, Result<()>>;
-
-    fn message_bytes_max(&self) -> usize;
+#[derive(Clone)]
+pub enum Link {
+    Nats(Arc<nats::Link>),
+    Redis(Arc<self::redis::Link>),
 }
 
 /// The receiving half: messages with the index of their subject. An error or an end is a break.
 type Messages = BoxStream<'static, Result<(usize, Bytes)>>;
 
-impl Bus {
-    pub fn new(url: &str, subjects: Vec<String>) -> Result<Self> {
-        let url = Url::parse(url).context("it is not a URL")?;
-        if !["nats", "redis"].contains(&url.scheme()) || !url.has_host() {
-            bail!("it must look like nats://HOST:PORT or redis://HOST:PORT");
+impl Broker {
+    pub fn from_url(url: &str) -> Result<Self> {
+        match url.split_once("://") {
+            Some(("nats" | "tls", _)) => Self::nats(url, false),
+            Some(("redis" | "rediss", _)) => {
+                Self::redis(&config::Redis { address: vec![url.into()], ..Default::default() })
+            }
+            _ => bail!("it must look like nats://HOST:PORT or redis://HOST:PORT"),
         }
-        Ok(Self { url, subjects, sender: Mutex::default() })
+    }
+
+    pub fn nats(url: &str, requests: bool) -> Result<Self> {
+        let url = Url::parse(url)
+            .ok()
+            .filter(|url| ["nats", "tls"].contains(&url.scheme()) && url.has_host());
+        Ok(Self::Nats { url: url.context("it must look like nats://HOST:PORT")?, requests })
+    }
+
+    pub fn redis(config: &config::Redis) -> Result<Self> {
+        Ok(Self::Redis(Box::new(self::redis::Servers::new(config)?)))
+    }
+
+    /// For logs. It holds no password.
+    fn describe(&self) -> String {
+        match self {
+            Self::Nats { url, .. } => nats::address(url),
+            Self::Redis(servers) => servers.describe(),
+        }
+    }
+
+    async fn connect(&self, subjects: &[String]) -> Result<(Link, Messages)> {
+        match self {
+            Self::Nats { url, requests } => nats::connect(url, subjects, *requests)
+                .await
+                .map(|(link, messages)| (Link::Nats(link.into()), messages)),
+            Self::Redis(servers) => servers
+                .connect(subjects)
+                .await
+                .map(|(link, messages)| (Link::Redis(link.into()), messages)),
+        }
+    }
+}
+
+impl Link {
+    async fn send(&self, subject: &str, messages: Vec<Bytes>) -> Result<()> {
+        match self {
+            Self::Nats(link) => link.send(subject, messages).await,
+            Self::Redis(link) => link.send(subject, messages).await,
+        }
+    }
+
+    /// Completes once the broker has answered on the connection that holds the subscriptions.
+    async fn probe(&self) -> Result<()> {
+        match self {
+            Self::Nats(link) => link.probe().await,
+            Self::Redis(link) => link.probe().await,
+        }
+    }
+}
+
+impl Bus {
+    pub fn new(broker: Broker, subjects: Vec<String>) -> Self {
+        Self { broker, subjects, link: Mutex::default() }
+    }
+
+    pub fn subject(&self, index: usize) -> &str {
+        &self.subjects[index]
+    }
+
+    pub fn link(&self) -> Result<Link> {
+        self.link.lock().clone().context("the bus is down")
     }
 
     /// Keeps the link up for ever. What arrives waits in a queue of `queue_bytes_max`.
@@ -64,25 +136,28 @@ impl Bus {
         receiver
     }
 
-    /// Publishes `messages`, in order, to the subject with that index.
-    pub async fn send(&self, subject: usize, messages: Vec<Bytes>) -> Result<()> {
-        let sender = self.sender.lock().clone().context("the bus is down")?;
-        let sending = sender.send(&self.subjects[subject], messages);
-        timeout(SILENCE_MAX, sending).await.context("the broker does not answer")?
+    /// Publishes `messages`, in order.
+    pub async fn send(&self, subject: &str, messages: Vec<Bytes>) -> Result<()> {
+        timeout(SILENCE_MAX, self.link()?.send(subject, messages))
+            .await
+            .context("the broker does not answer")?
     }
 
     /// The largest message that the broker takes, as far as it has said.
     pub fn message_bytes_max(&self) -> usize {
-        self.sender.lock().as_ref().map_or(usize::MAX, |sender| sender.message_bytes_max())
+        match &*self.link.lock() {
+            Some(Link::Nats(link)) => link.requests.max_payload(),
+            Some(Link::Redis(_)) => self::redis::MESSAGE_BYTES_MAX,
+            None => usize::MAX,
+        }
     }
 
     async fn supervise(self: Arc<Self>, queue: queue::Sender) {
-        // The rest of the URL may hold a password.
-        let broker = &self.url[url::Position::BeforeHost..url::Position::AfterPort];
+        let broker = &self.broker.describe();
         let mut delay = RETRY_MIN;
         loop {
             let Err(error) = self.listen(&queue, broker).await;
-            if self.sender.lock().take().is_some() {
+            if self.link.lock().take().is_some() {
                 queue.signal(Signal::Down);
                 delay = RETRY_MIN;
             }
@@ -94,19 +169,14 @@ impl Bus {
 
     /// Runs one link until it breaks.
     async fn listen(&self, queue: &queue::Sender, broker: &str) -> Result<Infallible> {
-        let connecting = async {
-            match self.url.scheme() {
-                "nats" => nats::connect(&self.url, &self.subjects).await,
-                _ => redis::connect(&self.url, &self.subjects).await,
-            }
-        };
-        let (sender, mut messages) =
+        let connecting = self.broker.connect(&self.subjects);
+        let (link, mut messages) =
             timeout(SILENCE_MAX, connecting).await.context("no answer")??;
-        let probe = || async { timeout(SILENCE_MAX, sender.probe()).await.context("no answer")? };
+        let probe = || async { timeout(SILENCE_MAX, link.probe()).await.context("no answer")? };
         let watch = async {
             probe().await?;
             tracing::info!(broker, "the bus is up");
-            *self.sender.lock() = Some(sender.clone());
+            *self.link.lock() = Some(link.clone());
             queue.signal(Signal::Up);
             loop {
                 sleep(PROBE_INTERVAL).await;
@@ -129,6 +199,6 @@ impl Bus {
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(2);
 /// With the interval, a frozen link is noticed within six seconds.
-const SILENCE_MAX: Duration = Duration::from_secs(4);
+pub const SILENCE_MAX: Duration = Duration::from_secs(4);
 const RETRY_MIN: Duration = Duration::from_millis(100);
 const RETRY_MAX: Duration = Duration::from_secs(2);

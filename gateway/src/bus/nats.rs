@@ -6,29 +6,39 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
+use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use async_nats::connection::State;
+use async_nats::jetstream::{self, stream::Stream};
 use async_nats::{Client, ConnectOptions, Event, Subscriber};
 use bytes::Bytes;
-use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, stream};
 use percent_encoding::percent_decode_str;
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::{Mutex, Notify, mpsc};
 use url::Url;
 
-use super::{Messages, Sender};
+use super::Messages;
 use crate::ops::throttled;
 
-struct Link {
-    client: Client,
+pub struct Link {
+    /// All that we send goes by this. Where there are requests, it is a connection of its own, so
+    /// that their replies do not enter the count that shows a loss.
+    pub requests: Client,
+    pub jetstream: jetstream::Context,
+    /// The engine's stream, while it is known to be there.
+    pub stream: Mutex<Option<Arc<Stream>>>,
     /// A subject of this link's own. The library's `flush` does not wait for the broker, so a
     /// message to ourselves is the only round trip to be had.
     probe_subject: String,
     echoed: Arc<Notify>,
 }
 
-pub async fn connect(url: &Url, subjects: &[String]) -> Result<(Arc<dyn Sender>, Messages)> {
+pub(super) async fn connect(
+    url: &Url,
+    subjects: &[String],
+    requests: bool,
+) -> Result<(Link, Messages)> {
     let (hang_up, mut hung_up) = mpsc::channel(1);
     let options = options(url).subscription_capacity(QUEUED_MAX).event_callback(move |event| {
         match event {
@@ -40,14 +50,23 @@ pub async fn connect(url: &Url, subjects: &[String]) -> Result<(Arc<dyn Sender>,
         }
         async {}
     });
-    let client = options.connect(&url[url::Position::BeforeHost..url::Position::AfterPort]).await?;
+    let client = options.connect(address(url)).await?;
+    let requests =
+        if requests { self::options(url).connect(address(url)).await? } else { client.clone() };
 
-    let probe_subject = format!("{}.probe.{:016x}", subjects[0], fastrand::u64(..));
+    let last = subjects.last().context("there is no subject")?;
+    let probe_subject = format!("{last}.probe.{:016x}", fastrand::u64(..));
     let mut subscribers: Vec<Subscriber> = Vec::new();
     for subject in subjects.iter().chain([&probe_subject]) {
         subscribers.push(client.subscribe(subject.clone()).await?);
     }
-    let link = Link { client: client.clone(), probe_subject, echoed: Arc::default() };
+    let link = Link {
+        jetstream: jetstream::new(requests.clone()),
+        requests,
+        stream: Mutex::default(),
+        probe_subject,
+        echoed: Arc::default(),
+    };
 
     let (echoed, counters, probes) = (link.echoed.clone(), client.statistics(), subjects.len());
     let mut received = 0;
@@ -71,7 +90,12 @@ pub async fn connect(url: &Url, subjects: &[String]) -> Result<(Arc<dyn Sender>,
         let broke = hung_up.poll_recv(context).is_ready() || counters.connects.load(Relaxed) > 1;
         if broke { Poll::Ready(None) } else { Poll::Pending }
     });
-    Ok((Arc::new(link), messages.boxed()))
+    Ok((link, messages.boxed()))
+}
+
+/// The URL without its credentials.
+pub(super) fn address(url: &Url) -> String {
+    format!("{}://{}", url.scheme(), &url[url::Position::BeforeHost..url::Position::AfterPort])
 }
 
 /// Takes the credentials from the URL: a user and password, or a lone token.
@@ -86,30 +110,31 @@ fn options(url: &Url) -> ConnectOptions {
     }
 }
 
-impl Sender for Link {
-    fn send<'a>(&'a self, subject: &'a str, messages: Vec<Bytes>) -> BoxFuture<'a, Result<()>> {
-        Box::pin(async move {
-            anyhow::ensure!(self.client.connection_state() == State::Connected, "the bus is down");
-            let subject = async_nats::Subject::from(subject);
-            for message in messages {
-                self.client.publish(subject.clone(), message).await?;
+impl Link {
+    pub(super) async fn send(&self, subject: &str, messages: Vec<Bytes>) -> Result<()> {
+        ensure!(self.requests.connection_state() == State::Connected, "the bus is down");
+        let subject = async_nats::Subject::from(subject);
+        for message in messages {
+            self.requests.publish(subject.clone(), message).await?;
+        }
+        Ok(self.requests.flush().await?)
+    }
+
+    pub(super) async fn probe(&self) -> Result<()> {
+        ensure!(self.requests.statistics().connects.load(Relaxed) <= 1, "the broker hung up");
+        // A probe by another connection can arrive before the subscription that is to hear it.
+        loop {
+            self.requests
+                .publish(self.probe_subject.clone(), Bytes::new())
+                .await
+                .context("probe")?;
+            if tokio::time::timeout(PROBE_REPEAT, self.echoed.notified()).await.is_ok() {
+                return Ok(());
             }
-            Ok(self.client.flush().await?)
-        })
-    }
-
-    fn probe(&self) -> BoxFuture<'_, Result<()>> {
-        Box::pin(async {
-            self.client.publish(self.probe_subject.clone(), Bytes::new()).await.context("probe")?;
-            self.echoed.notified().await;
-            Ok(())
-        })
-    }
-
-    fn message_bytes_max(&self) -> usize {
-        self.client.max_payload()
+        }
     }
 }
 
+const PROBE_REPEAT: Duration = Duration::from_millis(250);
 /// More messages than the library reads in one turn, after which we take them all.
 const QUEUED_MAX: usize = 1 << 18;

@@ -1,60 +1,305 @@
-//! The link to Redis: one connection that subscribes, and one that publishes.
+//! The link to Redis, be it one server, a master behind Sentinel or a cluster.
+//!
+//! One connection subscribes, and another carries commands.
 
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use anyhow::Result;
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::Bytes;
 use futures_util::StreamExt;
-use futures_util::future::BoxFuture;
 use redis::aio::{MultiplexedConnection, PubSubSink};
-use redis::{AsyncConnectionConfig, Client, Value};
-use url::Url;
+use redis::cluster::ClusterClient;
+use redis::cluster_async::ClusterConnection;
+use redis::{
+    AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, FromRedisValue,
+    IntoConnectionInfo, ScriptInvocation, TlsCertificates, Value,
+};
 
-use super::{Messages, Sender};
+use super::Messages;
+use crate::config::{self, RedisTls, Secret};
 
-struct Link {
+/// Where the servers are.
+#[derive(Clone)]
+pub struct Servers {
+    topology: Topology,
+    certificates: Option<TlsCertificates>,
+}
+
+#[derive(Clone)]
+enum Topology {
+    Single(Client),
+    Cluster(Vec<Client>),
+    /// `master` has all but the address, which the sentinels give.
+    Sentinel {
+        sentinels: Vec<Client>,
+        name: String,
+        master: Box<ConnectionInfo>,
+    },
+}
+
+pub struct Link {
+    servers: Servers,
     subscriber: PubSubSink,
-    publisher: MultiplexedConnection,
+    /// Of the server that the subscription is on.
+    direct: MultiplexedConnection,
+    cluster: Option<ClusterConnection>,
+    /// The server has refused a write as a replica does. Its address may lead to the master by now.
+    demoted: AtomicBool,
+    /// Which servers were in charge when the link was made.
+    arrangement: String,
 }
 
-pub async fn connect(url: &Url, subjects: &[String]) -> Result<(Arc<dyn Sender>, Messages)> {
-    let client = Client::open(url.as_str())?;
-    // The supervisor's own timeouts cover both connections.
-    let untimed =
-        AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
-    let publisher = client.get_multiplexed_async_connection_with_config(&untimed).await?;
-    let (mut subscriber, stream) = client.get_async_pubsub().await?.split();
-    for subject in subjects {
-        subscriber.subscribe(subject).await?;
+impl Servers {
+    pub fn new(config: &config::Redis) -> Result<Self> {
+        let (certificates, sentinel_certificates) =
+            (certificates(&config.tls)?, certificates(&config.sentinel_tls)?);
+        let data = |address: &str| {
+            info(address, config.tls.enabled, &config.user, &config.password, config.db)
+        };
+        let sentinel = |address: &Secret| {
+            let info = info(
+                address.expose(),
+                config.sentinel_tls.enabled,
+                &config.sentinel_user,
+                &config.sentinel_password,
+                0,
+            )?;
+            client(info, sentinel_certificates.as_ref())
+        };
+        let server = |address: &str| client(data(address)?, certificates.as_ref());
+        let topology = match (
+            &config.address[..],
+            &config.cluster_address[..],
+            &config.sentinel_address[..],
+        ) {
+            ([], [], []) => Topology::Single(server(DEFAULT_ADDRESS)?),
+            ([address], [], []) => Topology::Single(server(address.expose())?),
+            ([], nodes, []) => {
+                let nodes = nodes.iter().flat_map(|nodes| nodes.expose().split(','));
+                Topology::Cluster(nodes.map(server).collect::<Result<_>>()?)
+            }
+            ([], [], sentinels) => {
+                ensure!(
+                    !config.sentinel_master_name.is_empty(),
+                    "sentinel_address needs sentinel_master_name"
+                );
+                let sentinels = sentinels
+                    .iter()
+                    .flat_map(|all| all.expose().split(','))
+                    .map(|one| sentinel(&one.into()));
+                let master = Box::new(data(DEFAULT_ADDRESS)?);
+                Topology::Sentinel {
+                    sentinels: sentinels.collect::<Result<_>>()?,
+                    name: config.sentinel_master_name.clone(),
+                    master,
+                }
+            }
+            _ => bail!(
+                "set one address, or cluster_address, or sentinel_address; sharding by several addresses is not supported"
+            ),
+        };
+        Ok(Self { topology, certificates })
     }
-    let subjects = subjects.to_vec();
-    let messages = stream.map(move |message| {
-        let subject = subjects.iter().position(|subject| subject == message.get_channel_name());
-        Ok((subject.unwrap_or_default(), Bytes::copy_from_slice(message.get_payload_bytes())))
-    });
-    Ok((Arc::new(Link { subscriber, publisher }), messages.boxed()))
+
+    /// For logs. It holds no password.
+    pub fn describe(&self) -> String {
+        match &self.topology {
+            Topology::Single(client) => client.get_connection_info().addr().to_string(),
+            Topology::Cluster(_) => "Redis Cluster".into(),
+            Topology::Sentinel { name, .. } => format!("the Redis master {name}"),
+        }
+    }
+
+    pub(super) async fn connect(&self, subjects: &[String]) -> Result<(Link, Messages)> {
+        let client = match &self.topology {
+            Topology::Single(client) => client.clone(),
+            // A plain PUBLISH reaches every node. If this one is down, the next try takes another.
+            Topology::Cluster(nodes) => {
+                fastrand::choice(nodes).context("there is no node")?.clone()
+            }
+            Topology::Sentinel { sentinels, name, master } => {
+                let (host, port) = find_master(sentinels, name).await?;
+                let address = match master.addr() {
+                    ConnectionAddr::TcpTls { .. } => {
+                        ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None }
+                    }
+                    _ => ConnectionAddr::Tcp(host, port),
+                };
+                client(master.clone().set_addr(address), self.certificates.as_ref())?
+            }
+        };
+        let mut direct = multiplexed(&client).await?;
+        let cluster = match &self.topology {
+            Topology::Cluster(nodes) => {
+                let builder = ClusterClient::builder(
+                    nodes.iter().map(|node| node.get_connection_info().clone()),
+                );
+                let builder = self
+                    .certificates
+                    .iter()
+                    .cloned()
+                    .fold(builder, |builder, certificates| builder.certs(certificates));
+                Some(builder.build()?.get_async_connection().await?)
+            }
+            _ => None,
+        };
+        let arrangement = self.arrangement(&mut direct).await?;
+        if let Topology::Sentinel { .. } = self.topology {
+            ensure!(
+                arrangement == client.get_connection_info().addr().to_string(),
+                "the master is changing"
+            );
+        }
+
+        let (mut subscriber, stream) = client.get_async_pubsub().await?.split();
+        for subject in subjects {
+            subscriber.subscribe(subject).await?;
+        }
+        let subjects = subjects.to_vec();
+        let messages = stream.map(move |message| {
+            let subject = subjects.iter().position(|subject| subject == message.get_channel_name());
+            Ok((subject.unwrap_or_default(), Bytes::copy_from_slice(message.get_payload_bytes())))
+        });
+        Ok((
+            Link {
+                servers: self.clone(),
+                subscriber,
+                direct,
+                cluster,
+                demoted: false.into(),
+                arrangement,
+            },
+            messages.boxed(),
+        ))
+    }
+
+    /// A text that changes with a failover, which may lose messages though our own link holds.
+    async fn arrangement(&self, direct: &mut MultiplexedConnection) -> Result<String> {
+        match &self.topology {
+            Topology::Single(_) => Ok(String::new()),
+            Topology::Sentinel { sentinels, name, .. } => {
+                find_master(sentinels, name).await.map(|(host, port)| format!("{host}:{port}"))
+            }
+            Topology::Cluster(_) => {
+                let info: String = redis::cmd("CLUSTER").arg("INFO").query_async(direct).await?;
+                ensure!(info.contains("cluster_state:ok"), "the cluster is down");
+                let telling = ["cluster_current_epoch:", "cluster_slots_ok:"];
+                Ok(info
+                    .lines()
+                    .filter(|line| telling.iter().any(|name| line.starts_with(name)))
+                    .collect())
+            }
+        }
+    }
 }
 
-impl Sender for Link {
-    fn send<'a>(&'a self, subject: &'a str, messages: Vec<Bytes>) -> BoxFuture<'a, Result<()>> {
+impl Link {
+    /// Runs a script on the server that has its keys.
+    pub async fn invoke<T: FromRedisValue>(&self, call: &ScriptInvocation<'_>) -> Result<T> {
+        let result = match self.cluster.clone() {
+            Some(mut cluster) => call.invoke_async(&mut cluster).await,
+            None => call.invoke_async(&mut self.direct.clone()).await,
+        };
+        if result.as_ref().is_err_and(|error| error.code() == Some("READONLY")) {
+            self.demoted.store(true, Relaxed);
+        }
+        Ok(result?)
+    }
+
+    /// Whether the library may send a script again after losing its answer.
+    pub fn may_repeat(&self) -> bool {
+        self.cluster.is_some()
+    }
+
+    pub(super) async fn send(&self, subject: &str, messages: Vec<Bytes>) -> Result<()> {
         let mut pipeline = redis::pipe();
         for message in &messages {
             pipeline.publish(subject, &message[..]).ignore();
         }
-        Box::pin(async move { Ok(pipeline.exec_async(&mut self.publisher.clone()).await?) })
+        Ok(pipeline.exec_async(&mut self.direct.clone()).await?)
     }
 
-    fn probe(&self) -> BoxFuture<'_, Result<()>> {
-        Box::pin(async {
-            self.subscriber.clone().ping::<Value>().await?;
-            Ok(redis::cmd("PING").exec_async(&mut self.publisher.clone()).await?)
-        })
-    }
-
-    fn message_bytes_max(&self) -> usize {
-        MESSAGE_BYTES_MAX
+    pub(super) async fn probe(&self) -> Result<()> {
+        let mut direct = self.direct.clone();
+        self.subscriber.clone().ping::<Value>().await?;
+        redis::cmd("PING").exec_async(&mut direct).await?;
+        ensure!(!self.demoted.load(Relaxed), "the server is a replica");
+        match self.servers.arrangement(&mut direct).await {
+            Ok(arrangement) => {
+                ensure!(arrangement == self.arrangement, "there has been a failover")
+            }
+            // With no sentinel to ask, there is none to fail the master over either.
+            Err(_) if matches!(self.servers.topology, Topology::Sentinel { .. }) => {}
+            Err(error) => return Err(error),
+        }
+        Ok(())
     }
 }
 
+/// Takes the first answer, so that a sentinel that is down costs no wait.
+async fn find_master(sentinels: &[Client], name: &str) -> Result<(String, u16)> {
+    let ask = |sentinel| {
+        Box::pin(async move {
+            let mut question = redis::cmd("SENTINEL");
+            let master: Option<_> = question
+                .arg("GET-MASTER-ADDR-BY-NAME")
+                .arg(name)
+                .query_async(&mut multiplexed(sentinel).await?)
+                .await?;
+            master.context("the sentinel knows no master of that name")
+        })
+    };
+    Ok(futures_util::future::select_ok(sentinels.iter().map(ask)).await?.0)
+}
+
+async fn multiplexed(client: &Client) -> Result<MultiplexedConnection> {
+    // The supervisor's own timeouts cover it.
+    let untimed =
+        AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
+    Ok(client.get_multiplexed_async_connection_with_config(&untimed).await?)
+}
+
+/// Reads an address. The keys beside it fill in what it leaves out.
+fn info(
+    address: &str,
+    tls: bool,
+    user: &str,
+    password: &Secret,
+    db: u32,
+) -> Result<ConnectionInfo> {
+    let (scheme, rest) = address.split_once("://").unwrap_or(("redis", address));
+    let scheme = if tls && scheme == "redis" { "rediss" } else { scheme };
+    let info = format!("{scheme}://{rest}").into_connection_info();
+    let info =
+        info.map_err(|_| anyhow!("an address must be HOST:PORT, or a redis:// or rediss:// URL"))?;
+    let mut login = info.redis_settings().clone();
+    if !user.is_empty() {
+        login = login.set_username(user);
+    }
+    if !password.is_empty() {
+        login = login.set_password(password.expose());
+    }
+    if db > 0 {
+        login = login.set_db(db.into());
+    }
+    Ok(info.set_redis_settings(login))
+}
+
+fn client(info: ConnectionInfo, certificates: Option<&TlsCertificates>) -> Result<Client> {
+    Ok(match certificates {
+        Some(certificates) => Client::build_with_tls(info, certificates.clone())?,
+        None => Client::open(info)?,
+    })
+}
+
+fn certificates(tls: &RedisTls) -> Result<Option<TlsCertificates>> {
+    let pem = (!tls.server_ca_pem.is_empty()).then(|| crate::tls::read_pem(&tls.server_ca_pem));
+    Ok(pem
+        .transpose()
+        .context("server_ca_pem")?
+        .map(|pem| TlsCertificates { client_tls: None, root_cert: Some(pem) }))
+}
+
+const DEFAULT_ADDRESS: &str = "127.0.0.1:6379";
 /// By default Redis cuts off a subscriber that stays this far behind.
-const MESSAGE_BYTES_MAX: usize = 8 << 20;
+pub(super) const MESSAGE_BYTES_MAX: usize = 8 << 20;

@@ -126,7 +126,7 @@ fn init(path: &Path) -> Result<()> {
 fn check(file: &ConfigFile) -> Result<()> {
     let Loaded { config, ignored } = file.load()?;
     review(&ignored, |key| eprintln!("warning: {key}"))?;
-    server::bus(&Settings::new(config)?.config)?;
+    server::Setup::of(&Settings::new(config)?.config)?;
     println!("The configuration is valid.");
     Ok(())
 }

@@ -1,13 +1,13 @@
-//! What this node holds, counted when asked.
+//! What this node holds, counted when asked, and added to what other nodes report.
 
 use wildmatch::WildMatch;
 
 use crate::hub::Hub;
 use crate::node::Node;
 use crate::protocol::Error;
-use crate::protocol::api::{ChannelInfo, ChannelsResult, InfoResult, NodeInfo};
+use crate::protocol::api::{ChannelInfo, ChannelsResult, InfoResult, NodeInfo, Report};
 
-pub fn channels(node: &Node, pattern: &str) -> Result<ChannelsResult, Error> {
+pub fn channels(node: &Node, pattern: &str, others: Vec<Report>) -> Result<ChannelsResult, Error> {
     let pattern = WildMatch::new(if pattern.is_empty() { "*" } else { pattern });
     let mut result = ChannelsResult::default();
     node.hub.for_each_channel(|name, num_clients| {
@@ -18,14 +18,18 @@ pub fn channels(node: &Node, pattern: &str) -> Result<ChannelsResult, Error> {
             result.channels.insert(name.into(), ChannelInfo { num_clients });
         }
     });
-    if result.channels.len() > CHANNELS_MAX {
+    let too_large = others.iter().any(|report| report.too_large);
+    for (name, info) in others.into_iter().flat_map(|report| report.channels) {
+        result.channels.entry(name).or_default().num_clients += info.num_clients;
+    }
+    if too_large || result.channels.len() > CHANNELS_MAX {
         return Err(Error::limit_exceeded()
             .because(format!("over {CHANNELS_MAX} channels match the pattern")));
     }
     Ok(result)
 }
 
-pub fn info(node: &Node) -> InfoResult {
+pub fn info(node: &Node, others: Vec<Report>) -> InfoResult {
     let settings = node.settings.get();
     let mut info = NodeInfo {
         uid: node.uid.clone(),
@@ -41,7 +45,11 @@ pub fn info(node: &Node) -> InfoResult {
         info.num_channels += u32::from(listed);
         info.num_subs += if listed { members } else { 0 };
     });
-    InfoResult { nodes: vec![info] }
+    InfoResult {
+        nodes: std::iter::once(info)
+            .chain(others.into_iter().flat_map(|report| report.nodes))
+            .collect(),
+    }
 }
 
 /// A node may have a channel for each of millions of users, which no one response should hold.

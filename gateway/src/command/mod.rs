@@ -8,6 +8,7 @@ mod request;
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde_json::json;
 use tokio::time::sleep;
 
 use crate::config::ChannelOptions;
@@ -127,9 +128,18 @@ impl Commands {
                     .map(|()| Outcome::Done {});
             }
             Command::Channels(request) => {
-                return census::channels(&self.node, &request.pattern).map(Outcome::Channels);
+                let others = self
+                    .engine
+                    .ask_others(json!({"method": "channels", "payload": request}))
+                    .await?;
+                return census::channels(&self.node, &request.pattern, others)
+                    .map(Outcome::Channels);
             }
-            Command::Info(Empty {}) => return Ok(Outcome::Info(census::info(&self.node))),
+            Command::Info(Empty {}) => {
+                let others =
+                    self.engine.ask_others(json!({"method": "info", "payload": {}})).await?;
+                return Ok(Outcome::Info(census::info(&self.node, others)));
+            }
             Command::Emulate(request) => {
                 return self.emulate(*request, settings).await.map(|()| Outcome::Done {});
             }

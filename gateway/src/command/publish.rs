@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Answer, Commands, Outcome, PublishRequest, options};
-use crate::engine::{Content, Publish};
+use crate::engine::{Content, Publish, outage};
 use crate::protocol::{ChannelName, Error, Position, Publication, payload};
 use crate::settings::Settings;
 
@@ -90,7 +90,13 @@ impl Commands {
             (slice, batch) =
                 batch.split_at(batch.iter().take(SLICE_EVENTS).take_while(fits).count());
             self.room().await;
-            results.extend(self.engine.publish(slice).await);
+            let answers = self.engine.publish(slice).await;
+            let outage = outage(&answers);
+            results.extend(answers);
+            if let Some(error) = outage {
+                results.extend(batch.iter().map(|_| Err(error.clone())));
+                break;
+            }
             tokio::task::coop::consume_budget().await;
         }
         results

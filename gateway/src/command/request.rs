@@ -117,6 +117,21 @@ impl Command {
     /// Reads `{"method": …, "payload": …}`, whose payload may be a string that holds the JSON.
     /// Nothing is sent back for such a command, so it may not be one that only reads.
     pub fn from_envelope(json: &[u8]) -> serde_json::Result<Self> {
+        Self::open_envelope(json, Self::unanswered)
+    }
+
+    /// Reads another node's question, which may be any command.
+    pub fn from_peer(json: &[u8]) -> serde_json::Result<Self> {
+        Self::open_envelope(json, |name, json| {
+            Method::named(name)
+                .map_or_else(|| Self::unanswered(name, json), |method| method.parse(json))
+        })
+    }
+
+    fn open_envelope(
+        json: &[u8],
+        parse: fn(&str, &[u8]) -> serde_json::Result<Self>,
+    ) -> serde_json::Result<Self> {
         #[derive(Deserialize)]
         struct Envelope<'a> {
             method: CompactString,
@@ -125,8 +140,8 @@ impl Command {
         }
         let Envelope { method, payload } = from_json_object(json)?;
         match serde_json::from_str::<String>(payload.get()) {
-            Ok(text) => Self::unanswered(&method, text.as_bytes()),
-            Err(_) => Self::unanswered(&method, payload.get().as_bytes()),
+            Ok(text) => parse(&method, text.as_bytes()),
+            Err(_) => parse(&method, payload.get().as_bytes()),
         }
     }
 

@@ -55,7 +55,7 @@ impl fmt::Display for Ignored {
 /// `name` is a path or a variable's name without its prefix.
 pub(super) fn is_essential(name: &str, value: &Value) -> bool {
     let is_off = match value {
-        Value::String(text) => ["", "0", "false", "memory"].contains(&text.to_lowercase().as_str()),
+        Value::String(text) => ["", "0", "false"].contains(&text.to_lowercase().as_str()),
         Value::Array(items) => items.is_empty(),
         other => other.is_null() || other == false || other == 0,
     };
@@ -67,7 +67,6 @@ const ESSENTIAL: &[&str] = &[
     // Events would not arrive, or not reach other nodes.
     "consumers",
     "consumers*_enabled",
-    "engine_type",
     "broker_enabled",
     "presence_manager_enabled",
     "grpc_api_enabled",

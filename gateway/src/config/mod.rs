@@ -5,6 +5,7 @@
 
 mod channel;
 mod client;
+mod engine;
 mod environment;
 mod ignored;
 mod load;
@@ -21,6 +22,7 @@ use serde::{Deserialize, Serialize};
 
 pub use channel::{ChannelOptions, Channels, DataFormat, RecoveryMode};
 pub use client::{Client, Token};
+pub use engine::{Engine, EngineType, Redis, RedisTls};
 pub use ignored::Ignored;
 pub use load::{Loaded, load};
 pub use pattern::Pattern;
@@ -69,6 +71,7 @@ section! {
         uni_http_stream: HttpStream,
         emulation: Emulation,
         bus: Bus,
+        engine: Engine,
         limits: Limits,
         runtime: Runtime,
         log: Log,

@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use anyhow::{Context, Result, ensure};
 
 use super::channel::DEFAULT_PROXY;
-use super::{ChannelOptions, Config, Proxy, REACTORS_MAX, RecoveryMode};
+use super::{ChannelOptions, Config, EngineType, Proxy, REACTORS_MAX, RecoveryMode};
 
 impl Config {
     /// Fails on the first value that could not work, and says what to set.
@@ -21,6 +21,20 @@ impl Config {
             self.bus.subject.split('.').all(|part| is_name(part, &['-', '_', ':'])),
             "bus.subject must be words of letters, digits, '-', '_' and ':', joined by dots"
         );
+        ensure!(
+            self.bus.url.is_empty() || self.engine.r#type == EngineType::Memory,
+            "set bus.url or engine.type, not both: every node hears the bus, and each would store \
+             the same event in the shared history. Feed an engine by the API or by a consumer"
+        );
+        for (key, prefix) in
+            [("redis", &self.engine.redis.prefix), ("nats", &self.engine.nats.prefix)]
+        {
+            let valid = prefix.split('.').all(|part| is_name(part, &['-', '_']));
+            ensure!(
+                valid,
+                "engine.{key}.prefix must be words of letters, digits, '-' and '_', joined by dots"
+            );
+        }
         let server = &self.http_server;
         for (key, host) in
             [("address", &server.address), ("internal_address", &server.internal_address)]

@@ -4,6 +4,7 @@
 mod history;
 mod memory;
 mod relay;
+pub mod shared;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +12,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 
 use crate::config::{ChannelOptions, Config};
-use crate::protocol::api::{Control, Emulation};
+use crate::protocol::api::{Control, Emulation, Report};
 use crate::protocol::{
     ChannelName, ClientInfo, Error, HistoryResult, Position, PresenceResult, Publication, PushBody,
     StreamPosition,
@@ -55,6 +56,11 @@ pub trait Engine: Send + Sync {
     fn emulate(&self, _: Emulation) -> Pending<'_, Answer<()>> {
         Box::pin(async { Err(Error::not_found().because("no such node")) })
     }
+
+    /// Has the other nodes carry out a command that reads, where the engine can.
+    fn ask_others(&self, _envelope: serde_json::Value) -> Pending<'_, Answer<Vec<Report>>> {
+        Box::pin(async { Ok(Vec::new()) })
+    }
 }
 
 pub type Pending<'a, T> = BoxFuture<'a, T>;
@@ -95,7 +101,7 @@ pub struct Content {
 }
 
 /// How much of a channel's history is kept.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Retention {
     pub size: usize,
     /// For the events, from the last of them.
@@ -132,6 +138,19 @@ pub struct Page {
 }
 
 impl Query {
+    /// How far back a store must read: to the offset after the first number, and no more than the
+    /// newest so many events.
+    pub fn reach(self, kept: usize) -> (u64, usize) {
+        match (self.reverse, self.since) {
+            _ if self.limit == 0 => (0, 0),
+            (false, since) => (since.unwrap_or(0), kept),
+            (true, Some(since)) => {
+                (since.saturating_sub(1).saturating_sub(self.limit as u64), kept)
+            }
+            (true, None) => (0, kept.min(self.limit)),
+        }
+    }
+
     /// Picks from a stream's events, which are consecutive and end at `top`. Returns the indices,
     /// in ascending order.
     pub fn select(self, kept: usize, top: u64) -> std::ops::Range<usize> {
@@ -143,7 +162,7 @@ impl Query {
                 let start = since.map_or(0, count_through);
                 start..kept.min(start.saturating_add(self.limit))
             }
-            (true, Some(since)) if since > top + 1 => 0..0,
+            (true, Some(since)) if since > top.saturating_add(1) => 0..0,
             (true, since) => {
                 let end = since.map_or(kept, |since| count_through(since.saturating_sub(1)));
                 end.saturating_sub(self.limit)..end
@@ -172,6 +191,16 @@ impl dyn Engine {
         }
         Ok(HistoryResult { publications, epoch: top.epoch_text(), offset: top.offset })
     }
+}
+
+/// The failure among `answers` that its publisher will try again after. What was to follow must fail
+/// too, or it would overtake.
+pub fn outage<T>(answers: &[Answer<T>]) -> Option<Error> {
+    answers
+        .iter()
+        .filter_map(|answer| answer.as_ref().err())
+        .find(|error| error.is_internal())
+        .cloned()
 }
 
 /// How long a repeated `idempotency_key` publishes nothing.

@@ -40,7 +40,10 @@ impl RelayEngine {
     }
 
     async fn send(&self, subject: usize, messages: Vec<Bytes>) -> Answer<()> {
-        self.bus.send(subject, messages).await.map_err(|cause| Error::internal().because(cause))
+        self.bus
+            .send(self.bus.subject(subject), messages)
+            .await
+            .map_err(|cause| Error::internal().because(cause))
     }
 }
 

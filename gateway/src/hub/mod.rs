@@ -169,6 +169,10 @@ pub struct Batch<'a> {
 }
 
 impl Batch<'_> {
+    pub fn has_members(&self, name: &str) -> bool {
+        self.hub.find(name).is_some()
+    }
+
     /// Posts an event to the members of `name`. With none here, `body` is never called.
     pub fn publish(&mut self, name: &str, epoch: u32, body: impl FnOnce() -> PushBody) {
         self.post(name, epoch, || Body::Push(Push::new(name, body())));

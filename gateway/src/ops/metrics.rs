@@ -108,6 +108,8 @@ metrics! {
     webhook_calls_in_flight: Gauge,
     /// Reloads that were refused, so that the old settings stayed.
     reload_failures: Counter,
+    /// Joins and leaves that were not announced, because too many waited for the broker.
+    announcements_dropped: Counter,
     /// Reactor threads.
     reactors: Gauge,
     /// The time between heartbeats.

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::message::messages;
-use super::{Disconnect, StreamPosition};
+use super::{ClientInfo, Disconnect, StreamPosition};
 
 messages! {
     Subscribe {
@@ -75,6 +75,14 @@ messages! {
     }
     InfoResult {
         1 nodes: [NodeInfo],
+    }
+    /// One node's share of an answer.
+    Report {
+        1 presence: {ClientInfo},
+        2 channels: {ChannelInfo},
+        3 nodes: [NodeInfo],
+        /// The node had more to report than an answer may hold.
+        4 too_large: bool,
     }
     NodeInfo {
         1 uid: str = always,

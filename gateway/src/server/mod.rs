@@ -1,5 +1,6 @@
 //! Putting the stages together as one process, and ending it.
 
+mod engine;
 mod listeners;
 mod reload;
 mod routes;
@@ -15,17 +16,16 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
 
-use crate::bus::Bus;
 use crate::command::Commands;
 use crate::config::Config;
-use crate::engine::{self, Engine, MemoryEngine, RelayEngine};
 use crate::limit::{Descriptors, Limits};
 use crate::node::Node;
-use crate::ops::Metrics;
 use crate::settings::Settings;
 use crate::source;
 use listeners::Listeners;
 use threads::Reactors;
+
+pub use engine::Setup;
 
 /// Serves until told to stop. `reread` gives the configuration on HUP. Once the port is bound, `extend` may add routes to it.
 ///
@@ -45,22 +45,13 @@ pub fn run(
     served
 }
 
-/// The bus that `config` names, not yet connected.
-pub fn bus(config: &Config) -> Result<Option<Arc<Bus>>> {
-    if config.bus.url.is_empty() {
-        return Ok(None);
-    }
-    let bus = Bus::new(config.bus.url.expose(), engine::subjects(&config.bus.subject));
-    Ok(Some(Arc::new(bus.context("bus.url")?)))
-}
-
 async fn serve(
     settings: Settings,
     reread: impl Fn() -> Result<Config>,
     extend: impl FnOnce(SocketAddr, &Commands) -> Result<Router>,
 ) -> Result<()> {
     let config = settings.config.clone();
-    let bus = bus(&config)?;
+    let setup = Setup::of(&config)?;
     let listeners = Listeners::bind(&config)?;
     let address = listeners.address()?;
     let mut hangup = signal(SignalKind::hangup())?;
@@ -68,22 +59,8 @@ async fn serve(
     let mut interrupt = signal(SignalKind::interrupt())?;
 
     let reactors = Reactors::new(listeners.public)?;
-    let hub = Arc::new(reactors.hub());
-    let metrics = Arc::new(Metrics::new());
-    let local =
-        Arc::new(MemoryEngine::new(hub.clone(), config.limits.history_bytes, metrics.clone()));
-    tokio::spawn(local.clone().sweep());
-    let engine: Arc<dyn Engine> = match bus.clone() {
-        Some(bus) => Arc::new(RelayEngine { bus, local: local.clone() }),
-        None => local.clone(),
-    };
     let limits = Limits { descriptors: descriptors()?, ..Limits::default() };
-    let node = Arc::new(Node::new(settings, hub, engine, limits, metrics));
-    if let Some(bus) = &bus {
-        node.health.set_cut_off(config.bus.affects_readiness);
-        let signals = bus.start(config.limits.pending_event_bytes);
-        tokio::spawn(source::bus::consume(signals, node.clone(), local));
-    }
+    let node = setup.start(settings, Arc::new(reactors.hub()), limits);
 
     let commands = Commands::new(node.clone());
     let mut public = extend(address, &commands)?.merge(routes::public(commands.clone()));

@@ -54,6 +54,7 @@ impl World {
         let engine: Arc<dyn Engine> =
             if fastrand::bool() { Arc::new(LateEngine(local.clone())) } else { local.clone() };
         let node = Arc::new(Node::new(
+            Node::new_uid(),
             Settings::new(config).unwrap(),
             hub,
             engine,

@@ -13,12 +13,10 @@ pub async fn consume(mut receiver: Receiver, node: Arc<Node>, engine: Arc<Memory
     let commands = Commands::with_engine(node, engine.clone());
     let node = commands.node();
     let mut signals = Vec::new();
-    let mut was_ever_up = false;
+    let mut watch = LinkWatch::default();
     loop {
         receiver.receive(&mut signals).await;
         let mut batch = Vec::new();
-        let mut lost = false;
-        let mut up = None;
         for signal in signals.drain(..) {
             match signal {
                 Signal::Message { subject: CONTROL_SUBJECT, body } => {
@@ -30,25 +28,52 @@ pub async fn consume(mut receiver: Receiver, node: Arc<Node>, engine: Arc<Memory
                 Signal::Message { body, .. } => {
                     parse_requests(&body, &mut batch, |cause| refuse(node, cause))
                 }
-                Signal::Up => (lost, up) = (true, Some(true)),
-                Signal::Down => up = Some(false),
-                Signal::Gap => lost = true,
+                signal => watch.note(&signal),
             }
         }
         for error in commands.execute(batch).await.iter().flat_map(command::errors) {
             refuse(node, &error.cause);
         }
-        // The gap is declared before readiness, so that no client let in afterwards is told of it.
-        if lost {
+        if watch.has_gap() {
             engine.forget_histories();
+        }
+        watch.report(node);
+    }
+}
+
+/// What has happened to a link since it was last reported.
+#[derive(Default)]
+pub(super) struct LinkWatch {
+    lost: bool,
+    up: Option<bool>,
+    was_ever_up: bool,
+}
+
+impl LinkWatch {
+    pub fn note(&mut self, signal: &Signal) {
+        match signal {
+            Signal::Up => (self.lost, self.up) = (true, Some(true)),
+            Signal::Down => self.up = Some(false),
+            Signal::Gap => self.lost = true,
+            Signal::Message { .. } => {}
+        }
+    }
+
+    pub fn has_gap(&self) -> bool {
+        self.lost
+    }
+
+    /// The gap is declared before readiness, so that no client let in afterwards is told of it.
+    pub fn report(&mut self, node: &Node) {
+        if std::mem::take(&mut self.lost) {
             node.hub.report_gap();
-            if was_ever_up || node.metrics.opened.get() > 0 {
+            if self.was_ever_up || node.metrics.opened.get() > 0 {
                 node.metrics.bus_gaps.inc();
                 throttled!(warn, "messages on the bus may have been lost; clients will be told");
             }
         }
-        if let Some(up) = up {
-            was_ever_up = true;
+        if let Some(up) = self.up.take() {
+            self.was_ever_up = true;
             node.health.set_cut_off(!up && node.settings.get().config.bus.affects_readiness);
             node.metrics.bus_up.set(up.into());
         }
@@ -80,7 +105,7 @@ fn parse_requests(mut body: &[u8], batch: &mut Vec<Command>, mut refuse: impl Fn
     }
 }
 
-fn refuse(node: &Node, cause: &str) {
+pub(super) fn refuse(node: &Node, cause: &str) {
     node.metrics.bus_invalid.inc();
     let cause = &cause[..cause.floor_char_boundary(CAUSE_BYTES_MAX)];
     throttled!(warn, ?cause, "refused a request from the bus");

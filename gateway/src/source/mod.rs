@@ -2,5 +2,6 @@
 
 pub mod api;
 pub mod bus;
+pub mod cluster;
 pub mod emulation;
 mod legacy;

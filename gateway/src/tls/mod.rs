@@ -52,7 +52,7 @@ impl Identity {
 }
 
 /// A value is the PEM text itself, or the path of a file that holds it.
-fn read_pem(value: &str) -> Result<Vec<u8>> {
+pub fn read_pem(value: &str) -> Result<Vec<u8>> {
     ensure!(!value.is_empty(), "it is not set");
     if value.contains("-----BEGIN") {
         Ok(value.into())

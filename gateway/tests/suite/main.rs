@@ -15,6 +15,7 @@ mod compression;
 mod config;
 mod delivery;
 mod demo;
+mod engine;
 mod forwarding;
 mod framing;
 mod handshake;

@@ -50,7 +50,7 @@ impl Broker {
             BrokerKind::Redis => ("redis-server", "--bind"),
         };
         let mut command = Command::new(program);
-        command.args([bind, "127.0.0.1", "--port", &self.address.port().to_string()]).args(flags);
+        command.args(flags).args([bind, "127.0.0.1", "--port", &self.address.port().to_string()]);
         self.process = Some(Process::spawn(command.current_dir(&self.folder)));
         eventually("the broker listens", || TcpStream::connect(self.address).is_ok());
     }
@@ -58,6 +58,18 @@ impl Broker {
     /// Kills the server, as a crash would.
     pub fn stop(&mut self) {
         self.process = None;
+    }
+
+    /// Where the server runs, and keeps its data.
+    pub fn folder(&self) -> &std::path::Path {
+        self.folder.path()
+    }
+
+    /// What `redis-cli` prints for a command, given as words separated by spaces.
+    pub fn redis_cli(&self, words: &str) -> String {
+        let mut command = Command::new("redis-cli");
+        command.args(["-p", &self.address.port().to_string()]).args(words.split(' '));
+        String::from_utf8_lossy(&command.output().unwrap().stdout).trim().to_owned()
     }
 
     pub fn url(&self) -> String {

@@ -1,0 +1,277 @@
+//! History on JetStream: one stream, with a subject for each channel and no consumer at all.
+//!
+//! A record is written only if the subject's last message is still the one that its offset was
+//! counted from, so nodes that race for an offset cannot both get it. The stream then repeats the
+//! record to all nodes, in that order.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, bail};
+use async_nats::jetstream::context::PublishErrorKind;
+use async_nats::jetstream::message::StreamMessage;
+use async_nats::jetstream::stream::{
+    self, RawMessageError, RawMessageErrorKind, Republish, Stream,
+};
+use async_nats::{HeaderMap, header, jetstream};
+use aws_lc_rs::digest::{SHA256, digest};
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use bytes::Bytes;
+use tokio::sync::Mutex;
+
+use super::{Names, record};
+use crate::bus::NatsLink;
+use crate::config::Config;
+use crate::engine::{IDEMPOTENCY_TTL, Publish, Query, Retention};
+use crate::protocol::Position;
+
+pub struct Store {
+    root: String,
+    config: stream::Config,
+    /// This node's writers of a channel take turns, since of any that race only one succeeds.
+    turns: Box<[Mutex<()>]>,
+    hasher: RandomState,
+}
+
+/// A subject's last message, or what stands for it in a channel that has none.
+struct Last {
+    sequence: u64,
+    position: Position,
+    /// The last publication's version, and the digest of its version epoch.
+    version: (u64, String),
+    message: Option<StreamMessage>,
+}
+
+impl Store {
+    pub fn new(names: &Names, config: &Config) -> Self {
+        // A stream has one set of limits, so it keeps what the most generous namespace does, and
+        // reading applies each channel's own.
+        let retentions =
+            || config.channel.all().filter_map(|options| Retention::of(options, config));
+        let root = names.root.clone();
+        let config = stream::Config {
+            name: root.to_uppercase().replace('.', "_"),
+            subjects: vec![format!("{root}.history.>")],
+            republish: Some(Republish {
+                source: format!("{root}.history.>"),
+                destination: format!("{root}.events.>"),
+                headers_only: false,
+            }),
+            max_messages_per_subject: retentions().map(|kept| kept.size as i64).max().unwrap_or(1),
+            max_age: retentions().map(|kept| kept.meta_ttl).fold(IDEMPOTENCY_TTL, Duration::max),
+            duplicate_window: IDEMPOTENCY_TTL,
+            allow_rollup: true,
+            num_replicas: config.engine.nats.replicas,
+            ..stream::Config::default()
+        };
+        let turns = (0..TURNS).map(|_| Mutex::default()).collect();
+        Self { root, config, turns, hasher: RandomState::new() }
+    }
+
+    pub async fn append(
+        &self,
+        link: &NatsLink,
+        publish: &Publish,
+        body: &[u8],
+    ) -> Result<Option<Position>> {
+        let Publish { channel, content, retention } = publish;
+        let (stream, subject) = (&self.stream(link).await?, self.subject(channel));
+        let mut headers = HeaderMap::new();
+        if !content.idempotency_key.is_empty() {
+            headers.insert(
+                header::NATS_MESSAGE_ID,
+                fingerprint(&format!("{subject} {}", content.idempotency_key)),
+            );
+        }
+        let Some(retention) = retention else {
+            // It passes through the stream only to have its key remembered.
+            let record = record::frame(Position::default(), body);
+            let subject = format!("{}.history.unstored", self.root);
+            link.jetstream.publish_with_headers(subject, headers, record).await?.await?;
+            return Ok(None);
+        };
+
+        let version = (content.publication.version, fingerprint(&content.version_epoch));
+        let _turn = self.turns[self.hasher.hash_one(channel) as usize % TURNS].lock().await;
+        loop {
+            let last = self.last(stream, &subject).await?;
+            let comparable = content.version_epoch.is_empty() || version.1 == last.version.1;
+            if comparable && (1..=last.version.0).contains(&version.0) {
+                return Ok(Some(last.position));
+            }
+            let position = Position { offset: last.position.offset + 1, ..last.position };
+            let version = if version.0 == 0 { &last.version } else { &version };
+            let mut headers = headers.clone();
+            // Events that have expired are left out of the chain, or this one would revive them.
+            if last.message.as_ref().is_some_and(|last| is_fresh(last, retention.ttl)) {
+                headers.insert(PREVIOUS, last.sequence.to_string());
+            }
+            match write(
+                link,
+                &subject,
+                last.sequence,
+                version,
+                headers,
+                record::frame(position, body),
+            )
+            .await?
+            {
+                None => continue,
+                Some(receipt) if !receipt.duplicate => return Ok(Some(position)),
+                Some(receipt) => {
+                    let first = found(stream.get_raw_message(receipt.sequence).await)?;
+                    // If the first has left the history, the top is the best that can be said.
+                    let Some(first) = first else { return Ok(Some(last.position)) };
+                    let (position, _) = record::split(&first.payload)?;
+                    return Ok((position.epoch != 0).then_some(position));
+                }
+            }
+        }
+    }
+
+    /// The top, and the newest records, as far back as `query` may need.
+    pub async fn read(
+        &self,
+        link: &NatsLink,
+        channel: &str,
+        retention: Retention,
+        query: Query,
+    ) -> Result<(Position, Vec<Bytes>)> {
+        let stream = &self.stream(link).await?;
+        let Last { position: top, message, .. } = self.last(stream, &self.subject(channel)).await?;
+        let (after, newest) = query.reach(retention.size);
+        let count = top.offset.saturating_sub(after).min(newest as u64) as usize;
+
+        let mut records = Vec::new();
+        let mut next = message.filter(|last| count > 0 && is_fresh(last, retention.ttl));
+        while let Some(message) = next.take() {
+            // A record with no push marks where the history was emptied.
+            if record::split(&message.payload)?.1.is_empty() {
+                break;
+            }
+            records.push(message.payload.clone());
+            if let Some(previous) = header_of(&message, PREVIOUS).and_then(|text| text.parse().ok())
+                && records.len() < count
+            {
+                next = found(stream.get_raw_message(previous).await)?;
+            }
+        }
+        records.reverse();
+        Ok((top, records))
+    }
+
+    pub async fn empty(&self, link: &NatsLink, channel: &str) -> Result<()> {
+        let (stream, subject) = (&self.stream(link).await?, self.subject(channel));
+        let mut headers = HeaderMap::new();
+        headers.insert("Nats-Rollup", "sub");
+        loop {
+            let last = self.last(stream, &subject).await?;
+            let mark = record::frame(last.position, &[]);
+            if last.sequence == 0
+                || write(link, &subject, last.sequence, &last.version, headers.clone(), mark)
+                    .await?
+                    .is_some()
+            {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Made or updated once for each link, since a broker may have come back without it.
+    async fn stream(&self, link: &NatsLink) -> Result<Arc<Stream>> {
+        let mut known = link.stream.lock().await;
+        if let Some(stream) = &*known {
+            return Ok(stream.clone());
+        }
+        let made = link.jetstream.create_or_update_stream(self.config.clone()).await;
+        made.with_context(|| format!("cannot set up the JetStream stream {}", self.config.name))?;
+        let stream = link.jetstream.get_stream(&self.config.name).await?;
+        Ok(known.insert(stream.into()).clone())
+    }
+
+    async fn last(&self, stream: &Stream, subject: &str) -> Result<Last> {
+        let Some(message) = found(stream.get_last_raw_message_by_subject(subject).await)? else {
+            return Ok(Last {
+                sequence: 0,
+                position: self.origin(stream),
+                version: Default::default(),
+                message: None,
+            });
+        };
+        let version = header_of(&message, VERSION).and_then(|text| text.split_once(' '));
+        let version = version
+            .and_then(|(number, epoch)| Some((number.parse().ok()?, epoch.to_owned())))
+            .unwrap_or_default();
+        Ok(Last {
+            sequence: message.sequence,
+            position: record::split(&message.payload)?.0,
+            version,
+            message: Some(message),
+        })
+    }
+
+    /// Where a channel with no message stands. Its epoch changes with the stream, and twice within
+    /// the stream's `max_age`, so that a channel whose messages have all aged out gets a new one.
+    fn origin(&self, stream: &Stream) -> Position {
+        let era = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+            / (self.config.max_age.as_secs() / 2);
+        let created = SystemTime::from(stream.cached_info().created)
+            .duration_since(SystemTime::UNIX_EPOCH)
+            .unwrap_or_default();
+        let hash = digest(&SHA256, format!("{} {era}", created.as_millis()).as_bytes());
+        let epoch =
+            u32::from_be_bytes(*hash.as_ref().first_chunk().expect("a digest is longer than that"));
+        Position { offset: 0, epoch: epoch.max(1) }
+    }
+
+    /// A digest, so that no user's text is in a subject.
+    fn subject(&self, channel: &str) -> String {
+        format!("{}.history.{}", self.root, fingerprint(channel))
+    }
+}
+
+/// Writes after the message `previous`. `None` means that another got there first.
+async fn write(
+    link: &NatsLink,
+    subject: &str,
+    previous: u64,
+    version: &(u64, String),
+    mut headers: HeaderMap,
+    record: Bytes,
+) -> Result<Option<jetstream::publish::PublishAck>> {
+    headers.insert(header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, previous.to_string());
+    if version.0 > 0 {
+        headers.insert(VERSION, format!("{} {}", version.0, version.1));
+    }
+    match link.jetstream.publish_with_headers(subject.to_owned(), headers, record).await?.await {
+        Ok(receipt) => Ok(Some(receipt)),
+        Err(error) if error.kind() == PublishErrorKind::WrongLastSequence => Ok(None),
+        Err(error) => bail!(error),
+    }
+}
+
+fn found(result: Result<StreamMessage, RawMessageError>) -> Result<Option<StreamMessage>> {
+    match result {
+        Err(error) if error.kind() == RawMessageErrorKind::NoMessageFound => Ok(None),
+        result => Ok(Some(result?)),
+    }
+}
+
+fn is_fresh(message: &StreamMessage, ttl: Duration) -> bool {
+    SystemTime::from(message.time).elapsed().unwrap_or_default() < ttl
+}
+
+fn header_of<'a>(message: &'a StreamMessage, name: &'static str) -> Option<&'a str> {
+    message.headers.get(name).map(|value| value.as_str())
+}
+
+fn fingerprint(text: &str) -> String {
+    BASE64_URL_SAFE_NO_PAD.encode(&digest(&SHA256, text.as_bytes()).as_ref()[..18])
+}
+
+/// The stream's sequence number of the channel's message before this one, if it was still kept.
+const PREVIOUS: &str = "Doorbell-Previous";
+const VERSION: &str = "Doorbell-Version";
+/// Enough that channels which are written at the same time seldom share one.
+const TURNS: usize = 4096;

@@ -1,0 +1,106 @@
+//! Redis with a password and TLS, behind Sentinel, and as a cluster.
+
+use super::*;
+
+#[test]
+#[ignore = "needs redis-server and openssl; run scripts/test"]
+fn password_and_tls_are_used() {
+    let (certificate, stranger) = (Certificate::new(), Certificate::new());
+    let [mut broker, secure] = [(); 2].map(|()| Broker::stopped(BrokerKind::Redis));
+    let flags = format!(
+        "--requirepass open-sesame --tls-auth-clients no --tls-port {} --tls-cert-file {} --tls-key-file {}",
+        secure.address.port(),
+        certificate.path().display(),
+        certificate.key_path().display(),
+    );
+    broker.start_with(&flags.split(' ').collect::<Vec<_>>());
+    let settings = |password: &str, trusted: &Certificate| {
+        let mut settings = engine_at(BrokerKind::Redis, secure.address);
+        settings["engine.redis.password"] = password.into();
+        settings["engine.redis.tls"] = json!({"enabled": true, "server_ca_pem": trusted.pem()});
+        settings
+    };
+    let [one, other] = cluster(&settings("open-sesame", &certificate));
+    let mut client = other.connect("ann");
+    one.publish("#ann", 1);
+    assert_eq!((client.data(), kept(&other, "#ann")), (json!(1), json!([1])));
+
+    for (password, trusted, cause) in
+        [("open-barley", &certificate, "wrongpass"), ("open-sesame", &stranger, "certificate")]
+    {
+        let refused = Gateway::with(settings(password, trusted));
+        assert_contains(&refused.process.wait_for_log("the bus is down").to_lowercase(), cause);
+        assert!(!refused.process.stderr().contains(password));
+        assert_eq!(refused.status("/ready"), 503);
+    }
+}
+
+#[test]
+#[ignore = "needs redis-server; run scripts/test"]
+fn cluster_conforms() {
+    let cluster_ports = [(); 3].map(|()| Broker::stopped(BrokerKind::Redis));
+    let ports = cluster_ports.each_ref().map(|reserved| reserved.address.port().to_string());
+    let mut servers = [(); 3].map(|()| Broker::stopped(BrokerKind::Redis));
+    let first = servers[0].address.port();
+    for (index, slots) in ["0 5000", "5001 11000", "11001 16383"].into_iter().enumerate() {
+        let server = &mut servers[index];
+        server.start_with(&["--cluster-enabled", "yes", "--cluster-port", &ports[index]]);
+        assert_eq!(server.redis_cli(&format!("CLUSTER ADDSLOTSRANGE {slots}")), "OK");
+        server.redis_cli(&format!("CLUSTER SET-CONFIG-EPOCH {}", index + 1));
+        server.redis_cli(&format!("CLUSTER MEET 127.0.0.1 {first} {}", ports[0]));
+    }
+    for server in &servers {
+        eventually("the cluster forms", || server.redis_cli("CLUSTER INFO").contains("state:ok"));
+    }
+    let addresses = servers.each_ref().map(|server| server.address.to_string());
+    let [one, other] =
+        cluster(&json!({"engine.type": "redis", "engine.redis.cluster_address": addresses}));
+    conformance::run_all(&one, &other);
+    servers.iter().for_each(|server| assert_ne!(server.redis_cli("DBSIZE"), "0"));
+}
+
+#[test]
+#[ignore = "needs redis-server; run scripts/test"]
+fn link_to_a_demoted_server_is_made_again() {
+    let [broker, successor] = [(); 2].map(|()| store(BrokerKind::Redis));
+    let node = node(&engine_at(BrokerKind::Redis, broker.address));
+    broker.redis_cli(&format!("REPLICAOF 127.0.0.1 {}", successor.address.port()));
+    assert_eq!(node.api("publish", json!({"channel": "a", "data": 1}))["error"]["code"], 100);
+    node.process.wait_for_log("the server is a replica");
+}
+
+/// A master, its replica and a sentinel.
+pub struct Watched {
+    pub master: Broker,
+    pub replica: Broker,
+    pub sentinel: Broker,
+}
+
+impl Watched {
+    pub fn start() -> Self {
+        let [mut master, mut replica, mut sentinel] =
+            [(); 3].map(|()| Broker::stopped(BrokerKind::Redis));
+        let port = master.address.port().to_string();
+        master.start_with(&["--repl-diskless-sync-delay", "0"]);
+        replica.start_with(&["--replicaof", "127.0.0.1", &port]);
+        eventually("the replica follows", || replica.redis_cli("ROLE").contains("connected"));
+        let config = format!(
+            "sentinel monitor main 127.0.0.1 {port} 1\nsentinel down-after-milliseconds main 2000\n\
+             sentinel failover-timeout main 3000\n"
+        );
+        fs::write(sentinel.folder().join("sentinel.conf"), config).unwrap();
+        sentinel.start_with(&["sentinel.conf", "--sentinel"]);
+        eventually("the sentinel knows the replica", || {
+            sentinel.redis_cli("SENTINEL REPLICAS main").contains("master-link-status\nok")
+        });
+        Self { master, replica, sentinel }
+    }
+
+    pub fn settings(&self) -> Value {
+        json!({
+            "engine.type": "redis",
+            "engine.redis.sentinel_address": [self.sentinel.address.to_string()],
+            "engine.redis.sentinel_master_name": "main",
+        })
+    }
+}
