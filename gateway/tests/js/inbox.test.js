@@ -2,11 +2,10 @@
 // With SCREENSHOTS set to a folder, it leaves pictures of the page there.
 
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
 import { once } from "node:events";
 import { connect } from "node:net";
 import { after, test } from "node:test";
-import { chromium } from "playwright-core";
+import { launchChromium } from "./support.js";
 
 /** @typedef {import("playwright-core").Page} Page */
 
@@ -14,8 +13,7 @@ const { SIGN_IN_LINK, NATS_PORT, SCREENSHOTS } = process.env;
 assert(SIGN_IN_LINK && NATS_PORT, "run this file through scripts/test");
 const { origin } = new URL(SIGN_IN_LINK);
 
-const executablePath = execFileSync("which", ["chromium"], { encoding: "utf8" }).trim();
-const browser = await chromium.launch({ executablePath });
+const browser = await launchChromium();
 after(() => browser.close());
 
 test("a cookie signs in, and mail from NATS and from the button appears", async (t) => {

@@ -1,0 +1,120 @@
+//! Centrifugo's own SDKs, unchanged, and the chat example. The steps are in `tests/js` and
+//! `tests/python`.
+
+use std::process::Command;
+
+use crate::support::*;
+
+const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
+
+#[test]
+#[ignore = "needs Node.js; run scripts/test"]
+fn centrifuge_js_in_json_over_websocket() {
+    run_with_gateway(node("sdk.test.js").env("TRANSPORT", "websocket").env("ENCODING", "json"));
+}
+
+#[test]
+#[ignore = "needs Node.js; run scripts/test"]
+fn centrifuge_js_in_protobuf_over_websocket() {
+    run_with_gateway(node("sdk.test.js").env("TRANSPORT", "websocket").env("ENCODING", "protobuf"));
+}
+
+#[test]
+#[ignore = "needs Node.js and Chromium; run scripts/test"]
+fn centrifuge_js_in_chromium() {
+    run_with_gateway(node("sdk-browser.test.js").env("TRANSPORT", "websocket"));
+}
+
+#[test]
+#[ignore = "needs Node.js and Python; run scripts/test"]
+fn centrifuge_python_in_json() {
+    run_with_gateway(python("test_centrifuge").env("ENCODING", "json"));
+}
+
+#[test]
+#[ignore = "needs Node.js and Python; run scripts/test"]
+fn centrifuge_python_in_protobuf() {
+    run_with_gateway(python("test_centrifuge").env("ENCODING", "protobuf"));
+}
+
+#[test]
+#[ignore = "needs Node.js and Python; run scripts/test"]
+fn cent_calls_every_method() {
+    run_with_gateway(python("test_cent").env("ENCODING", "json"));
+}
+
+#[test]
+#[ignore = "needs Node.js and Chromium; run scripts/test"]
+fn two_people_talk_in_the_chat_example() {
+    let secrets = [
+        ("DOORBELL_CLIENT_TOKEN_HMAC_SECRET_KEY", token::SECRET),
+        ("DOORBELL_HTTP_API_KEY", API_KEY),
+    ];
+    let doorbell = Doorbell::new()
+        .file("doorbell.toml", include_str!("../../../examples/chat/doorbell.toml"))
+        .env("DOORBELL_HTTP_SERVER_PORT", "0")
+        .env("DOORBELL_CLIENT_ALLOWED_ORIGINS", "http://127.0.0.1:*");
+    let doorbell = secrets.iter().fold(doorbell, |doorbell, (key, value)| doorbell.env(key, value));
+    let gateway = Gateway::launch(doorbell, "serve --config doorbell.toml");
+    let backend = Process::spawn(
+        node(&format!("{ROOT}/examples/chat/server.js"))
+            .envs(secrets)
+            .env("GATEWAY_URL", gateway.url(""))
+            .env("PORT", "0"),
+    );
+    run(node("chat.test.js").env("CHAT_URL", printed_url(&backend)));
+}
+
+/// Runs a script beside a gateway that has every feature on, and a backend for its RPCs.
+fn run_with_gateway(script: &mut Command) {
+    let backend = Process::spawn(&mut node("rpc-backend.js"));
+    let gateway = Gateway::with(json!({
+        "client.allowed_origins": ["http://127.0.0.1:*"],
+        "channel.namespaces": [{
+            "name": "room",
+            "presence": true,
+            "join_leave": true,
+            "force_push_join_leave": true,
+            "history_size": 5,
+            "history_ttl": "300s",
+            "force_recovery": true,
+            "allow_subscribe_for_client": true,
+            "allow_publish_for_subscriber": true,
+            "allow_presence_for_subscriber": true,
+            "allow_history_for_subscriber": true,
+        }],
+        "rpc.proxy.endpoint": printed_url(&backend),
+        "rpc.proxy.timeout": "5s",
+        "rpc.without_namespace.proxy_enabled": true,
+    }));
+    run(script
+        .env("GATEWAY_PORT", gateway.address.port().to_string())
+        .env("SECRET", token::SECRET)
+        .env("API_KEY", API_KEY));
+}
+
+fn run(script: &mut Command) {
+    let output = script.output().expect("scripts/install-test-tools has run");
+    let report = [output.stdout, output.stderr].concat();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&report));
+}
+
+fn node(file: &str) -> Command {
+    let mut command = Command::new("node");
+    command.arg(file).current_dir(format!("{ROOT}/gateway/tests/js"));
+    command
+}
+
+fn python(module: &str) -> Command {
+    let mut command = Command::new(format!("{ROOT}/target/tools/python/bin/python"));
+    command.args(["-m", "unittest", module]).current_dir(format!("{ROOT}/gateway/tests/python"));
+    command
+}
+
+fn printed_url(server: &Process) -> String {
+    wait_for("the server's address", || {
+        let stdout = server.stdout();
+        let (line, _) = stdout.split_once('\n')?;
+        line.split(' ').find(|word| word.starts_with("http://")).map(str::to_owned)
+    })
+}
