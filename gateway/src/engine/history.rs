@@ -137,12 +137,14 @@ impl Histories {
         }
     }
 
-    /// Gives up the oldest stream and the oldest receipt.
-    pub fn evict(&mut self) {
+    /// Gives up the oldest stream and the oldest receipt. Returns whether there was either.
+    pub fn evict(&mut self) -> bool {
+        let had_any = self.bytes > 0;
         if let Some(channel) = self.streams.front().map(|(channel, _)| channel.clone()) {
             self.forget(&channel);
         }
         self.forget_receipt();
+        had_any
     }
 
     /// Frees all that has expired.

@@ -122,8 +122,8 @@ impl Engine for MemoryEngine {
         let mut hub = self.hub.batch();
         let answers = batch.iter().map(|publish| Ok(self.publish_one(&mut hub, publish))).collect();
         while self.bytes.load(Relaxed) > self.bytes_max {
-            self.change(self.next_to_evict.fetch_add(1, Relaxed) % SHARDS, Histories::evict);
-            self.metrics.history_evictions.inc();
+            let shard = self.next_to_evict.fetch_add(1, Relaxed) % SHARDS;
+            self.metrics.history_evictions.inc_by(self.change(shard, Histories::evict).into());
         }
         Box::pin(ready(answers))
     }

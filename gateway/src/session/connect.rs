@@ -249,7 +249,7 @@ impl Session {
             rare.header_user = String::new();
             rare.headers.keep_for(cx.settings.config.later_proxies());
         }
-        self.extend(&claims, lapse);
+        self.extend(cx, &claims, lapse);
         self.gaps_known = cx.node.hub.gaps() as u16;
         self.identify(cx, &personal, joinings.iter().any(|joining| joining.channel == personal));
         let single = has_personal && client.subscribe_to_user_personal_channel.single_connection;

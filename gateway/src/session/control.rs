@@ -132,7 +132,7 @@ impl Session {
             .ok()
             .filter(|_| !request.expired)
             .ok_or_else(Disconnect::expired)?;
-        self.extend(&claims, lapse);
+        self.extend(cx, &claims, lapse);
         cx.push(PushBody::Refresh(Expiry::after(lapse.ttl)));
         Ok(())
     }

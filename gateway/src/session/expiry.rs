@@ -36,8 +36,9 @@ impl Lapse {
 impl Session {
     /// When [`handle_time`](Self::handle_time) has something to do, as Unix time.
     pub fn deadline(&self, settings: &Settings) -> Option<Duration> {
-        let of_subscriptions = self.extras.iter().flat_map(|extras| &extras.subscriptions);
-        let of_subscriptions = of_subscriptions
+        let of_subscriptions = self
+            .listed()
+            .iter()
             .filter_map(|subscription| subscription_deadline(subscription, settings));
         of_subscriptions.chain(self.own_deadline(settings)).min()
     }
@@ -79,7 +80,7 @@ impl Session {
             if gains || !session.lost_channels(cx, |name| channels.contains_key(name)).is_empty() {
                 return Err(Disconnect::insufficient_state().into());
             }
-            session.extend(&claims, lapse);
+            session.extend(cx, &claims, lapse);
             cx.reply(ReplyBody::Refresh(RefreshResult { expires: lapse.ttl > 0, ttl: lapse.ttl }))
         })
     }
@@ -98,7 +99,7 @@ impl Session {
         let gain = |(name, grant)| Joining::server_side(cx, name, grant, None, Options::FROM_TOKEN);
         let gained = channels.into_iter().map(gain).collect::<Result<_, _>>()?;
 
-        self.extend(&claims, lapse);
+        self.extend(cx, &claims, lapse);
         cx.push(PushBody::Refresh(Expiry::after(lapse.ttl)));
         lost.into_iter()
             .for_each(|subscription| self.unsubscribe(cx, subscription, Unsubscribe::by_server()));
@@ -131,10 +132,11 @@ impl Session {
         })
     }
 
-    pub(super) fn extend(&mut self, claims: &Claims, lapse: Lapse) {
+    pub(super) fn extend(&mut self, cx: &Context, claims: &Claims, lapse: Lapse) {
         self.expires = lapse.at;
         if !claims.info.is_empty() {
             self.rare_mut().info = claims.info.clone();
+            self.subscriptions().for_each(|subscription| self.update_presence(cx, subscription));
         }
         if !claims.meta.is_empty() {
             self.rare_mut().meta = claims.meta.clone();
@@ -152,6 +154,7 @@ impl Session {
         self.store(Subscription { expires: lapse.at, ..subscription });
         if !claims.info.is_empty() {
             self.rare_mut().channel_info.insert(subscription.channel(), claims.info.clone());
+            self.update_presence(cx, subscription);
         }
     }
 
@@ -191,7 +194,7 @@ impl Session {
             let (claims, lapse) = extension(outcome, cx.now())
                 .filter(|(_, lapse)| lapse.ttl > 0)
                 .ok_or_else(Disconnect::expired)?;
-            session.extend(&claims, lapse);
+            session.extend(cx, &claims, lapse);
             Ok(())
         })
     }

@@ -25,8 +25,6 @@ mod tokens;
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
 use crate::hub::{ChannelId, Event};
 use crate::limit::Permit;
 use crate::protocol::{ConnectRequest, Cursor, Disconnect, Format, Payload, Position};
@@ -55,9 +53,16 @@ pub struct Session {
 }
 const _: () = assert!(size_of::<Session>() == 32);
 
+enum Extras {
+    /// The usual idle SDK client, in one small allocation.
+    One(Subscription),
+    General(General),
+}
+const _: () = assert!(size_of::<Extras>() == 40);
+
 #[derive(Default)]
-struct Extras {
-    subscriptions: SmallVec<[Subscription; 1]>,
+struct General {
+    subscriptions: Vec<Subscription>,
     rare: Option<Box<Rare>>,
 }
 
@@ -147,23 +152,40 @@ impl Session {
     }
 
     fn rare(&self) -> Option<&Rare> {
-        self.extras.as_ref()?.rare.as_deref()
+        let Extras::General(general) = self.extras.as_deref()? else { return None };
+        general.rare.as_deref()
     }
 
     fn existing_rare_mut(&mut self) -> Option<&mut Rare> {
-        self.extras.as_mut()?.rare.as_deref_mut()
+        let Extras::General(general) = self.extras.as_deref_mut()? else { return None };
+        general.rare.as_deref_mut()
     }
 
     fn rare_mut(&mut self) -> &mut Rare {
-        self.extras.get_or_insert_default().rare.get_or_insert_default()
+        self.general().rare.get_or_insert_default()
     }
 
-    /// Frees the boxes that hold nothing any more.
+    /// The extras in the form that can grow, until [`tidy`](Self::tidy).
+    fn general(&mut self) -> &mut General {
+        let empty = || Box::new(Extras::General(General::default()));
+        let extras = &mut **self.extras.get_or_insert_with(empty);
+        if let Extras::One(only) = *extras {
+            *extras = Extras::General(General { subscriptions: vec![only], rare: None });
+        }
+        let Extras::General(general) = extras else { unreachable!("it was just made so") };
+        general
+    }
+
+    /// Frees the allocations that are not needed any more.
     fn tidy(&mut self) {
-        self.extras.take_if(|extras| {
-            extras.rare.take_if(|rare| rare.is_empty());
-            extras.rare.is_none() && extras.subscriptions.is_empty()
-        });
+        let Some(extras) = self.extras.as_deref_mut() else { return };
+        let Extras::General(General { subscriptions, rare }) = extras else { return };
+        rare.take_if(|rare| rare.is_empty());
+        match subscriptions[..] {
+            [] if rare.is_none() => self.extras = None,
+            [only] if rare.is_none() => *extras = Extras::One(only),
+            _ => subscriptions.shrink_to_fit(),
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use compact_str::CompactString;
 use smallvec::SmallVec;
 
-use super::{Context, Session};
+use super::{Context, Extras, Session};
 use crate::hub::{ChannelId, Hub, Membership, Seat};
 use crate::protocol::{ChannelName, ClientInfo, Payload, Position, PushBody, Visit};
 
@@ -95,8 +95,11 @@ impl Session {
             None if self.is_plain_own(membership) && expires == 0 => {
                 (self.own_position, self.own_options) = (position, options);
             }
-            None => self.extras.get_or_insert_default().subscriptions.push(subscription),
-            Some(index) => self.extras.get_or_insert_default().subscriptions[index] = subscription,
+            None => self.general().subscriptions.push(subscription),
+            Some(index) => match self.extras.as_deref_mut() {
+                Some(Extras::One(only)) => *only = subscription,
+                _ => self.general().subscriptions[index] = subscription,
+            },
         }
     }
 
@@ -153,10 +156,9 @@ impl Session {
         }
         if Some(channel) == self.own {
             self.store(Subscription { options: Options::empty(), expires: 0, ..subscription });
-        } else if let Some(extras) = &mut self.extras {
+        } else {
             cx.node.hub.leave(subscription.membership, cx.id, cx.rosters);
-            extras.subscriptions.retain(|listed| listed.channel() != channel);
-            extras.subscriptions.shrink_to_fit();
+            self.general().subscriptions.retain(|listed| listed.channel() != channel);
         }
         name
     }
@@ -169,8 +171,17 @@ impl Session {
             cx.node.hub.leave(own.membership, cx.id, cx.rosters);
             self.own = None;
         }
-        if let Some(extras) = &mut self.extras {
-            extras.subscriptions.clear();
+        if self.extras.is_some() {
+            self.general().subscriptions.clear();
+        }
+    }
+
+    /// Rewrites its entry in a channel's presence, after its info has changed.
+    pub(super) fn update_presence(&self, cx: &Context, subscription: Subscription) {
+        if subscription.has(Options::PRESENT) {
+            let channel = subscription.channel();
+            let info = self.client_info(cx, Some(channel));
+            cx.node.engine.add_presence(&cx.node.hub.name(channel), info);
         }
     }
 
@@ -207,7 +218,11 @@ impl Session {
             && membership.since == 0
     }
 
-    fn listed(&self) -> &[Subscription] {
-        self.extras.as_ref().map_or(&[], |extras| &extras.subscriptions)
+    pub(super) fn listed(&self) -> &[Subscription] {
+        match self.extras.as_deref() {
+            None => &[],
+            Some(Extras::One(only)) => std::slice::from_ref(only),
+            Some(Extras::General(general)) => &general.subscriptions,
+        }
     }
 }

@@ -29,10 +29,7 @@ pub fn parse(body: &[u8]) -> serde_json::Result<Vec<Entry>> {
         let Envelope { id, method, params } = envelope?;
         let method = match method.unwrap_or(Name::Number(0)) {
             Name::Number(number) => BY_NUMBER.get(number).and_then(|name| Method::named(name)),
-            Name::Text(name) => Some(
-                Method::named(&name.to_lowercase())
-                    .ok_or_else(|| serde::de::Error::custom("no such method"))?,
-            ),
+            Name::Text(name) => Some(Method::named(&name.to_lowercase()).ok_or_else(unknown_name)?),
         };
         let params = params.map_or("{}", RawValue::get).as_bytes();
         let command = method.map_or(Ok(Command::Unknown), |method| method.parse(params));
@@ -54,6 +51,11 @@ pub fn encode(id: u32, answer: Answer) -> serde_json::Result<String> {
         response: Response,
     }
     serde_json::to_string(&Line { id, response: answer.into() })
+}
+
+fn unknown_name() -> serde_json::Error {
+    let names: Vec<_> = Method::ALL.iter().map(|method| method.name()).collect();
+    serde::de::Error::custom(format!("no such method; the methods are {}", names.join(", ")))
 }
 
 const BY_NUMBER: [&str; 13] = [
