@@ -10,19 +10,27 @@ mod support;
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
+use std::sync::Mutex;
 use std::time::Duration;
 
-use support::{Gateway, Raw, json, raw, token};
+use support::{Gateway, Raw, Value, json, raw, token};
 
 const BYTES_PER_CONNECTION_MAX: f64 = 200.0;
+const BYTES_PER_SDK_CONNECTION_MAX: f64 = 256.0;
+/// What two measurements of the same thing may differ by. Anything kept per channel is more.
+const NOISE_BYTES: f64 = 8.0;
 const FEW: usize = 2_000;
 const MANY: usize = 18_000;
 /// Clients in flight at once. It keeps the listen queue and the kernel's buffers small.
 const BATCH: usize = 100;
 
+/// There are descriptors for one crowd at a time.
+static DESCRIPTORS: Mutex<()> = Mutex::new(());
+
 #[test]
 #[ignore = "needs 18,100 descriptors; run scripts/test"]
 fn idle_connection_stays_within_its_budget() {
+    let _turn = DESCRIPTORS.lock();
     let (few, many) = (resident_bytes_by_stage(FEW), resident_bytes_by_stage(MANY));
     let stages = ["idle", "after 64 KiB each", "after ten rounds of churn"];
     let mut over_budget = Vec::new();
@@ -36,8 +44,47 @@ fn idle_connection_stays_within_its_budget() {
     assert!(over_budget.is_empty(), "over {BYTES_PER_CONNECTION_MAX} bytes: {over_budget:?}");
 }
 
+#[test]
+#[ignore = "needs 18,100 descriptors; run scripts/test"]
+fn idle_sdk_connection_with_a_channel_of_its_own_stays_within_its_budget() {
+    let _turn = DESCRIPTORS.lock();
+    let mut settings = history();
+    settings["channel.without_namespace.force_recovery"] = true.into();
+    settings["channel.without_namespace.allow_subscribe_for_client"] = true.into();
+    let slope = idle_slope(Endpoint::Sdk, settings);
+    println!("an SDK with one subscription: {slope:.0} bytes a connection");
+    assert!(slope <= BYTES_PER_SDK_CONNECTION_MAX);
+}
+
+#[test]
+#[ignore = "needs 18,100 descriptors; run scripts/test"]
+fn history_costs_nothing_until_there_is_an_event() {
+    let _turn = DESCRIPTORS.lock();
+    let [without, with] = [json!({}), history()].map(|with| idle_slope(Endpoint::Notify, with));
+    println!("/notify: {without:.0} bytes a connection without history, {with:.0} with it");
+    assert!(with <= without + NOISE_BYTES);
+}
+
+fn history() -> Value {
+    json!({
+        "channel.without_namespace.history_size": 10,
+        "channel.without_namespace.history_ttl": "1h",
+    })
+}
+
+/// With no churn to compare, one gateway can be measured as it grows.
+fn idle_slope(endpoint: Endpoint, settings: Value) -> f64 {
+    let mut crowd = Crowd::new(endpoint, settings);
+    crowd.join(FEW);
+    let few = crowd.resident_bytes();
+    crowd.join(MANY - FEW);
+    let many = crowd.resident_bytes();
+    crowd.ring_each(1);
+    (many as f64 - few as f64) / (MANY - FEW) as f64
+}
+
 fn resident_bytes_by_stage(count: usize) -> [u64; 3] {
-    let mut crowd = Crowd::new();
+    let mut crowd = Crowd::new(Endpoint::Notify, json!({}));
     crowd.join(count);
     let idle = crowd.resident_bytes();
 
@@ -59,14 +106,23 @@ fn resident_bytes_by_stage(count: usize) -> [u64; 3] {
 struct Crowd {
     clients: VecDeque<(String, Raw)>,
     joined: usize,
+    endpoint: Endpoint,
     gateway: Gateway,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Endpoint {
+    Notify,
+    /// Each client subscribes to a channel that is named like its user.
+    Sdk,
+}
+
 impl Crowd {
-    fn new() -> Self {
+    fn new(endpoint: Endpoint, mut settings: Value) -> Self {
         // These clients answer no ping, so none may fall due.
-        let gateway = Gateway::with(json!({"client.ping_interval": "20m", "runtime.reactors": 2}));
-        Self { clients: VecDeque::new(), joined: 0, gateway }
+        settings["client.ping_interval"] = "20m".into();
+        settings["runtime.reactors"] = 2.into();
+        Self { clients: VecDeque::new(), joined: 0, endpoint, gateway: Gateway::with(settings) }
     }
 
     fn join(&mut self, count: usize) {
@@ -78,13 +134,18 @@ impl Crowd {
                 client.send(rest);
                 self.clients.push_back((user, client));
             }
-            self.clients.range_mut(first_new..).for_each(|(_, client)| client.expect_connected());
+            for (_, client) in self.clients.range_mut(first_new..) {
+                client.expect_connected();
+                if self.endpoint == Endpoint::Sdk {
+                    client.expect("subscribe");
+                }
+            }
         }
     }
 
     /// Connects a user and returns the part of its request that is still to be sent. One in twenty
     /// has 16 KiB of cookies and pauses halfway, so that the gateway must buffer the request.
-    fn begin(&self, number: usize) -> (String, Raw, String) {
+    fn begin(&self, number: usize) -> (String, Raw, Vec<u8>) {
         let user = format!("user-{number:06}");
         let mut client = Raw::connect_with(self.gateway.address, |socket| {
             // Several source addresses, and a reset on close, keep ports from running out.
@@ -92,15 +153,22 @@ impl Crowd {
             socket.bind(&source.into()).unwrap();
             socket.set_linger(Some(Duration::ZERO)).unwrap();
         });
+        if self.endpoint == Endpoint::Sdk {
+            client.send(raw::get("/connection/websocket", raw::UPGRADE_HEADERS));
+            let connect = json!({"id": 1, "connect": {"token": token::of(&user)}});
+            let subscribe = json!({"id": 2, "subscribe": {"channel": user}});
+            let commands = raw::frame(raw::FIN | raw::TEXT, format!("{connect}\n{subscribe}"));
+            return (user, client, commands);
+        }
         if !number.is_multiple_of(20) {
-            return (user.clone(), client, raw::upgrade(&token::of(&user)));
+            return (user.clone(), client, raw::upgrade(&token::of(&user)).into());
         }
         let cookie = format!("junk={}; doorbell_token={}", "x".repeat(16 * 1024), token::of(&user));
         let mut request =
             raw::get("/notify", &format!("Cookie: {cookie}\r\n{}", raw::UPGRADE_HEADERS));
         let rest = request.split_off(request.len() / 2);
         client.send(request);
-        (user, client, rest)
+        (user, client, rest.into())
     }
 
     fn leave(&mut self, count: usize) {
@@ -110,12 +178,17 @@ impl Crowd {
 
     fn ring_each(&mut self, payload_bytes: usize) {
         let data = "x".repeat(payload_bytes);
+        let (mark, end) = match self.endpoint {
+            Endpoint::Notify => ("#", &b"x\"}}"[..]),
+            Endpoint::Sdk => ("", &b"x\"}}}"[..]),
+        };
         for batch in self.clients.make_contiguous().chunks_mut(BATCH) {
-            let channels: Vec<_> = batch.iter().map(|(user, _)| format!("#{user}")).collect();
-            self.gateway.api("broadcast", json!({"channels": channels, "data": data}));
+            let channels: Vec<_> = batch.iter().map(|(user, _)| format!("{mark}{user}")).collect();
+            let request = json!({"channels": channels, "data": data, "skip_history": true});
+            self.gateway.api("broadcast", request);
             for (_, client) in batch {
                 let (opcode, payload) = client.frame();
-                assert!(opcode == raw::TEXT && payload.ends_with(b"x\"}}"));
+                assert!(opcode == raw::TEXT && payload.ends_with(end));
                 assert!(payload.len() > payload_bytes);
             }
         }

@@ -3,6 +3,7 @@
 //! Everything listens on a free loopback port and stops when dropped. Helpers panic on the
 //! unexpected, so a test states only what it is about.
 
+mod backend;
 mod broker;
 mod certificate;
 mod client;
@@ -11,6 +12,7 @@ mod gateway;
 mod process;
 mod proxy;
 pub mod raw;
+mod sdk;
 pub mod token;
 
 use std::thread;
@@ -18,6 +20,7 @@ use std::time::{Duration, Instant};
 
 pub use serde_json::{Value, json};
 
+pub use self::backend::Backend;
 pub use self::broker::{Broker, BrokerKind};
 pub use self::certificate::Certificate;
 pub use self::client::{Client, Upgrade};
@@ -26,6 +29,7 @@ pub use self::gateway::{API_KEY, Demo, Gateway, http};
 pub use self::process::{Doorbell, Process};
 pub use self::proxy::Proxy;
 pub use self::raw::Raw;
+pub use self::sdk::Sdk;
 
 /// How long any one wait may last. Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(20);
@@ -47,6 +51,12 @@ pub fn wait_for<T>(what: &str, mut poll: impl FnMut() -> Option<T>) -> T {
         assert!(Instant::now() < deadline, "timed out waiting for: {what}");
         thread::sleep(Duration::from_millis(10));
     }
+}
+
+/// A path whose `cf_connect` parameter holds `request`.
+pub fn with_connect_request(path: &str, request: Value) -> String {
+    let encoded: String = form_urlencoded::byte_serialize(request.to_string().as_bytes()).collect();
+    format!("{path}?cf_connect={encoded}")
 }
 
 /// Asserts that `text` holds `part`, and shows both if it does not.

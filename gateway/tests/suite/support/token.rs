@@ -4,7 +4,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use aws_lc_rs::encoding::AsDer;
 use aws_lc_rs::rand::SystemRandom;
-use aws_lc_rs::signature::{self, EcdsaKeyPair, KeyPair as _};
+use aws_lc_rs::signature::{self, EcdsaKeyPair, Ed25519KeyPair, KeyPair as _};
 use aws_lc_rs::{hmac, rsa};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
@@ -39,6 +39,7 @@ pub enum Key<'a> {
     Hmac(&'a str),
     Rsa(rsa::KeyPair),
     Ecdsa(EcdsaKeyPair),
+    Ed25519(Ed25519KeyPair),
     /// Leaves the signature empty.
     None,
 }
@@ -46,6 +47,10 @@ pub enum Key<'a> {
 impl Key<'_> {
     pub fn rsa() -> Self {
         Self::Rsa(rsa::KeyPair::generate(rsa::KeySize::Rsa2048).unwrap())
+    }
+
+    pub fn ed25519() -> Self {
+        Self::Ed25519(Ed25519KeyPair::generate().unwrap())
     }
 
     /// A key on the curve that `algorithm` uses.
@@ -63,6 +68,7 @@ impl Key<'_> {
         let der = match self {
             Self::Rsa(pair) => pair.public_key().as_der().unwrap(),
             Self::Ecdsa(pair) => pair.public_key().as_der().unwrap(),
+            Self::Ed25519(pair) => pair.public_key().as_der().unwrap(),
             Self::Hmac(_) | Self::None => panic!("this key has no public half"),
         };
         let lines: Vec<_> = der.as_ref().chunks(48).map(|line| STANDARD.encode(line)).collect();
@@ -70,8 +76,36 @@ impl Key<'_> {
     }
 
     pub fn sign(&self, algorithm: &str, claims: &Value) -> String {
+        self.sign_under(&json!({"alg": algorithm}), claims)
+    }
+
+    /// The public half, as an entry of a JWKS.
+    pub fn jwk(&self, id: &str) -> Value {
+        let encode = |bytes: &[u8]| URL_SAFE_NO_PAD.encode(bytes);
+        match self {
+            Self::Rsa(pair) => {
+                let key = pair.public_key();
+                let n = encode(key.modulus().big_endian_without_leading_zero());
+                let e = encode(key.exponent().big_endian_without_leading_zero());
+                json!({"kid": id, "use": "sig", "kty": "RSA", "n": n, "e": e})
+            }
+            Self::Ecdsa(pair) => {
+                let point = &pair.public_key().as_ref()[1..];
+                let (x, y) = point.split_at(point.len() / 2);
+                json!({"kid": id, "use": "sig", "kty": "EC", "x": encode(x), "y": encode(y)})
+            }
+            Self::Ed25519(pair) => {
+                let x = encode(pair.public_key().as_ref());
+                json!({"kid": id, "use": "sig", "kty": "OKP", "crv": "Ed25519", "x": x})
+            }
+            Self::Hmac(_) | Self::None => panic!("this key has no public half"),
+        }
+    }
+
+    pub fn sign_under(&self, header: &Value, claims: &Value) -> String {
+        let algorithm = header["alg"].as_str().unwrap();
         let encode = |part: &Value| URL_SAFE_NO_PAD.encode(part.to_string());
-        let message = format!("{}.{}", encode(&json!({"alg": algorithm})), encode(claims));
+        let message = format!("{}.{}", encode(header), encode(claims));
         let signature = self.signature(algorithm, message.as_bytes());
         format!("{message}.{}", URL_SAFE_NO_PAD.encode(signature))
     }
@@ -94,6 +128,7 @@ impl Key<'_> {
             Self::Ecdsa(pair) => {
                 pair.sign(&SystemRandom::new(), message).unwrap().as_ref().to_vec()
             }
+            Self::Ed25519(pair) => pair.sign(message).as_ref().to_vec(),
             Self::None => Vec::new(),
         }
     }

@@ -1,0 +1,65 @@
+//! The operator's HTTP backend, played by the test one call at a time.
+
+use std::collections::HashMap;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+
+use super::{PATIENCE, Value, wait_for};
+
+pub struct Backend(TcpListener);
+
+impl Backend {
+    pub fn start() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        listener.set_nonblocking(true).unwrap();
+        Self(listener)
+    }
+
+    pub fn url(&self, path: &str) -> String {
+        format!("http://{}{path}", self.0.local_addr().unwrap())
+    }
+
+    /// Waits for the next call, which must be to `path`.
+    #[track_caller]
+    pub fn expect(&self, path: &str) -> Call {
+        let (stream, _) = wait_for(&format!("a call to {path}"), || self.0.accept().ok());
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        let mut reader = BufReader::new(&stream);
+        let mut head = reader.by_ref().lines().map(Result::unwrap);
+        assert_eq!(head.next().unwrap().split(' ').nth(1), Some(path));
+        let headers: HashMap<_, _> = head
+            .map_while(|line| line.split_once(": ").map(|(k, v)| (k.to_lowercase(), v.to_owned())))
+            .collect();
+        let mut body = vec![0; headers.get("content-length").map_or(0, |n| n.parse().unwrap())];
+        reader.read_exact(&mut body).unwrap();
+        Call { body: serde_json::from_slice(&body).unwrap_or_default(), headers, stream }
+    }
+
+    /// Whether no call is waiting to be taken.
+    pub fn is_idle(&self) -> bool {
+        self.0.accept().is_err()
+    }
+}
+
+/// A request that has not been answered. Dropping it hangs up.
+pub struct Call {
+    pub body: Value,
+    headers: HashMap<String, String>,
+    stream: TcpStream,
+}
+
+impl Call {
+    /// Looks a header up by its name in lower case.
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name).map(String::as_str)
+    }
+
+    pub fn answer(self, body: Value) {
+        self.respond(200, &body.to_string());
+    }
+
+    pub fn respond(mut self, status: u16, body: &str) {
+        let head = format!("HTTP/1.1 {status} \r\nConnection: close\r\nContent-Length");
+        self.stream.write_all(format!("{head}: {}\r\n\r\n{body}", body.len()).as_bytes()).unwrap();
+    }
+}
