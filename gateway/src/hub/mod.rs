@@ -225,8 +225,10 @@ pub enum Delivery {
     Message(SocketId, Vec<u8>, Charge),
 }
 
-/// One connection's place in one channel.
+/// One connection's place in one channel. The channel, which is never zero, is kept first, so that
+/// an enum around it needs no tag.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(C)]
 pub struct Membership {
     pub channel: ChannelId,
     pub seat: Seat,
