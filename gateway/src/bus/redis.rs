@@ -2,11 +2,14 @@
 //!
 //! One connection subscribes, and another carries commands.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::Bytes;
 use futures_util::StreamExt;
+use parking_lot::Mutex;
 use redis::aio::{MultiplexedConnection, PubSubSink};
 use redis::cluster::ClusterClient;
 use redis::cluster_async::ClusterConnection;
@@ -15,7 +18,7 @@ use redis::{
     IntoConnectionInfo, ScriptInvocation, TlsCertificates, Value,
 };
 
-use super::Messages;
+use super::{Messages, PROBE_INTERVAL, SILENCE_MAX};
 use crate::config::{self, RedisTls, Secret};
 
 /// Where the servers are.
@@ -34,7 +37,26 @@ enum Topology {
         sentinels: Vec<Client>,
         name: String,
         master: Box<ConnectionInfo>,
+        succession: Arc<Mutex<Succession>>,
     },
+}
+
+/// A master that has been replaced goes on taking writes from nodes that have not noticed yet. Were
+/// we to move at once, our clients would miss those after having been told of the gap.
+#[derive(Default)]
+struct Succession {
+    master: Option<(String, u16)>,
+    changed: Option<Instant>,
+}
+
+impl Succession {
+    /// Whether every node has had the time to leave the master before this one.
+    fn is_settled(&mut self, master: (String, u16)) -> bool {
+        if self.master.replace(master.clone()).is_some_and(|before| before != master) {
+            self.changed = Some(Instant::now());
+        }
+        self.changed.is_none_or(|changed| changed.elapsed() >= PROBE_INTERVAL + SILENCE_MAX)
+    }
 }
 
 pub struct Link {
@@ -92,6 +114,7 @@ impl Servers {
                     sentinels: sentinels.collect::<Result<_>>()?,
                     name: config.sentinel_master_name.clone(),
                     master,
+                    succession: Arc::default(),
                 }
             }
             _ => bail!(
@@ -117,8 +140,10 @@ impl Servers {
             Topology::Cluster(nodes) => {
                 fastrand::choice(nodes).context("there is no node")?.clone()
             }
-            Topology::Sentinel { sentinels, name, master } => {
+            Topology::Sentinel { sentinels, name, master, succession } => {
                 let (host, port) = find_master(sentinels, name).await?;
+                let settled = succession.lock().is_settled((host.clone(), port));
+                ensure!(settled, "waiting for all nodes to leave the old master");
                 let address = match master.addr() {
                     ConnectionAddr::TcpTls { .. } => {
                         ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None }
