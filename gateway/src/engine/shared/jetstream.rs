@@ -4,12 +4,14 @@
 //! counted from, so nodes that race for an offset cannot both get it. The stream then repeats the
 //! record to all nodes, in that order.
 
+use std::error::Error;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, bail};
-use async_nats::jetstream::context::PublishErrorKind;
+use anyhow::{Context, Result, bail, ensure};
+use async_nats::jetstream::ErrorCode;
+use async_nats::jetstream::context::PublishError;
 use async_nats::jetstream::message::StreamMessage;
 use async_nats::jetstream::stream::{
     self, RawMessageError, RawMessageErrorKind, Republish, Stream,
@@ -184,6 +186,11 @@ impl Store {
         if let Some(stream) = &*known {
             return Ok(stream.clone());
         }
+        // Older servers can let two writes after the same message into a replicated stream.
+        ensure!(
+            self.config.num_replicas == 1 || link.requests.is_server_compatible(2, 11, 0),
+            "engine.nats.replicas above 1 needs NATS 2.11 or later"
+        );
         let made = link.jetstream.create_or_update_stream(self.config.clone()).await;
         made.with_context(|| format!("cannot set up the JetStream stream {}", self.config.name))?;
         let stream = link.jetstream.get_stream(&self.config.name).await?;
@@ -246,9 +253,18 @@ async fn write(
     }
     match link.jetstream.publish_with_headers(subject.to_owned(), headers, record).await?.await {
         Ok(receipt) => Ok(Some(receipt)),
-        Err(error) if error.kind() == PublishErrorKind::WrongLastSequence => Ok(None),
+        Err(error) if is_conflict(&error) => Ok(None),
         Err(error) => bail!(error),
     }
+}
+
+/// A replicated stream gives the second code while the other write is still being agreed on.
+fn is_conflict(error: &PublishError) -> bool {
+    let cause = error.source().and_then(|cause| cause.downcast_ref::<jetstream::Error>());
+    cause.is_some_and(|cause| {
+        [ErrorCode::STREAM_WRONG_LAST_SEQUENCE, ErrorCode::STREAM_WRONG_LAST_SEQUENCE_CONSTANT]
+            .contains(&cause.error_code())
+    })
 }
 
 fn found(result: Result<StreamMessage, RawMessageError>) -> Result<Option<StreamMessage>> {

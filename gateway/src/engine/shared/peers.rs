@@ -112,8 +112,11 @@ impl Peers {
         if letter.question.is_empty() {
             return self.send([Letter::default()]).await;
         }
+        if letter.id == 0 {
+            return Ok(());
+        }
         let mut parts = Vec::new();
-        while letter.id != 0 {
+        loop {
             let mut part = Report {
                 nodes: take(&mut report.nodes),
                 too_large: take(&mut report.too_large),
@@ -157,11 +160,7 @@ impl Peers {
             messages.iter().all(|message| message.len() <= self.bus.message_bytes_max()),
             "it is too large for the broker"
         );
-        if messages.is_empty() {
-            Ok(())
-        } else {
-            self.bus.send(self.bus.subject(NODES_SUBJECT), messages).await
-        }
+        self.bus.send(self.bus.subject(NODES_SUBJECT), messages).await
     }
 }
 

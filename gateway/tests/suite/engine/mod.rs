@@ -3,6 +3,7 @@
 mod conformance;
 mod faults;
 mod format;
+mod nats_setups;
 mod nodes;
 mod redis_setups;
 
@@ -63,11 +64,13 @@ fn node(settings: &Value) -> Gateway {
 /// Nodes that have all heard of one another.
 fn cluster<const N: usize>(settings: &Value) -> [Gateway; N] {
     let nodes = [(); N].map(|()| node(settings));
-    for node in &nodes {
-        let known = || call(node, "info", json!({}))["nodes"].as_array().unwrap().len();
-        eventually("the nodes have met", || known() == N);
-    }
+    nodes.iter().for_each(|node| wait_until_met(node, N));
     nodes
+}
+
+fn wait_until_met(node: &Gateway, nodes: usize) {
+    let known = || call(node, "info", json!({}))["nodes"].as_array().unwrap().len();
+    eventually("the nodes have met", || known() == nodes);
 }
 
 /// The result of an API call that must succeed.

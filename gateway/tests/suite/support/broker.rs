@@ -60,6 +60,10 @@ impl Broker {
         self.process = None;
     }
 
+    pub fn process(&self) -> &Process {
+        self.process.as_ref().expect("the server runs")
+    }
+
     /// Where the server runs, and keeps its data.
     pub fn folder(&self) -> &std::path::Path {
         self.folder.path()
