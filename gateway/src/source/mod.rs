@@ -5,3 +5,4 @@ pub mod bus;
 pub mod cluster;
 pub mod emulation;
 mod legacy;
+pub mod template;
