@@ -15,6 +15,7 @@ use clap::{Args, Parser};
 
 use crate::config::{self, Config, Ignored, Loaded, Secret};
 use crate::settings::Settings;
+use crate::source::consumer::Consumers;
 use crate::{auth, ops, server};
 
 /// A WebSocket notification gateway.
@@ -126,6 +127,7 @@ fn init(path: &Path) -> Result<()> {
 fn check(file: &ConfigFile) -> Result<()> {
     let Loaded { config, ignored } = file.load()?;
     review(&ignored, |key| eprintln!("warning: {key}"))?;
+    Consumers::new(&config)?;
     server::Setup::of(&Settings::new(config)?.config)?;
     println!("The configuration is valid.");
     Ok(())

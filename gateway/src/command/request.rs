@@ -145,13 +145,24 @@ impl Command {
         }
     }
 
-    fn unanswered(method: &str, json: &[u8]) -> serde_json::Result<Self> {
+    /// Reads the request of a method that changes something. Any other is unknown.
+    pub fn unanswered(method: &str, json: &[u8]) -> serde_json::Result<Self> {
         use Method::*;
         match Method::named(method) {
             None if method == "emulate" => from_json_object(json).map(Self::Emulate),
             None | Some(Presence | PresenceStats | History | Channels | Info) => Ok(Self::Unknown),
             Some(method) => method.parse(json),
         }
+    }
+}
+
+impl PublishRequest {
+    /// A request whose `data` no parser has seen, so that it may not be JSON.
+    pub fn of_bytes(data: Payload, b64data: String) -> Self {
+        if b64data.is_empty() && payload::check_json(&data).is_err() {
+            return Self { b64data: payload::to_base64(&data), ..Self::default() };
+        }
+        Self { data, b64data, ..Self::default() }
     }
 }
 

@@ -65,11 +65,11 @@ pub(super) fn is_essential(name: &str, value: &Value) -> bool {
 
 const ESSENTIAL: &[&str] = &[
     // Events would not arrive, or not reach other nodes.
-    "consumers",
-    "consumers*_enabled",
+    "consumers_*_enabled",
+    "consumers*_redis_stream_db",
+    "consumers*_redis_stream_*_address",
     "broker_enabled",
     "presence_manager_enabled",
-    "grpc_api_enabled",
     "*subscribe_stream_proxy_enabled",
     // Traffic would be in the clear, or a peer unverified.
     "*tls_enabled",

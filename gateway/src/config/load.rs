@@ -41,6 +41,7 @@ fn schema() -> Value {
     config.channel.namespaces.push(Default::default());
     config.rpc.namespaces.push(Default::default());
     config.proxies.push(Default::default());
+    config.consumers.push(Default::default());
     config.client.connect_code_to_unidirectional_disconnect.transforms.push(Default::default());
     let (client, channel) = (&mut config.client.proxy, &mut config.channel.proxy);
     let fixed = [

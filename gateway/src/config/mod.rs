@@ -12,6 +12,7 @@ mod load;
 mod pattern;
 mod proxy;
 mod secret;
+mod source;
 mod transport;
 mod validate;
 
@@ -28,6 +29,7 @@ pub use load::{Loaded, load};
 pub use pattern::Pattern;
 pub use proxy::{Proxy, Rpc};
 pub use secret::Secret;
+pub use source::*;
 pub use transport::{Emulation, HttpServer, HttpStream, Tls, WebSocket};
 
 /// Declares a section, with each key's default beside it.
@@ -58,6 +60,8 @@ section! {
     Config {
         http_server: HttpServer,
         http_api: HttpApi,
+        grpc_api: GrpcApi,
+        consumers: Vec<Consumer>,
         client: Client,
         channel: Channels,
         rpc: Rpc,

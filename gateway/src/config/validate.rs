@@ -13,6 +13,7 @@ impl Config {
     pub fn validate(&self) -> Result<()> {
         self.validate_client()?;
         self.validate_paths()?;
+        self.validate_sources()?;
         ensure!(
             self.runtime.reactors <= REACTORS_MAX,
             "runtime.reactors is at most {REACTORS_MAX}"

@@ -64,6 +64,16 @@ metrics! {
     bus_gaps: Counter,
     /// Requests from the broker that were refused as invalid.
     bus_invalid: Counter,
+    /// Messages from durable sources that were carried out.
+    consumed: Counter,
+    /// Messages from durable sources that were passed over as invalid.
+    consumer_invalid: Counter,
+    /// Times that the engine failed a consumer's message, which is then tried again.
+    consumer_retries: Counter,
+    /// Times that a consumer could not reach its broker, or had to start over.
+    consumer_failures: Counter,
+    /// Times that a consumer found that its broker had dropped messages.
+    consumer_gaps: Counter,
     /// Times that arrivals were left in the kernel's queue for want of descriptors or memory.
     accept_deferred: Counter,
     /// The most clients that the descriptor limit and client.connection_limit allow.

@@ -14,6 +14,8 @@ pub struct Listeners {
     /// For each reactor, its share of every public address.
     pub public: Vec<Vec<OwnedFd>>,
     pub internal: Option<TcpListener>,
+    #[cfg(feature = "grpc")]
+    pub grpc: Option<TcpListener>,
 }
 
 impl Listeners {
@@ -38,6 +40,13 @@ impl Listeners {
         Ok(Self {
             public,
             internal: internal.transpose()?.and_then(|mut listeners| listeners.pop()),
+            #[cfg(feature = "grpc")]
+            grpc: match &config.grpc_api {
+                api if api.enabled => {
+                    tcp(&api.address, api.port, 1, ListenOptions::default())?.pop()
+                }
+                _ => None,
+            },
         })
     }
 

@@ -52,6 +52,7 @@ async fn serve(
 ) -> Result<()> {
     let config = settings.config.clone();
     let setup = Setup::of(&config)?;
+    let consumers = source::consumer::Consumers::new(&config)?;
     let listeners = Listeners::bind(&config)?;
     let address = listeners.address()?;
     let mut hangup = signal(SignalKind::hangup())?;
@@ -63,6 +64,12 @@ async fn serve(
     let node = setup.start(settings, Arc::new(reactors.hub()), limits);
 
     let commands = Commands::new(node.clone());
+    let consuming = consumers.start(&commands);
+    #[cfg(feature = "grpc")]
+    if let Some(listener) = listeners.grpc {
+        tracing::info!(grpc_address = %listener.local_addr()?, "listening");
+        tokio::spawn(source::grpc::serve(listener.try_into()?, commands.clone()));
+    }
     let mut public = extend(address, &commands)?.merge(routes::public(commands.clone()));
     let mut internal = routes::internal(commands.clone());
     match config.http_api.external {
@@ -96,6 +103,8 @@ async fn serve(
             _ = hangup.recv() => reload::apply(&node, reread()),
         }
     }
+    // What comes from now on waits in its broker for a node that is staying.
+    drop(consuming);
     tokio::select! {
         () = drain(&node) => {}
         () = sleep(node.settings.get().config.shutdown.timeout) => tracing::warn!("shutdown.timeout has passed"),

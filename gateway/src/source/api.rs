@@ -105,7 +105,10 @@ async fn batch(State(commands): State<Commands>, body: Bytes) -> Result<Response
 }
 
 /// Waits a while for room. A call that is refused has done nothing, so it is safe to repeat.
-async fn execute(commands: &Commands, requests: Vec<Command>) -> Result<Vec<Answer>, Rejection> {
+pub(super) async fn execute(
+    commands: &Commands,
+    requests: Vec<Command>,
+) -> Result<Vec<Answer>, Rejection> {
     let metrics = &commands.node().metrics;
     if timeout(ROOM_WAIT_MAX, commands.room()).await.is_err() {
         metrics.api_throttled.inc();
@@ -148,7 +151,7 @@ fn encoded(body: serde_json::Result<Vec<u8>>) -> Response {
     }
 }
 
-enum Rejection {
+pub(super) enum Rejection {
     Undecodable(serde_json::Error),
     Behind,
 }

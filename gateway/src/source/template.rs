@@ -39,11 +39,11 @@ impl Template {
     /// Renders a channel's name. The template's own text decides what kind of channel it is, and
     /// no value can change that.
     pub fn channel(&self, document: &Value, settings: &Settings) -> Result<ChannelName, String> {
-        let name = self.fill(|path| match field(document, path)? {
-            value if value.is_empty() => Err(format!("the field {path:?} is empty")),
-            value => Ok(value),
+        let name = self.render(document)?;
+        let specimen = self.fill(|path| match field(document, path)?.as_str() {
+            "" => Err(format!("the field {path:?} is empty")),
+            _ => Ok(MEANINGLESS.into()),
         })?;
-        let specimen = self.fill(|_| Ok(MEANINGLESS.into()))?;
         if Kind::of(&name, settings) != Kind::of(&specimen, settings) {
             return Err(format!("{name:?} is not the kind of channel that the template names"));
         }

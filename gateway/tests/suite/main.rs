@@ -16,12 +16,15 @@ mod closing;
 mod commands;
 mod compression;
 mod config;
+mod consumers;
 mod delivery;
 mod demo;
 mod engine;
 mod forwarding;
 mod framing;
 mod grants;
+#[cfg(feature = "grpc")]
+mod grpc;
 mod handshake;
 mod heartbeat;
 mod identity;

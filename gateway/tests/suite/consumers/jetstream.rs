@@ -1,0 +1,92 @@
+//! NATS JetStream.
+
+use std::net::SocketAddr;
+
+use async_nats::{Client, HeaderMap};
+use tokio::runtime::Runtime;
+
+use super::{POISON, Source, consumer, node, request, runtime};
+use crate::support::*;
+
+super::promises!(Stream, "needs nats-server and redis-server; run scripts/test");
+
+#[test]
+#[ignore = "needs nats-server; run scripts/test"]
+fn bare_data_takes_the_rest_from_headers_and_other_subjects_are_left() {
+    let stream = Stream::start();
+    let mut consumer = stream.consumer(stream.address());
+    consumer["nats_jetstream"]["publication_data_mode"] = json!({"enabled": true});
+    let gateway = node(&stream, json!({"consumers": [consumer]}));
+    let mut ann = gateway.connect("ann");
+    let headers = [("centrifugo-channels", "#bob,#ann"), ("centrifugo-tag-k", "v")];
+    stream.request("events.other", &headers, "1");
+    stream.request("events.ours", &headers, "2");
+    assert_eq!(ann.expect("pub"), json!({"data": 2, "tags": {"k": "v"}}));
+}
+
+struct Stream {
+    client: Client,
+    runtime: Runtime,
+    broker: Broker,
+}
+
+impl Stream {
+    fn request(&self, subject: &'static str, headers: &[(&str, &str)], body: &str) -> Value {
+        let mut map = HeaderMap::new();
+        headers.iter().for_each(|&(name, value)| map.insert(name, value));
+        let request = self.client.request_with_headers(subject, map, body.to_owned().into());
+        let reply: Value =
+            serde_json::from_slice(&self.runtime.block_on(request).unwrap().payload).unwrap();
+        assert!(reply["error"].is_null(), "{reply}");
+        reply
+    }
+}
+
+impl Source for Stream {
+    fn start() -> Self {
+        let (mut broker, runtime) = (Broker::stopped(BrokerKind::Nats), runtime());
+        broker.start_with(&["--jetstream", "--store_dir", "."]);
+        let client = runtime.block_on(async_nats::connect(broker.url())).unwrap();
+        let stream = Self { client, runtime, broker };
+        let config = r#"{"name": "EVENTS", "subjects": ["events.*"]}"#;
+        stream.request("$JS.API.STREAM.CREATE.EVENTS", &[], config);
+        stream
+    }
+
+    fn address(&self) -> SocketAddr {
+        self.broker.address
+    }
+
+    fn consumer(&self, address: SocketAddr) -> Value {
+        let keys = json!({
+            "url": self.broker.url_at(address),
+            "stream_name": "EVENTS",
+            "subjects": ["events.ours"],
+            "durable_consumer_name": "doorbell",
+            "deliver_policy": "all",
+        });
+        consumer("nats_jetstream", keys)
+    }
+
+    fn send(&self, n: u32) {
+        self.request("events.ours", &[("centrifugo-method", "publish")], &request(n));
+    }
+
+    fn send_poison(&self) {
+        for (method, body) in POISON {
+            self.request("events.ours", &[("centrifugo-method", method)], body);
+        }
+    }
+
+    fn wait_until_acknowledged(&self) {
+        eventually("nothing is pending", || {
+            let info = self.request("$JS.API.CONSUMER.INFO.EVENTS.doorbell", &[], "");
+            info["num_pending"] == 0 && info["num_ack_pending"] == 0
+        });
+    }
+
+    fn redeliver(&self, send: impl FnOnce()) {
+        send();
+        self.request("$JS.API.CONSUMER.DELETE.EVENTS.doorbell", &[], "");
+    }
+}

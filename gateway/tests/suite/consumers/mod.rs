@@ -1,0 +1,213 @@
+//! What every durable source promises, on its real broker.
+
+mod jetstream;
+#[cfg(feature = "mongodb")]
+pub mod mongo;
+mod redis_stream;
+
+use std::net::SocketAddr;
+use std::ops::Range;
+
+use crate::support::*;
+
+/// A broker with one queue.
+trait Source {
+    fn start() -> Self;
+
+    fn address(&self) -> SocketAddr;
+
+    /// The item of `consumers` that reads the queue, by way of `address`.
+    fn consumer(&self, address: SocketAddr) -> Value;
+
+    /// Queues an event for `#ann` whose data has `n`.
+    fn send(&self, n: u32);
+
+    /// Queues three messages that can never be published.
+    fn send_poison(&self);
+
+    /// Waits until all that was sent is acknowledged.
+    fn wait_until_acknowledged(&self);
+
+    /// Makes the broker deliver again what `send` has it deliver once.
+    fn redeliver(&self, send: impl FnOnce());
+}
+
+/// Makes a test of each promise, for one source.
+macro_rules! promises {
+    ($source:ty, $needs:literal) => {
+        super::promises!(@ $source, $needs,
+            events_wait_while_no_gateway_runs,
+            a_redelivery_makes_no_repeat,
+            order_holds_on_three_nodes_as_they_die,
+            an_event_is_kept_until_the_engine_has_it,
+            poison_is_logged_counted_and_passed,
+            a_cut_link_is_made_again
+        );
+    };
+    (@ $source:ty, $needs:literal, $($test:ident),+) => {$(
+        #[test]
+        #[ignore = $needs]
+        fn $test() {
+            super::$test(<$source as super::Source>::start());
+        }
+    )+};
+}
+use promises;
+
+fn events_wait_while_no_gateway_runs(source: impl Source) {
+    let first = node(&source, json!({}));
+    source.send(0);
+    first.wait_for_metric(CONSUMED, 1);
+    source.wait_until_acknowledged();
+    drop(first);
+    (1..4).for_each(|n| source.send(n));
+
+    let history = json!({"channel.without_namespace": {"history_size": 9, "history_ttl": "1h"}});
+    let second = node(&source, history);
+    second.wait_for_metric(CONSUMED, 3);
+    let reply = second.api("history", json!({"channel": "#ann", "limit": 9}));
+    let stored = reply["result"]["publications"].as_array().unwrap();
+    assert_eq!(
+        stored.iter().map(|event| event["data"]["n"].clone()).collect::<Value>(),
+        json!([1, 2, 3])
+    );
+}
+
+fn a_redelivery_makes_no_repeat(source: impl Source) {
+    let gateway = node(&source, json!({}));
+    let mut ann = gateway.connect("ann");
+    source.redeliver(|| {
+        (0..3).for_each(|n| source.send(n));
+        assert_hears(&mut ann, 0..3);
+        source.wait_until_acknowledged();
+    });
+    gateway.wait_for_metric(CONSUMED, 6);
+    source.send(3);
+    assert_hears(&mut ann, 3..4);
+}
+
+fn order_holds_on_three_nodes_as_they_die(source: impl Source) {
+    let bus = Broker::running(BrokerKind::Redis);
+    let edge = bus.gateway();
+    let mut ann = edge.connect("ann");
+    let on_bus = json!({"bus.url": bus.url()});
+    let first = node(&source, on_bus.clone());
+    let mut nodes = vec![first, launch(&source, on_bus.clone()), launch(&source, on_bus)];
+    for round in [0..200, 200..400] {
+        round.clone().for_each(|n| source.send(n));
+        let busiest = (0..nodes.len()).max_by_key(|&index| nodes[index].metric(CONSUMED) as u32);
+        nodes.remove(busiest.unwrap());
+        assert_hears(&mut ann, round);
+    }
+    source.send(400);
+    assert_hears(&mut ann, 400..401);
+}
+
+fn an_event_is_kept_until_the_engine_has_it(source: impl Source) {
+    let bus = Broker::running(BrokerKind::Redis);
+    let edge = bus.gateway();
+    let mut ann = edge.connect("ann");
+    // A password that the bus does not have yet keeps this node off it.
+    let url = bus.url_at(format!("late:secret@{}", bus.address));
+    let gateway = node(&source, json!({"bus.url": url}));
+    (0..3).for_each(|n| source.send(n));
+    eventually("two retries", || gateway.metric("doorbell_consumer_retries_total") >= 2.0);
+    assert_eq!(gateway.metric(CONSUMED), 0.0);
+
+    let mut link = redis::Client::open(bus.url()).unwrap();
+    let user = ["SETUSER", "late", "on", ">secret", "allchannels", "+@all"];
+    redis::cmd("ACL").arg(&user).exec(&mut link).unwrap();
+    assert_hears(&mut ann, 0..3);
+}
+
+fn poison_is_logged_counted_and_passed(source: impl Source) {
+    let gateway = node(&source, json!({}));
+    let mut ann = gateway.connect("ann");
+    source.send(0);
+    source.send_poison();
+    source.send(1);
+    assert_hears(&mut ann, 0..2);
+    gateway.wait_for_metric("doorbell_consumer_invalid_total", 3);
+    assert_contains(&gateway.process.wait_for_log("passed over a bad message"), "cause=");
+    source.wait_until_acknowledged();
+}
+
+fn a_cut_link_is_made_again(source: impl Source) {
+    let proxy = Proxy::to(source.address());
+    let gateway = node(&source, json!({"consumers": [source.consumer(proxy.address)]}));
+    let mut ann = gateway.connect("ann");
+    proxy.freeze();
+    (0..3).for_each(|n| source.send(n));
+    proxy.cut();
+    proxy.thaw();
+    assert_hears(&mut ann, 0..3);
+}
+
+#[test]
+fn what_cannot_work_is_refused_at_start() {
+    let redis = "type = 'redis_stream', redis_stream = {streams = ['a'], consumer_group = 'g'}";
+    let mongo = "type = 'mongodb', mongodb = {database = 'a', collection = 'b', channel = '#{to'}";
+    let mut cases = vec![
+        ("", "type = 'kafka'", "\"kafka\" is not supported"),
+        ("", "type = 'redis_stream'", "redis_stream.streams"),
+        ("", "type = 'nats_jetstream'", "nats_jetstream.stream_name"),
+        ("bus.url = 'nats://127.0.0.1'", redis, "bus.url"),
+        (
+            "",
+            mongo,
+            if cfg!(feature = "mongodb") { "mongodb.channel" } else { "--features mongodb" },
+        ),
+    ];
+    if !cfg!(feature = "grpc") {
+        cases.push(("grpc_api.enabled = true", redis, "--features grpc"));
+    }
+    let doorbell = |text: String| {
+        Doorbell::new().env("DOORBELL_CLIENT_TOKEN_HMAC_SECRET_KEY", "a").file("c.toml", &text)
+    };
+    for (line, keys, complaint) in cases {
+        let doorbell =
+            doorbell(format!("{line}\nconsumers = [{{name = 'a', enabled = true, {keys}}}]"));
+        assert_contains(&doorbell.fail("check -c c.toml"), complaint);
+        assert_contains(&doorbell.fail("serve -c c.toml -a 127.0.0.1 -p 0"), complaint);
+    }
+    doorbell("consumers = [{name = 'a', type = 'kafka'}]".into()).run("check -c c.toml");
+}
+
+/// Starts a gateway on `source`, and waits until it consumes.
+fn node(source: &impl Source, settings: Value) -> Gateway {
+    let gateway = launch(source, settings);
+    gateway.process.wait_for_log("consuming");
+    gateway
+}
+
+fn launch(source: &impl Source, mut settings: Value) -> Gateway {
+    if settings["consumers"].is_null() {
+        settings["consumers"] = json!([source.consumer(source.address())]);
+    }
+    Gateway::with(settings)
+}
+
+fn consumer(kind: &str, keys: Value) -> Value {
+    json!({"name": "events", "enabled": true, "type": kind, kind: keys})
+}
+
+/// The request to publish event `n`.
+fn request(n: u32) -> String {
+    json!({"channel": "#ann", "data": {"n": n}}).to_string()
+}
+
+#[track_caller]
+fn assert_hears(client: &mut Client, numbers: Range<u32>) {
+    for n in numbers {
+        assert_eq!(client.data()["n"], n);
+    }
+}
+
+fn runtime() -> tokio::runtime::Runtime {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap()
+}
+
+/// Methods and bodies: not JSON, no such method, no such namespace.
+const POISON: [(&str, &str); 3] =
+    [("publish", "{"), ("explode", "{}"), ("publish", r#"{"channel": "no:a", "data": 1}"#)];
+const CONSUMED: &str = "doorbell_consumed_total";

@@ -1,0 +1,121 @@
+//! The gRPC API, called by a Python client that is generated from `proto/api.proto`.
+
+use std::process::Command;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use crate::support::*;
+
+#[test]
+#[ignore = "needs Python's grpcio-tools; run scripts/test"]
+fn every_method_works() {
+    let api = Api::start();
+    let mut ann = api.gateway.connect("ann");
+    let done = json!({"result": {}});
+    assert_eq!(api.call("Subscribe", json!({"user": "ann", "channel": "mail:a"})), done);
+    ann.expect("subscribe");
+
+    let publish = json!({"channel": "mail:a", "data": bytes("[1]"), "tags": {"k": "v"}});
+    let position = api.call("Publish", publish)["result"].take();
+    assert_eq!(position["offset"], "1");
+    assert_eq!(ann.expect("pub"), json!({"data": [1], "offset": 1, "tags": {"k": "v"}}));
+    let history = api.call("History", json!({"channel": "mail:a", "limit": 5}));
+    let stored = json!([{"data": bytes("[1]"), "offset": "1", "tags": {"k": "v"}}]);
+    assert_eq!(history["result"]["publications"], stored);
+    assert_eq!(history["result"]["epoch"], position["epoch"]);
+
+    let broadcast =
+        api.call("Broadcast", json!({"channels": ["#ann", "no:a"], "data": bytes("2")}));
+    assert_eq!(broadcast["result"]["responses"][0], done);
+    assert_eq!(broadcast["result"]["responses"][1]["error"]["code"], 102);
+    assert_eq!(ann.data(), 2);
+
+    let channel = json!({"channel": "mail:a"});
+    let present = api.call("Presence", channel.clone())["result"]["presence"].take();
+    assert_eq!(present[ann.connect["client"].as_str().unwrap()]["user"], "ann");
+    let stats = api.call("PresenceStats", channel.clone());
+    assert_eq!(stats["result"], json!({"num_clients": 1, "num_users": 1}));
+    let channels = api.call("Channels", json!({"pattern": "mail:*"}));
+    assert_eq!(channels["result"]["channels"], json!({"mail:a": {"num_clients": 1}}));
+    assert_eq!(api.call("Info", json!({}))["result"]["nodes"][0]["num_clients"], 1);
+    assert_eq!(api.call("HistoryRemove", channel), done);
+
+    assert_eq!(api.call("Refresh", json!({"user": "ann"})), done);
+    ann.expect("refresh");
+    assert_eq!(api.call("Unsubscribe", json!({"user": "ann", "channel": "mail:a"})), done);
+    ann.expect("unsubscribe");
+    let disconnect = json!({"user": "ann", "disconnect": {"code": 4501, "reason": "bye"}});
+    assert_eq!(api.call("Disconnect", disconnect), done);
+    assert_eq!(ann.disconnect_code(), 4501);
+}
+
+#[test]
+#[ignore = "needs Python's grpcio-tools; run scripts/test"]
+fn a_batch_carries_on_past_errors_and_bytes_that_are_not_json() {
+    let api = Api::start();
+    let mut ann = api.gateway.connect("ann");
+    let commands = json!([
+        {"publish": {"channel": "#ann", "data": bytes("{")}},
+        {"subscribe": {"user": "ann", "channel": "mail:a", "data": bytes("{")}},
+        {},
+        {"publish": {"channel": "#ann", "data": bytes("1")}},
+    ]);
+    let replies = api.call("Batch", json!({"commands": commands}))["replies"].take();
+    assert_eq!([0, 1, 2].map(|index| &replies[index]["error"]["code"]), [107, 107, 104]);
+    assert_eq!(replies[3], json!({"publish": {}}));
+    assert_eq!(ann.data(), 1);
+}
+
+#[test]
+#[ignore = "needs Python's grpcio-tools; run scripts/test"]
+fn the_key_is_needed_and_errors_can_be_statuses() {
+    let api = Api::start();
+    let request = json!({"channel": "no:a", "data": bytes("1")});
+    for (metadata, status) in [
+        (&[][..], "UNAUTHENTICATED"),
+        (&["authorization=apikey wrong"], "UNAUTHENTICATED"),
+        (&[AUTHORIZATION, "x-centrifugo-error-mode=transport"], "NOT_FOUND"),
+    ] {
+        assert_eq!(api.call_with("Publish", &request, metadata), json!({"status": status}));
+    }
+    assert_eq!(api.call("Publish", request)["error"]["code"], 102);
+}
+
+struct Api {
+    gateway: Gateway,
+    address: String,
+}
+
+impl Api {
+    fn start() -> Self {
+        let gateway = Gateway::with(json!({
+            "grpc_api": {"enabled": true, "address": "127.0.0.1", "port": 0, "key": "secret"},
+            "channel.namespaces":
+                [{"name": "mail", "presence": true, "history_size": 5, "history_ttl": "1h"}],
+        }));
+        Self { address: gateway.process.wait_for_log("grpc_address="), gateway }
+    }
+
+    fn call(&self, method: &str, request: Value) -> Value {
+        self.call_with(method, &request, &[AUTHORIZATION])
+    }
+
+    fn call_with(&self, method: &str, request: &Value, metadata: &[&str]) -> Value {
+        let python = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/tools/python/bin/python");
+        let output = Command::new(python)
+            .args(["../tests/grpc/call.py", &self.address, method, &request.to_string()])
+            .args(metadata)
+            .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/proto"))
+            .output()
+            .expect("scripts/install-test-tools has run");
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        serde_json::from_slice(&output.stdout).unwrap()
+    }
+}
+
+/// A `bytes` field, as Protobuf's JSON has it.
+fn bytes(text: &str) -> String {
+    BASE64_STANDARD.encode(text)
+}
+
+const AUTHORIZATION: &str = "authorization=apikey secret";
