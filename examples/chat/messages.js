@@ -1,6 +1,9 @@
 // Where messages go. Nothing else in the backend knows how they are kept or delivered.
 
-import { apiKey, gatewayUrl } from "./settings.js";
+import { MongoClient } from "mongodb";
+import { apiKey, gatewayUrl, mongoUrl } from "./settings.js";
+
+const collection = mongoUrl && new MongoClient(mongoUrl).db("chat").collection("messages");
 
 /** @typedef {{ id: string, from: string, to: string, text: string, sentAt: string }} Message */
 
@@ -14,10 +17,16 @@ export function channelOf(user, peer) {
 }
 
 /**
- * Stores a message and delivers it. The channel's history is the store, so one call does both.
+ * Stores a message and delivers it, in one step either way: the gateway publishes what is inserted
+ * into MongoDB, and without MongoDB the channel's history is the store.
  * @param {Message} message
  */
 export async function storeAndPublish(message) {
+  if (collection) {
+    const [first, second] = [message.from, message.to].sort();
+    await collection.insertOne({ ...message, pair: { first, second } });
+    return;
+  }
   const response = await fetch(`${gatewayUrl}/api/publish`, {
     method: "POST",
     headers: { "X-API-Key": apiKey },

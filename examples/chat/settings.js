@@ -8,4 +8,5 @@ function required(name) {
 export const secret = Buffer.from(required("DOORBELL_CLIENT_TOKEN_HMAC_SECRET_KEY"));
 export const apiKey = required("DOORBELL_HTTP_API_KEY");
 export const gatewayUrl = process.env.GATEWAY_URL ?? "http://127.0.0.1:8000";
+export const mongoUrl = process.env.MONGODB_URL;
 export const port = Number(process.env.PORT ?? 3000);
