@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::auth::{Ids, Jwks};
+use crate::auth::{Ids, Jwks, Revocations};
 use crate::engine::Engine;
 use crate::hub::Hub;
 use crate::limit::Limits;
@@ -22,6 +22,7 @@ pub struct Node {
     pub health: Health,
     pub outbound: Outbound,
     pub jwks: Jwks,
+    pub revocations: Revocations,
     /// Other clients are shown a client's id, while its session's is a secret. So each has a key.
     pub client_ids: Ids,
     pub session_ids: Ids,
@@ -47,6 +48,7 @@ impl Node {
             metrics,
             health: Health::default(),
             jwks: Jwks::default(),
+            revocations: Revocations::default(),
             client_ids: Ids::random(),
             session_ids: Ids::random(),
         }

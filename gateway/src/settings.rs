@@ -43,13 +43,17 @@ impl Settings {
         };
         let own_keys = Some(&config.client.subscription_token).filter(|token| token.enabled);
         let proxies = config.later_proxies().chain(config.connect_proxy());
+        let for_check = (!config.client.session_check.url.is_empty()).then(|| "cookie".into());
         let server = &config.http_server;
         Ok(Self {
             verifier: Verifier::new(&config.client.token, "client.token")?,
             subscription_verifier: own_keys
                 .map(|keys| Verifier::new(keys, "client.subscription_token"))
                 .transpose()?,
-            forwarded_headers: proxies.flat_map(|proxy| proxy.http_headers.clone()).collect(),
+            forwarded_headers: proxies
+                .flat_map(|proxy| proxy.http_headers.clone())
+                .chain(for_check)
+                .collect(),
             tls: server.tls.enabled.then(|| tls::Identity::load(&server.tls)).transpose()?,
             proxies: server
                 .trusted_proxies

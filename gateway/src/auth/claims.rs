@@ -38,6 +38,10 @@ pub struct Claims {
     #[serde(deserialize_with = "nullable")]
     pub b64data: String,
 
+    /// The site's own name for this device's session.
+    #[serde(deserialize_with = "nullable")]
+    pub sid: String,
+    pub iat: Option<f64>,
     pub exp: Option<f64>,
     pub expire_at: Option<f64>,
     pub nbf: Option<f64>,

@@ -7,6 +7,7 @@ mod ids;
 mod jwks;
 mod keys;
 mod origin;
+mod revocations;
 mod token;
 
 pub use api_key::ApiKey;
@@ -16,4 +17,5 @@ pub use ids::Ids;
 pub use jwks::Jwks;
 pub use keys::KeyRing;
 pub use origin::{Origin, Origins};
+pub use revocations::Revocations;
 pub use token::{Keys, Token, TokenError, Verifier, sign};

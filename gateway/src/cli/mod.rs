@@ -16,6 +16,7 @@ use clap::{Args, Parser};
 use crate::config::{self, Config, Ignored, Loaded, Secret};
 use crate::settings::Settings;
 use crate::source::consumer::Consumers;
+use crate::source::ingest;
 use crate::{auth, ops, server};
 
 /// A WebSocket notification gateway.
@@ -128,7 +129,9 @@ fn check(file: &ConfigFile) -> Result<()> {
     let Loaded { config, ignored } = file.load()?;
     review(&ignored, |key| eprintln!("warning: {key}"))?;
     Consumers::new(&config)?;
-    server::Setup::of(&Settings::new(config)?.config)?;
+    let settings = Settings::new(config)?;
+    ingest::check(&settings)?;
+    server::Setup::of(&settings.config)?;
     println!("The configuration is valid.");
     Ok(())
 }
@@ -144,9 +147,10 @@ fn review(ignored: &[Ignored], warn: impl Fn(&Ignored)) -> Result<()> {
 
 fn token(config: &config::Token, user: &str, ttl: Duration, channels: &[String]) -> Result<String> {
     ensure!(!config.hmac_secret_key.is_empty(), "set client.token.hmac_secret_key to sign tokens");
-    let expiry = SystemTime::UNIX_EPOCH.elapsed()?.saturating_add(ttl).as_secs();
+    let now = SystemTime::UNIX_EPOCH.elapsed()?;
+    let expiry = now.saturating_add(ttl).as_secs();
     let user_claim = if config.user_id_claim.is_empty() { "sub" } else { &config.user_id_claim };
-    let mut claims = serde_json::json!({ user_claim: user, "exp": expiry });
+    let mut claims = serde_json::json!({ user_claim: user, "iat": now.as_secs(), "exp": expiry });
     for (claim, value) in [("aud", &config.audience), ("iss", &config.issuer)] {
         if !value.is_empty() {
             claims[claim] = value.as_str().into();

@@ -4,6 +4,7 @@ mod census;
 mod outcome;
 mod publish;
 mod request;
+mod revoke;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,11 +16,12 @@ use crate::config::ChannelOptions;
 use crate::engine::{Engine, Retention};
 use crate::node::Node;
 use crate::protocol::api::{Control, Emulation};
-use crate::protocol::{CHANNEL_BYTES_MAX, Disconnect, Empty, Error, PresenceResult, payload};
+use crate::protocol::{CHANNEL_BYTES_MAX, Empty, Error, PresenceResult, payload};
 use crate::settings::Settings;
 
 pub use outcome::{Answer, Outcome, Response, errors};
 pub use request::{Command, Method, PublishRequest};
+pub use revoke::unix_now;
 
 /// Carries out commands.
 #[derive(Clone)]
@@ -90,14 +92,17 @@ impl Commands {
                 options(&request.channel, settings)?;
                 Control::Unsubscribe(*request)
             }
-            Command::Disconnect(request) => match &request.disconnect {
-                Some(given) if !Disconnect::CODES.contains(&given.code) => {
-                    return Err(
-                        Error::bad_request().because("disconnect.code must be from 3000 to 4999")
-                    );
-                }
-                _ => Control::Disconnect(*request),
-            },
+            Command::Disconnect(request) => {
+                return self.disconnect(*request, settings).await.map(|()| Outcome::Done {});
+            }
+            Command::Resync(request) => {
+                let channel = request.channel.clone();
+                return self
+                    .engine
+                    .control(&channel, Control::Resync(request))
+                    .await
+                    .map(|()| Outcome::Done {});
+            }
             Command::Refresh(request) => Control::Refresh(*request),
             Command::Presence(request) => {
                 return Ok(Outcome::Presence(self.presence(&request.channel, settings).await?));

@@ -20,6 +20,8 @@ macro_rules! methods {
             $($variant($request),)*
             /// A client's own commands. The API has no such method.
             Emulate(Box<api::Emulation>),
+            /// Nor has it this one.
+            Resync(ChannelRequest),
             /// An entry of a batch that names no method of ours.
             Unknown,
         }
@@ -33,7 +35,7 @@ macro_rules! methods {
             pub fn method(&self) -> Option<Method> {
                 match self {
                     $(Self::$variant(_) => Some(Method::$variant),)*
-                    Self::Emulate(_) | Self::Unknown => None,
+                    Self::Emulate(_) | Self::Resync(_) | Self::Unknown => None,
                 }
             }
         }
@@ -149,6 +151,7 @@ impl Command {
     pub fn unanswered(method: &str, json: &[u8]) -> serde_json::Result<Self> {
         use Method::*;
         match Method::named(method) {
+            None if method == "resync" => from_json_object(json).map(Self::Resync),
             None if method == "emulate" => from_json_object(json).map(Self::Emulate),
             None | Some(Presence | PresenceStats | History | Channels | Info) => Ok(Self::Unknown),
             Some(method) => method.parse(json),

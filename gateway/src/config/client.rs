@@ -10,6 +10,7 @@ section! {
         token: Token,
         subscription_token: Token,
         proxy: ClientProxies,
+        session_check: SessionCheck,
         insecure: bool,
         allow_anonymous_connect_without_token: bool,
         disallow_anonymous_connection_tokens: bool,
@@ -69,6 +70,20 @@ section! {
         enabled: bool,
         personal_channel_namespace: String,
         single_connection: bool,
+    }
+}
+
+section! {
+    /// A page of an existing site that says whose a browser's cookies are.
+    SessionCheck {
+        /// A secret, because it may hold a password. Empty is off.
+        url: Secret,
+        user_header: String = "X-User".into(),
+        sid_header: String = "X-Session-Id".into(),
+        /// The cookie whose value is the session's id, where the site sends no header for that.
+        sid_cookie: String,
+        #[serde(with = "humantime_serde")]
+        timeout: Duration = Duration::from_secs(1),
     }
 }
 

@@ -40,6 +40,7 @@ fn schema() -> Value {
     config.http_server.internal_port = Some(0);
     config.channel.namespaces.push(Default::default());
     config.rpc.namespaces.push(Default::default());
+    config.ingest.push(Default::default());
     config.proxies.push(Default::default());
     config.consumers.push(Default::default());
     config.client.connect_code_to_unidirectional_disconnect.transforms.push(Default::default());

@@ -8,6 +8,7 @@ mod client;
 mod engine;
 mod environment;
 mod ignored;
+mod ingest;
 mod load;
 mod pattern;
 mod proxy;
@@ -25,6 +26,7 @@ pub use channel::{ChannelOptions, Channels, DataFormat, RecoveryMode};
 pub use client::{Client, Token};
 pub use engine::{Engine, EngineType, Redis, RedisTls};
 pub use ignored::Ignored;
+pub use ingest::{Ingest, Preset};
 pub use load::{Loaded, load};
 pub use pattern::Pattern;
 pub use proxy::{Proxy, Rpc};
@@ -74,6 +76,7 @@ section! {
         uni_sse: HttpStream,
         uni_http_stream: HttpStream,
         emulation: Emulation,
+        ingest: Vec<Ingest>,
         bus: Bus,
         engine: Engine,
         limits: Limits,
@@ -144,6 +147,8 @@ section! {
         fanout_timeout: Duration = Duration::from_secs(60),
         /// History and idempotency keys in the embedded engine.
         history_bytes: usize = 256 * MIB,
+        /// Those in force at one time.
+        revocations: usize = 1_000_000,
         /// Calls to webhooks and key servers that may be in flight.
         webhook_calls: u32 = 256,
         /// Events accepted but not yet handed to every socket, for the whole process.

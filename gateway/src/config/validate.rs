@@ -67,11 +67,13 @@ impl Config {
         ensure!(
             client.token.has_key()
                 || self.connect_proxy().is_some()
+                || !client.session_check.url.is_empty()
                 || client.insecure
                 || client.allow_anonymous_connect_without_token
                 || !client.user_id_http_header.is_empty(),
             "no client could ever authenticate: set client.token.hmac_secret_key, another key of \
-             client.token, or client.proxy.connect (`doorbell init` writes a config with a secret)"
+             client.token, client.session_check.url or client.proxy.connect \
+             (`doorbell init` writes a config with a secret)"
         );
         ensure!(
             client.pong_timeout < client.ping_interval,
@@ -79,6 +81,16 @@ impl Config {
             client.pong_timeout,
             client.ping_interval
         );
+        if !client.session_check.url.is_empty() {
+            ensure!(
+                is_http_url(client.session_check.url.expose()),
+                "client.session_check.url must be an http:// or https:// URL"
+            );
+            ensure!(
+                self.connect_proxy().is_none(),
+                "set client.session_check or client.proxy.connect, not both"
+            );
+        }
         let transforms = &client.connect_code_to_unidirectional_disconnect.transforms;
         ensure!(
             transforms.iter().all(|transform| (3000..5000).contains(&transform.to.code)),

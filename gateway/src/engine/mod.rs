@@ -12,7 +12,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 
 use crate::config::{ChannelOptions, Config};
-use crate::protocol::api::{Control, Emulation, Report};
+use crate::protocol::api::{Control, Emulation, Report, Revocation};
 use crate::protocol::{
     ChannelName, ClientInfo, Error, HistoryResult, Position, PresenceResult, Publication, PushBody,
     StreamPosition,
@@ -60,6 +60,11 @@ pub trait Engine: Send + Sync {
     /// Has the other nodes carry out a command that reads, where the engine can.
     fn ask_others(&self, _envelope: serde_json::Value) -> Pending<'_, Answer<Vec<Report>>> {
         Box::pin(async { Ok(Vec::new()) })
+    }
+
+    /// Keeps a revocation for the nodes that start later, where the engine outlives them.
+    fn keep_revocation(&self, _: Revocation) -> Pending<'_, Answer<()>> {
+        Box::pin(async { Ok(()) })
     }
 }
 

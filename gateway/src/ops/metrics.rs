@@ -120,6 +120,10 @@ metrics! {
     reload_failures: Counter,
     /// Joins and leaves that were not announced, because too many waited for the broker.
     announcements_dropped: Counter,
+    /// Calls to /ingest that were refused, in whole or in part.
+    ingest_refused: Counter,
+    /// Revocations that this node holds.
+    revocations: Gauge,
     /// Reactor threads.
     reactors: Gauge,
     /// The time between heartbeats.

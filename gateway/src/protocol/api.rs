@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::message::messages;
-use super::{ClientInfo, Disconnect, StreamPosition};
+use super::{ChannelRequest, ClientInfo, Disconnect, StreamPosition};
 
 messages! {
     Subscribe {
@@ -42,6 +42,19 @@ messages! {
         3 client: str,
         4 whitelist: [str],
         5 session: str,
+        /// Only the connections of this session of the site's.
+        100 sid: str,
+        /// Unix seconds.
+        101 revoke_until: i64,
+        /// Set by the node that is asked.
+        102 revoked_at: u64,
+    }
+    /// With no session, it is of the user's tokens issued by `at`. Times are Unix seconds.
+    Revocation {
+        1 user: str,
+        2 sid: str,
+        3 until: u64,
+        4 at: u64,
     }
     Refresh {
         1 user: str,
@@ -104,6 +117,8 @@ pub enum Control {
     Unsubscribe(Unsubscribe),
     Disconnect(DisconnectUser),
     Refresh(Refresh),
+    /// Not for a user, but for a channel's members: one of its events was refused.
+    Resync(ChannelRequest),
 }
 
 /// The connections that a [`Control`] is for. An empty client or session is any.
@@ -111,6 +126,11 @@ pub struct Addressee<'a> {
     pub user: &'a str,
     pub client: &'a str,
     pub session: &'a str,
+}
+
+impl Revocation {
+    /// A year, which is also the longest that a connection goes without renewal.
+    pub const SECONDS_MAX: u64 = 365 * 24 * 60 * 60;
 }
 
 impl Control {
@@ -122,6 +142,7 @@ impl Control {
             | Self::Refresh(Refresh { user, client, session, .. }) => {
                 Addressee { user, client, session }
             }
+            Self::Resync(_) => Addressee { user: "", client: "", session: "" },
         }
     }
 }

@@ -86,6 +86,7 @@ disconnects! {
     subscription_expired 3006 "subscription expired",
     slow 3008 "slow",
     insufficient_state 3010 "insufficient state",
+    reconnect 3011 "force reconnect",
     no_pong 3012 "no pong",
     too_many_requests 3013 "too many requests",
     invalid_token 3500 "invalid token",

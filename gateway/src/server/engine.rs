@@ -65,6 +65,7 @@ impl Setup {
                     metrics.clone(),
                 );
                 let node = node(engine.clone());
+                node.revocations.set_complete(false);
                 tokio::spawn(source::cluster::consume(
                     listen(&engine.bus, &node),
                     node.clone(),

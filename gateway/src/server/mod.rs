@@ -51,6 +51,7 @@ async fn serve(
     extend: impl FnOnce(SocketAddr, &Commands) -> Result<Router>,
 ) -> Result<()> {
     let config = settings.config.clone();
+    source::ingest::check(&settings)?;
     let setup = Setup::of(&config)?;
     let consumers = source::consumer::Consumers::new(&config)?;
     let listeners = Listeners::bind(&config)?;
@@ -72,9 +73,12 @@ async fn serve(
     }
     let mut public = extend(address, &commands)?.merge(routes::public(commands.clone()));
     let mut internal = routes::internal(commands.clone());
+    tokio::spawn(commands.clone().sweep_revocations());
+    let for_backends =
+        source::api::routes(commands.clone()).merge(source::ingest::routes(commands.clone()));
     match config.http_api.external {
-        true => public = public.merge(source::api::routes(commands)),
-        false => internal = internal.merge(source::api::routes(commands)),
+        true => public = public.merge(for_backends),
+        false => internal = internal.merge(for_backends),
     }
     match listeners.internal {
         Some(listener) => {

@@ -5,11 +5,13 @@ use anyhow::Result;
 use crate::config::Config;
 use crate::node::Node;
 use crate::settings::Settings;
+use crate::source::ingest;
 
 /// Puts `loaded` in force. If anything is wrong with it, all stays as it was.
 pub fn apply(node: &Node, loaded: Result<Config>) {
     let old = node.settings.get();
-    match loaded.and_then(|config| Settings::new(keep_fixed(config, &old.config))) {
+    let settings = loaded.and_then(|config| Settings::new(keep_fixed(config, &old.config)));
+    match settings.and_then(|settings| ingest::check(&settings).map(|()| settings)) {
         Ok(mut settings) => {
             settings.loopback_only = old.loopback_only;
             node.settings.set(settings);

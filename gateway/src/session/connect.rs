@@ -1,8 +1,10 @@
 //! Finding out who a client is, and letting it in.
 
+use http::{HeaderValue, header};
 use serde::Deserialize;
 
 use super::attach::{Attached, Joining};
+use super::check::check;
 use super::events::resync;
 use super::expiry::Lapse;
 use super::flow::Flow;
@@ -71,15 +73,18 @@ impl Session {
             return request.map_or(Ok(()), |request| self.connect(cx, *request));
         }
 
-        let has_backend = cx.settings.config.connect_proxy().is_some();
+        let has_backend =
+            cx.settings.config.connect_proxy().is_some() || !self.cookies_to_check(cx).is_empty();
         let mut request = request.map(|request| *request).unwrap_or_default();
         match credentials {
             Credentials::Cookie(token) if has_backend => {
                 self.state.insert(State::GREETED);
                 return self.verify(cx, token, Kind::Connection, move |session, cx, verified| {
-                    match verified {
-                        Ok(_) => session.connect_by_token(cx, verified, request),
-                        Err(_) => session.connect_by_backend(cx, request),
+                    let stands =
+                        |claims: &Claims| !cx.node.revocations.bars(claims, true, cx.now());
+                    match verified.as_deref().is_ok_and(stands) {
+                        true => session.connect_by_token(cx, verified, request),
+                        false => session.connect_by_backend(cx, request),
                     }
                 });
             }
@@ -174,6 +179,12 @@ impl Session {
     }
 
     fn connect_by_backend(&mut self, cx: &mut Context, request: ConnectRequest) -> Flow {
+        if let cookies @ [_, ..] = &self.cookies_to_check(cx)[..] {
+            let checked = check(cx.node.clone(), cx.settings.clone(), cookies.to_vec());
+            return self.after(cx, checked, |session, cx, claims: Result<_, Disconnect>| {
+                session.admit(cx, claims?, request, Source::Backend)
+            });
+        }
         let Some(proxy) = cx.settings.config.connect_proxy() else {
             return self.connect_unvouched(cx, request);
         };
@@ -203,6 +214,13 @@ impl Session {
             }
             session.admit(cx, Box::new(answer.claims), request, Source::Backend)
         })
+    }
+
+    /// The request's cookies, if there is a session check to show them to.
+    fn cookies_to_check(&self, cx: &Context) -> Vec<HeaderValue> {
+        let is_on = !cx.settings.config.client.session_check.url.is_empty();
+        let headers = self.rare().filter(|_| is_on).into_iter().flat_map(|rare| &rare.headers.real);
+        headers.filter(|(name, _)| name == header::COOKIE).map(|(_, value)| value.clone()).collect()
     }
 
     fn connect_unvouched(&mut self, cx: &mut Context, request: ConnectRequest) -> Flow {
@@ -252,6 +270,7 @@ impl Session {
         self.extend(cx, &claims, lapse);
         self.gaps_known = cx.node.hub.gaps() as u16;
         self.identify(cx, &personal, joinings.iter().any(|joining| joining.channel == personal));
+        self.take_identity(cx, &claims, source == Source::Token)?;
         let single = has_personal && client.subscribe_to_user_personal_channel.single_connection;
 
         self.attach(cx, joinings, move |session, cx, attached: Result<Attached, Error>| {

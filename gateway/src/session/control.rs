@@ -2,14 +2,17 @@
 
 use std::sync::Arc;
 
+use siphasher::sip::SipHasher13;
+
 use super::attach::{Attached, Joining};
 use super::connect::take_replay;
 use super::expiry::Lapse;
 use super::flow::Flow;
 use super::resume::push_marked;
-use super::{Context, Options, Outcome, Session, Subscription};
+use super::{Context, Extras, Options, Outcome, Session, Subscription};
 use crate::auth::Claims;
 use crate::hub::Order;
+use crate::ops::throttled;
 use crate::protocol::api::{self, Control};
 use crate::protocol::{
     Disconnect, Error, Expiry, Format, Push, PushBody, SubscribePush, SubscribeRequest,
@@ -28,7 +31,7 @@ impl Session {
         }
         // This alone does not wait its turn.
         if let Control::Disconnect(request) = &order.control {
-            return if request.whitelist.contains(&cx.client_id()) {
+            return if !self.has_sid(&request.sid) || request.whitelist.contains(&cx.client_id()) {
                 Ok(())
             } else {
                 Err(farewell(request))
@@ -49,8 +52,35 @@ impl Session {
                 Ok(())
             }
             Control::Refresh(request) => session.refresh_by_order(cx, request),
-            Control::Disconnect(_) => Ok(()),
+            Control::Disconnect(_) | Control::Resync(_) => Ok(()),
         })
+    }
+
+    /// Fails if the identity has been revoked. The session must be in the hub by now, so that a
+    /// revocation that is not here yet will find it there.
+    pub(super) fn take_identity(
+        &mut self,
+        cx: &Context,
+        claims: &Claims,
+        is_token: bool,
+    ) -> Result<(), Disconnect> {
+        if !cx.node.revocations.is_complete() {
+            return Err(Disconnect::internal_error());
+        }
+        if cx.node.revocations.bars(claims, is_token, cx.now()) {
+            throttled!(info, "refused a client: its session or token has been revoked");
+            return Err(Disconnect::invalid_token());
+        }
+        if !claims.sid.is_empty() {
+            self.general().sid = digest(&claims.sid);
+        }
+        Ok(())
+    }
+
+    /// Every session has the empty one.
+    fn has_sid(&self, sid: &str) -> bool {
+        sid.is_empty()
+            || matches!(self.extras.as_deref(), Some(Extras::General(ours)) if ours.sid == digest(sid))
     }
 
     /// Makes subscriptions that the client did not ask for, and tells it of each.
@@ -136,6 +166,11 @@ impl Session {
         cx.push(PushBody::Refresh(Expiry::after(lapse.ttl)));
         Ok(())
     }
+}
+
+/// It has only to tell one user's sessions apart.
+fn digest(sid: &str) -> u64 {
+    SipHasher13::new().hash(sid.as_bytes()).max(1)
 }
 
 fn farewell(request: &api::DisconnectUser) -> Disconnect {

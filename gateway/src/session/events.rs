@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::flow::Flow;
 use super::{Context, Effect, Options, Outcome, Session, State, Subscription};
 use crate::hub::{Body, Event};
+use crate::protocol::api::Control;
 use crate::protocol::{Disconnect, Format, Position, Push, PushBody, Resync, Unsubscribe};
 
 /// The answer of the fast path, which has no context and no effects.
@@ -53,6 +54,12 @@ impl Session {
 
     pub fn handle_event(&mut self, cx: &mut Context, event: &Arc<Event>) -> Outcome {
         match &event.body {
+            Body::Order(order) if matches!(order.control, Control::Resync(_)) => {
+                match self.subscription(event.channel) {
+                    Some(_) => self.run_in_turn(cx, |session, cx| session.tell_of_gap(cx, true)),
+                    None => Ok(()),
+                }
+            }
             Body::Order(order) if self.own == Some(event.channel) => self.handle_order(cx, order),
             Body::Order(_) => Ok(()),
             Body::Push(_) if self.state.contains(State::HOLDING) => {

@@ -159,7 +159,7 @@ impl Session {
     }
 
     fn check_renewal(
-        &self,
+        &mut self,
         cx: &Context,
         verified: Verified,
     ) -> Result<(Box<Claims>, Lapse), Fault> {
@@ -167,6 +167,7 @@ impl Session {
         if claims.user != self.user(cx) {
             return Err(tokens::misdirected("it renews another user's connection"));
         }
+        self.take_identity(cx, &claims, true)?;
         let lapse = Lapse::of(claims.expiry(), cx.now())?;
         Ok((claims, lapse))
     }

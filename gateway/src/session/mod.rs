@@ -8,6 +8,7 @@
 //! else it is asked waits, so it has one thing under way and does things in order.
 
 mod attach;
+mod check;
 mod commands;
 mod connect;
 mod context;
@@ -62,7 +63,10 @@ const _: () = assert!(size_of::<Extras>() == 40);
 
 #[derive(Default)]
 struct General {
-    subscriptions: Vec<Subscription>,
+    /// Not a `Vec`, whose capacity would make every session's extras larger.
+    subscriptions: Box<[Subscription]>,
+    /// A digest of the site's id for this device's session, or zero.
+    sid: u64,
     rare: Option<Box<Rare>>,
 }
 
@@ -170,7 +174,8 @@ impl Session {
         let empty = || Box::new(Extras::General(General::default()));
         let extras = &mut **self.extras.get_or_insert_with(empty);
         if let Extras::One(only) = *extras {
-            *extras = Extras::General(General { subscriptions: vec![only], rare: None });
+            *extras =
+                Extras::General(General { subscriptions: [only].into(), ..General::default() });
         }
         let Extras::General(general) = extras else { unreachable!("it was just made so") };
         general
@@ -179,12 +184,13 @@ impl Session {
     /// Frees the allocations that are not needed any more.
     fn tidy(&mut self) {
         let Some(extras) = self.extras.as_deref_mut() else { return };
-        let Extras::General(General { subscriptions, rare }) = extras else { return };
+        let Extras::General(General { subscriptions, sid, rare }) = extras else { return };
         rare.take_if(|rare| rare.is_empty());
         match subscriptions[..] {
-            [] if rare.is_none() => self.extras = None,
-            [only] if rare.is_none() => *extras = Extras::One(only),
-            _ => subscriptions.shrink_to_fit(),
+            _ if rare.is_some() || *sid != 0 => {}
+            [] => self.extras = None,
+            [only] => *extras = Extras::One(only),
+            _ => {}
         }
     }
 }

@@ -95,7 +95,7 @@ impl Session {
             None if self.is_plain_own(membership) && expires == 0 => {
                 (self.own_position, self.own_options) = (position, options);
             }
-            None => self.general().subscriptions.push(subscription),
+            None => self.general().subscriptions = [self.listed(), &[subscription]].concat().into(),
             Some(index) => match self.extras.as_deref_mut() {
                 Some(Extras::One(only)) => *only = subscription,
                 _ => self.general().subscriptions[index] = subscription,
@@ -158,7 +158,8 @@ impl Session {
             self.store(Subscription { options: Options::empty(), expires: 0, ..subscription });
         } else {
             cx.node.hub.leave(subscription.membership, cx.id, cx.rosters);
-            self.general().subscriptions.retain(|listed| listed.channel() != channel);
+            let others = self.listed().iter().filter(|listed| listed.channel() != channel);
+            self.general().subscriptions = others.copied().collect();
         }
         name
     }
@@ -172,7 +173,7 @@ impl Session {
             self.own = None;
         }
         if self.extras.is_some() {
-            self.general().subscriptions.clear();
+            self.general().subscriptions = Box::default();
         }
     }
 

@@ -172,4 +172,4 @@ impl IntoResponse for Rejection {
 }
 
 /// Shorter than the timeouts of callers, so that they hear the 429.
-const ROOM_WAIT_MAX: Duration = Duration::from_secs(1);
+pub(super) const ROOM_WAIT_MAX: Duration = Duration::from_secs(1);

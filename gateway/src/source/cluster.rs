@@ -1,12 +1,13 @@
 //! What a shared engine's broker brings: every channel's events, and other nodes' questions.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::Semaphore;
 
 use super::bus::{LinkWatch, refuse};
 use crate::bus::{Receiver, Signal};
-use crate::command::{Answer, Command, Commands, Outcome};
+use crate::command::{Answer, Command, Commands, Outcome, unix_now};
 use crate::engine::shared::{self, NODES_SUBJECT, SharedEngine};
 use crate::node::Node;
 use crate::protocol::Error;
@@ -17,6 +18,7 @@ pub async fn consume(mut receiver: Receiver, node: Arc<Node>, engine: Arc<Shared
     let commands = Commands::with_engine(node.clone(), engine.local.clone());
     let answering = Arc::new(Semaphore::new(QUESTIONS_MAX));
     let (mut signals, mut watch) = (Vec::new(), LinkWatch::default());
+    let mut catching_up = None;
     loop {
         receiver.receive(&mut signals).await;
         commands.room().await;
@@ -37,8 +39,13 @@ pub async fn consume(mut receiver: Receiver, node: Arc<Node>, engine: Arc<Shared
         }
         drop(hub);
         if watch.has_gap() {
-            let engine = engine.clone();
-            tokio::spawn(async move { engine.peers.greet().await });
+            let restoring = tokio::spawn(catch_up(commands.clone(), engine.clone()));
+            // No client can be let in before the first reading, so readiness waits for it.
+            if !node.revocations.is_complete() {
+                let _ = restoring.await;
+            } else if let Some(earlier) = catching_up.replace(restoring) {
+                earlier.abort();
+            }
         }
         watch.report(&node);
 
@@ -54,6 +61,17 @@ pub async fn consume(mut receiver: Receiver, node: Arc<Node>, engine: Arc<Shared
                 let _ = engine.peers.answer(&letter, report(outcome)).await;
                 drop(permit);
             });
+        }
+    }
+}
+
+/// After a gap, the others may not know of this node, nor this node of their revocations.
+async fn catch_up(commands: Commands, engine: Arc<SharedEngine>) {
+    engine.peers.greet().await;
+    loop {
+        match engine.load_revocations(unix_now()).await {
+            Ok(kept) => return commands.restore_revocations(kept).await,
+            Err(_) => tokio::time::sleep(RETRY_INTERVAL).await,
         }
     }
 }
@@ -75,3 +93,4 @@ fn report(outcome: Option<Answer>) -> Report {
 }
 
 const QUESTIONS_MAX: usize = 1024;
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);

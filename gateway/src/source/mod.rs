@@ -7,6 +7,6 @@ pub mod consumer;
 pub mod emulation;
 #[cfg(feature = "grpc")]
 pub mod grpc;
+pub mod ingest;
 mod legacy;
-#[cfg_attr(not(feature = "mongodb"), allow(dead_code))]
 pub mod template;

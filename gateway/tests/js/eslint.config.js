@@ -5,6 +5,6 @@ import globals from "globals";
 export default [
   js.configs.recommended,
   { rules: { eqeqeq: "error", "prefer-const": "error" } },
-  { files: ["client/**", "gateway/assets/**"], languageOptions: { globals: globals.browser } },
+  { files: ["client/**", "examples/dovecot/**", "gateway/assets/**"], languageOptions: { globals: globals.browser } },
   { files: ["gateway/tests/js/**"], languageOptions: { globals: globals.node } },
 ];

@@ -3,6 +3,7 @@
 use crate::support::*;
 
 const DESCRIPTION: &str = include_str!("../../../docs/openapi.json");
+const INGEST: &str = "/ingest/{name}";
 
 #[test]
 fn every_described_route_answers_its_example_as_described() {
@@ -11,7 +12,8 @@ fn every_described_route_answers_its_example_as_described() {
     let gateway = Gateway::with(json!({"channel.without_namespace": options}));
     let claims = json!({"sub": "bob", "info": 1, "channels": ["news"]});
     let _bob = gateway.open(&token::with(claims)).connected();
-    for (path, item) in description["paths"].as_object().unwrap() {
+    let paths = description["paths"].as_object().unwrap();
+    for (path, item) in paths.iter().filter(|(path, _)| *path != INGEST) {
         gateway.publish("news", 1);
         let request = &item["post"]["requestBody"]["content"]["application/json"];
         assert_fits(&description, &request["schema"], &request["example"], path);
@@ -28,6 +30,19 @@ fn every_described_route_answers_its_example_as_described() {
 }
 
 #[test]
+fn ingest_takes_its_example() {
+    let description: Value = DESCRIPTION.parse().unwrap();
+    let content = &description["paths"][INGEST]["post"]["requestBody"]["content"];
+    let example = &content["application/json"]["example"];
+    let gateway =
+        Gateway::with(json!({"ingest": [{"name": "a", "preset": "dovecot", "key": "k"}]}));
+    let mut ann = gateway.connect("ann");
+    let request = http().post(gateway.url("/ingest/a")).bearer_auth("k").json(example);
+    assert_eq!(request.send().unwrap().status(), 200);
+    assert_eq!(&ann.data(), example);
+}
+
+#[test]
 fn every_method_is_described() {
     let description: Value = DESCRIPTION.parse().unwrap();
     let mut described: Vec<_> = description["paths"].as_object().unwrap().keys().cloned().collect();
@@ -35,7 +50,7 @@ fn every_method_is_described() {
     let refusal = Gateway::start().post("/api", r#"{"method":"nope"}"#).text().unwrap();
     let methods = refusal.trim_end().split_once("the methods are ").unwrap().1.split(", ");
     let mut served: Vec<_> = methods.chain(["batch"]).map(|name| format!("/api/{name}")).collect();
-    served.push("/api".into());
+    served.extend(["/api".into(), INGEST.into()]);
     served.sort();
     described.sort();
     assert_eq!(described, served);

@@ -8,9 +8,11 @@ mod jetstream;
 mod peers;
 mod record;
 mod redis;
+mod revocations;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
@@ -23,7 +25,7 @@ use super::{Answer, Engine, MemoryEngine, Page, Pending, Publish, Query, Retenti
 use crate::bus::{Broker, Bus, Link, NatsLink, SILENCE_MAX};
 use crate::config::{Config, EngineType};
 use crate::ops::{Metrics, throttled};
-use crate::protocol::api::{Control, Emulation, Report};
+use crate::protocol::api::{Control, Emulation, Report, Revocation};
 use crate::protocol::{ClientInfo, Error, Position, PresenceResult, Push, PushBody};
 
 pub use peers::Peers;
@@ -38,6 +40,7 @@ pub struct SharedEngine {
     names: Names,
     redis: redis::Store,
     jetstream: jetstream::Store,
+    revocations: revocations::Store,
     announcements: mpsc::Sender<Bytes>,
 }
 
@@ -89,6 +92,10 @@ impl SharedEngine {
         let (announcements, mut waiting) = mpsc::channel(ANNOUNCEMENTS_MAX);
         let engine = Arc::new(Self {
             peers: Peers::new(bus.clone(), uid),
+            revocations: revocations::Store {
+                name: format!("{}.revocations", names.root),
+                replicas: config.engine.nats.replicas,
+            },
             redis: redis::Store::new(names.clone()),
             jetstream: jetstream::Store::new(&names, config),
             bus,
@@ -108,6 +115,15 @@ impl SharedEngine {
             }
         });
         engine
+    }
+
+    pub async fn load_revocations(&self, now: u64) -> Answer<Vec<Revocation>> {
+        let loading = self.revocations.load(self.bus.link().map_err(failed)?, now);
+        tokio::time::timeout(LOADING_MAX, loading)
+            .await
+            .context("reading the revocations takes too long")
+            .flatten()
+            .map_err(failed)
     }
 
     /// Publishes a run that the store has no part in, as one write.
@@ -285,6 +301,12 @@ impl Engine for SharedEngine {
         })
     }
 
+    fn keep_revocation(&self, revocation: Revocation) -> Pending<'_, Answer<()>> {
+        Box::pin(async move {
+            within_time(self.revocations.save(self.bus.link().map_err(failed)?, &revocation)).await
+        })
+    }
+
     fn ask_others(&self, envelope: serde_json::Value) -> Pending<'_, Answer<Vec<Report>>> {
         Box::pin(async move { self.peers.ask(envelope.to_string().into()).await.map_err(failed) })
     }
@@ -317,3 +339,4 @@ fn failed(error: anyhow::Error) -> Error {
 const CHANNELS_AT_ONCE: usize = 256;
 /// Joins and leaves that may wait for the broker. More are dropped, and counted.
 const ANNOUNCEMENTS_MAX: usize = 64 * 1024;
+const LOADING_MAX: Duration = Duration::from_secs(30);

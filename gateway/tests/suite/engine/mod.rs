@@ -13,7 +13,7 @@ use std::net::SocketAddr;
 use crate::support::*;
 
 /// A running broker that can be an engine.
-fn store(kind: BrokerKind) -> Broker {
+pub fn store(kind: BrokerKind) -> Broker {
     let mut broker = Broker::stopped(kind);
     start_store(&mut broker, kind);
     broker
@@ -31,7 +31,7 @@ fn erase_store(broker: &Broker) {
     fs::remove_dir_all(broker.folder().join("data")).unwrap();
 }
 
-fn engine_at(kind: BrokerKind, address: SocketAddr) -> Value {
+pub fn engine_at(kind: BrokerKind, address: SocketAddr) -> Value {
     match kind {
         BrokerKind::Nats => {
             json!({"engine.type": "nats", "engine.nats.url": format!("nats://{address}")})
@@ -62,7 +62,7 @@ fn node(settings: &Value) -> Gateway {
 }
 
 /// Nodes that have all heard of one another.
-fn cluster<const N: usize>(settings: &Value) -> [Gateway; N] {
+pub fn cluster<const N: usize>(settings: &Value) -> [Gateway; N] {
     let nodes = [(); N].map(|()| node(settings));
     nodes.iter().for_each(|node| wait_until_met(node, N));
     nodes

@@ -60,10 +60,15 @@ fn deleted_stream_is_made_again_with_new_epochs() {
 #[ignore = "needs nats-server; run scripts/test"]
 fn server_without_jetstream_is_named_as_the_cause() {
     let broker = Broker::running(BrokerKind::Nats);
-    let node = node(&engine_at(BrokerKind::Nats, broker.address));
+    let mut settings = engine_at(BrokerKind::Nats, broker.address);
+    settings["channel.without_namespace"] = json!({"history_size": 5, "history_ttl": "1h"});
+    let node = Gateway::with(settings);
+    node.process.wait_for_log("cannot set up the JetStream stream");
     let reply = node.api("publish", json!({"channel": "a", "data": 1}));
     assert_eq!(reply["error"]["code"], 100);
-    node.process.wait_for_log("cannot set up the JetStream stream");
+    // It cannot know who has been revoked.
+    assert_eq!(node.status("/ready"), 503);
+    assert_eq!(node.open(&token::of("ann")).disconnect_code(), 3004);
 }
 
 fn wait_for_history(node: &Gateway) {

@@ -58,6 +58,12 @@ impl Call {
         self.respond(200, &body.to_string());
     }
 
+    /// Responds with no body, and headers given as `Name: value`.
+    pub fn respond_with_headers(mut self, status: u16, headers: &[&str]) {
+        let lines = [headers, &["Connection: close", "Content-Length: 0"]].concat().join("\r\n");
+        self.stream.write_all(format!("HTTP/1.1 {status} \r\n{lines}\r\n\r\n").as_bytes()).unwrap();
+    }
+
     pub fn respond(mut self, status: u16, body: &str) {
         let head = format!("HTTP/1.1 {status} \r\nConnection: close\r\nContent-Length");
         self.stream.write_all(format!("{head}: {}\r\n\r\n{body}", body.len()).as_bytes()).unwrap();

@@ -1,0 +1,15 @@
+"""Hands Dovecot a message by LMTP, as a mail server would: deliver.py USER SUBJECT"""
+
+import smtplib
+import sys
+from email.message import EmailMessage
+
+user, subject = sys.argv[1:]
+message = EmailMessage()
+message["From"] = "Почта <post@example.com>"
+message["To"] = user
+message["Subject"] = subject
+message.set_content("Delivered by LMTP.")
+
+with smtplib.LMTP("127.0.0.1", 2424, local_hostname="localhost") as dovecot:
+    dovecot.send_message(message)

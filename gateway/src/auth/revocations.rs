@@ -1,0 +1,85 @@
+//! Sessions and tokens that may not come back. Every node has all of them, so a check is a look-up.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use parking_lot::RwLock;
+
+use super::Claims;
+use crate::protocol::api::Revocation;
+
+#[derive(Default)]
+pub struct Revocations {
+    /// By user and session, where no session means all of the user's tokens. A tree, since a hash
+    /// table of a million would keep the reactors waiting while it doubled.
+    entries: RwLock<BTreeMap<(String, String), Entry>>,
+    /// Those that a shared engine keeps have not been read yet.
+    incomplete: AtomicBool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Entry {
+    until: u64,
+    at: u64,
+}
+
+impl Revocations {
+    /// Returns whether it was news.
+    pub fn add(&self, revocation: &Revocation) -> bool {
+        let Revocation { user, sid, until, at } = revocation;
+        let mut entries = self.entries.write();
+        let entry = entries.entry((user.clone(), sid.clone())).or_default();
+        let wider = Entry { until: entry.until.max(*until), at: entry.at.max(*at) };
+        std::mem::replace(entry, wider) != wider
+    }
+
+    /// `is_token` tells a token from a backend's word, which is as new as the moment it is given.
+    pub fn bars(&self, claims: &Claims, is_token: bool, now: u64) -> bool {
+        let entries = self.entries.read();
+        let find = |sid: &str| {
+            entries
+                .get(&(claims.user.to_string(), sid.to_owned()))
+                .filter(|entry| now < entry.until)
+        };
+        // A token that does not say when it was issued, or says the same second, may be from before.
+        let is_earlier =
+            |entry: &Entry| is_token && claims.iat.is_none_or(|issued| issued as u64 <= entry.at);
+        !entries.is_empty()
+            && (find("").is_some_and(is_earlier)
+                || (!claims.sid.is_empty() && find(&claims.sid).is_some()))
+    }
+
+    /// Whether there is one for the same user and session, so that adding this takes no room.
+    pub fn has(&self, revocation: &Revocation) -> bool {
+        self.entries.read().contains_key(&(revocation.user.clone(), revocation.sid.clone()))
+    }
+
+    pub fn count(&self) -> usize {
+        self.entries.read().len()
+    }
+
+    /// Drops those that have run out. It looks under the shared lock, so that checks go on meanwhile.
+    pub fn sweep(&self, now: u64) {
+        let over: Vec<_> = self
+            .entries
+            .read()
+            .iter()
+            .filter(|(_, entry)| entry.until <= now)
+            .map(|(key, _)| key.clone())
+            .collect();
+        for key in over {
+            let mut entries = self.entries.write();
+            if entries.get(&key).is_some_and(|entry| entry.until <= now) {
+                entries.remove(&key);
+            }
+        }
+    }
+
+    pub fn is_complete(&self) -> bool {
+        !self.incomplete.load(Relaxed)
+    }
+
+    pub fn set_complete(&self, complete: bool) {
+        self.incomplete.store(!complete, Relaxed);
+    }
+}

@@ -1,0 +1,165 @@
+//! `/ingest/NAME`: events in the words of a system that has never heard of Doorbell.
+
+mod mapping;
+mod owed;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use aws_lc_rs::hmac;
+use axum::Router;
+use axum::extract::{DefaultBodyLimit, Path, State};
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, StatusCode, header};
+use subtle::ConstantTimeEq;
+use tokio::time::timeout;
+
+use super::api::ROOM_WAIT_MAX;
+use crate::command::Commands;
+use crate::config::Ingest;
+use crate::ops::throttled;
+use crate::settings::Settings;
+use mapping::Mapping;
+use owed::Owed;
+
+#[derive(Clone)]
+struct Intake {
+    commands: Commands,
+    owed: Arc<Owed>,
+}
+
+/// A status, and the cause in words.
+type Refusal = (StatusCode, String);
+
+pub fn routes(commands: Commands) -> Router {
+    let intake = Intake { commands, owed: Arc::default() };
+    let debtor = intake.clone();
+    tokio::spawn(async move { debtor.owed.settle(&debtor.commands).await });
+    Router::new()
+        .route("/ingest/{name}", post(receive).put(receive))
+        .layer(DefaultBodyLimit::max(BODY_BYTES_MAX))
+        .with_state(intake)
+}
+
+/// Fails on an entry that could take no event.
+pub fn check(settings: &Settings) -> Result<()> {
+    let mut names = HashSet::new();
+    for entry in &settings.config.ingest {
+        let name = &entry.name;
+        let is_plain = !name.is_empty()
+            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+        ensure!(
+            is_plain && names.insert(name),
+            "ingest: the name {name:?} must be unique, and of letters, digits, '-' and '_'"
+        );
+        Mapping::new(entry, settings).with_context(|| format!("ingest {name:?}"))?;
+    }
+    Ok(())
+}
+
+async fn receive(
+    State(intake): State<Intake>,
+    Path(name): Path<String>,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Response {
+    // A task of its own, so that a sender who stops waiting does not cancel its event.
+    let work = tokio::spawn(async move {
+        intake.take(&name, &headers, &body).await.map_err(|(status, cause)| {
+            intake.commands.node().metrics.ingest_refused.inc();
+            let (name, cause) = (shortened(&name), shortened(&cause));
+            throttled!(warn, ?name, status = status.as_u16(), ?cause, "refused an ingest");
+            (status, format!("{cause}\n"))
+        })
+    });
+    let mut response = work.await.expect("nothing cancels it").into_response();
+    if response.status() == StatusCode::UNAUTHORIZED {
+        // Some senders show a password only when challenged.
+        let challenge = HeaderValue::from_static("Basic realm=\"ingest\"");
+        response.headers_mut().insert(header::WWW_AUTHENTICATE, challenge);
+    }
+    response
+}
+
+impl Intake {
+    /// Publishes all that is sound, and reports the first thing that is not.
+    async fn take(&self, name: &str, headers: &HeaderMap, body: &[u8]) -> Result<(), Refusal> {
+        let node = self.commands.node();
+        let settings = node.settings.get();
+        let entry = settings.config.ingest.iter().find(|entry| entry.name == name);
+        let entry =
+            entry.ok_or((StatusCode::NOT_FOUND, "ingest has no entry of that name".into()))?;
+        if !shows_key(entry, headers, body) {
+            let cause =
+                "the key is wrong or missing: send it by Basic or Bearer, or sign the body with it";
+            return Err((StatusCode::UNAUTHORIZED, cause.into()));
+        }
+        let mapping =
+            Mapping::new(entry, &settings).expect("settings are checked before they are in force");
+        let mut refusal = None;
+        let mut requests = Vec::new();
+        for request in
+            mapping.apply(body, &settings).map_err(|cause| (StatusCode::BAD_REQUEST, cause))?
+        {
+            match request {
+                Ok(request) => requests.push(request),
+                Err(cause) => _ = refusal.get_or_insert((StatusCode::BAD_REQUEST, cause)),
+            }
+        }
+
+        let channels: Vec<_> = requests.iter().map(|request| request.channel.clone()).collect();
+        if timeout(ROOM_WAIT_MAX, self.commands.room()).await.is_err() {
+            channels.into_iter().for_each(|channel| self.owed.add(channel, node));
+            return Err((
+                StatusCode::TOO_MANY_REQUESTS,
+                "delivery is behind; the clients will be told to resync".into(),
+            ));
+        }
+        let answers = self.commands.execute(requests.into_iter().map(Into::into).collect()).await;
+        for (channel, error) in channels
+            .into_iter()
+            .zip(answers)
+            .filter_map(|(channel, answer)| Some((channel, answer.err()?)))
+        {
+            self.owed.add(channel, node);
+            match error.is_internal() {
+                true => refusal = Some((StatusCode::SERVICE_UNAVAILABLE, error.cause)),
+                false => _ = refusal.get_or_insert((StatusCode::BAD_REQUEST, error.cause)),
+            }
+        }
+        refusal.map_or(Ok(()), Err)
+    }
+}
+
+fn shows_key(entry: &Ingest, headers: &HeaderMap, body: &[u8]) -> bool {
+    let key = entry.key.expose().as_bytes();
+    let given = || {
+        let (scheme, value) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+        if scheme.eq_ignore_ascii_case("bearer") {
+            return Some(value.trim().as_bytes().to_vec());
+        }
+        // Any user name will do.
+        let pair = BASE64_STANDARD
+            .decode(value.trim())
+            .ok()
+            .filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+        pair.splitn(2, |&byte| byte == b':').nth(1).map(<[u8]>::to_vec)
+    };
+    let signature =
+        headers.get(&entry.signature_header).and_then(|value| BASE64_STANDARD.decode(value).ok());
+    given().is_some_and(|given| given.ct_eq(key).into())
+        || signature.is_some_and(|signature| {
+            hmac::verify(&hmac::Key::new(hmac::HMAC_SHA256, key), body, &signature).is_ok()
+        })
+}
+
+/// A cause may quote the sender's text, which can be of any length.
+fn shortened(text: &str) -> &str {
+    &text[..text.floor_char_boundary(300)]
+}
+
+const BODY_BYTES_MAX: usize = 1 << 20;
