@@ -9,7 +9,7 @@ use crate::limit::{Charge, Ledger};
 use crate::tls::Connection;
 
 pub struct Stream {
-    connection: Box<Connection>,
+    connection: Connection,
     /// Records that are not whole yet, or that have not been looked at.
     incoming: Vec<u8>,
     unprocessed: bool,
@@ -25,7 +25,7 @@ impl Stream {
     pub fn new(connection: Connection, input: &Arc<Ledger>) -> Self {
         let (incoming, plaintext, outgoing) = Default::default();
         Self {
-            connection: Box::new(connection),
+            connection,
             incoming,
             unprocessed: false,
             plaintext,
@@ -82,7 +82,7 @@ impl Stream {
             if scratch.is_empty() {
                 break;
             }
-            self.connection.seal(&mut self.incoming, Some(scratch), &mut self.outgoing)?;
+            self.connection.seal(Some(scratch), &mut self.outgoing)?;
             IoSlice::advance_slices(&mut rest, scratch.len() - 1);
             (sent, self.owes_byte) = (sent + scratch.len() - 1, true);
         }
@@ -91,7 +91,7 @@ impl Stream {
 
     /// Says that nothing more will be sent, if there is room to.
     pub fn end<N: Network>(&mut self, network: &mut N, socket: &N::Socket, id: SocketId) {
-        if self.connection.seal(&mut self.incoming, None, &mut self.outgoing).is_ok() {
+        if self.connection.seal(None, &mut self.outgoing).is_ok() {
             let _ = self.flush(network, socket, id);
         }
     }

@@ -1,26 +1,31 @@
-//! One connection on rustls's unbuffered API, which leaves every buffer to its caller.
+//! One connection: a handshake on rustls's unbuffered API, and then only its keys.
 
 use std::io::{self, ErrorKind};
 
 use rustls::server::UnbufferedServerConnection;
 use rustls::unbuffered::{
-    ConnectionState, EncodeError, EncodeTlsData, EncryptError, InsufficientSizeError,
-    UnbufferedStatus,
+    ConnectionState, EncodeError, EncodeTlsData, InsufficientSizeError, UnbufferedStatus,
 };
 
 use super::Identity;
+use super::records::Records;
 
 pub struct Connection {
-    inner: UnbufferedServerConnection,
+    phase: Phase,
     ended: bool,
-    failure: Option<Box<str>>,
+}
+
+enum Phase {
+    Handshake(Box<UnbufferedServerConnection>),
+    Traffic(Box<Records>),
+    Failed(String),
 }
 
 impl Connection {
     pub fn new(identity: &Identity) -> io::Result<Self> {
-        let inner =
+        let handshake =
             UnbufferedServerConnection::new(identity.0.clone()).map_err(io::Error::other)?;
-        Ok(Self { inner, ended: false, failure: None })
+        Ok(Self { phase: Phase::Handshake(Box::new(handshake)), ended: false })
     }
 
     /// Takes the whole records off the front of `incoming`, and appends what they yield.
@@ -30,11 +35,59 @@ impl Connection {
         plaintext: &mut Vec<u8>,
         outgoing: &mut Vec<u8>,
     ) {
-        let mut used = 0;
+        let next = match std::mem::replace(&mut self.phase, Phase::Failed(String::new())) {
+            Phase::Handshake(handshake) => self.shake(handshake, incoming, plaintext, outgoing),
+            Phase::Traffic(mut records) => {
+                records.open(incoming, plaintext, outgoing).map(|ended| {
+                    self.ended |= ended;
+                    Phase::Traffic(records)
+                })
+            }
+            failed => Ok(failed),
+        };
+        self.phase = next.unwrap_or_else(|error| Phase::Failed(error.to_string()));
+    }
+
+    /// Appends the record for `plaintext`, or with none, the one that ends the stream.
+    pub fn seal(&mut self, plaintext: Option<&[u8]>, outgoing: &mut Vec<u8>) -> io::Result<()> {
+        let Phase::Traffic(records) = &mut self.phase else {
+            return Err(ErrorKind::NotConnected.into());
+        };
+        match plaintext {
+            Some(plaintext) => records.seal(plaintext, outgoing),
+            None => records.end(outgoing),
+        }
+        .map_err(io::Error::other)
+    }
+
+    pub fn is_handshaking(&self) -> bool {
+        matches!(self.phase, Phase::Handshake(_))
+    }
+
+    /// Whether the peer has said that it will send no more.
+    pub fn is_ended(&self) -> bool {
+        self.ended
+    }
+
+    pub fn failure(&self) -> Option<&str> {
+        match &self.phase {
+            Phase::Failed(cause) => Some(cause),
+            _ => None,
+        }
+    }
+
+    fn shake(
+        &mut self,
+        mut handshake: Box<UnbufferedServerConnection>,
+        incoming: &mut Vec<u8>,
+        plaintext: &mut Vec<u8>,
+        outgoing: &mut Vec<u8>,
+    ) -> Result<Phase, rustls::Error> {
+        let (mut used, mut failure) = (0, None);
         // After a failure there is an alert to send, and nothing more may be read.
-        while self.failure.is_none() || self.inner.wants_write() {
+        while failure.is_none() || handshake.wants_write() {
             let UnbufferedStatus { discard, state } =
-                self.inner.process_tls_records(&mut incoming[used..]);
+                handshake.process_tls_records(&mut incoming[used..]);
             used += discard;
             match state {
                 Ok(ConnectionState::ReadTraffic(mut traffic)) => {
@@ -46,71 +99,16 @@ impl Connection {
                 Ok(ConnectionState::EncodeTlsData(data)) => encode(data, outgoing),
                 Ok(ConnectionState::TransmitTlsData(data)) => data.done(),
                 Ok(ConnectionState::PeerClosed) => self.ended = true,
-                Ok(_) => break,
-                Err(_) if self.failure.is_some() => break,
-                Err(error) => self.failure = Some(error.to_string().into()),
+                Err(error) if failure.is_none() => failure = Some(error),
+                _ => break,
             }
         }
         incoming.drain(..used);
-    }
-
-    /// Appends the record for `plaintext`, or with none, the one that ends the stream.
-    pub fn seal(
-        &mut self,
-        incoming: &mut Vec<u8>,
-        plaintext: Option<&[u8]>,
-        outgoing: &mut Vec<u8>,
-    ) -> io::Result<()> {
-        loop {
-            let UnbufferedStatus { discard, state } = self.inner.process_tls_records(incoming);
-            let sealed = match state {
-                // Worn keys are replaced between writes, with a message of TLS's own.
-                Ok(ConnectionState::EncodeTlsData(data)) => {
-                    encode(data, outgoing);
-                    None
-                }
-                Ok(ConnectionState::TransmitTlsData(data)) => {
-                    data.done();
-                    None
-                }
-                Ok(ConnectionState::WriteTraffic(mut traffic)) => {
-                    let start = outgoing.len();
-                    let mut room = plaintext.map_or(0, <[u8]>::len) + OVERHEAD_BYTES;
-                    Some(loop {
-                        outgoing.resize(start + room, 0);
-                        let result = match plaintext {
-                            Some(plaintext) => traffic.encrypt(plaintext, &mut outgoing[start..]),
-                            None => traffic.queue_close_notify(&mut outgoing[start..]),
-                        };
-                        outgoing.truncate(start + *result.as_ref().unwrap_or(&0));
-                        match result {
-                            Err(EncryptError::InsufficientSize(needed)) => {
-                                room = needed.required_size
-                            }
-                            result => break result.map(drop).map_err(io::Error::other),
-                        }
-                    })
-                }
-                _ => Some(Err(ErrorKind::NotConnected.into())),
-            };
-            incoming.drain(..discard);
-            if let Some(sealed) = sealed {
-                return sealed;
-            }
+        match failure {
+            Some(error) => Err(error),
+            None if handshake.is_handshaking() => Ok(Phase::Handshake(handshake)),
+            None => Ok(Phase::Traffic(Box::new(Records::after(*handshake)?))),
         }
-    }
-
-    pub fn is_handshaking(&self) -> bool {
-        self.inner.is_handshaking()
-    }
-
-    /// Whether the peer has said that it will send no more.
-    pub fn is_ended(&self) -> bool {
-        self.ended
-    }
-
-    pub fn failure(&self) -> Option<&str> {
-        self.failure.as_deref()
     }
 }
 
@@ -123,6 +121,3 @@ fn encode<Side>(mut data: EncodeTlsData<'_, Side>, outgoing: &mut Vec<u8>) {
         data.encode(&mut outgoing[start..]).expect("there is the room that it asked for");
     }
 }
-
-/// A record's header, nonce and tag.
-const OVERHEAD_BYTES: usize = 64;

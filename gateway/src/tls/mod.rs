@@ -1,6 +1,7 @@
 //! TLS 1.2 and 1.3. All that touches rustls is in this folder.
 
 mod connection;
+mod records;
 mod tickets;
 
 use std::sync::Arc;
@@ -41,6 +42,7 @@ impl Identity {
         // A ticket is kept by the client, so resumption costs us no memory.
         server.session_storage = Arc::new(NoServerSessionStorage {});
         server.send_tls13_tickets = 1;
+        server.enable_secret_extraction = true;
         server.ticketer = match &config.ticket_keys[..] {
             [] => Ticketer::new()?,
             secrets => {

@@ -1,9 +1,13 @@
 //! TLS on the public port.
 
+use std::io::Write;
 use std::sync::Arc;
 
+use rustls::crypto::aws_lc_rs::ALL_CIPHER_SUITES;
 use rustls::version::{TLS12, TLS13};
-use rustls::{ClientConfig, HandshakeKind};
+use rustls::{
+    AlertDescription, ClientConfig, HandshakeKind, SignatureAlgorithm, SupportedCipherSuite,
+};
 
 use crate::support::raw::{CLOSE, FIN, PING, TEXT};
 use crate::support::*;
@@ -26,6 +30,36 @@ fn both_versions_carry_pushes_of_any_size_and_end_cleanly() {
         assert_eq!(ann.send(raw::frame(FIN | CLOSE, [3, 232])).close_code(), Some(1000));
         assert_eq!(ann.rest(), b"", "TLS's own farewell comes before the end");
     }
+}
+
+#[test]
+#[ignore = "needs openssl; run scripts/test"]
+fn every_cipher_carries_both_ways_changes_keys_and_refuses_a_forged_record() {
+    let certificate = Certificate::new();
+    let gateway = certificate.gateway(json!({}));
+    // The certificate's key is on a curve.
+    let usable = |suite: &&SupportedCipherSuite| {
+        suite.usable_for_signature_algorithm(SignatureAlgorithm::ECDSA)
+    };
+    let suites: Vec<_> = ALL_CIPHER_SUITES.iter().filter(usable).collect();
+    assert_eq!(suites.len(), 6);
+    for &suite in suites {
+        let mut ann = sign_in(&gateway, &certificate.client_with(&[suite], suite.version()));
+        for round in ["first", "second", "third"] {
+            ann.send(raw::frame(FIN | PING, round)).expect_pong(round);
+            if suite.tls13().is_some() {
+                ann.tls().refresh_traffic_keys().unwrap();
+            }
+        }
+        ann.send(raw::frame(FIN | PING, "last")).expect_pong("last");
+
+        ann.stream().write_all(&[&[23, 3, 3, 0, 40][..], &[7; 40]].concat()).unwrap();
+        let mut socket = ann.stream().try_clone().unwrap();
+        ann.tls().read_tls(&mut socket).unwrap();
+        let alert = rustls::Error::AlertReceived(AlertDescription::BadRecordMac);
+        assert_eq!(ann.tls().process_new_packets().unwrap_err(), alert, "{suite:?}");
+    }
+    gateway.wait_for_metric("doorbell_connections", 0);
 }
 
 #[test]

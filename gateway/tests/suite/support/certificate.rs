@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Arc;
 
-use rustls::crypto::aws_lc_rs::default_provider;
+use rustls::crypto::CryptoProvider;
+use rustls::crypto::aws_lc_rs::{ALL_CIPHER_SUITES, default_provider};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::{ClientConfig, RootCertStore, SupportedProtocolVersion};
+use rustls::{ClientConfig, RootCertStore, SupportedCipherSuite, SupportedProtocolVersion};
 use tempfile::TempDir;
 
 use super::{Gateway, Process, Value};
@@ -59,9 +60,18 @@ impl Certificate {
 
     /// A client that trusts only the certificate as it is now, and keeps the tickets it is given.
     pub fn client(&self, version: &'static SupportedProtocolVersion) -> Arc<ClientConfig> {
+        self.client_with(ALL_CIPHER_SUITES, version)
+    }
+
+    pub fn client_with(
+        &self,
+        suites: &[SupportedCipherSuite],
+        version: &'static SupportedProtocolVersion,
+    ) -> Arc<ClientConfig> {
+        let provider = CryptoProvider { cipher_suites: suites.to_vec(), ..default_provider() };
         let mut roots = RootCertStore::empty();
         roots.add(CertificateDer::from_pem_file(self.path()).unwrap()).unwrap();
-        let builder = ClientConfig::builder_with_provider(default_provider().into());
+        let builder = ClientConfig::builder_with_provider(provider.into());
         let builder = builder.with_protocol_versions(&[version]).unwrap();
         builder.with_root_certificates(roots).with_no_client_auth().into()
     }

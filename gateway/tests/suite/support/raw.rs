@@ -100,8 +100,8 @@ impl Raw {
         self
     }
 
-    pub fn tls(&self) -> &ClientConnection {
-        self.0.get_ref().tls.as_ref().expect("the connection is secured")
+    pub fn tls(&mut self) -> &mut ClientConnection {
+        self.0.get_mut().tls.as_mut().expect("the connection is secured")
     }
 
     /// Opens `/notify` as `user`, and reads up to the end of the `connect` push.
