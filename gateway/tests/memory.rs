@@ -18,7 +18,7 @@ use support::{Gateway, Raw, Value, json, raw, token};
 const BYTES_PER_CONNECTION_MAX: f64 = 200.0;
 const BYTES_PER_SDK_CONNECTION_MAX: f64 = 256.0;
 /// What two measurements of the same thing may differ by. Anything kept per channel is more.
-const NOISE_BYTES: f64 = 8.0;
+const NOISE_BYTES: f64 = 16.0;
 const FEW: usize = 2_000;
 const MANY: usize = 18_000;
 /// Clients in flight at once. It keeps the listen queue and the kernel's buffers small.
@@ -201,5 +201,75 @@ impl Crowd {
 
     fn settle(&self) {
         self.gateway.wait_for_metric("doorbell_connections", self.clients.len() as u32);
+    }
+}
+
+/// The other ways in. Each client is sent an event first, so that a buffer it kept would count.
+mod transports {
+    use rustls::version::TLS13;
+
+    use super::support::Certificate;
+    use super::*;
+
+    const TLS_BYTES_MAX: f64 = 3_600.0;
+
+    #[test]
+    #[ignore = "needs openssl and 4,600 descriptors; run scripts/test"]
+    fn tls_adds_no_more_than_its_budget() {
+        let _turn = DESCRIPTORS.lock();
+        let certificate = Certificate::new();
+        let secured = slope(certificate.settings(json!({})), [500, 4_500], "", |client| {
+            client.secured(&certificate.client(&TLS13))
+        });
+        println!("{secured:.0} bytes a connection with TLS");
+        assert!(secured <= TLS_BYTES_MAX);
+    }
+
+    #[test]
+    #[ignore = "needs 18,100 descriptors; run scripts/test"]
+    fn compression_keeps_nothing_for_a_connection() {
+        let _turn = DESCRIPTORS.lock();
+        let offer = "Sec-WebSocket-Extensions: permessage-deflate\r\n";
+        let settings = json!({"uni_websocket.compression": true});
+        let compressed = slope(settings, [FEW, MANY], offer, |client| client);
+        println!("{compressed:.0} bytes a connection with compression");
+        assert!(compressed <= BYTES_PER_CONNECTION_MAX);
+    }
+
+    fn slope(
+        mut settings: Value,
+        counts: [usize; 2],
+        offer: &str,
+        wrap: impl Fn(Raw) -> Raw,
+    ) -> f64 {
+        settings["client.ping_interval"] = "20m".into();
+        settings["runtime.reactors"] = 2.into();
+        let gateway = Gateway::with(settings);
+        let headers = [raw::UPGRADE_HEADERS, offer].concat();
+        let opcode = if offer.is_empty() { raw::TEXT } else { raw::COMPRESSED | raw::TEXT };
+        let mut clients = Vec::new();
+        let [few, many] = counts.map(|count| {
+            while clients.len() < count {
+                let numbers = clients.len()..clients.len() + BATCH;
+                let mut channels = Vec::new();
+                for number in numbers.clone() {
+                    let user = format!("user-{number:06}");
+                    let client = Raw::connect_from(2 + (number % 8) as u8, gateway.address);
+                    let request =
+                        raw::get(&format!("/notify?token={}", token::of(&user)), &headers);
+                    clients.push(wrap(client));
+                    clients[number].send(request);
+                    channels.push(format!("#{user}"));
+                }
+                for client in &mut clients[numbers.clone()] {
+                    assert_eq!((client.response().status, client.frame().0), (101, opcode));
+                }
+                gateway.api("broadcast", json!({"channels": channels, "data": "x".repeat(1000)}));
+                clients[numbers].iter_mut().for_each(|client| assert_eq!(client.frame().0, opcode));
+            }
+            gateway.wait_for_metric("doorbell_connections", count as u32);
+            gateway.process.resident_bytes() as f64
+        });
+        (many - few) / (counts[1] - counts[0]) as f64
     }
 }

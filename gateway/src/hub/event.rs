@@ -21,10 +21,13 @@ pub struct Event {
     /// Its place in the order of its shard.
     pub sequence: u64,
     arrived: Instant,
-    encodings: Mutex<SmallVec<[(u8, Option<Bytes>); 1]>>,
+    encodings: Mutex<SmallVec<[Encoding; 1]>>,
     /// This is what bounds the reactors' mailboxes: sources look at the ledger before they take more in.
     _charge: Charge,
 }
+
+/// A wire's key, and the event's bytes on that wire if it can carry them.
+type Encoding = (u8, Option<Bytes>);
 
 pub enum Body {
     Push(Push),

@@ -57,6 +57,7 @@ async fn serve(
     let listeners = Listeners::bind(&config)?;
     let address = listeners.address()?;
     let mut hangup = signal(SignalKind::hangup())?;
+    let mut user_2 = signal(SignalKind::user_defined2())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
 
@@ -104,6 +105,8 @@ async fn serve(
     loop {
         tokio::select! {
             () = stop() => break,
+            // Left to its default, it would end the process and drop every client at once.
+            _ = user_2.recv() => tracing::warn!("ignoring USR2: this version cannot hand over to another"),
             _ = hangup.recv() => reload::apply(&node, reread()),
         }
     }

@@ -9,6 +9,7 @@ use crate::auth::Origin;
 use crate::protocol::{Format, Framing};
 use crate::settings::Settings;
 
+#[expect(clippy::large_enum_variant, reason = "a box would be an allocation for every client")]
 pub enum Route {
     /// A client, to be held by the reactor.
     Client(Arrival),

@@ -26,6 +26,26 @@ fn centrifuge_js_in_chromium() {
 }
 
 #[test]
+#[ignore = "needs Node.js and Chromium; run scripts/test"]
+fn centrifuge_js_in_chromium_over_sse() {
+    run_with_gateway(node("sdk-browser.test.js").env("TRANSPORT", "sse"));
+}
+
+#[test]
+#[ignore = "needs Node.js and Chromium; run scripts/test"]
+fn centrifuge_js_in_chromium_over_http_stream() {
+    run_with_gateway(node("sdk-browser.test.js").env("TRANSPORT", "http_stream"));
+}
+
+#[test]
+#[ignore = "needs Node.js; run scripts/test"]
+fn centrifuge_js_in_protobuf_over_http_stream() {
+    run_with_gateway(
+        node("sdk.test.js").env("TRANSPORT", "http_stream").env("ENCODING", "protobuf"),
+    );
+}
+
+#[test]
 #[ignore = "needs Node.js and Python; run scripts/test"]
 fn centrifuge_python_in_json() {
     run_with_gateway(python("test_centrifuge").env("ENCODING", "json"));
@@ -70,6 +90,8 @@ fn run_with_gateway(script: &mut Command) {
     let backend = Process::spawn(&mut node("rpc-backend.js"));
     let gateway = Gateway::with(json!({
         "client.allowed_origins": ["http://127.0.0.1:*"],
+        "sse.enabled": true,
+        "http_stream.enabled": true,
         "channel.namespaces": [{
             "name": "room",
             "presence": true,

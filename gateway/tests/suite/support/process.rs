@@ -96,9 +96,10 @@ impl Process {
     }
 
     /// The kernel's count of the bytes that the process holds in memory.
+    /// Without the pages of the program itself, which the kernel drops and reads again at will.
     pub fn resident_bytes(&self) -> u64 {
         let rollup = fs::read_to_string(format!("/proc/{}/smaps_rollup", self.child.id())).unwrap();
-        let line = rollup.lines().find_map(|line| line.strip_prefix("Rss:")).unwrap();
+        let line = rollup.lines().find_map(|line| line.strip_prefix("Anonymous:")).unwrap();
         line.trim_end_matches("kB").trim().parse::<u64>().unwrap() * 1024
     }
 
