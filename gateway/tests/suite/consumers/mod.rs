@@ -87,12 +87,17 @@ fn a_redelivery_makes_no_repeat(source: impl Source) {
 }
 
 fn order_holds_on_three_nodes_as_they_die(source: impl Source) {
-    let bus = Broker::running(BrokerKind::Redis);
-    let edge = bus.gateway();
+    let redis = Broker::running(BrokerKind::Redis);
+    let shared = json!({
+        "engine.type": "redis",
+        "engine.redis.address": [redis.url()],
+        "channel.without_namespace": {"history_size": 9, "history_ttl": "1h"},
+    });
+    let edge = Gateway::with(shared.clone());
+    edge.wait_until_ready();
     let mut ann = edge.connect("ann");
-    let on_bus = json!({"bus.url": bus.url()});
-    let first = node(&source, on_bus.clone());
-    let mut nodes = vec![first, launch(&source, on_bus.clone()), launch(&source, on_bus)];
+    let first = node(&source, shared.clone());
+    let mut nodes = vec![first, launch(&source, shared.clone()), launch(&source, shared)];
     for round in [0..200, 200..400] {
         round.clone().for_each(|n| source.send(n));
         let busiest = (0..nodes.len()).max_by_key(|&index| nodes[index].metric(CONSUMED) as u32);
