@@ -152,11 +152,7 @@ impl Records {
         payload: &[u8],
         outgoing: &mut Vec<u8>,
     ) -> Result<(), Error> {
-        let message = OutboundPlainMessage {
-            typ,
-            version: ProtocolVersion::TLSv1_2,
-            payload: payload.into(),
-        };
+        let message = plain(typ, payload);
         self.sending.sequence += 1;
         outgoing
             .append(&mut self.sending.cipher.encrypt(message, self.sending.sequence - 1)?.encode());
@@ -173,7 +169,7 @@ fn sending(
     (sequence, secrets): (u64, ConnectionTrafficSecrets),
 ) -> Result<Direction<dyn MessageEncrypter>, Error> {
     let (key, iv) = parts(secrets)?;
-    let cipher = match suite {
+    let mut cipher = match suite {
         SupportedCipherSuite::Tls13(suite) => suite.aead_alg.encrypter(key, iv),
         SupportedCipherSuite::Tls12(suite) => {
             let (fixed, explicit) =
@@ -181,6 +177,11 @@ fn sending(
             suite.aead_alg.encrypter(key, fixed, explicit)
         }
     };
+    // The backend's AES-GCM refuses a nonce that does not count up, and takes the first that it sees
+    // for that of record zero. So it is shown that one, on an empty record that is thrown away.
+    if sequence > 0 {
+        cipher.encrypt(plain(ContentType::ApplicationData, &[]), 0)?;
+    }
     Ok(Direction { cipher, sequence })
 }
 
@@ -196,6 +197,11 @@ fn receiving(
             .decrypter(key, &iv.as_ref()[..suite.aead_alg.key_block_shape().fixed_iv_len]),
     };
     Ok(Direction { cipher, sequence })
+}
+
+/// Both versions call themselves 1.2 on the wire.
+fn plain(typ: ContentType, payload: &[u8]) -> OutboundPlainMessage<'_> {
+    OutboundPlainMessage { typ, version: ProtocolVersion::TLSv1_2, payload: payload.into() }
 }
 
 fn parts(secrets: ConnectionTrafficSecrets) -> Result<(AeadKey, Iv), Error> {
