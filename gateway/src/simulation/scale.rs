@@ -59,6 +59,10 @@ fn cost_per_connection_holds_at_scale() {
     node.longest = Duration::ZERO;
     for user in (0..count).step_by(10) {
         node.world.publish(&format!("#user-{user:015}"), &json!(user));
+        // In bursts, as the budget for pending events requires.
+        if user % (100 * WAVE) == 0 {
+            node.settle();
+        }
     }
     node.settle();
     assert_eq!(node.world.node.metrics.delivered.get(), count.div_ceil(10) as u64);
