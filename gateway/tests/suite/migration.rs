@@ -70,7 +70,7 @@ fn key_whose_loss_would_widen_access_or_lose_events_is_refused() {
     let doorbell = || Doorbell::new().env("CENTRIFUGO_CLIENT_TOKEN_HMAC_SECRET_KEY", token::SECRET);
     let file = |text| doorbell().file("doorbell.toml", text);
     for (doorbell, key) in [
-        (file("consumers = [{name = 'a', type = 'kafka', enabled = true}]"), "consumers[0]"),
+        (file("consumers = [{name = 'a', type = 'kafka', enabled = true}]"), "\"kafka\""),
         (file("channel.without_namespace.subscribe_cel = 'user == 1'"), "subscribe_cel"),
         (
             file("channel.without_namespace.subscribe_stream_proxy_enabled = true"),

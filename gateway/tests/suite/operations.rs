@@ -48,7 +48,7 @@ fn metrics_count_connections_and_events() {
 #[test]
 fn memory_metric_agrees_with_the_kernel() {
     let gateway = Gateway::start();
-    let reported = gateway.metric("doorbell_process_resident_memory_bytes");
+    let reported = gateway.metric("doorbell_process_anonymous_memory_bytes");
     let ratio = reported / gateway.process.resident_bytes() as f64;
     assert!((0.7..1.3).contains(&ratio), "{ratio}");
 }
