@@ -8,6 +8,7 @@ mod event;
 mod members;
 mod roster;
 mod shard;
+mod tap;
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
@@ -24,9 +25,11 @@ use crate::protocol::api::Control;
 use crate::protocol::{ChannelName, Push, PushBody};
 use members::Target;
 use shard::Shard;
+use tap::Taps;
 
 pub use event::{Body, Event, Order};
 pub use roster::{Rosters, Seat};
+pub use tap::{News, Tap};
 
 pub struct Hub {
     shards: Box<[Mutex<Shard>]>,
@@ -35,6 +38,7 @@ pub struct Hub {
     mailboxes: Vec<Arc<dyn Mailbox>>,
     ledger: Arc<Ledger>,
     gaps: AtomicU32,
+    taps: Taps,
 }
 
 impl Hub {
@@ -46,6 +50,7 @@ impl Hub {
             mailboxes,
             ledger: Arc::default(),
             gaps: AtomicU32::new(0),
+            taps: Taps::default(),
         }
     }
 
@@ -68,6 +73,11 @@ impl Hub {
             rosters.leave(channel, seat);
         }
         self.shard(channel).leave(channel.index(), member, direct, &self.hasher);
+    }
+
+    /// Has `tap` hear all that happens from now on, until its last reference is dropped.
+    pub fn tap(&self, tap: &Arc<dyn Tap>) {
+        self.taps.add(tap);
     }
 
     /// The name of a channel that the caller is a member of.
@@ -99,6 +109,7 @@ impl Hub {
     /// Has the connections of a user carry out `control`. It waits for them a little, so that what
     /// is published after a subscribe finds its member.
     pub async fn order(&self, personal: &str, control: Control) {
+        self.taps.tell(News::Order { channel: personal, control: &control });
         let (_done, done) = tokio::sync::oneshot::channel();
         let order = Arc::new(Order { control, _done });
         let mut batch = self.batch();
@@ -110,6 +121,7 @@ impl Hub {
 
     /// Hands a message to the connection whose id has these bits.
     pub fn forward(&self, bits: u64, message: Vec<u8>, charge: Charge) {
+        self.taps.tell(News::Message { connection: bits, message: &message });
         let place = NonZeroU32::new(bits as u32).filter(|place| place.get() >= REACTORS);
         let Some(id) = place.map(|place| ConnectionId { place, generation: (bits >> 32) as u32 })
         else {
@@ -139,6 +151,7 @@ impl Hub {
     /// Declares that events were lost on the way here, so that every present client is told.
     pub fn report_gap(&self) {
         self.gaps.fetch_add(1, Relaxed);
+        self.taps.tell(News::Gap);
     }
 
     /// How many gaps there have been. A client that has not been told of the latest is owed that.
@@ -169,11 +182,12 @@ pub struct Batch<'a> {
 }
 
 impl Batch<'_> {
-    pub fn has_members(&self, name: &str) -> bool {
-        self.hub.find(name).is_some()
+    /// Whether a member or a tap would hear of an event in `name`.
+    pub fn is_heard(&self, name: &str) -> bool {
+        self.hub.find(name).is_some() || self.hub.taps.want(name)
     }
 
-    /// Posts an event to the members of `name`. With none here, `body` is never called.
+    /// Posts an event to the members of `name`. If nobody would hear, `body` is never called.
     pub fn publish(&mut self, name: &str, epoch: u32, body: impl FnOnce() -> PushBody) {
         self.post(name, epoch, || Body::Push(Push::new(name, body())));
     }
@@ -181,14 +195,17 @@ impl Batch<'_> {
     fn post(&mut self, name: &str, epoch: u32, body: impl FnOnce() -> Body) {
         let (number, hash) = self.hub.locate(name);
         let mut shard = self.hub.shards[number].lock();
-        let Some(index) = shard.find(name, hash) else { return };
-        let event = Event::new(
-            body(),
-            epoch,
-            ChannelId::new(number, index),
-            shard.sequence,
-            &self.hub.ledger,
-        );
+        let index = shard.find(name, hash);
+        if index.is_none() && !self.hub.taps.want(name) {
+            return;
+        }
+        let body = body();
+        if let Body::Push(push) = &body {
+            self.hub.taps.tell(News::Event { push, epoch });
+        }
+        let Some(index) = index else { return };
+        let channel = ChannelId::new(number, index);
+        let event = Event::new(body, epoch, channel, shard.sequence, &self.hub.ledger);
         shard.sequence += 1;
         shard.for_each_target(index, |target| {
             let (reactor, delivery) = match target {

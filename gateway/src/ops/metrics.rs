@@ -118,6 +118,12 @@ metrics! {
     webhook_calls_in_flight: Gauge,
     /// Reloads that were refused, so that the old settings stayed.
     reload_failures: Counter,
+    /// Upgrades that failed, so that this process went on serving.
+    upgrade_failures: Counter,
+    /// How long clients waited while this process took them over, or zero if it took over none.
+    upgrade_pause_seconds: Gauge<f64, AtomicU64>,
+    /// Earlier processes that still hold clients which could not move.
+    upgrade_draining_processes: Gauge,
     /// Joins and leaves that were not announced, because too many waited for the broker.
     announcements_dropped: Counter,
     /// Calls to /ingest that were refused, in whole or in part.

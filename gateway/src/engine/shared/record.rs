@@ -51,7 +51,7 @@ pub fn deliver(record: &Bytes, hub: &mut Batch) -> Result<()> {
     let (position, body) = split(record)?;
     let Addressed { channel } = Addressed::decode(body.clone())?;
     let channel = str::from_utf8(&channel)?;
-    if hub.has_members(channel) {
+    if hub.is_heard(channel) {
         // Copied, so that an event in a queue does not keep the link's whole read buffer alive.
         let mut push = Push::decode(&body[..])?.body.context("a record holds no push")?;
         if let PushBody::Pub(publication) = &mut push {
