@@ -24,6 +24,7 @@ mod settings;
 #[cfg(test)]
 mod simulation;
 mod source;
+mod status;
 mod tls;
 mod transport;
 mod webhook;

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tokio::sync::oneshot;
 
-use super::ChannelId;
+use super::{ChannelId, Inquiry};
 use crate::limit::{Charge, Ledger};
 use crate::protocol::api::Control;
 use crate::protocol::{Publication, Push};
@@ -32,6 +32,7 @@ type Encoding = (u8, Option<Bytes>);
 pub enum Body {
     Push(Push),
     Order(Arc<Order>),
+    Inquiry(Arc<Inquiry>),
 }
 
 /// A command for a user's connections. It travels as an event, so that it keeps its place among them.

@@ -5,6 +5,7 @@
 //! queue pushes at most, however many members there are: see [`Seat`].
 
 mod event;
+mod inquiry;
 mod members;
 mod roster;
 mod shard;
@@ -28,6 +29,7 @@ use shard::Shard;
 use tap::Taps;
 
 pub use event::{Body, Event, Order};
+pub use inquiry::{Description, Findings, Inquiry, Listening};
 pub use roster::{Rosters, Seat};
 pub use tap::{News, Tap};
 
@@ -112,10 +114,7 @@ impl Hub {
         self.taps.tell(News::Order { channel: personal, control: &control });
         let (_done, done) = tokio::sync::oneshot::channel();
         let order = Arc::new(Order { control, _done });
-        let mut batch = self.batch();
-        batch.post(personal, 0, || Body::Order(order.clone()));
-        batch.post(&Self::unlisted(personal), 0, || Body::Order(order));
-        drop(batch);
+        self.post_to_user(personal, move || Body::Order(order.clone()));
         let _ = tokio::time::timeout(ORDER_WAIT_MAX, done).await;
     }
 
@@ -162,6 +161,13 @@ impl Hub {
     /// How many channels have a member here.
     pub fn channels(&self) -> usize {
         self.shards.iter().map(|shard| shard.lock().channels()).sum()
+    }
+
+    /// Reaches a user's connections whether or not they listen to the personal channel.
+    fn post_to_user(&self, personal: &str, body: impl Fn() -> Body) {
+        let mut batch = self.batch();
+        batch.post(personal, 0, &body);
+        batch.post(&Self::unlisted(personal), 0, &body);
     }
 
     fn locate(&self, name: &str) -> (usize, u64) {

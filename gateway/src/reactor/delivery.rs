@@ -58,7 +58,7 @@ impl<N: Network> Reactor<N> {
         let mut missed = false;
         for event in events {
             match &event.body {
-                Body::Order(_) => self.deliver(id, [event]),
+                Body::Order(_) | Body::Inquiry(_) => self.deliver(id, [event]),
                 Body::Push(_) => {
                     missed |= self
                         .poller

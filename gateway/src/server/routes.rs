@@ -7,7 +7,7 @@ use axum::routing::get;
 use http::{HeaderMap, StatusCode, Uri, header};
 
 use crate::command::Commands;
-use crate::source;
+use crate::{source, status};
 
 /// What the public port serves besides its clients.
 pub fn public(commands: Commands) -> Router {
@@ -25,7 +25,8 @@ pub fn internal(commands: Commands) -> Router {
         .route("/health", get(async || ([(header::CONTENT_TYPE, "application/json")], "{}")))
         .route("/ready", get(ready))
         .route("/metrics", get(metrics))
-        .with_state(commands)
+        .with_state(commands.clone())
+        .merge(status::routes(commands))
 }
 
 async fn ready(State(commands): State<Commands>) -> (StatusCode, String) {

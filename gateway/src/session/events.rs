@@ -62,6 +62,10 @@ impl Session {
             }
             Body::Order(order) if self.own == Some(event.channel) => self.handle_order(cx, order),
             Body::Order(_) => Ok(()),
+            Body::Inquiry(inquiry) => {
+                self.handle_inquiry(cx, event, inquiry);
+                Ok(())
+            }
             Body::Push(_) if self.state.contains(State::HOLDING) => {
                 self.rare_mut().held.push(event.clone());
                 Ok(())

@@ -13,6 +13,7 @@ mod commands;
 mod connect;
 mod context;
 mod control;
+mod describe;
 mod events;
 mod expiry;
 mod flow;

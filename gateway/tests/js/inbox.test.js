@@ -5,7 +5,7 @@ import assert from "node:assert/strict";
 import { once } from "node:events";
 import { connect } from "node:net";
 import { after, test } from "node:test";
-import { launchChromium } from "./support.js";
+import { launchChromium, openPage } from "./support.js";
 
 /** @typedef {import("playwright-core").Page} Page */
 
@@ -58,7 +58,7 @@ test("any other payload is shown as JSON", async (t) => {
 });
 
 test("a visitor with a missing or bad cookie is sent to the printed link", async (t) => {
-  const page = await newPage(t);
+  const page = await openPage(browser, t);
   const hint = page.getByRole("alert").filter({ hasText: "Open the link" });
   await page.goto(origin);
   await hint.waitFor();
@@ -77,27 +77,9 @@ test("a visitor with a missing or bad cookie is sent to the printed link", async
  * @returns {Promise<Page>}
  */
 async function signIn(t, link) {
-  const page = await newPage(t);
+  const page = await openPage(browser, t);
   await page.goto(link);
   await page.getByRole("status").getByText("Connected", { exact: true }).waitFor();
-  return page;
-}
-
-/**
- * A page with its own cookies, which fails the test if it throws or breaks its security policy.
- * @param {import("node:test").TestContext} t
- * @returns {Promise<Page>}
- */
-async function newPage(t) {
-  const page = await browser.newPage({ viewport: { width: 1160, height: 680 }, deviceScaleFactor: 1.5 });
-  /** @type {string[]} */
-  const faults = [];
-  page.on("pageerror", (error) => faults.push(error.message));
-  page.on("console", (line) => line.text().includes("Content Security Policy") && faults.push(line.text()));
-  t.after(async () => {
-    await page.close();
-    assert.deepEqual(faults, []);
-  });
   return page;
 }
 

@@ -28,6 +28,24 @@ export async function launchChromium() {
   return chromium.launch({ executablePath: execFileSync("which", ["chromium"], { encoding: "utf8" }).trim() });
 }
 
+/**
+ * A page with its own cookies, which fails the test if it throws or breaks its security policy.
+ * @param {import("playwright-core").Browser} browser
+ * @param {import("node:test").TestContext} t
+ */
+export async function openPage(browser, t) {
+  const page = await browser.newPage({ viewport: { width: 1160, height: 680 }, deviceScaleFactor: 1.5 });
+  /** @type {string[]} */
+  const faults = [];
+  page.on("pageerror", (error) => faults.push(error.message));
+  page.on("console", (line) => line.text().includes("Content Security Policy") && faults.push(line.text()));
+  t.after(async () => {
+    await page.close();
+    assert.deepEqual(faults, []);
+  });
+  return page;
+}
+
 /** @param {Record<string, unknown>} claims */
 export function sign(claims) {
   return new SignJWT(claims).setProtectedHeader({ alg: "HS256" }).sign(Buffer.from(setting("SECRET")));
@@ -38,13 +56,21 @@ export async function startRelay() {
   /** @type {Set<import("node:net").Socket>} */
   const sockets = new Set();
   let isCut = false;
+  let target = Number(setting("GATEWAY_PORT"));
   const server = createServer((client) => {
     if (isCut) return void client.destroy();
     sockets.add(client);
-    pipeline(client, connect(Number(setting("GATEWAY_PORT")), "127.0.0.1"), client, () => sockets.delete(client));
+    pipeline(client, connect(target, "127.0.0.1"), client, () => sockets.delete(client));
   });
   return {
     port: await listen(server.unref()),
+    /**
+     * Sends new connections to another gateway, as when one takes over the other's listener.
+     * @param {number} port
+     */
+    leadTo(port) {
+      target = port;
+    },
     /** @param {boolean} cut */
     async setCut(cut) {
       isCut = cut;

@@ -50,6 +50,7 @@ mod renewal;
 mod revocation;
 mod sdk;
 mod session_check;
+mod status;
 mod streams;
 mod tls;
 mod unidirectional;

@@ -1,0 +1,70 @@
+//! One reading of what the charts show. The page keeps the past, and works out the rates.
+
+use std::time::Instant;
+
+use procfs::process::Process;
+use prometheus_client::registry::Registry;
+use serde::Serialize;
+
+use crate::node::Node;
+use crate::ops::Metrics;
+
+/// It is read every second, so it leaves out what a scrape pays for, such as counting descriptors.
+pub struct Meter {
+    process: String,
+    started: Instant,
+    /// A histogram and a family can be read only as text.
+    registry: Registry,
+}
+
+impl Meter {
+    pub fn new(metrics: &Metrics) -> Self {
+        let mut registry = Registry::default();
+        registry.register("closed", "", metrics.closed.clone());
+        registry.register("delay", "", metrics.delivery_delay_seconds.clone());
+        Self { process: Node::new_uid(), started: Instant::now(), registry }
+    }
+
+    pub fn read(&self, node: &Node) -> Figures {
+        let (config, metrics) = (&node.settings.get().config, &node.metrics);
+        let mut series = String::new();
+        prometheus_client::encoding::text::encode(&mut series, &self.registry)
+            .expect("a string takes all that is written to it");
+        let memory = Process::myself().and_then(|process| process.status());
+        Figures {
+            process: self.process.clone(),
+            seconds: self.started.elapsed().as_secs_f64(),
+            uid: node.uid.clone(),
+            name: config.node_name(),
+            version: env!("CARGO_PKG_VERSION"),
+            objection: node.health.objection(),
+            api_disabled: config.http_api.disabled,
+            connections: metrics.connections.get(),
+            published: metrics.published.get(),
+            delivered: metrics.delivered.get(),
+            resident_bytes: memory.ok().and_then(|status| status.vmrss).map(|kib| kib * 1024),
+            queued_bytes: node.hub.pending_bytes() as i64 + metrics.output_unsent_bytes.get(),
+            series,
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Figures {
+    /// Counters may be compared only between readings that agree on this.
+    process: String,
+    /// By a monotonic clock, so that a slow answer does not bend a rate.
+    seconds: f64,
+    uid: String,
+    name: String,
+    version: &'static str,
+    objection: Option<&'static str>,
+    api_disabled: bool,
+    connections: i64,
+    published: u64,
+    delivered: u64,
+    resident_bytes: Option<u64>,
+    queued_bytes: i64,
+    /// `closed_total` and `delay_bucket`, in OpenMetrics.
+    series: String,
+}

@@ -1,0 +1,160 @@
+//! The status page: its files, which anyone may load, and its data, which needs the API key.
+//!
+//! The data routes are the page's own and are not a public API. Each has a `~` in its path, which no
+//! `handler_prefix` may hold, so no setting can make them collide with another route.
+
+mod figures;
+mod page;
+mod watch;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::{DefaultBodyLimit, Request, State};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use bytes::Bytes;
+use http::{HeaderValue, StatusCode, Uri, header};
+use serde::{Deserialize, Serialize};
+
+use crate::command::{self, Commands, Method};
+use crate::hub::Findings;
+use crate::ops::throttled;
+use crate::protocol::{CHANNEL_BYTES_MAX, ChannelName, from_json_object};
+use figures::Meter;
+use watch::Watches;
+
+struct Status {
+    commands: Commands,
+    meter: Meter,
+    watches: Arc<Watches>,
+}
+
+type Shared = State<Arc<Status>>;
+type Refusal = (StatusCode, String);
+type Reply = Result<Response, Refusal>;
+
+pub fn routes(commands: Commands) -> Router {
+    let meter = Meter::new(&commands.node().metrics);
+    let status = Arc::new(Status { commands, meter, watches: Arc::default() });
+    let command = |method| post(move |status, body| run(status, method, body));
+    Router::new()
+        .route("/status/~user", post(look_up))
+        .route("/status/~watch", post(watch))
+        .route("/status/~unwatch", post(unwatch))
+        .route("/status/~publish", command(Method::Publish))
+        .route("/status/~disconnect", command(Method::Disconnect))
+        .route_layer(middleware::from_fn_with_state(status.clone(), require_api))
+        .route("/status/~figures", post(figures))
+        .route("/status/~nodes", command(Method::Info))
+        .route_layer(middleware::from_fn_with_state(status.clone(), require_key))
+        .layer(DefaultBodyLimit::max(BODY_BYTES_MAX))
+        .layer(middleware::map_response(keep_nothing))
+        .with_state(status)
+        .merge(page::routes())
+}
+
+async fn require_key(State(status): Shared, request: Request, next: Next) -> Reply {
+    let node = status.commands.node();
+    let settings = node.settings.get();
+    // Unlike the API, these routes take no key from the query, which proxies log.
+    if settings.api_key.admits(&Uri::default(), request.headers()) {
+        return Ok(next.run(request).await);
+    }
+    if settings.config.http_api.key.is_empty() {
+        return Err((StatusCode::FORBIDDEN, "set http_api.key to use the status page".into()));
+    }
+    // The page first asks without a key, to learn whether it needs one. That is no refusal.
+    if ["x-api-key", "authorization"].iter().any(|&name| request.headers().contains_key(name)) {
+        node.metrics.count_refusal("api_key");
+        throttled!(info, "refused the status page a call without the key in http_api.key");
+    }
+    Err((StatusCode::UNAUTHORIZED, "send the key in http_api.key as X-API-Key".into()))
+}
+
+/// Whoever has turned the API off does not expect its key to reach users by another way.
+async fn require_api(State(status): Shared, request: Request, next: Next) -> Reply {
+    if status.commands.node().settings.get().config.http_api.disabled {
+        return Err((StatusCode::FORBIDDEN, "http_api.disabled is set".into()));
+    }
+    Ok(next.run(request).await)
+}
+
+/// No cache may keep users' data. Nor is the connection kept, since after an upgrade it would still
+/// lead to the old process.
+async fn keep_nothing(mut response: Response) -> Response {
+    response.headers_mut().extend([
+        (header::CACHE_CONTROL, HeaderValue::from_static("no-store")),
+        (header::CONNECTION, HeaderValue::from_static("close")),
+        (header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff")),
+    ]);
+    response
+}
+
+async fn figures(State(status): Shared) -> Response {
+    json(&status.meter.read(status.commands.node()))
+}
+
+async fn run(State(status): Shared, method: Method, body: Bytes) -> Reply {
+    let command = method.parse(&body).map_err(undecodable)?;
+    if method == Method::Publish && !status.commands.node().has_room() {
+        let cause = "events are coming in faster than they can be delivered";
+        return Err((StatusCode::TOO_MANY_REQUESTS, cause.into()));
+    }
+    let answer = status.commands.execute(vec![command]).await.remove(0);
+    Ok(json(&command::Response::from(answer)))
+}
+
+async fn look_up(State(status): Shared, body: Bytes) -> Reply {
+    #[derive(Deserialize)]
+    struct Question {
+        user: String,
+    }
+    #[derive(Serialize)]
+    struct Answer {
+        personal: ChannelName,
+        #[serde(flatten)]
+        findings: Findings,
+    }
+
+    let Question { user } = from_json_object(&body).map_err(undecodable)?;
+    let node = status.commands.node();
+    let personal = node.settings.get().personal_channel(&user);
+    // The empty id is that of every anonymous client.
+    if user.is_empty() || personal.len() > CHANNEL_BYTES_MAX {
+        let cause =
+            format!("a user's id is not empty, and fits a channel of {CHANNEL_BYTES_MAX} bytes");
+        return Err((StatusCode::BAD_REQUEST, cause));
+    }
+    let findings = node.hub.inquire(&personal).await;
+    Ok(json(&Answer { personal, findings }))
+}
+
+async fn watch(State(status): Shared, body: Bytes) -> Reply {
+    let poll = from_json_object(&body).map_err(undecodable)?;
+    Ok(json(&status.watches.poll(&status.commands.node().hub, poll).await?))
+}
+
+async fn unwatch(State(status): Shared, body: Bytes) -> Reply {
+    #[derive(Deserialize)]
+    struct Target {
+        id: String,
+    }
+
+    let Target { id } = from_json_object(&body).map_err(undecodable)?;
+    status.watches.close(&id);
+    Ok(json(&()))
+}
+
+fn undecodable(error: serde_json::Error) -> Refusal {
+    (StatusCode::BAD_REQUEST, format!("cannot decode the JSON body: {error}"))
+}
+
+fn json(value: &impl Serialize) -> Response {
+    let body = serde_json::to_vec(value).expect("these answers hold no raw payload");
+    ([(header::CONTENT_TYPE, "application/json")], body).into_response()
+}
+
+/// Room for a watch's longest list of channels, and more than anyone types as a test event.
+const BODY_BYTES_MAX: usize = 1 << 20;
