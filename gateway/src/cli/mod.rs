@@ -1,6 +1,7 @@
 //! The command line.
 
 mod demo;
+mod manual;
 
 use std::fs::OpenOptions;
 use std::io::Write;
@@ -11,7 +12,8 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result, ensure};
 use axum::Router;
 use clap::builder::NonEmptyStringValueParser;
-use clap::{Args, Parser};
+use clap::{Args, CommandFactory, Parser};
+use clap_complete::Shell;
 
 use crate::config::{self, Config, Ignored, Loaded, Secret};
 use crate::settings::Settings;
@@ -64,6 +66,13 @@ enum Cli {
         #[arg(long = "channel", value_name = "NAME")]
         channels: Vec<String>,
     },
+    /// Print a shell's completion script
+    Completions {
+        /// The shell
+        shell: Shell,
+    },
+    /// Print the man page, in roff
+    Man,
 }
 
 #[derive(Args)]
@@ -96,6 +105,8 @@ pub fn run() -> Result<()> {
             println!("{}", token(&file.load()?.config.client.token, &user, ttl, &channels)?);
             Ok(())
         }
+        Cli::Completions { shell } => Ok(manual::completions(shell, Cli::command())?),
+        Cli::Man => Ok(manual::man(Cli::command())?),
     }
 }
 

@@ -1,7 +1,8 @@
-//! The commands `init`, `check`, `token` and `serve`.
+//! The commands `init`, `check`, `token`, `serve`, `completions` and `man`.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
 
 use crate::support::*;
 
@@ -64,4 +65,28 @@ fn bad_arguments_are_named() {
     assert_contains(&doorbell.fail("serve --port 70000"), "--port");
     assert_contains(&doorbell.fail("token ann --ttl soon"), "--ttl");
     assert_contains(&doorbell.fail("check --config missing.toml"), "missing.toml");
+    assert_contains(&doorbell.fail("completions csh"), "bash");
+}
+
+#[test]
+fn bash_completes_commands_and_their_flags() {
+    let script = Doorbell::new().run("completions bash").stdout();
+    let complete = |words: &str| {
+        let call =
+            r#"COMP_WORDS=("$0" "$@") COMP_CWORD=$#; _doorbell "$0" "${!#}" "${COMP_WORDS[-2]}""#;
+        let program = format!("{script}\n{call}\necho \"${{COMPREPLY[@]}}\"");
+        let output = Command::new("bash").args(["-c", &program]).args(words.split(' ')).output();
+        String::from_utf8(output.unwrap().stdout).unwrap()
+    };
+    assert_eq!(complete("doorbell se"), "serve\n");
+    assert_eq!(complete("doorbell serve --int"), "--internal-port\n");
+}
+
+#[test]
+fn the_man_page_has_each_command_with_its_flags() {
+    let page = Doorbell::new().run("man").stdout().replace("\\-", "-");
+    for (command, flag) in [("demo", "--bus"), ("serve", "--internal-port"), ("token", "--ttl")] {
+        let section = page.split("\n.SS ").find(|section| section.starts_with(command));
+        assert_contains(section.unwrap(), flag);
+    }
 }
