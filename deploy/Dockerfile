@@ -1,0 +1,22 @@
+# From the top of the checkout: docker build --file deploy/Dockerfile --tag doorbell .
+FROM rust:1.95-bookworm AS build
+# Cargo features, such as "grpc mongodb".
+ARG FEATURES=""
+WORKDIR /source
+COPY . .
+RUN --mount=type=cache,target=/usr/local/cargo/registry \
+    --mount=type=cache,target=/source/target \
+    cargo build --release --locked --package doorbell --features "$FEATURES" \
+    && install --strip target/release/doorbell /usr/bin/doorbell
+
+FROM debian:bookworm-slim
+# The roots by which webhooks, key servers and brokers are verified.
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
+COPY --from=build /usr/bin/doorbell /usr/bin/
+# A doorbell.toml that is mounted here is read. The image holds no configuration and no secret.
+WORKDIR /etc/doorbell
+# By number, so that Kubernetes can tell that it is not root.
+USER 65532:65532
+EXPOSE 8000
+ENTRYPOINT ["doorbell"]
+CMD ["serve"]

@@ -1,0 +1,86 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: doorbell
+spec:
+  replicas: 3
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: doorbell
+  strategy:
+    rollingUpdate:
+      maxSurge: 1
+      maxUnavailable: 0
+  # A rollout does not wait for a terminating pod. Without this, they would all drain at once.
+  minReadySeconds: 70
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: doorbell
+    spec:
+      # The preStop sleep, shutdown.timeout, and five seconds to spare.
+      terminationGracePeriodSeconds: 70
+      # The Services would otherwise set DOORBELL_PORT and the like, which look like configuration.
+      enableServiceLinks: false
+      automountServiceAccountToken: false
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile:
+          type: RuntimeDefault
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: doorbell
+      containers:
+        - name: doorbell
+          image: doorbell
+          envFrom:
+            - secretRef:
+                name: doorbell
+          ports:
+            - { name: public, containerPort: 8000 }
+            - { name: internal, containerPort: 9000 }
+          readinessProbe:
+            httpGet: { path: /ready, port: internal }
+            periodSeconds: 2
+            timeoutSeconds: 2
+            failureThreshold: 3
+          # Patient, because a restart drops every client of the pod.
+          livenessProbe:
+            httpGet: { path: /health, port: internal }
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          lifecycle:
+            # TERM makes the pod refuse newcomers, so let the balancers forget it first.
+            preStop:
+              sleep:
+                seconds: 5
+          # No CPU limit, since throttling stalls every client of a reactor.
+          resources:
+            requests: { cpu: "1", memory: 2Gi }
+            limits: { memory: 2Gi }
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          volumeMounts:
+            - { name: config, mountPath: /etc/doorbell, readOnly: true }
+      volumes:
+        - name: config
+          configMap:
+            name: doorbell
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: doorbell
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: doorbell
