@@ -19,6 +19,7 @@ mod config;
 mod consumers;
 mod delivery;
 mod demo;
+mod deploy;
 mod dovecot;
 mod engine;
 mod forwarding;
