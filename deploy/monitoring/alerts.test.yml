@@ -42,6 +42,14 @@ tests:
         values: 1x9
       - series: doorbell_bus_up{job="alone", instance="alone"}
         values: 0x9
+      - series: doorbell_bus_configured{job="doorbell", instance="lost"}
+        values: 1x9
+      - series: doorbell_bus_configured{job="doorbell", instance="never"}
+        values: 1x9
+      - series: doorbell_bus_configured{job="doorbell", instance="fine"}
+        values: 1x9
+      - series: doorbell_bus_configured{job="alone", instance="alone"}
+        values: 0x9
     alert_rule_test:
       - alertname: DoorbellBrokerDown
         eval_time: 5m

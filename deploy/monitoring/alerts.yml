@@ -10,9 +10,8 @@ groups:
         annotations:
           summary: A gateway does not answer, or Prometheus knows of none.
 
-      # The gauge is also 0 on a gateway that has no broker, so one in the job must have had one.
       - alert: DoorbellBrokerDown
-        expr: doorbell_bus_up == 0 and on (job) max_over_time(doorbell_bus_up[1d]) == 1
+        expr: doorbell_bus_up == 0 and doorbell_bus_configured == 1
         for: 2m
         labels: { severity: critical }
         annotations:

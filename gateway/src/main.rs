@@ -6,6 +6,7 @@
 mod auth;
 mod bus;
 mod cli;
+mod clock;
 mod command;
 mod config;
 mod edge;
@@ -36,6 +37,7 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("doorbell: {error:#}");
+            server::refuse_upgrade(&error);
             ExitCode::FAILURE
         }
     }

@@ -7,7 +7,7 @@ use crate::auth::{Ids, Jwks, Revocations};
 use crate::engine::Engine;
 use crate::hub::Hub;
 use crate::limit::Limits;
-use crate::ops::{Health, Metrics};
+use crate::ops::{Health, Metrics, Shedding};
 use crate::outbound::Outbound;
 use crate::settings::{CurrentSettings, Settings};
 
@@ -20,6 +20,7 @@ pub struct Node {
     pub limits: Limits,
     pub metrics: Arc<Metrics>,
     pub health: Health,
+    pub shedding: Shedding,
     pub outbound: Outbound,
     pub jwks: Jwks,
     pub revocations: Revocations,
@@ -30,7 +31,7 @@ pub struct Node {
 
 impl Node {
     pub fn new(
-        uid: String,
+        identity: &Identity,
         settings: Settings,
         hub: Arc<Hub>,
         engine: Arc<dyn Engine>,
@@ -38,7 +39,7 @@ impl Node {
         metrics: Arc<Metrics>,
     ) -> Self {
         Self {
-            uid,
+            uid: identity.uid(),
             started: Instant::now(),
             outbound: Outbound::new(settings.config.limits.webhook_calls),
             settings: CurrentSettings::new(settings),
@@ -47,19 +48,39 @@ impl Node {
             limits,
             metrics,
             health: Health::default(),
+            shedding: Shedding::default(),
             jwks: Jwks::default(),
             revocations: Revocations::default(),
-            client_ids: Ids::random(),
-            session_ids: Ids::random(),
+            client_ids: Ids::new(identity.part(1)),
+            session_ids: Ids::new(identity.part(2)),
         }
-    }
-
-    pub fn new_uid() -> String {
-        uuid::Builder::from_random_bytes(crate::random::bytes()).into_uuid().to_string()
     }
 
     /// Whether the reactors can take more events.
     pub fn has_room(&self) -> bool {
         self.hub.pending_bytes() < self.settings.get().config.limits.pending_event_bytes
+    }
+}
+
+/// The random bytes that make a node the same one from process to process.
+#[derive(Clone)]
+pub struct Identity(pub [u8; 64]);
+
+impl Identity {
+    pub fn random() -> Self {
+        Self(crate::random::bytes())
+    }
+
+    pub fn uid(&self) -> String {
+        uuid::Builder::from_random_bytes(*self.part(0)).into_uuid().to_string()
+    }
+
+    /// For the tables whose keys users choose.
+    pub fn hash_key(&self) -> &[u8; 16] {
+        self.part(3)
+    }
+
+    fn part(&self, index: usize) -> &[u8; 16] {
+        &self.0.as_chunks().0[index]
     }
 }

@@ -5,3 +5,7 @@ pub fn bytes<const N: usize>() -> [u8; N] {
     aws_lc_rs::rand::fill(&mut bytes).expect("the system has a random source");
     bytes
 }
+
+pub fn uuid() -> String {
+    uuid::Builder::from_random_bytes(bytes()).into_uuid().to_string()
+}

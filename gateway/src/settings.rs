@@ -27,7 +27,7 @@ pub struct Settings {
     /// Serve only requests whose `Host` is a loopback name, so that DNS rebinding gains nothing.
     pub loopback_only: bool,
     /// What stands before the user id in a personal channel's name.
-    personal_prefix: ChannelName,
+    pub personal_prefix: ChannelName,
 }
 
 impl Settings {

@@ -9,7 +9,7 @@ use std::ops::{Index, IndexMut};
 /// Values under small, reused indices, allocated `CHUNK` at a time.
 pub struct Arena<T, const CHUNK: usize> {
     cells: Chunked<Cell<T>, CHUNK>,
-    /// The head of a list that runs through the vacant cells. It ends at `cells.len()`.
+    /// The head of a list that runs through the vacant cells. It ends with [`NONE`].
     next_vacant: u32,
     len: usize,
 }
@@ -22,16 +22,22 @@ enum Cell<T> {
 impl<T, const CHUNK: usize> Arena<T, CHUNK> {
     /// Stores `value` under the index vacated last, or else a new one.
     pub fn insert(&mut self, value: T) -> u32 {
-        let index = self.next_vacant;
-        if index == self.cells.len() {
-            self.cells.push(Cell::Vacant { next: index + 1 });
+        if self.next_vacant == NONE {
+            self.add_vacant();
         }
+        let index = self.next_vacant;
         match mem::replace(&mut self.cells[index], Cell::Occupied(value)) {
             Cell::Vacant { next } => self.next_vacant = next,
             Cell::Occupied(_) => unreachable!("the vacant list holds only vacant cells"),
         }
         self.len += 1;
         index
+    }
+
+    /// Adds a vacant cell at the end, which the next insertion takes.
+    pub(crate) fn add_vacant(&mut self) {
+        let next = mem::replace(&mut self.next_vacant, self.cells.len());
+        self.cells.push(Cell::Vacant { next });
     }
 
     /// Takes the value at `index` out, if there is one.
@@ -84,7 +90,7 @@ impl<T, const CHUNK: usize> Arena<T, CHUNK> {
 
 impl<T, const CHUNK: usize> Default for Arena<T, CHUNK> {
     fn default() -> Self {
-        Self { cells: Chunked::default(), next_vacant: 0, len: 0 }
+        Self { cells: Chunked::default(), next_vacant: NONE, len: 0 }
     }
 }
 
@@ -101,6 +107,8 @@ impl<T, const CHUNK: usize> IndexMut<u32> for Arena<T, CHUNK> {
         self.get_mut(index).expect("the index is occupied")
     }
 }
+
+const NONE: u32 = u32::MAX;
 
 /// An array that only grows.
 pub(crate) struct Chunked<T, const CHUNK: usize> {

@@ -67,6 +67,20 @@ impl Backlog {
         completed
     }
 
+    /// A copy of each frame. Those that are pinned count as one.
+    pub(crate) fn frames(&self) -> Vec<Vec<u8>> {
+        let mut frames: Vec<Vec<u8>> = Vec::new();
+        for (index, piece) in self.pieces.iter().enumerate() {
+            match frames.last_mut() {
+                Some(frame) if index < self.pinned || !piece.starts_frame => {
+                    frame.extend_from_slice(&piece.bytes)
+                }
+                _ => frames.push(piece.bytes.to_vec()),
+            }
+        }
+        frames
+    }
+
     pub(crate) fn bytes(&self) -> usize {
         self.bytes
     }

@@ -108,6 +108,15 @@ impl Network for Epoll {
         let address = SocketAddr::try_from(net::getpeername(socket).ok()??).ok()?;
         Some(address.ip().to_canonical())
     }
+
+    fn release(&mut self, socket: OwnedFd) {
+        // Epoll goes on reporting a closed descriptor for as long as a duplicate of it is open.
+        let _ = self.poll.registry().deregister(&mut SourceFd(&socket.as_raw_fd()));
+    }
+
+    fn release_listeners(&mut self) {
+        std::mem::take(&mut self.listeners).into_iter().for_each(|listener| self.release(listener));
+    }
 }
 
 fn token(id: SocketId) -> Token {

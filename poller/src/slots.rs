@@ -23,7 +23,7 @@ impl SocketId {
         self.slot
     }
 
-    /// How many sockets had the slot before this one.
+    /// A number that no earlier socket in the slot had.
     pub fn generation(self) -> u32 {
         self.generation
     }
@@ -44,19 +44,38 @@ pub(crate) struct Slots<T> {
     values: Arena<T, CHUNK>,
     /// Kept apart from the values, because a generation must outlive its slot's vacancy.
     generations: Chunked<u32, CHUNK>,
+    /// The generation of a slot's first occupant.
+    pub(crate) first_generation: u32,
 }
 
 impl<T> Slots<T> {
     pub(crate) fn new() -> Self {
-        Self { values: Arena::default(), generations: Chunked::default() }
+        Self { values: Arena::default(), generations: Chunked::default(), first_generation: 0 }
     }
 
     pub(crate) fn insert(&mut self, value: T) -> SocketId {
         let slot = self.values.insert(value);
         if slot == self.generations.len() {
-            self.generations.push(0);
+            self.generations.push(self.first_generation);
         }
         SocketId { slot, generation: self.generations[slot] }
+    }
+
+    /// Stores `value` under `id`, whose slot must be beyond all that have been used.
+    pub(crate) fn append(&mut self, id: SocketId, value: T) {
+        while self.end() <= id.slot {
+            self.values.add_vacant();
+            self.generations.push(self.first_generation);
+        }
+        let slot = self.values.insert(value);
+        assert_eq!(slot, id.slot, "slots are appended in order");
+        self.generations[slot] = id.generation;
+    }
+
+    /// A generation that no slot has reached.
+    pub(crate) fn unused_generation(&self) -> u32 {
+        let generations = (0..self.end()).map(|slot| self.generations[slot]);
+        generations.fold(self.first_generation, u32::max).wrapping_add(1)
     }
 
     pub(crate) fn remove(&mut self, id: SocketId) -> Option<T> {

@@ -45,6 +45,16 @@ impl Decoder {
         self.partial.is_none()
     }
 
+    /// What has been received and not yet returned, as frames. A new decoder that is given these
+    /// bytes goes on with the stream where this one stands.
+    pub fn unfinished(&self, rules: &Rules) -> Vec<u8> {
+        let mut out = Vec::new();
+        if let Some(partial) = &self.partial {
+            partial.write(rules, &mut out);
+        }
+        out
+    }
+
     /// The heap memory held. It follows the bytes received, within a factor of two, and never the
     /// length that a header declares.
     pub fn buffered_bytes(&self) -> usize {
@@ -207,6 +217,30 @@ impl Partial {
         self.header_len = 0;
         rules.admit(&header, self.message.as_ref())?;
         Ok(Some(header))
+    }
+
+    fn write(&self, rules: &Rules, out: &mut Vec<u8>) {
+        if let Some(&Message { opcode, is_deflated, ref payload, .. }) = self.message.as_ref() {
+            // A key of zeros leaves the payload as it is.
+            let mask = (rules.role == Role::Server).then_some([0; 4]);
+            let payload_bytes = payload.len() as u64;
+            Header { is_final: false, is_deflated, opcode, mask, payload_bytes }.write(out);
+            out.extend_from_slice(payload);
+        }
+        match self.frame {
+            Some(mut frame) if frame.opcode.is_control() => {
+                frame.payload_bytes += self.control.len() as u64;
+                frame.mask.iter_mut().for_each(|key| key.rotate_right(self.control.len() % 4));
+                frame.write(out);
+                let start = out.len();
+                out.extend_from_slice(&self.control);
+                frame.mask.map(|key| mask::apply(key, &mut out[start..]));
+            }
+            Some(rest) => {
+                Header { opcode: Opcode::Continuation, is_deflated: false, ..rest }.write(out)
+            }
+            None => out.extend_from_slice(&self.header[..self.header_len]),
+        }
     }
 
     fn is_empty(&self) -> bool {

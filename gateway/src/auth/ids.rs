@@ -12,9 +12,8 @@ pub struct Ids {
 }
 
 impl Ids {
-    pub fn random() -> Self {
-        let key = crate::random::bytes::<16>();
-        let key = || UnboundCipherKey::new(&AES_128, &key).expect("the key has the right length");
+    pub fn new(key: &[u8; 16]) -> Self {
+        let key = || UnboundCipherKey::new(&AES_128, key).expect("the key has the right length");
         // One block under ECB is the bare permutation, which is all that is wanted.
         let (cipher, inverse) = (EncryptingKey::ecb(key()), DecryptingKey::ecb(key()));
         Self {

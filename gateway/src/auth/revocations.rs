@@ -54,6 +54,13 @@ impl Revocations {
         self.entries.read().contains_key(&(revocation.user.clone(), revocation.sid.clone()))
     }
 
+    pub fn all(&self) -> Vec<Revocation> {
+        let revocation = |((user, sid), &Entry { until, at }): (&(String, String), &Entry)| {
+            Revocation { user: user.clone(), sid: sid.clone(), until, at }
+        };
+        self.entries.read().iter().map(revocation).collect()
+    }
+
     pub fn count(&self) -> usize {
         self.entries.read().len()
     }

@@ -4,7 +4,9 @@
 //! protocol and its load does not grow with users. A broker may drop a subscriber without a word,
 //! so the link is probed, and any doubt about it is reported as a [`Signal::Gap`].
 
+mod handover;
 mod nats;
+mod overlap;
 mod queue;
 mod redis;
 
@@ -17,21 +19,27 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use parking_lot::Mutex;
+use tokio::task::AbortHandle;
 use tokio::time::{sleep, timeout};
 use url::Url;
 
 use crate::config;
 use crate::ops::throttled;
+use overlap::Overlap;
+use queue::Queue;
 
 pub use self::redis::Link as RedisLink;
 pub use nats::Link as NatsLink;
-pub use queue::{Receiver, Signal};
+pub use queue::Signal;
 
 pub struct Bus {
     broker: Broker,
     subjects: Vec<String>,
     /// Present while it is up.
     link: Mutex<Option<Link>>,
+    overlap: Mutex<Overlap>,
+    queue: Queue,
+    queue_bytes_max: usize,
 }
 
 pub enum Broker {
@@ -114,8 +122,15 @@ impl Link {
 }
 
 impl Bus {
-    pub fn new(broker: Broker, subjects: Vec<String>) -> Self {
-        Self { broker, subjects, link: Mutex::default() }
+    /// What arrives will wait in a queue of `queue_bytes_max`.
+    pub fn new(broker: Broker, subjects: Vec<String>, queue_bytes_max: usize) -> Self {
+        let (link, overlap, queue) = Default::default();
+        Self { broker, subjects, link, overlap, queue, queue_bytes_max }
+    }
+
+    /// Tells one broker and set of subjects from another. It holds no password.
+    pub fn describe(&self) -> String {
+        format!("{} on {}", self.subjects.join(", "), self.broker.describe())
     }
 
     pub fn subject(&self, index: usize) -> &str {
@@ -126,14 +141,17 @@ impl Bus {
         self.link.lock().clone().context("the bus is down")
     }
 
-    /// Keeps the link up for ever. What arrives waits in a queue of `queue_bytes_max`.
-    pub fn start(self: &Arc<Self>, queue_bytes_max: usize) -> Receiver {
-        let (queue, receiver) = queue::new(queue_bytes_max);
+    /// Keeps the link up, until the task is aborted.
+    pub fn start(self: &Arc<Self>) -> AbortHandle {
         // The client libraries queue what they read, one dropping past a count and the other
         // without bound. Exempt from the runtime's time slices, this task empties their queue each
         // time that it runs, so ours is the only one that fills.
-        tokio::spawn(tokio::task::unconstrained(self.clone().supervise(queue)));
-        receiver
+        tokio::spawn(tokio::task::unconstrained(self.clone().supervise())).abort_handle()
+    }
+
+    /// Waits for signals, and appends a batch of them. The batch before must have been carried out.
+    pub async fn receive(&self, signals: &mut Vec<Signal>) {
+        self.queue.receive(signals).await;
     }
 
     /// Publishes `messages`, in order.
@@ -152,13 +170,17 @@ impl Bus {
         }
     }
 
-    async fn supervise(self: Arc<Self>, queue: queue::Sender) {
+    fn pass(&self, signal: Signal) {
+        self.overlap.lock().pass(signal, |signal| self.queue.push(signal, self.queue_bytes_max));
+    }
+
+    async fn supervise(self: Arc<Self>) {
         let broker = &self.broker.describe();
         let mut delay = RETRY_MIN;
         loop {
-            let Err(error) = self.listen(&queue, broker).await;
+            let Err(error) = self.listen(broker).await;
             if self.link.lock().take().is_some() {
-                queue.signal(Signal::Down);
+                self.pass(Signal::Down);
                 delay = RETRY_MIN;
             }
             throttled!(warn, broker, cause = ?format!("{error:#}"), "the bus is down; retrying");
@@ -168,7 +190,7 @@ impl Bus {
     }
 
     /// Runs one link until it breaks.
-    async fn listen(&self, queue: &queue::Sender, broker: &str) -> Result<Infallible> {
+    async fn listen(&self, broker: &str) -> Result<Infallible> {
         let connecting = self.broker.connect(&self.subjects);
         let (link, mut messages) =
             timeout(SILENCE_MAX, connecting).await.context("no answer")??;
@@ -177,7 +199,7 @@ impl Bus {
             probe().await?;
             tracing::info!(broker, "the bus is up");
             *self.link.lock() = Some(link.clone());
-            queue.signal(Signal::Up);
+            self.pass(Signal::Up);
             loop {
                 sleep(PROBE_INTERVAL).await;
                 probe().await?;
@@ -186,7 +208,7 @@ impl Bus {
         let receive = async {
             loop {
                 let (subject, body) = messages.next().await.context("the broker hung up")??;
-                queue.push(subject, body);
+                self.pass(Signal::Message { subject, body });
             }
         };
         tokio::select! {

@@ -4,7 +4,7 @@
 //! notice of either may be dropped too. Its counters are exact, so they are what is trusted.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::Poll;
 use std::time::Duration;
 
@@ -15,7 +15,8 @@ use async_nats::{Client, ConnectOptions, Event, Subscriber};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use percent_encoding::percent_decode_str;
-use tokio::sync::{Mutex, Notify, mpsc};
+use tokio::sync::{Mutex, mpsc, watch};
+use tokio::time::timeout;
 use url::Url;
 
 use super::Messages;
@@ -31,7 +32,9 @@ pub struct Link {
     /// A subject of this link's own. The library's `flush` does not wait for the broker, so a
     /// message to ourselves is the only round trip to be had.
     probe_subject: String,
-    echoed: Arc<Notify>,
+    probes_sent: AtomicU64,
+    /// The number of the last probe that came back.
+    echoed: watch::Receiver<u64>,
 }
 
 pub(super) async fn connect(
@@ -60,15 +63,17 @@ pub(super) async fn connect(
     for subject in subjects.iter().chain([&probe_subject]) {
         subscribers.push(client.subscribe(subject.clone()).await?);
     }
+    let (echo, echoed) = watch::channel(0);
     let link = Link {
         jetstream: jetstream::new(requests.clone()),
         requests,
         stream: Mutex::default(),
         probe_subject,
-        echoed: Arc::default(),
+        probes_sent: AtomicU64::new(0),
+        echoed,
     };
 
-    let (echoed, counters, probes) = (link.echoed.clone(), client.statistics(), subjects.len());
+    let (counters, probes) = (client.statistics(), subjects.len());
     let mut received = 0;
     let messages = stream::poll_fn(move |context| {
         for (index, subscriber) in subscribers.iter_mut().enumerate() {
@@ -78,7 +83,9 @@ pub(super) async fn connect(
                 if index < probes {
                     return Poll::Ready(Some(Ok((index, message.payload))));
                 }
-                echoed.notify_one();
+                if let Ok(number) = message.payload[..].try_into() {
+                    echo.send_replace(u64::from_be_bytes(number));
+                }
             }
         }
         // Every queue is empty, and the library's task shares this thread, so the counts must agree.
@@ -122,13 +129,14 @@ impl Link {
 
     pub(super) async fn probe(&self) -> Result<()> {
         ensure!(self.requests.statistics().connects.load(Relaxed) <= 1, "the broker hung up");
+        let (mut echoed, first) = (self.echoed.clone(), self.probes_sent.load(Relaxed) + 1);
         // A probe by another connection can arrive before the subscription that is to hear it.
         loop {
-            self.requests
-                .publish(self.probe_subject.clone(), Bytes::new())
-                .await
-                .context("probe")?;
-            if tokio::time::timeout(PROBE_REPEAT, self.echoed.notified()).await.is_ok() {
+            let number = self.probes_sent.fetch_add(1, Relaxed) + 1;
+            let body = Bytes::copy_from_slice(&number.to_be_bytes());
+            self.requests.publish(self.probe_subject.clone(), body).await.context("probe")?;
+            if let Ok(echo) = timeout(PROBE_REPEAT, echoed.wait_for(|&last| last >= first)).await {
+                echo.context("the broker hung up")?;
                 return Ok(());
             }
         }

@@ -3,11 +3,11 @@
 //! A broker cannot be asked to slow down, so when this is full, messages are dropped and a gap is
 //! queued in their place.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::collections::VecDeque;
 
 use bytes::Bytes;
-use tokio::sync::mpsc;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 #[derive(Debug, PartialEq)]
 pub enum Signal {
@@ -15,73 +15,92 @@ pub enum Signal {
         subject: usize,
         body: Bytes,
     },
+    /// The message before this one may have been carried out by the previous process too.
+    Doubt {
+        subject: usize,
+        body: Bytes,
+    },
     /// The subscription is confirmed. Whatever was published while it was not is lost.
     Up,
+    /// The subscription goes on from the previous process's, with nothing lost.
+    Resumed,
     Down,
     /// The queue overflowed.
     Gap,
 }
 
-pub(super) fn new(bytes_max: usize) -> (Sender, Receiver) {
-    let (sender, receiver) = mpsc::unbounded_channel();
-    let level = Arc::<Level>::default();
-    (
-        Sender { channel: sender, level: level.clone(), bytes_max },
-        Receiver { channel: receiver, level },
-    )
-}
-
-pub(super) struct Sender {
-    channel: mpsc::UnboundedSender<Signal>,
-    level: Arc<Level>,
-    bytes_max: usize,
-}
-
-pub struct Receiver {
-    channel: mpsc::UnboundedReceiver<Signal>,
-    level: Arc<Level>,
+impl Signal {
+    /// What it costs to keep, if it is one that may be dropped.
+    pub(super) fn bytes(&self) -> usize {
+        match self {
+            Self::Message { body, .. } | Self::Doubt { body, .. } => body.len() + size_of::<Self>(),
+            _ => 0,
+        }
+    }
 }
 
 #[derive(Default)]
-struct Level {
-    bytes: AtomicUsize,
+pub struct Queue {
+    state: Mutex<State>,
+    filled: Notify,
+    emptied: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    signals: VecDeque<Signal>,
+    bytes: usize,
     /// A gap that is still queued will cover every drop until it is received.
-    gap_queued: AtomicBool,
+    gap_queued: bool,
+    /// The last batch is still being carried out.
+    is_busy: bool,
 }
 
-impl Sender {
-    pub fn push(&self, subject: usize, body: Bytes) {
-        if self.level.bytes.load(Relaxed) < self.bytes_max {
-            self.level.bytes.fetch_add(cost(&body), Relaxed);
-            self.signal(Signal::Message { subject, body });
-        } else if !self.level.gap_queued.swap(true, Relaxed) {
-            self.signal(Signal::Gap);
+impl Queue {
+    pub(super) fn push(&self, signal: Signal, bytes_max: usize) {
+        let mut state = self.state.lock();
+        if signal.bytes() == 0 || state.bytes < bytes_max {
+            state.bytes += signal.bytes();
+            state.signals.push_back(signal);
+        } else if !std::mem::replace(&mut state.gap_queued, true) {
+            state.signals.push_back(Signal::Gap);
+        }
+        if state.signals.len() == 1 {
+            self.filled.notify_one();
         }
     }
 
-    pub fn signal(&self, signal: Signal) {
-        // The receiver is gone only when the process is ending.
-        let _ = self.channel.send(signal);
-    }
-}
-
-impl Receiver {
-    /// Waits for signals, and appends as many as are queued, up to a batch.
-    pub async fn receive(&mut self, signals: &mut Vec<Signal>) {
-        let start = signals.len();
-        self.channel.recv_many(signals, BATCH_MAX).await;
-        for signal in &signals[start..] {
-            match signal {
-                Signal::Message { body, .. } => _ = self.level.bytes.fetch_sub(cost(body), Relaxed),
-                Signal::Gap => self.level.gap_queued.store(false, Relaxed),
-                Signal::Up | Signal::Down => {}
-            }
+    /// Waits for signals, and appends as many as are queued, up to a batch. Asking says that the
+    /// batch before has been carried out.
+    pub async fn receive(&self, signals: &mut Vec<Signal>) {
+        tokio::task::coop::consume_budget().await;
+        while !self.take(signals) {
+            self.emptied.notify_waiters();
+            self.filled.notified().await;
         }
     }
-}
 
-fn cost(body: &Bytes) -> usize {
-    body.len() + size_of::<Signal>()
+    /// Completes when all that was queued has been carried out.
+    pub(super) async fn done(&self) {
+        let is_done = |state: &State| state.signals.is_empty() && !state.is_busy;
+        while !is_done(&self.state.lock()) {
+            self.emptied.notified().await;
+        }
+    }
+
+    fn take(&self, signals: &mut Vec<Signal>) -> bool {
+        let State { signals: queued, bytes, gap_queued, is_busy } = &mut *self.state.lock();
+        *is_busy = !queued.is_empty();
+        for signal in queued.drain(..queued.len().min(BATCH_MAX)) {
+            *bytes -= signal.bytes();
+            *gap_queued &= signal != Signal::Gap;
+            signals.push(signal);
+        }
+        if !*is_busy {
+            queued.shrink_to(BATCH_MAX);
+        }
+        *is_busy
+    }
 }
 
 const BATCH_MAX: usize = 64;
@@ -92,12 +111,13 @@ mod tests {
 
     #[tokio::test]
     async fn every_run_of_drops_is_followed_by_one_gap() {
-        let (sender, mut receiver) = new(1);
+        let queue = Queue::default();
+        let message = |body: &'static str| Signal::Message { subject: 0, body: body.into() };
         for _ in 0..2 {
-            ["kept", "lost", "lost"].into_iter().for_each(|body| sender.push(0, body.into()));
+            ["kept", "lost", "lost"].into_iter().for_each(|body| queue.push(message(body), 1));
             let mut signals = Vec::new();
-            receiver.receive(&mut signals).await;
-            assert_eq!(signals, [Signal::Message { subject: 0, body: "kept".into() }, Signal::Gap]);
+            queue.receive(&mut signals).await;
+            assert_eq!(signals, [message("kept"), Signal::Gap]);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! `doorbell demo`: an ordinary gateway with an inbox page and a stand-in for a mail backend.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::Result;
 use axum::Router;
@@ -11,6 +11,7 @@ use bytes::Bytes;
 use http::{HeaderMap, StatusCode, Uri, header};
 
 use crate::auth::{self, Origin};
+use crate::clock;
 use crate::command::{Commands, PublishRequest};
 use crate::config::{Config, LogLevel, Secret};
 use crate::protocol::payload;
@@ -42,6 +43,7 @@ pub fn run(port: u16, bus: Option<&str>) -> Result<()> {
             println!(
                 "  curl http://{address}/api/publish -H 'X-API-Key: {key}' -d '{{\"channel\":\"#{USER}\",\"data\":{MAIL}}}'\n"
             );
+            println!("The status page is at http://{address}/status, and takes the same key.\n");
             Ok(routes(commands.clone()))
         },
     )
@@ -103,7 +105,7 @@ async fn send(State(commands): State<Commands>, headers: HeaderMap, body: Bytes)
 }
 
 fn user(token: &str, settings: &Settings) -> Option<String> {
-    let now = SystemTime::UNIX_EPOCH.elapsed().ok()?.as_secs();
+    let now = clock::unix_seconds();
     Some(settings.verifier.verify_text(token, now).ok()?.user.into())
 }
 

@@ -7,7 +7,7 @@ use std::fs::OpenOptions;
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use axum::Router;
@@ -15,6 +15,7 @@ use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, CommandFactory, Parser};
 use clap_complete::Shell;
 
+use crate::clock;
 use crate::config::{self, Config, Ignored, Loaded, Secret};
 use crate::settings::Settings;
 use crate::source::consumer::Consumers;
@@ -158,7 +159,7 @@ fn review(ignored: &[Ignored], warn: impl Fn(&Ignored)) -> Result<()> {
 
 fn token(config: &config::Token, user: &str, ttl: Duration, channels: &[String]) -> Result<String> {
     ensure!(!config.hmac_secret_key.is_empty(), "set client.token.hmac_secret_key to sign tokens");
-    let now = SystemTime::UNIX_EPOCH.elapsed()?;
+    let now = clock::unix();
     let expiry = now.saturating_add(ttl).as_secs();
     let user_claim = if config.user_id_claim.is_empty() { "sub" } else { &config.user_id_claim };
     let mut claims = serde_json::json!({ user_claim: user, "iat": now.as_secs(), "exp": expiry });

@@ -19,9 +19,8 @@ use crate::protocol::api::{Control, Emulation};
 use crate::protocol::{CHANNEL_BYTES_MAX, Empty, Error, PresenceResult, payload};
 use crate::settings::Settings;
 
-pub use outcome::{Answer, Outcome, Response, errors};
+pub use outcome::{Answer, Outcome, Response, errors, report};
 pub use request::{Command, Method, PublishRequest};
-pub use revoke::unix_now;
 
 /// Carries out commands.
 #[derive(Clone)]
@@ -159,7 +158,7 @@ impl Commands {
 
     async fn emulate(&self, request: Emulation, settings: &Settings) -> Result<(), Error> {
         let node = &self.node;
-        if request.node != node.uid {
+        if request.node != node.uid || !self.engine.holds_clients().await {
             // On the bus, every node hears what is for one.
             return if self.is_from_bus { Ok(()) } else { self.engine.emulate(request).await };
         }

@@ -2,7 +2,7 @@
 
 use serde::{Serialize, Serializer};
 
-use crate::protocol::api::{ChannelsResult, InfoResult};
+use crate::protocol::api::{ChannelsResult, InfoResult, Report};
 use crate::protocol::{
     Error, HistoryResult, Position, PresenceResult, PresenceStatsResult, Publication,
     StreamPosition,
@@ -60,6 +60,19 @@ pub fn errors(answer: &Answer) -> impl Iterator<Item = &Error> {
         Response::Result(_) => None,
     });
     answer.as_ref().err().into_iter().chain(of_channels)
+}
+
+/// An answer, as this node's share of another's.
+pub fn report(answer: Answer) -> Report {
+    match answer {
+        Ok(Outcome::Presence(result)) => Report { presence: result.presence, ..Report::default() },
+        Ok(Outcome::Channels(result)) => Report { channels: result.channels, ..Report::default() },
+        Ok(Outcome::Info(result)) => Report { nodes: result.nodes, ..Report::default() },
+        Ok(_) => Report::default(),
+        Err(error) => {
+            Report { too_large: error.code == Error::limit_exceeded().code, ..Report::default() }
+        }
+    }
 }
 
 fn textual_history<S: Serializer>(

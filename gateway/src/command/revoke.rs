@@ -1,8 +1,9 @@
 //! Disconnects that are meant to last.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use super::Commands;
+use crate::clock;
 use crate::protocol::api::{Control, DisconnectUser, Revocation};
 use crate::protocol::{CHANNEL_BYTES_MAX, Disconnect, Error};
 use crate::settings::Settings;
@@ -20,7 +21,7 @@ impl Commands {
         }
         // The node that is asked sets the moment, so that all agree on which tokens came earlier.
         if !self.is_from_bus || request.revoked_at == 0 {
-            request.revoked_at = unix_now();
+            request.revoked_at = clock::unix_seconds();
         }
         let revoked = match revocation(&request)? {
             Some(revocation) => self.revoke(revocation, settings).await,
@@ -55,7 +56,7 @@ impl Commands {
     pub async fn sweep_revocations(self) {
         loop {
             tokio::time::sleep(SWEEP_INTERVAL).await;
-            self.node.revocations.sweep(unix_now());
+            self.node.revocations.sweep(clock::unix_seconds());
         }
     }
 
@@ -82,10 +83,6 @@ fn revocation(request: &DisconnectUser) -> Result<Option<Revocation>, Error> {
     }
     let until = until.min(at.saturating_add(Revocation::SECONDS_MAX));
     Ok(Some(Revocation { user, sid, until, at }))
-}
-
-pub fn unix_now() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
 }
 
 /// A session's id may be the whole value of a cookie.

@@ -28,6 +28,11 @@ section! {
         expired_close_delay: Duration = Duration::from_secs(25),
         #[serde(with = "humantime_serde")]
         expired_sub_close_delay: Duration = Duration::from_secs(25),
+        /// Zero is no limit.
+        #[serde(with = "humantime_serde")]
+        max_age: Duration,
+        /// How much of `max_age` a client may be cut short by.
+        max_age_jitter_percent: u8 = 20,
         history_max_publication_limit: usize = 300,
         recovery_max_publication_limit: usize = 300,
         queue_max_size: usize = MIB,

@@ -17,7 +17,7 @@ mod source;
 mod transport;
 mod validate;
 
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -87,6 +87,7 @@ section! {
         health: Switch,
         node: Node,
         shutdown: Shutdown,
+        upgrade: Upgrade,
         pid_file: String,
     }
 }
@@ -175,6 +176,13 @@ section! {
     Shutdown {
         #[serde(with = "humantime_serde")]
         timeout: Duration = Duration::from_secs(30),
+    }
+}
+
+section! {
+    Upgrade {
+        /// Of the clients that cannot move to the new process, those closed per second.
+        drain_rate: NonZeroU32 = NonZeroU32::new(1000).unwrap(),
     }
 }
 

@@ -64,6 +64,7 @@ impl Config {
 
     fn validate_client(&self) -> Result<()> {
         let client = &self.client;
+        ensure!(client.max_age_jitter_percent < 100, "client.max_age_jitter_percent is at most 99");
         ensure!(
             client.token.has_key()
                 || self.connect_proxy().is_some()

@@ -310,6 +310,25 @@ impl<N: Network> Network for Edge<N> {
             .flatten()
             .or_else(|| self.inner.peer(socket, id))
     }
+
+    /// TLS keeps its keys in this process.
+    fn is_portable(&self, id: SocketId) -> bool {
+        self.layers.get(id.slot() as usize).is_none_or(Option::is_none)
+    }
+
+    fn adopt(&mut self, socket: &N::Socket, id: SocketId, peer: Option<IpAddr>) -> io::Result<()> {
+        let reported = peer.filter(|_| peer != self.inner.peer(socket, id));
+        put(&mut self.clients, id, reported);
+        self.inner.watch(socket, id)
+    }
+
+    fn release(&mut self, socket: N::Socket) {
+        self.inner.release(socket);
+    }
+
+    fn release_listeners(&mut self) {
+        self.inner.release_listeners();
+    }
 }
 
 /// Sets a slot's entry, and grows the table only for something to put there.

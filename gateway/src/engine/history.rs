@@ -1,12 +1,12 @@
 //! One shard of the embedded engine's streams and idempotency keys.
 
 use std::collections::VecDeque;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use hashlink::LinkedHashMap;
 
 use super::{Content, IDEMPOTENCY_TTL, Page, Query, Retention};
-use crate::protocol::{ChannelName, Position, Publication};
+use crate::protocol::{ChannelName, Position, Publication, handover as saved};
 
 pub struct Histories {
     /// The one that was published to longest ago comes first.
@@ -163,6 +163,52 @@ impl Histories {
             .map(|(channel, _)| channel.clone())
             .collect();
         due.iter().for_each(|channel| self.expire(channel, now));
+    }
+
+    pub fn save(&self, shard: usize, now: Instant) -> saved::Histories {
+        let left = |until: Instant| (until - now).as_millis() as u64;
+        let streams = self.streams.iter().map(|(channel, stream)| saved::Stream {
+            channel: channel.to_string(),
+            offset: stream.top.offset,
+            epoch: stream.top.epoch,
+            publications: stream.publications.iter().cloned().collect(),
+            publications_ms: left(stream.publications_expire),
+            position_ms: left(stream.expires),
+            version: stream.version.0,
+            version_epoch: stream.version.1.clone(),
+        });
+        let receipts = self.receipts.iter().map(|((channel, key), &(expires, position))| {
+            let Position { offset, epoch } = position.unwrap_or_default();
+            let (channel, key) = (channel.to_string(), key.clone());
+            saved::Receipt { channel, key, offset, epoch, life_ms: left(expires) }
+        });
+        let (streams, receipts) = (streams.collect(), receipts.collect());
+        saved::Histories { shard: shard as u32, epoch: self.epoch, streams, receipts }
+    }
+
+    pub fn restore_epoch(&mut self, epoch: u32) {
+        self.epoch = epoch;
+    }
+
+    pub fn restore_stream(&mut self, saved: saved::Stream, now: Instant) {
+        let stream = Stream {
+            top: Position { offset: saved.offset, epoch: saved.epoch },
+            publications: saved.publications.into(),
+            publications_expire: now + Duration::from_millis(saved.publications_ms),
+            expires: now + Duration::from_millis(saved.position_ms),
+            version: (saved.version, saved.version_epoch),
+        };
+        self.bytes += stream.publications.iter().map(publication_bytes).sum::<usize>();
+        self.bytes += stream_bytes(&saved.channel);
+        self.streams.insert(saved.channel.into(), stream);
+    }
+
+    pub fn restore_receipt(&mut self, saved: saved::Receipt, now: Instant) {
+        let saved::Receipt { channel, key, offset, epoch, life_ms } = saved;
+        let position = (epoch != 0).then_some(Position { offset, epoch });
+        let key = (channel.into(), key);
+        self.bytes += receipt_bytes(&key);
+        self.receipts.insert(key, (now + Duration::from_millis(life_ms), position));
     }
 
     fn expire(&mut self, channel: &str, now: Instant) {

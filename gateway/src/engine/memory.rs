@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::future::ready;
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -14,6 +13,7 @@ use super::{Answer, Engine, Page, Pending, Publish, Query, Retention};
 use crate::hub::{Batch, Hub};
 use crate::ops::Metrics;
 use crate::protocol::api::Control;
+use crate::protocol::handover as saved;
 use crate::protocol::{ChannelName, ClientInfo, Position, PresenceResult, Publication, PushBody};
 
 pub struct MemoryEngine {
@@ -21,7 +21,6 @@ pub struct MemoryEngine {
     metrics: Arc<Metrics>,
     histories: Box<[Mutex<Histories>]>,
     presence: Box<[Mutex<Presence>]>,
-    hasher: RandomState,
     bytes: AtomicUsize,
     bytes_max: usize,
     /// The shard that gives something up next.
@@ -39,7 +38,6 @@ impl MemoryEngine {
             metrics,
             histories: (0..SHARDS).map(|_| Mutex::new(Histories::new())).collect(),
             presence: (0..SHARDS).map(|_| Mutex::default()).collect(),
-            hasher: RandomState::new(),
             bytes: AtomicUsize::new(0),
             bytes_max,
             next_to_evict: AtomicUsize::new(0),
@@ -60,6 +58,34 @@ impl MemoryEngine {
         for shard in 0..SHARDS {
             // Freed after the lock is released.
             self.change(shard, |histories| std::mem::replace(histories, Histories::new()));
+        }
+    }
+
+    /// A copy of the histories, made a shard at a time.
+    pub fn save_histories(&self) -> impl Iterator<Item = saved::Histories> {
+        let shards = self.histories.iter().enumerate();
+        shards.map(|(shard, histories)| histories.lock().save(shard, Instant::now()))
+    }
+
+    pub fn restore_histories(&self, saved: saved::Histories) {
+        let now = Instant::now();
+        self.change(saved.shard as usize % SHARDS, |shard| shard.restore_epoch(saved.epoch));
+        for stream in saved.streams {
+            self.change(self.shard(&stream.channel), |shard| shard.restore_stream(stream, now));
+        }
+        for receipt in saved.receipts {
+            self.change(self.shard(&receipt.channel), |shard| shard.restore_receipt(receipt, now));
+        }
+    }
+
+    /// Puts everyone who is present here into the presence of `other`.
+    pub fn copy_presence_to(&self, other: &dyn Engine) {
+        for shard in &self.presence {
+            for (channel, present) in shard.lock().iter() {
+                present
+                    .values()
+                    .for_each(|info| other.add_presence(channel, ClientInfo::clone(info)));
+            }
         }
     }
 
@@ -108,7 +134,7 @@ impl MemoryEngine {
     }
 
     fn shard(&self, channel: &str) -> usize {
-        self.hasher.hash_one(channel) as usize % SHARDS
+        self.hub.hash(channel) as usize % SHARDS
     }
 }
 

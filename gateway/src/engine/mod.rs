@@ -1,6 +1,7 @@
 //! Where channels live: an engine keeps their history and presence, and decides which nodes' hubs
 //! hear of their events.
 
+mod gate;
 mod history;
 mod memory;
 mod relay;
@@ -18,13 +19,14 @@ use crate::protocol::{
     StreamPosition,
 };
 
+pub use gate::Gate;
 pub use memory::MemoryEngine;
 pub use relay::{CONTROL_SUBJECT, RelayEngine, subjects};
 
 /// Answers are futures, because an engine may be across a network. The methods that return nothing
 /// never block, and take effect in the order in which they are called.
 pub trait Engine: Send + Sync {
-    /// Whether [`history`](Self::history) is always ready at once, so that a reactor may ask itself.
+    /// Whether [`history`](Self::history) is ready at once, so that a reactor may ask itself.
     fn reads_at_once(&self) -> bool;
 
     /// Publishes each of `batch`, in order. Each that is stored is answered with its position.
@@ -52,7 +54,12 @@ pub trait Engine: Send + Sync {
     /// Takes a command to the connections of the user with that personal channel.
     fn control<'a>(&'a self, personal: &'a str, control: Control) -> Pending<'a, Answer<()>>;
 
-    /// Takes a client's commands to the node that holds its stream, which is not this one.
+    /// Whether this node's hub is the one in this process. After an upgrade it is the new one's.
+    fn holds_clients(&self) -> Pending<'_, bool> {
+        Box::pin(async { true })
+    }
+
+    /// Takes a client's commands to the hub that holds its stream, which is not this one.
     fn emulate(&self, _: Emulation) -> Pending<'_, Answer<()>> {
         Box::pin(async { Err(Error::not_found().because("no such node")) })
     }

@@ -170,8 +170,13 @@ impl Hub {
         batch.post(&Self::unlisted(personal), 0, &body);
     }
 
+    /// A hash of a channel's name that users cannot predict, and that an upgrade does not change.
+    pub fn hash(&self, name: &str) -> u64 {
+        self.hasher.hash(name.as_bytes())
+    }
+
     fn locate(&self, name: &str) -> (usize, u64) {
-        let hash = self.hasher.hash(name.as_bytes());
+        let hash = self.hash(name);
         // The shard's table takes the lowest bits and the highest seven for itself.
         ((hash >> 32) as usize % SHARDS, hash)
     }

@@ -28,17 +28,16 @@ impl Descriptors {
         self.sockets.load(Relaxed) < self.sockets_max
     }
 
+    /// The sockets that the reactors hold, be they clients or not.
+    pub fn sockets(&self) -> usize {
+        self.sockets.load(Relaxed)
+    }
+
     pub fn count_open(&self) {
         self.sockets.fetch_add(1, Relaxed);
     }
 
     pub fn count_close(&self) {
         self.sockets.fetch_sub(1, Relaxed);
-    }
-}
-
-impl Default for Descriptors {
-    fn default() -> Self {
-        Self::new(usize::MAX, 0)
     }
 }

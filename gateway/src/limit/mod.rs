@@ -14,13 +14,18 @@ pub use ledger::{Charge, Ledger};
 pub use rate::Rate;
 pub use tally::{Permit, Tally};
 
-#[derive(Default)]
 pub struct Limits {
     pub descriptors: Descriptors,
     pub handshakes: Rate,
     /// Input that has been read and not yet handled.
     pub input: Arc<Ledger>,
-    pub per_user: Tally,
-    pub per_address: Tally,
+    pub tally: Tally,
     pub governor: Governor,
+}
+
+impl Limits {
+    pub fn new(descriptors: Descriptors, hash_key: &[u8; 16]) -> Self {
+        let (handshakes, input, governor) = Default::default();
+        Self { descriptors, handshakes, input, tally: Tally::new(hash_key), governor }
+    }
 }

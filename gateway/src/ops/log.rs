@@ -1,12 +1,11 @@
 //! Logs that cannot stall a reactor, and that a flood of bad input cannot drown.
 
-use std::time::SystemTime;
-
 use tracing::level_filters::LevelFilter;
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use crate::clock;
 use crate::config::LogLevel;
 use crate::limit::Rate;
 
@@ -42,7 +41,7 @@ macro_rules! throttled {
 pub(crate) use throttled;
 
 pub fn may_log(rate: &Rate) -> bool {
-    rate.admits(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(), LINES_PER_SECOND)
+    rate.admits(clock::unix_seconds(), LINES_PER_SECOND)
 }
 
 /// Beyond this, lines are dropped rather than waited for.

@@ -58,6 +58,8 @@ metrics! {
     api_throttled: Counter,
     /// Publishes by the API that were refused as invalid.
     api_invalid: Counter,
+    /// Whether this node has a bus or a shared engine.
+    bus_configured: Gauge,
     /// Whether the subscription to the broker is confirmed and alive.
     bus_up: Gauge,
     /// Times that messages from the broker may have been lost.

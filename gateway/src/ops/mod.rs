@@ -4,6 +4,7 @@ mod health;
 mod kernel;
 mod log;
 mod metrics;
+mod shedding;
 mod system;
 
 pub use health::Health;
@@ -11,3 +12,4 @@ pub use kernel::TcpMemory;
 pub(crate) use log::throttled;
 pub use log::{may_log, start_logging};
 pub use metrics::Metrics;
+pub use shedding::{Shed, Shedding};

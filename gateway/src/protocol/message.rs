@@ -2,8 +2,8 @@
 
 /// Declares structs whose fields read `NUMBER name: KIND`.
 ///
-/// A kind is a scalar, `str`, `raw` (a [`Payload`](super::Payload)), a message, `[KIND]` for a
-/// list or `{KIND}` for a map with string keys. In JSON a zero value is left out, unless the field
+/// A kind is a scalar, `str`, `raw` (a [`Payload`](super::Payload)), a message, `[KIND]` or
+/// `[bytes]` for a list, or `{KIND}` for a map with string keys. In JSON a zero value is left out, unless the field
 /// ends in `= always`.
 macro_rules! messages {
     ($($(#[$doc:meta])* $name:ident { $($fields:tt)* })*) => {
@@ -41,6 +41,12 @@ macro_rules! messages {
     (@kind i64 $tag:tt $state:tt) => { messages!(@add (int64, tag = $tag) (i64) $state); };
     (@kind [str] $tag:tt $state:tt) => {
         messages!(@add (string, repeated, tag = $tag) (Vec<String>) $state);
+    };
+    (@kind [u64] $tag:tt $state:tt) => {
+        messages!(@add (uint64, repeated, tag = $tag) (Vec<u64>) $state);
+    };
+    (@kind [bytes] $tag:tt $state:tt) => {
+        messages!(@add (bytes = "vec", repeated, tag = $tag) (Vec<Vec<u8>>) $state);
     };
     (@kind [$item:ident] $tag:tt $state:tt) => {
         messages!(@add (message, repeated, tag = $tag) (Vec<$item>) $state);

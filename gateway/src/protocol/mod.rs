@@ -7,6 +7,7 @@ mod code;
 mod command;
 mod cursor;
 mod format;
+pub mod handover;
 pub mod message;
 pub mod payload;
 mod position;

@@ -96,7 +96,7 @@ impl<N: Network> Reactor<N> {
             IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
             address => address,
         };
-        self.node.limits.per_address.take(owner, limit).map(Some).ok_or_else(|| {
+        self.node.limits.tally.take_for_address(owner, limit).map(Some).ok_or_else(|| {
             let cause = format!("{owner} is at limits.address_connection_limit");
             Refusal::new(StatusCode::TOO_MANY_REQUESTS, "address_limit", cause)
         })

@@ -14,12 +14,21 @@ use crate::transport::Refusal;
 impl<N: Network> Reactor<N> {
     /// Ends a session, with the reason behind all that is queued for the client.
     pub(super) fn disconnect(&mut self, id: SocketId, disconnect: &Disconnect) {
+        self.disconnect_as(id, disconnect, disconnect.label());
+    }
+
+    /// Asks a client that has done nothing wrong to connect again, which may be elsewhere.
+    pub(super) fn dismiss_client(&mut self, id: SocketId, label: &'static str) {
+        self.disconnect_as(id, &Disconnect::reconnect(), label);
+    }
+
+    fn disconnect_as(&mut self, id: SocketId, disconnect: &Disconnect, label: &'static str) {
         let Some(connection) = self.poller.get(id) else { return };
         if connection.wire.framing == Framing::Poll {
             return self.answer_poll(id, Some(disconnect));
         }
         let last = connection.wire.disconnect(disconnect, &self.settings.config);
-        self.close_with(id, [last], disconnect.label());
+        self.close_with(id, [last], label);
     }
 
     /// Ends a session by WebSocket's own rules: the peer asked to, or broke them.
@@ -69,18 +78,21 @@ impl<N: Network> Reactor<N> {
 
     /// Closes the socket now. `label` is the reason, unless one has been counted already.
     pub(super) fn drop_connection(&mut self, id: SocketId, label: &'static str) {
-        let Some(stage) = self.poller.get(id).map(|connection| connection.stage) else { return };
         self.end_session(id, label);
-        self.polls.origins.remove(&id);
-        if stage.is_live() || stage == Stage::Closing {
-            self.node.metrics.connections.dec();
-        }
-        self.node.limits.descriptors.count_close();
+        self.uncount(id);
         // An ordinary close would leave the kernel trying for minutes to send what it holds.
         match self.poller.is_blocked(id) {
             true => self.poller.reset(id),
             false => self.poller.close(id),
         };
+    }
+
+    /// For a socket that is about to leave the poller.
+    pub(super) fn uncount(&mut self, id: SocketId) {
+        let Some(connection) = self.poller.get(id) else { return };
+        self.polls.origins.remove(&id);
+        self.node.metrics.connections.dec_by(connection.stage.is_client().into());
+        self.node.limits.descriptors.count_close();
     }
 
     pub(super) fn close_with(

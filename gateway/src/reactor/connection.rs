@@ -85,6 +85,11 @@ impl Stage {
         matches!(self, Self::Greeting | Self::Open | Self::Pinged)
     }
 
+    /// Whether the connection counts as a client's.
+    pub fn is_client(self) -> bool {
+        self.is_live() || self == Self::Closing
+    }
+
     pub fn is_ending(self) -> bool {
         matches!(self, Self::Closing | Self::Dismissed)
     }

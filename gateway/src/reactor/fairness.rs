@@ -44,6 +44,12 @@ impl<N: Network> Reactor<N> {
         true
     }
 
+    /// Has a connection's leftover input handled in a later turn, and before any more is read.
+    pub(super) fn park(&mut self, id: SocketId) {
+        self.fairness.parked.push_back(id);
+        self.set_parked(id, true);
+    }
+
     pub(super) fn resume_parked(&mut self) {
         let (fairness, second) = (&mut self.fairness, self.clock.unix().as_secs());
         if std::mem::replace(&mut fairness.second, second) != second {

@@ -93,6 +93,29 @@ impl<N: Network> Reactor<N> {
         }
     }
 
+    pub(super) fn has_fanouts(&self) -> bool {
+        !self.fanouts.turns.is_empty()
+    }
+
+    /// Ends every fan-out now. One that is too large to queue at once is given up.
+    pub(super) fn finish_fanouts(&mut self) {
+        self.fanouts.turns.clear();
+        for (channel, mut walk) in std::mem::take(&mut self.fanouts.walks) {
+            let members = self.rosters.get(channel).map_or(0, |roster| roster.len());
+            let bytes: usize = walk.events.iter().map(|(_, event)| event.size()).sum();
+            if members * bytes > AT_ONCE_BYTES_MAX {
+                walk.events.iter_mut().for_each(|(deadline, _)| *deadline = self.now());
+            }
+            while !walk.events.is_empty() {
+                self.advance(
+                    channel,
+                    &mut walk,
+                    &mut Budget { time: usize::MAX, bytes: usize::MAX },
+                );
+            }
+        }
+    }
+
     /// Takes one round as far as the budget goes, and returns the governed bytes that it wrote.
     fn advance(&mut self, channel: ChannelId, walk: &mut Walk, budget: &mut Budget) -> usize {
         if walk.next_seat == 0 {
@@ -156,3 +179,5 @@ const SEGMENT_OVERHEAD_BYTES: usize = 1024;
 /// A round that writes no more than this in all is not held back: a chat room should not go quiet
 /// because the host is short of memory.
 const UNGOVERNED_BYTES_MAX: usize = 256 * 1024;
+/// Copying this to another process takes some tens of milliseconds.
+const AT_ONCE_BYTES_MAX: usize = 32 << 20;

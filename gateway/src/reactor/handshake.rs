@@ -44,7 +44,8 @@ impl<N: Network> Reactor<N> {
         else {
             return;
         };
-        let keep_alive = connection.stage == Stage::Responding && !self.node.health.is_draining();
+        let is_leaving = self.node.health.is_draining() || self.is_retired();
+        let keep_alive = connection.stage == Stage::Responding && !is_leaving;
         self.poller.send(id, transport::encode_response(response, keep_alive));
         if keep_alive {
             self.enter(id, Stage::KeptAlive, KEEP_ALIVE);

@@ -11,6 +11,7 @@ mod connection;
 mod delivery;
 mod fairness;
 mod fanout;
+mod handover;
 mod handshake;
 mod input;
 mod mail;
@@ -35,10 +36,12 @@ use clock::Clock;
 use connection::Connection;
 use fairness::Fairness;
 use fanout::Fanouts;
+use handover::Phase;
 use polls::Polls;
 use sweep::Sweeps;
 
 pub use clock::Now;
+pub use handover::SOCKETS_PER_PARCEL;
 pub use mail::{Helpers, Mail, Mailbox, Work};
 
 pub struct Reactor<N: Network> {
@@ -49,16 +52,21 @@ pub struct Reactor<N: Network> {
     mailbox: Arc<Mailbox>,
     helpers: Box<dyn Helpers>,
     clock: Clock,
+    phase: Phase,
     rosters: Rosters,
     fanouts: Fanouts,
     sweeps: Sweeps,
     fairness: Fairness,
     polls: Polls,
+    /// By slot: when a client reaches `client.max_age`. It stays empty while that is not set.
+    lives: Vec<Tick>,
     reported: Reported,
     /// Events queued in this turn, to be added to the metric in one step.
     delivered: u64,
     /// Jobs that the pool has not taken yet. Each is a paused connection's, and it has no other.
     waiting_work: VecDeque<(u64, Work)>,
+    /// Jobs and tasks that have not been answered yet.
+    steps_awaited: usize,
     /// It was behind at the end of the last turn.
     overloaded: bool,
     /// Accepting is to be tried again at the next tick.
@@ -101,6 +109,9 @@ impl<N: Network> Reactor<N> {
             mailbox,
             helpers,
             clock: Clock::default(),
+            phase: Phase::Serving,
+            lives: Vec::new(),
+            steps_awaited: 0,
             rosters: Rosters::default(),
             fanouts: Fanouts::default(),
             sweeps: Sweeps::default(),
@@ -135,11 +146,15 @@ impl<N: Network> Reactor<N> {
         self.read_mail();
         self.resume_parked();
         self.read_sockets();
-        self.accept(passed);
-        // Timers come after reads, so that an answer that has arrived beats its deadline.
-        self.fire_timers();
+        if self.is_settling() {
+            self.poller.defer_accept();
+        } else {
+            self.accept(passed);
+            // Timers come after reads, so that an answer that has arrived beats its deadline.
+            self.fire_timers();
+            self.sweep(passed);
+        }
         self.fan_out(passed);
-        self.sweep(passed);
         if !self.waiting_work.is_empty() {
             self.helpers.compute(&mut self.waiting_work);
         }
@@ -165,7 +180,9 @@ impl<N: Network> Reactor<N> {
     fn read_sockets(&mut self) {
         for _ in 0..self.poller.readable_count() {
             let Some(id) = self.poller.poll_readable() else { break };
-            self.read(id);
+            if !self.put_off(id) {
+                self.read(id);
+            }
         }
     }
 

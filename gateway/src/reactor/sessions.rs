@@ -33,6 +33,7 @@ impl<N: Network> Reactor<N> {
     }
 
     pub(super) fn handle_step(&mut self, id: SocketId, step: Step) {
+        self.steps_awaited -= 1;
         self.drive(id, |session, cx| session.handle_step(cx, step));
         self.resume(id);
     }
@@ -74,6 +75,7 @@ impl<N: Network> Reactor<N> {
             Effect::Event(event) => return self.send_event(id, wire, &event, mark.take()),
             Effect::Mark(cursor) => *mark = Some(cursor),
             Effect::Admit => {
+                self.start_life(id);
                 // A random first interval keeps clients that came together from beating together.
                 let interval = self.settings.config.client.ping_interval;
                 self.enter(id, Stage::Open, interval.mul_f64(0.5 + fastrand::f64() / 2.0));
@@ -84,8 +86,12 @@ impl<N: Network> Reactor<N> {
             Effect::Compute(job) => {
                 let key = u64::from(id.slot()) + self.index as u64;
                 self.waiting_work.push_back((key, Work { connection, job }));
+                self.steps_awaited += 1;
             }
-            Effect::Await(task) => self.helpers.spawn(connection, task),
+            Effect::Await(task) => {
+                self.helpers.spawn(connection, task);
+                self.steps_awaited += 1;
+            }
         }
         Ok(())
     }

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use poller::{Network, SocketId};
+use poller::{Network, SocketId, Tick};
 
 use super::Reactor;
+use crate::ops::Shed;
 use crate::protocol::Disconnect;
 
 #[derive(Default)]
@@ -13,6 +14,12 @@ pub struct Sweeps {
     gaps_seen: u32,
     resync: Sweep,
     drain: Option<Sweep>,
+    /// The number of the last wish to shed that was taken up, and its share.
+    shed_seen: (u64, f64),
+    shed: Sweep,
+    /// The part of a client that is still to be shed.
+    shed_owed: f64,
+    retire: Sweep,
 }
 
 /// One pass over the slots, acting on so many clients a second.
@@ -31,6 +38,10 @@ impl<N: Network> Reactor<N> {
         self.sweep_resync(passed);
         if self.node.health.is_draining() {
             self.sweep_drain(passed);
+        } else if self.is_retired() {
+            self.sweep_retired(passed);
+        } else {
+            self.sweep_shed(passed);
         }
     }
 
@@ -61,18 +72,57 @@ impl<N: Network> Reactor<N> {
 
     fn sweep_drain(&mut self, passed: Duration) {
         let window = self.settings.config.shutdown.timeout.mul_f64(DRAIN_SHARE).as_secs_f64();
-        let sweep = self.sweeps.drain.unwrap_or_else(|| Sweep {
-            slots_end: self.poller.slots_end(),
-            slots_left: self.poller.slots_end(),
-            per_second: (self.poller.sockets() as f64 / window).max(DRAIN_PER_SECOND_MIN),
-            ..Sweep::default()
+        let per_second = (self.poller.sockets() as f64 / window).max(DRAIN_PER_SECOND_MIN);
+        let sweep = self.sweeps.drain.unwrap_or_else(|| self.new_sweep(per_second));
+        self.sweeps.drain = Some(self.advance_sweep(sweep, passed, Self::shut_out));
+    }
+
+    /// A handshake that was under way may end after its slot was passed, so this goes round again.
+    fn sweep_retired(&mut self, passed: Duration) {
+        if self.sweeps.retire.slots_left == 0 && !passed.is_zero() {
+            let config = &self.settings.config;
+            let rate = f64::from(config.upgrade.drain_rate.get());
+            self.sweeps.retire = self.new_sweep(rate / config.runtime.reactors.get() as f64);
+        }
+        self.sweeps.retire = self.advance_sweep(self.sweeps.retire, passed, Self::shut_out);
+    }
+
+    fn sweep_shed(&mut self, passed: Duration) {
+        let is_news = |shed: &Shed| shed.number != self.sweeps.shed_seen.0;
+        if let Some(shed) = (!passed.is_zero()).then(|| self.node.shedding.latest()).filter(is_news)
+        {
+            let clients = self.poller.sockets() as f64 * shed.share;
+            self.sweeps.shed = self.new_sweep(clients / shed.span.max(Tick::LENGTH).as_secs_f64());
+            self.sweeps.shed.slots_left *= u32::from(clients > 0.0);
+            (self.sweeps.shed_seen, self.sweeps.shed_owed) = ((shed.number, shed.share), 0.5);
+        }
+        self.sweeps.shed = self.advance_sweep(self.sweeps.shed, passed, |reactor, id| {
+            if reactor.is_live(id) {
+                reactor.sweeps.shed_owed += reactor.sweeps.shed_seen.1;
+            }
+            let chosen = reactor.sweeps.shed_owed >= 1.0;
+            if chosen {
+                reactor.sweeps.shed_owed -= 1.0;
+                reactor.dismiss_client(id, "shed");
+            }
+            chosen
         });
-        let sweep = self.advance_sweep(sweep, passed, |reactor, id| {
-            let live = reactor.poller.get(id).is_some_and(|found| found.stage.is_live());
-            reactor.disconnect(id, &Disconnect::shutdown());
-            live
-        });
-        self.sweeps.drain = Some(sweep);
+    }
+
+    /// Returns whether it was a client.
+    fn shut_out(&mut self, id: SocketId) -> bool {
+        let live = self.is_live(id);
+        self.disconnect(id, &Disconnect::shutdown());
+        live
+    }
+
+    fn is_live(&self, id: SocketId) -> bool {
+        self.poller.get(id).is_some_and(|found| found.stage.is_live())
+    }
+
+    fn new_sweep(&self, per_second: f64) -> Sweep {
+        let slots_end = self.poller.slots_end();
+        Sweep { slots_end, slots_left: slots_end, per_second, ..Sweep::default() }
     }
 
     /// Calls `visit` on connections while there is credit. It returns whether it used some.

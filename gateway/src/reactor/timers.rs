@@ -6,7 +6,7 @@ use http::StatusCode;
 use poller::{Network, SocketId, Tick};
 
 use super::Reactor;
-use super::connection::Stage;
+use super::connection::{Connection, Stage};
 use crate::protocol::{Disconnect, Framing};
 use crate::transport::Refusal;
 
@@ -31,7 +31,32 @@ impl<N: Network> Reactor<N> {
         let Some(connection) = self.poller.get(id) else { return };
         let expiry = connection.session.deadline(&self.settings);
         let expiry = expiry.map_or(Tick::NEVER, |moment| self.clock.tick_after(moment));
-        self.poller.set_timer(id, connection.due.min(expiry).min(connection.message_due()));
+        let due = connection.due.min(expiry).min(connection.message_due());
+        self.poller.set_timer(id, due.min(self.end_of_life(id)));
+    }
+
+    /// Draws the age at which a client will be asked to reconnect.
+    pub(super) fn start_life(&mut self, id: SocketId) {
+        let client = &self.settings.config.client;
+        let early = f64::from(client.max_age_jitter_percent) / 100.0 * fastrand::f64();
+        let span = client.max_age.mul_f64(1.0 - early);
+        self.set_end_of_life(id, if span.is_zero() { Tick::NEVER } else { self.now() + span });
+    }
+
+    pub(super) fn set_end_of_life(&mut self, id: SocketId, end: Tick) {
+        let slot = id.slot() as usize;
+        if end != Tick::NEVER && slot >= self.lives.len() {
+            self.lives.resize(slot + 1, Tick::NEVER);
+        }
+        if let Some(entry) = self.lives.get_mut(slot) {
+            *entry = end;
+        }
+    }
+
+    pub(super) fn end_of_life(&self, id: SocketId) -> Tick {
+        let is_in = |found: &Connection| matches!(found.stage, Stage::Open | Stage::Pinged);
+        let end = self.lives.get(id.slot() as usize);
+        *end.filter(|_| self.poller.get(id).is_some_and(is_in)).unwrap_or(&Tick::NEVER)
     }
 
     /// Returns whether a pong was awaited.
@@ -49,6 +74,9 @@ impl<N: Network> Reactor<N> {
 
     fn handle_timer(&mut self, id: SocketId) {
         let now = self.now();
+        if self.end_of_life(id) <= now {
+            return self.dismiss_client(id, "max_age");
+        }
         let Some(connection) = self.poller.get(id) else { return };
         let expired =
             connection.session.deadline(&self.settings).is_some_and(|at| at <= self.clock.unix());

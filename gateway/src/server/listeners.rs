@@ -10,43 +10,59 @@ use poller::ListenOptions;
 
 use crate::config::Config;
 
+/// Each set of listeners, under a name made of the settings that it came from.
+pub type Named = Vec<(String, Vec<OwnedFd>)>;
+
 pub struct Listeners {
     /// For each reactor, its share of every public address.
     pub public: Vec<Vec<OwnedFd>>,
     pub internal: Option<TcpListener>,
     #[cfg(feature = "grpc")]
     pub grpc: Option<TcpListener>,
+    /// Duplicates of them all, for the next process.
+    pub named: Named,
 }
 
 impl Listeners {
-    pub fn bind(config: &Config) -> Result<Self> {
+    /// Takes from `inherited` those whose settings are the same, since closing a listener would
+    /// reset the connections queued on it.
+    pub fn bind(config: &Config, mut inherited: Named) -> Result<Self> {
+        let mut named = Named::new();
+        let mut listen = |name: String, bind: &dyn Fn() -> Result<Vec<OwnedFd>>| {
+            let listeners = match inherited.iter().position(|(found, _)| *found == name) {
+                Some(index) => inherited.remove(index).1,
+                None => bind()?,
+            };
+            named.push((name, listeners.iter().map(OwnedFd::try_clone).collect::<Result<_, _>>()?));
+            anyhow::Ok(listeners)
+        };
+
         let (server, shares) = (&config.http_server, config.runtime.reactors.get());
         let options = ListenOptions { send_buffer_bytes: Some(config.limits.socket_send_buffer) };
-        let main = tcp(&server.address, server.port, shares, options)?;
-        let mut public: Vec<_> = main.into_iter().map(|listener| vec![listener.into()]).collect();
+        let (host, port) = (&server.address, server.port);
+        let main = listen(format!("public {host} {port}"), &|| tcp(host, port, shares, options))?;
+        let mut public: Vec<_> = main.into_iter().map(|listener| vec![listener]).collect();
         for address in &server.extra_addresses {
-            let listeners = extra(address, shares, options)
+            let listeners = listen(format!("extra {address}"), &|| extra(address, shares, options))
                 .with_context(|| format!("http_server.extra_addresses: {address:?}"))?;
             public.iter_mut().zip(listeners).for_each(|(own, listener)| own.push(listener));
         }
-        let host = if server.internal_address.is_empty() {
-            &server.address
-        } else {
-            &server.internal_address
+
+        let mut single = |kind: &str, host: &str, port: Option<u16>| {
+            let Some(port) = port else { return Ok(None) };
+            let bind = || tcp(host, port, 1, ListenOptions::default());
+            anyhow::Ok(listen(format!("{kind} {host} {port}"), &bind)?.pop().map(TcpListener::from))
         };
-        let internal = server
-            .separate_internal_port()
-            .map(|port| tcp(host, port, 1, ListenOptions::default()));
+        let host = if server.internal_address.is_empty() { host } else { &server.internal_address };
         Ok(Self {
             public,
-            internal: internal.transpose()?.and_then(|mut listeners| listeners.pop()),
+            internal: single("internal", host, server.separate_internal_port())?,
             #[cfg(feature = "grpc")]
-            grpc: match &config.grpc_api {
-                api if api.enabled => {
-                    tcp(&api.address, api.port, 1, ListenOptions::default())?.pop()
-                }
-                _ => None,
+            grpc: {
+                let api = &config.grpc_api;
+                single("grpc", &api.address, api.enabled.then_some(api.port))?
             },
+            named,
         })
     }
 
@@ -75,11 +91,11 @@ fn extra(address: &str, shares: usize, options: ListenOptions) -> Result<Vec<Own
     (0..shares).map(|_| Ok(listener.try_clone()?.into())).collect()
 }
 
-fn tcp(host: &str, port: u16, shares: usize, options: ListenOptions) -> Result<Vec<TcpListener>> {
+fn tcp(host: &str, port: u16, shares: usize, options: ListenOptions) -> Result<Vec<OwnedFd>> {
     let host = if host.is_empty() { "0.0.0.0" } else { host.trim_matches(['[', ']']) };
     let bind = || {
         let address = (host, port).to_socket_addrs()?.next().context("the name has no address")?;
-        anyhow::Ok(poller::listen(address, shares, options)?)
+        anyhow::Ok(poller::listen(address, shares, options)?.into_iter().map(Into::into).collect())
     };
     bind().with_context(|| format!("cannot listen on {host} port {port}"))
 }

@@ -1,33 +1,62 @@
 //! Putting the stages together as one process, and ending it.
 
 mod engine;
+mod internal;
 mod listeners;
 mod reload;
 mod routes;
+mod start;
+mod supervisor;
 mod threads;
+mod upgrade;
 
+use std::convert::Infallible;
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use axum::Router;
+use futures_util::FutureExt;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use crate::command::Commands;
 use crate::config::Config;
-use crate::limit::{Descriptors, Limits};
-use crate::node::Node;
+use crate::node::{Identity, Node};
 use crate::settings::Settings;
-use crate::source;
-use listeners::Listeners;
-use threads::Reactors;
+use crate::source::consumer::Consumers;
+use engine::Engines;
+use listeners::Named;
+use supervisor::notify;
+use threads::Running;
+use upgrade::Relay;
 
 pub use engine::Setup;
+pub use upgrade::refuse_upgrade;
 
-/// Serves until told to stop. `reread` gives the configuration on HUP. Once the port is bound, `extend` may add routes to it.
+struct Server {
+    node: Arc<Node>,
+    identity: Identity,
+    engines: Engines,
+    reactors: Running,
+    listeners: Named,
+    consumers: Consumers,
+    /// They stop when this is emptied.
+    consuming: JoinSet<Infallible>,
+    /// The servers of the internal and gRPC ports, which end some time after `retired` is set.
+    ports: JoinSet<()>,
+    retired: watch::Sender<bool>,
+    /// To the process before this one, while it has clients left.
+    relay: Weak<Relay>,
+}
+
+/// Serves until told to stop. `reread` gives the configuration on HUP. Once the port is bound,
+/// `extend` may add routes to it.
 ///
 /// The calling thread becomes the control plane: bus links, the router and the internal port.
 pub fn run(
@@ -50,90 +79,90 @@ async fn serve(
     reread: impl Fn() -> Result<Config>,
     extend: impl FnOnce(SocketAddr, &Commands) -> Result<Router>,
 ) -> Result<()> {
-    let config = settings.config.clone();
-    source::ingest::check(&settings)?;
-    let setup = Setup::of(&config)?;
-    let consumers = source::consumer::Consumers::new(&config)?;
-    let listeners = Listeners::bind(&config)?;
-    let address = listeners.address()?;
     let mut hangup = signal(SignalKind::hangup())?;
     let mut user_2 = signal(SignalKind::user_defined2())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
-
-    let reactors = Reactors::new(listeners.public)?;
-    let limits = Limits { descriptors: descriptors()?, ..Limits::default() };
-    let node = setup.start(settings, Arc::new(reactors.hub()), limits);
-
-    let commands = Commands::new(node.clone());
-    let consuming = consumers.start(&commands);
-    #[cfg(feature = "grpc")]
-    if let Some(listener) = listeners.grpc {
-        tracing::info!(grpc_address = %listener.local_addr()?, "listening");
-        tokio::spawn(source::grpc::serve(listener.try_into()?, commands.clone()));
-    }
-    let mut public = extend(address, &commands)?.merge(routes::public(commands.clone()));
-    let mut internal = routes::internal(commands.clone());
-    tokio::spawn(commands.clone().sweep_revocations());
-    let for_backends =
-        source::api::routes(commands.clone()).merge(source::ingest::routes(commands.clone()));
-    match config.http_api.external {
-        true => public = public.merge(for_backends),
-        false => internal = internal.merge(for_backends),
-    }
-    match listeners.internal {
-        Some(listener) => {
-            let listener = tokio::net::TcpListener::from_std(listener)?;
-            tracing::info!(internal_address = %listener.local_addr()?, "listening");
-            tokio::spawn(axum::serve(listener, internal).into_future());
-        }
-        None => public = public.merge(internal),
-    }
-    reactors.start(&node, public)?;
-    if !config.pid_file.is_empty() {
-        std::fs::write(&config.pid_file, format!("{}\n", std::process::id()))
-            .context("pid_file")?;
-    }
-    tracing::info!(%address, reactors = config.runtime.reactors, "listening");
-
     let mut stop = async || {
         tokio::select! {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
         }
     };
-    loop {
+
+    let mut server = Server::start(settings, extend).await?;
+    notify(&[NotifyState::Ready]);
+    let successor = loop {
         tokio::select! {
-            () = stop() => break,
-            // Left to its default, it would end the process and drop every client at once.
-            _ = user_2.recv() => tracing::warn!("ignoring USR2: this version cannot hand over to another"),
-            _ = hangup.recv() => reload::apply(&node, reread()),
+            () = stop() => break None,
+            _ = hangup.recv() => server.reload(reread()),
+            _ = user_2.recv() => match server.hand_over().await {
+                Some(successor) => break Some(successor),
+                None => continue,
+            },
+        }
+    };
+
+    let pid_file = server.node.settings.get().config.pid_file.clone();
+    match &successor {
+        None => notify(&[NotifyState::Stopping]),
+        Some(successor) => {
+            // One that came during the upgrade was meant for the node.
+            if stop().now_or_never().is_some() {
+                successor.terminate();
+            }
+            tokio::select! {
+                () = server.run_out() => return Ok(()),
+                () = successor.stopping() => {}
+                () = stop() => {}
+            }
         }
     }
-    // What comes from now on waits in its broker for a node that is staying.
-    drop(consuming);
     tokio::select! {
-        () = drain(&node) => {}
-        () = sleep(node.settings.get().config.shutdown.timeout) => tracing::warn!("shutdown.timeout has passed"),
+        () = server.drain() => {}
         () = stop() => {}
     }
-    if !config.pid_file.is_empty() {
-        std::fs::remove_file(&config.pid_file).context("pid_file")?;
+    if successor.is_none() && !pid_file.is_empty() {
+        std::fs::remove_file(&pid_file).context("pid_file")?;
     }
     Ok(())
 }
 
-async fn drain(node: &Node) {
-    tracing::info!(clients = node.metrics.connections.get(), "draining");
-    node.health.start_draining();
-    while node.metrics.connections.get() > 0 {
-        sleep(DRAIN_CHECK_INTERVAL).await;
+impl Server {
+    fn reload(&self, loaded: Result<Config>) {
+        let now = NotifyState::monotonic_usec_now();
+        notify(&[NotifyState::Reloading].into_iter().chain(now).collect::<Vec<_>>());
+        reload::apply(&self.node, loaded);
+        notify(&[NotifyState::Ready]);
     }
-}
 
-fn descriptors() -> Result<Descriptors> {
-    let limit = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
-    Ok(Descriptors::new(limit, procfs::process::Process::myself()?.fd_count()?))
+    /// Completes when a process that has been replaced has nobody left to serve.
+    async fn run_out(&mut self) {
+        while self.ports.join_next().await.is_some() {}
+        self.await_none(|node| node.limits.descriptors.sockets()).await;
+        tracing::info!("the last client has left the old process");
+    }
+
+    async fn drain(&mut self) {
+        let node = &self.node;
+        tracing::info!(clients = node.metrics.connections.get(), "draining");
+        node.health.start_draining();
+        self.relay.upgrade().inspect(|relay| relay.announce_stop());
+        // What comes from now on waits in its broker for a node that is staying.
+        self.consuming.abort_all();
+        let drained = self.await_none(|node| node.metrics.connections.get() as usize);
+        if tokio::time::timeout(node.settings.get().config.shutdown.timeout, drained).await.is_err()
+        {
+            tracing::warn!("shutdown.timeout has passed");
+        }
+    }
+
+    /// The process before this one gets its events from here, so this one waits for it too.
+    async fn await_none(&self, count: impl Fn(&Node) -> usize) {
+        while count(&self.node) > 0 || self.node.metrics.upgrade_draining_processes.get() > 0 {
+            sleep(DRAIN_CHECK_INTERVAL).await;
+        }
+    }
 }
 
 const DRAIN_CHECK_INTERVAL: Duration = Duration::from_millis(20);

@@ -3,23 +3,25 @@
 use std::collections::VecDeque;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::sync::{Arc, LazyLock, mpsc};
+use std::time::{Duration, Instant};
 
 use axum::Router;
 use axum::body::{Body, to_bytes};
 use bytes::Bytes;
+use futures_util::future::{JoinAll, join_all};
 use poller::Epoll;
 use prometheus_client::metrics::histogram::Histogram;
 use tokio::runtime::Handle;
+use tokio::sync::oneshot;
 use tower::ServiceExt;
 use worker_pool::Pool;
 
+use crate::clock;
 use crate::edge::{Edge, Handshake};
 use crate::hub::{self, ConnectionId, Hub};
 use crate::node::Node;
 use crate::ops::TcpMemory;
-use crate::random;
 use crate::reactor::{Helpers, Mail, Mailbox, Now, Reactor, Work};
 use crate::session::Task;
 
@@ -29,6 +31,11 @@ pub struct Reactors {
     mailboxes: Arc<[Arc<Mailbox>]>,
 }
 
+/// Reactors that run, and the way to have each do something between two turns.
+pub struct Running(Vec<(mpsc::Sender<Call>, Wake)>);
+
+pub type Live = Reactor<Edge<Epoll>>;
+type Call = Box<dyn FnOnce(&mut Live) + Send>;
 type Wake = Arc<dyn Fn() + Send + Sync>;
 
 impl Reactors {
@@ -47,14 +54,14 @@ impl Reactors {
         })
     }
 
-    pub fn hub(&self) -> Hub {
+    pub fn hub(&self, hash_key: &[u8; 16]) -> Hub {
         let mailboxes =
             self.mailboxes.iter().map(|mailbox| mailbox.clone() as Arc<dyn hub::Mailbox>);
-        Hub::new(mailboxes.collect(), &random::bytes())
+        Hub::new(mailboxes.collect(), hash_key)
     }
 
-    /// Starts the threads, which run until the process ends. `router` answers plain requests.
-    pub fn start(self, node: &Arc<Node>, router: Router) -> io::Result<()> {
+    /// Starts the threads, with the reactors frozen. `router` answers plain requests.
+    pub fn start(self, node: &Arc<Node>, router: Router) -> io::Result<Running> {
         let runtime = node.settings.get().config.runtime.clone();
         let mailboxes = self.mailboxes.clone();
         let pool = Pool::new("worker", runtime.workers, runtime.queue_size, move |batch| {
@@ -73,34 +80,74 @@ impl Reactors {
             .then(|| Pool::new("tls", runtime.workers, runtime.queue_size, shake))
             .transpose()?
             .map(Arc::new);
+        let mut running = Vec::new();
         for (index, (epoll, wake)) in self.networks.into_iter().enumerate() {
-            let network = Edge::new(epoll, node.clone(), handshakes.clone(), wake);
+            let network = Edge::new(epoll, node.clone(), handshakes.clone(), wake.clone());
             let mailbox = helpers.mailboxes[index].clone();
-            let reactor =
+            let mut reactor =
                 Reactor::new(index, node.clone(), network, mailbox, Box::new(helpers.clone()));
-            let lag = node.metrics.loop_lag_seconds.clone();
+            reactor.freeze();
+            let (lag, (caller, calls)) = (node.metrics.loop_lag_seconds.clone(), mpsc::channel());
             std::thread::Builder::new()
                 .name(format!("reactor-{index}"))
-                .spawn(|| react(reactor, lag))?;
+                .spawn(|| react(reactor, calls, lag))?;
+            running.push((caller, wake));
         }
         let node = node.clone();
         std::thread::Builder::new()
             .name("sampler".into())
             .spawn(move || sample(&node, &helpers))?;
-        Ok(())
+        Ok(Running(running))
     }
 }
 
-fn react(mut reactor: Reactor<Edge<Epoll>>, lag: Histogram) {
-    let start = Instant::now();
-    loop {
-        reactor.wait().expect("an epoll descriptor that we hold open can be waited on");
-        let (monotonic, unix) =
-            (start.elapsed(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
-        reactor.turn(Now { monotonic, unix });
-        lag.observe((start.elapsed() - monotonic).as_secs_f64());
+impl Running {
+    /// Has each reactor call `work` on its own thread. They do so even if the result is dropped.
+    pub fn each<T: Send + 'static>(
+        &self,
+        work: impl Fn(&mut Live) -> T + Send + Clone + 'static,
+    ) -> JoinAll<impl Future<Output = T>> {
+        self.each_with(std::iter::repeat(()), move |reactor, ()| work(reactor))
+    }
+
+    /// Like [`each`](Self::each), with one of `inputs` for each reactor.
+    pub fn each_with<I: Send + 'static, T: Send + 'static>(
+        &self,
+        inputs: impl IntoIterator<Item = I>,
+        work: impl Fn(&mut Live, I) -> T + Send + Clone + 'static,
+    ) -> JoinAll<impl Future<Output = T>> {
+        join_all(self.0.iter().zip(inputs).map(move |((caller, wake), input)| {
+            let (work, (answer, answered)) = (work.clone(), oneshot::channel());
+            let call: Call = Box::new(move |reactor| _ = answer.send(work(reactor, input)));
+            let _ = caller.send(call);
+            wake();
+            async { answered.await.expect("reactors run until the process ends") }
+        }))
     }
 }
+
+fn react(mut reactor: Live, calls: mpsc::Receiver<Call>, lag: Histogram) {
+    loop {
+        while let Ok(call) = calls.try_recv() {
+            call(&mut reactor);
+        }
+        if reactor.is_frozen() {
+            let Ok(call) = calls.recv() else { return };
+            call(&mut reactor);
+            continue;
+        }
+        reactor.wait().expect("an epoll descriptor that we hold open can be waited on");
+        let start = now();
+        reactor.turn(start);
+        lag.observe((ORIGIN.elapsed() - start.monotonic).as_secs_f64());
+    }
+}
+
+pub fn now() -> Now {
+    Now { monotonic: ORIGIN.elapsed(), unix: clock::unix() }
+}
+
+static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 /// Feeds the governor with the kernel's state. It has a thread of its own, because the reading
 /// matters most when every other thread is busy.

@@ -3,16 +3,18 @@
 //! The session joins first and holds back what arrives. Then it reads where each history stands,
 //! answers the client, and lets the held events through, less those that the reading covered.
 
+use std::sync::Arc;
+
 use futures_util::FutureExt;
 use futures_util::future::try_join_all;
 
 use super::expiry::Lapse;
 use super::flow::{Flow, Then};
-use super::{Context, Options, Session, State};
+use super::{Context, Options, Session, State, Subscription};
 use crate::auth::Claims;
 use crate::config::{ChannelOptions, RecoveryMode};
 use crate::engine::{Page, Query, Retention};
-use crate::hub::ChannelId;
+use crate::hub::{ChannelId, Event, Seat};
 use crate::ops::throttled;
 use crate::protocol::api::{BoolValue, Override};
 use crate::protocol::{
@@ -34,6 +36,12 @@ pub struct Joining {
 
 /// Channels, each with what the client is to be told of it.
 pub type Attached = Vec<(String, SubscribeResult)>;
+
+/// Where a history stood, after the hub's events that are numbered below `sequence`.
+struct Reading {
+    page: Page,
+    sequence: u64,
+}
 
 impl Joining {
     /// Applies the namespace's options, and then what `grant` changes of them.
@@ -191,25 +199,28 @@ impl Session {
         };
         let channels: Vec<_> = joinings.iter().map(join).collect();
         let limit = cx.settings.config.client.recovery_max_publication_limit;
-        let reads: Vec<_> = joinings.iter().filter_map(|joining| joining.read(limit)).collect();
+        let read = |(joining, &id): (&Joining, _)| Some((id, joining.read(limit)?));
+        let reads: Vec<_> = joinings.iter().zip(&channels).filter_map(read).collect();
         if reads.is_empty() {
             return self.finish_attach(cx, joinings, &channels, Ok(Vec::new()), then);
         }
 
         // A replay may be large, so only bare positions are read on the reactor.
-        let at_once =
-            cx.node.engine.reads_at_once() && reads.iter().all(|(_, _, query)| query.limit == 0);
-        let engine = cx.node.engine.clone();
-        let reading = async move {
-            try_join_all(
-                reads
-                    .iter()
-                    .map(|(channel, retention, query)| engine.history(channel, *retention, *query)),
-            )
+        let at_once = cx.node.engine.reads_at_once()
+            && reads.iter().all(|(_, (_, _, query))| query.limit == 0);
+        let node = cx.node.clone();
+        let mut reading = Box::pin(async move {
+            let node = &node;
+            try_join_all(reads.into_iter().map(|(id, (channel, retention, query))| async move {
+                let sequence = node.hub.sequence(id);
+                Ok(Reading {
+                    page: node.engine.history(&channel, retention, query).await?,
+                    sequence,
+                })
+            }))
             .await
-        };
-        if at_once {
-            let pages = reading.now_or_never().expect("the engine reads at once");
+        });
+        if at_once && let Some(pages) = (&mut reading).now_or_never() {
             return self.finish_attach(cx, joinings, &channels, pages, then);
         }
         self.state.insert(State::HOLDING);
@@ -223,7 +234,7 @@ impl Session {
         cx: &mut Context,
         joinings: Vec<Joining>,
         channels: &[ChannelId],
-        pages: Result<Vec<Page>, Error>,
+        pages: Result<Vec<Reading>, Error>,
         then: impl Then<Result<Attached, Error>>,
     ) -> Flow {
         let results = pages.and_then(|pages| self.take_positions(cx, &joinings, channels, pages));
@@ -252,19 +263,38 @@ impl Session {
         cx: &Context,
         joinings: &[Joining],
         channels: &[ChannelId],
-        pages: Vec<Page>,
+        pages: Vec<Reading>,
     ) -> Result<Vec<SubscribeResult>, Error> {
         let mut pages = pages.into_iter();
         let mut room = cx.settings.config.client.queue_max_size / 2;
         let result = |(joining, &channel): (&Joining, &ChannelId)| {
-            let page =
+            let reading =
                 joining.options.contains(Options::POSITIONED).then(|| pages.next()).flatten();
-            if let Some((page, mut subscription)) = page.as_ref().zip(self.subscription(channel)) {
-                subscription.position = page.top;
-                self.store(subscription);
+            if let Some((reading, subscription)) = reading.as_ref().zip(self.subscription(channel))
+            {
+                self.take_position(subscription, reading);
             }
-            joining.result(page, &mut room)
+            joining.result(reading.map(|reading| reading.page), &mut room)
         };
         joinings.iter().zip(channels).map(result).collect()
+    }
+
+    fn take_position(&mut self, mut subscription: Subscription, reading: &Reading) {
+        subscription.position = reading.page.top;
+        // An empty history's first event may be of any epoch. One from a history that was forgotten
+        // before the reading would pass for that, and give the client an offset that it has not had.
+        if reading.page.top.offset == 0 {
+            let is_stale = |event: &Arc<Event>| {
+                event.channel == subscription.channel() && event.sequence < reading.sequence
+            };
+            self.existing_rare_mut()
+                .into_iter()
+                .for_each(|rare| rare.held.retain(|event| !is_stale(event)));
+            // A roster's may still be on their way, while direct ones came ahead of the reading.
+            if subscription.membership.seat != Seat::DIRECT {
+                subscription.membership.since = reading.sequence;
+            }
+        }
+        self.store(subscription);
     }
 }

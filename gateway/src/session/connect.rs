@@ -172,6 +172,7 @@ impl Session {
             _ if claims.user.is_empty() && client.disallow_anonymous_connection_tokens => {
                 return Err(Disconnect::permission_denied().into());
             }
+            Format::Notify => {}
             _ if client.insecure => (claims.exp, claims.expire_at) = (None, None),
             _ => {}
         }
@@ -259,7 +260,8 @@ impl Session {
         // A poll that goes on from its cursor is not a new connection, as its client sees it.
         let is_sequel = self.apply_cursor(cx, &mut joinings)? && cx.framing == Framing::Poll;
         if client.user_connection_limit > 0 && !claims.user.is_empty() {
-            let permit = cx.node.limits.per_user.take(&claims.user, client.user_connection_limit);
+            let permit =
+                cx.node.limits.tally.take_for_user(&claims.user, client.user_connection_limit);
             self.hold(permit.ok_or_else(Disconnect::connection_limit)?);
         }
 

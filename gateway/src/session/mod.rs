@@ -17,6 +17,7 @@ mod describe;
 mod events;
 mod expiry;
 mod flow;
+mod handover;
 mod permission;
 mod requests;
 mod resume;
@@ -91,6 +92,7 @@ struct Rare {
 }
 
 bitflags::bitflags! {
+    /// The values are part of the handover format.
     #[derive(Clone, Copy, Default)]
     struct State: u8 {
         /// It has asked to connect, which it may do once.

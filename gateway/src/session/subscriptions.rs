@@ -18,6 +18,7 @@ pub struct Subscription {
 }
 
 bitflags::bitflags! {
+    /// The values are part of the handover format.
     #[derive(Clone, Copy, Default, PartialEq)]
     pub struct Options: u8 {
         /// Without this, the session is in the channel only so that the API can find its user.
@@ -199,7 +200,7 @@ impl Session {
         }
     }
 
-    fn record(&self, channel: ChannelId) -> Option<Subscription> {
+    pub(super) fn record(&self, channel: ChannelId) -> Option<Subscription> {
         let listed = self.listed().iter().find(|listed| listed.channel() == channel).copied();
         listed.or_else(|| {
             let membership = Membership { channel, seat: Seat::DIRECT, since: 0 };

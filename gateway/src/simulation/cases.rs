@@ -115,3 +115,23 @@ fn an_idle_connection_holds_no_buffer_whatever_it_has_been_through() {
     assert_eq!((kept.count_current, kept.bytes_current), (0, 0));
     assert_eq!(world.node.metrics.connections.get(), CLIENTS as i64);
 }
+
+#[test]
+fn an_event_of_a_forgotten_history_does_not_pass_for_the_first_of_the_next() {
+    for seed in 0..8 {
+        let mut world = World::new(seed, 1, |config| {
+            config.channel.without_namespace.history_size = 5;
+            config.channel.without_namespace.history_ttl = Duration::from_secs(60);
+        });
+        // Asking for a replay has the history read apart from the join, whatever the engine.
+        let mut ann = world.connect(&format!("{}&since=:0", as_user("ann")));
+        world.react();
+        world.publish("#ann", &json!("forgotten"));
+        world.local.forget_histories();
+        world.settle();
+        world.publish("#ann", &json!("first"));
+        world.settle();
+        assert_eq!(ann.read().kinds(), ["connect", "pub"]);
+        assert_eq!(ann.messages[1]["pub"], json!({"data": "first", "offset": 1}));
+    }
+}

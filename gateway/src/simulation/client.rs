@@ -20,9 +20,14 @@ pub struct Client {
 impl Client {
     pub fn new(peer: Peer, target: &str) -> Self {
         peer.write(&request(target));
-        let (head, decoder) = (Some(Vec::new()), Decoder::default());
         let is_sdk = target == "/connection/websocket";
-        Self { peer, head, decoder, is_sdk, status: None, messages: Vec::new(), close_code: None }
+        Self { head: Some(Vec::new()), is_sdk, status: None, ..Self::upgraded(peer) }
+    }
+
+    /// One that is past its handshake.
+    pub fn upgraded(peer: Peer) -> Self {
+        let (head, decoder, messages, close_code) = Default::default();
+        Self { peer, head, decoder, is_sdk: false, status: Some(101), messages, close_code }
     }
 
     pub fn send(&mut self, message: &Value) {

@@ -5,6 +5,8 @@
 mod cases;
 mod client;
 mod engine;
+mod handover;
+mod leaving;
 mod model;
 mod network;
 mod overload;

@@ -40,14 +40,15 @@ struct Pipe {
     starved: bool,
     client_reset: bool,
     server_done: bool,
+    /// Descriptors beyond the first, which keep it open.
+    duplicates: u8,
 }
 
-/// Starts afresh, with one network for each reactor and room for `pipes` connections.
-pub fn boot(reactors: usize, pipes: usize) -> Vec<FakeNetwork> {
+/// Starts afresh, with one listener for each reactor and room for `pipes` connections.
+pub fn boot(reactors: usize, pipes: usize) {
     let hosts = (0..reactors).map(|_| Host::default()).collect();
     UNREAD_BYTES.set(0);
     KERNEL.set(Kernel { pipes: Vec::with_capacity(pipes), hosts });
-    (0..reactors).map(FakeNetwork).collect()
 }
 
 /// What the server has written and clients have not read: the kernel's TCP memory.
@@ -114,14 +115,24 @@ impl Peer {
     }
 }
 
-pub struct FakeNetwork(usize);
+pub struct FakeNetwork(pub usize);
 
 pub struct FakeSocket(u32);
 
 impl Drop for FakeSocket {
     fn drop(&mut self) {
         // Reports that are already queued stay, as they may in a batch that epoll has returned.
-        with_pipe(self.0, |pipe| (pipe.server_done, pipe.watcher) = (true, None));
+        with_pipe(self.0, |pipe| match pipe.duplicates {
+            0 => (pipe.server_done, pipe.watcher) = (true, None),
+            _ => pipe.duplicates -= 1,
+        });
+    }
+}
+
+impl FakeSocket {
+    pub fn duplicate(&self) -> Self {
+        with_pipe(self.0, |pipe| pipe.duplicates += 1);
+        Self(self.0)
     }
 }
 
@@ -204,6 +215,10 @@ impl Network for FakeNetwork {
     fn peer(&self, _: &FakeSocket, _: SocketId) -> Option<IpAddr> {
         Some(Ipv4Addr::LOCALHOST.into())
     }
+
+    fn release(&mut self, _: FakeSocket) {}
+
+    fn release_listeners(&mut self) {}
 }
 
 fn with_pipe<T>(index: u32, work: impl FnOnce(&mut Pipe) -> T) -> T {

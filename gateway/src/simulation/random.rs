@@ -1,4 +1,4 @@
-//! Random lives of a small node: short writes, stalls, resets, late answers and reused slots.
+//! Random lives of a small node: short writes, stalls, resets, late answers, reused slots and upgrades.
 //!
 //! `SEED=N` replays one, and `SEEDS=N` runs more than the usual number.
 
@@ -15,6 +15,7 @@ use super::reader::{self, Reader};
 use super::world::{World, sign};
 use crate::config::{ChannelOptions, Config};
 use crate::engine::{Engine, Query, Retention};
+use crate::ops::Metrics;
 
 #[test]
 fn invariants_hold_for_every_seed() {
@@ -22,14 +23,14 @@ fn invariants_hold_for_every_seed() {
         |name| std::env::var(name).ok().map(|value: String| value.parse::<u64>().unwrap());
     let seeds = setting("SEED").map_or(0..setting("SEEDS").unwrap_or(SEEDS), |seed| seed..seed + 1);
     let several = seeds.end - seeds.start > 1;
-    let mut seen = [0; 5];
+    let mut seen = [0; 6];
     for seed in seeds {
         let life = std::panic::catch_unwind(|| Run::new(seed).live());
         let counts =
             life.unwrap_or_else(|_| panic!("seed {seed} failed; replay it with SEED={seed}"));
         seen.iter_mut().zip(counts).for_each(|(seen, count)| *seen += count);
     }
-    println!("[delivered, paced, abandoned, dropped bytes, recovered] = {seen:?}");
+    println!("[delivered, paced, abandoned, dropped bytes, recovered, upgrades] = {seen:?}");
     assert!(!several || !seen.contains(&0), "the runs never reached some of the hard paths");
 }
 
@@ -49,21 +50,26 @@ impl Run {
         Self { world, tabs: Vec::new(), readers, tops: Tops::new(), stalled: 0 }
     }
 
-    fn live(mut self) -> [u64; 5] {
+    fn live(mut self) -> [u64; 6] {
         (0..usize(5..30)).for_each(|_| self.connect());
         for _ in 0..STEPS {
             self.step();
             self.check_bounds();
         }
         self.come_to_rest();
-        let metrics = &self.world.node.metrics;
         [
-            metrics.delivered.get(),
-            metrics.fanout_paced.get(),
-            metrics.fanout_abandoned.get(),
-            metrics.output_dropped_bytes.get(),
+            self.total(|metrics| metrics.delivered.get()),
+            self.total(|metrics| metrics.fanout_paced.get()),
+            self.total(|metrics| metrics.fanout_abandoned.get()),
+            self.total(|metrics| metrics.output_dropped_bytes.get()),
             self.readers.iter().map(|reader| reader.recovered).sum(),
+            self.world.earlier.len() as u64,
         ]
+    }
+
+    /// A count, over all the processes that there have been.
+    fn total(&self, count: impl Fn(&Metrics) -> u64) -> u64 {
+        self.world.earlier.iter().chain([&self.world.node.metrics]).map(|one| count(one)).sum()
     }
 
     fn step(&mut self) {
@@ -83,6 +89,7 @@ impl Run {
             75 if usize(..8) == 0 => self.world.skip(Duration::from_secs(120)),
             76..86 => self.readers.iter_mut().filter(|_| usize(..3) == 0).for_each(Reader::toggle),
             86 => choice(&mut self.readers).unwrap().reconnect(&self.world),
+            97 if usize(..2) == 0 => self.world.upgrade(),
             87..97 => (0..10).for_each(|_| _ = self.world.work()),
             _ => self.world.turn(usize(..self.world.reactors.len())),
         }
@@ -144,7 +151,7 @@ impl Run {
         // Each connection may be over by the frame that is under way and the one that ends it.
         let allowed = metrics.connections.get() * (QUEUE_BYTES + 2 * 31_000) as i64;
         assert!(metrics.output_unsent_bytes.get() <= allowed, "unsent bytes are over their bound");
-        assert!(metrics.jobs_waiting.get() <= metrics.opened.get() as i64);
+        assert!(metrics.jobs_waiting.get() <= self.total(|metrics| metrics.opened.get()) as i64);
     }
 
     fn come_to_rest(&mut self) {
@@ -205,11 +212,13 @@ impl Run {
         self.tabs.iter().for_each(|tab| tab.client.peer.reset());
         self.world.settle();
         assert_eq!((node.metrics.connections.get(), node.hub.channels()), (0, 0));
-        let closes = node.metrics.render();
-        let closes = closes.lines().filter(|line| line.starts_with("doorbell_closed_total"));
-        let closes: u64 =
-            closes.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum();
-        assert_eq!(closes, node.metrics.opened.get(), "each connection ends for one reason");
+        let closes = self.total(|metrics| {
+            let text = metrics.render();
+            let lines = text.lines().filter(|line| line.starts_with("doorbell_closed_total"));
+            lines.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
+        });
+        let opened = self.total(|metrics| metrics.opened.get());
+        assert_eq!(closes, opened, "each connection ends for one reason");
     }
 }
 

@@ -36,6 +36,11 @@ fn cost_per_connection_holds_at_scale() {
         node.longest
     );
 
+    let start = Instant::now();
+    node.world.upgrade();
+    println!("time to move them to a new process, on one thread: {:?}", start.elapsed());
+    node.settle();
+
     let pong = frame(Opcode::Pong, b"");
     let answer = |peers: &[Peer]| {
         let pinged = peers.iter().filter(|peer| peer.read(usize::MAX).ends_with(b"\x89\x00"));

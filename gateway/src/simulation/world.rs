@@ -7,19 +7,21 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use poller::Tick;
+use prost::Message;
 use serde_json::{Value, json};
 
 use super::client::Client;
 use super::engine::LateEngine;
-use super::network::{self, FakeNetwork, Peer};
+use super::network::{self, FakeNetwork, FakeSocket, Peer};
 use super::pool::FakePool;
 use crate::command::{Commands, PublishRequest};
 use crate::config::Config;
 use crate::engine::{Engine, MemoryEngine};
 use crate::hub::{self, Hub};
-use crate::limit::Limits;
-use crate::node::Node;
+use crate::limit::{Descriptors, Limits};
+use crate::node::{Identity, Node};
 use crate::ops::Metrics;
+use crate::protocol::handover::Parcel;
 use crate::reactor::{Mail, Mailbox, Now, Reactor};
 use crate::settings::Settings;
 
@@ -27,11 +29,14 @@ pub struct World {
     pub node: Arc<Node>,
     pub local: Arc<MemoryEngine>,
     pub reactors: Vec<Reactor<FakeNetwork>>,
+    identity: Identity,
     mailboxes: Vec<Arc<Mailbox>>,
     pool: FakePool,
-    now: Now,
+    pub now: Now,
     /// The TCP memory that the kernel has for what clients have not read.
     pub kernel_budget: usize,
+    /// Of the processes that this one has replaced.
+    pub earlier: Vec<Arc<Metrics>>,
 }
 
 impl World {
@@ -43,31 +48,55 @@ impl World {
         config.runtime.reactors = NonZeroUsize::MIN;
         configure(&mut config);
 
-        let networks = network::boot(config.runtime.reactors.get(), connections);
+        network::boot(config.runtime.reactors.get(), connections);
+        let identity = Identity(std::array::from_fn(|_| fastrand::u8(..)));
+        let now = Now { monotonic: Duration::ZERO, unix: Duration::from_secs(START) };
+        Self::process(config, identity, now)
+    }
+
+    /// Has a new process take this one's place, by way of the bytes that real ones exchange.
+    pub fn upgrade(&mut self) {
+        self.reactors.iter_mut().for_each(Reactor::settle);
+        self.settle();
+        let config = self.node.settings.get().config.clone();
+        let mut new = Self::process(config, self.identity.clone(), self.now);
+        new.kernel_budget = self.kernel_budget;
+        for (old, new) in self.reactors.iter_mut().zip(&mut new.reactors) {
+            let pass = |parcel: Parcel, sockets: &[&FakeSocket]| {
+                let sockets = sockets.iter().map(|socket| socket.duplicate()).collect();
+                new.unpack(self.now, Parcel::decode(&parcel.encode_to_vec()[..])?, sockets)
+            };
+            old.pack(pass).unwrap();
+            old.let_go();
+        }
+        self.local.save_histories().for_each(|shard| new.local.restore_histories(shard));
+        assert_eq!(self.node.limits.descriptors.sockets(), 0, "all could move");
+        new.earlier = std::mem::take(&mut self.earlier);
+        new.earlier.push(self.node.metrics.clone());
+        *self = new;
+    }
+
+    fn process(config: Config, identity: Identity, now: Now) -> Self {
         let pool = FakePool::new(config.runtime.queue_size.get());
-        let mailboxes: Vec<_> = networks.iter().map(|_| Arc::new(Mailbox::new(|| ()))).collect();
+        let mailbox = |_| Arc::new(Mailbox::new(|| ()));
+        let mailboxes: Vec<_> = (0..config.runtime.reactors.get()).map(mailbox).collect();
         let for_hub = mailboxes.iter().map(|mailbox| mailbox.clone() as Arc<dyn hub::Mailbox>);
-        let hub = Arc::new(Hub::new(for_hub.collect(), &fastrand::u128(..).to_le_bytes()));
+        let hub = Arc::new(Hub::new(for_hub.collect(), identity.hash_key()));
         let metrics = Arc::new(Metrics::new());
         let local =
             Arc::new(MemoryEngine::new(hub.clone(), config.limits.history_bytes, metrics.clone()));
         let engine: Arc<dyn Engine> =
             if fastrand::bool() { Arc::new(LateEngine(local.clone())) } else { local.clone() };
-        let node = Arc::new(Node::new(
-            Node::new_uid(),
-            Settings::new(config).unwrap(),
-            hub,
-            engine,
-            Limits::default(),
-            metrics,
-        ));
-        let reactor = |(index, network)| {
-            let mailbox = Arc::clone(&mailboxes[index]);
-            Reactor::new(index, node.clone(), network, mailbox, Box::new(pool.clone()))
+        let limits = Limits::new(Descriptors::new(usize::MAX, 0), identity.hash_key());
+        let settings = Settings::new(config).unwrap();
+        let node = Arc::new(Node::new(&identity, settings, hub, engine, limits, metrics));
+        let reactor = |(index, mailbox): (usize, &Arc<Mailbox>)| {
+            let pool = Box::new(pool.clone());
+            Reactor::new(index, node.clone(), FakeNetwork(index), mailbox.clone(), pool)
         };
-        let reactors = networks.into_iter().enumerate().map(reactor).collect();
-        let now = Now { monotonic: Duration::ZERO, unix: Duration::from_secs(START) };
-        Self { node, local, reactors, mailboxes, pool, now, kernel_budget: usize::MAX }
+        let reactors = mailboxes.iter().enumerate().map(reactor).collect();
+        let (kernel_budget, earlier) = (usize::MAX, Vec::new());
+        Self { node, local, reactors, identity, mailboxes, pool, now, kernel_budget, earlier }
     }
 
     /// Opens a connection to any reactor. Nothing happens on it until a turn is run.

@@ -31,6 +31,7 @@ pub fn routes(commands: Commands) -> Router {
     };
     (Method::ALL.iter().fold(Router::new(), single))
         .route(&format!("{prefix}/batch"), post(batch))
+        .route(&format!("{prefix}/shed"), post(shed))
         .route(prefix, post(call_legacy))
         .route_layer(middleware::from_fn_with_state(commands.clone(), require_key))
         .layer(DefaultBodyLimit::max(limits.request_body_size))
@@ -104,6 +105,27 @@ async fn batch(State(commands): State<Commands>, body: Bytes) -> Result<Response
     Ok(json(&BTreeMap::from([("replies", replies)])))
 }
 
+/// This is for the node that is called, and so is no command that a bus or a batch could carry.
+async fn shed(State(commands): State<Commands>, body: Bytes) -> Result<Response, Rejection> {
+    #[derive(Deserialize)]
+    struct Shed {
+        percent: f64,
+        seconds: f64,
+    }
+    let Shed { percent, seconds } =
+        from_json_object(&body).map_err(|error| undecodable(&commands, error))?;
+    if !(0.0..=100.0).contains(&percent) || !(0.0..=SHED_SECONDS_MAX).contains(&seconds) {
+        let cause =
+            format!("percent must be from 0 to 100, and seconds from 0 to {SHED_SECONDS_MAX}");
+        return Ok(json(&command::Response::Error(Error::bad_request().because(cause))));
+    }
+    let node = commands.node();
+    node.shedding.start(percent / 100.0, Duration::from_secs_f64(seconds));
+    tracing::info!(percent, seconds, "shedding clients");
+    let clients = (node.metrics.connections.get() as f64 * percent / 100.0).round() as u64;
+    Ok(json(&serde_json::json!({"result": {"clients": clients}})))
+}
+
 /// Waits a while for room. A call that is refused has done nothing, so it is safe to repeat.
 pub(super) async fn execute(
     commands: &Commands,
@@ -173,3 +195,5 @@ impl IntoResponse for Rejection {
 
 /// Shorter than the timeouts of callers, so that they hear the 429.
 pub(super) const ROOM_WAIT_MAX: Duration = Duration::from_secs(1);
+/// A day.
+const SHED_SECONDS_MAX: f64 = 86_400.0;

@@ -2,20 +2,21 @@
 
 use std::sync::Arc;
 
-use crate::bus::{Receiver, Signal};
+use crate::bus::{Bus, Signal};
 use crate::command::{self, Command, Commands, PublishRequest};
 use crate::engine::{CONTROL_SUBJECT, MemoryEngine};
 use crate::node::Node;
 use crate::ops::throttled;
+use crate::protocol::ChannelRequest;
 
 /// Carries out what the bus brings, for ever.
-pub async fn consume(mut receiver: Receiver, node: Arc<Node>, engine: Arc<MemoryEngine>) {
+pub async fn consume(bus: Arc<Bus>, node: Arc<Node>, engine: Arc<MemoryEngine>) {
     let commands = Commands::with_engine(node, engine.clone());
     let node = commands.node();
     let mut signals = Vec::new();
     let mut watch = LinkWatch::default();
     loop {
-        receiver.receive(&mut signals).await;
+        bus.receive(&mut signals).await;
         let mut batch = Vec::new();
         for signal in signals.drain(..) {
             match signal {
@@ -28,6 +29,9 @@ pub async fn consume(mut receiver: Receiver, node: Arc<Node>, engine: Arc<Memory
                 Signal::Message { body, .. } => {
                     parse_requests(&body, &mut batch, |cause| refuse(node, cause))
                 }
+                // A command that is carried out twice changes nothing more.
+                Signal::Doubt { subject: CONTROL_SUBJECT, .. } => {}
+                Signal::Doubt { body, .. } => batch.extend(resyncs_for(&body)),
                 signal => watch.note(&signal),
             }
         }
@@ -53,14 +57,19 @@ impl LinkWatch {
     pub fn note(&mut self, signal: &Signal) {
         match signal {
             Signal::Up => (self.lost, self.up) = (true, Some(true)),
+            Signal::Resumed => self.up = Some(true),
             Signal::Down => self.up = Some(false),
             Signal::Gap => self.lost = true,
-            Signal::Message { .. } => {}
+            Signal::Message { .. } | Signal::Doubt { .. } => {}
         }
     }
 
     pub fn has_gap(&self) -> bool {
         self.lost
+    }
+
+    pub fn is_up(&self) -> bool {
+        self.up == Some(true)
     }
 
     /// The gap is declared before readiness, so that no client let in afterwards is told of it.
@@ -78,6 +87,18 @@ impl LinkWatch {
             node.metrics.bus_up.set(up.into());
         }
     }
+}
+
+/// Commands that tell the members of a message's channels to read their state again.
+fn resyncs_for(body: &[u8]) -> impl Iterator<Item = Command> {
+    let mut requests = Vec::new();
+    parse_requests(body, &mut requests, |_| {});
+    let channels = requests.into_iter().flat_map(|request| match request {
+        Command::Publish(request) => vec![request.channel],
+        Command::Broadcast(request) => request.channels.unwrap_or_default(),
+        _ => Vec::new(),
+    });
+    channels.map(|channel| Command::Resync(ChannelRequest { channel: channel.into() }))
 }
 
 /// Reads a message's requests. A bad one costs only its own line.

@@ -6,30 +6,33 @@ use std::time::Duration;
 use tokio::sync::Semaphore;
 
 use super::bus::{LinkWatch, refuse};
-use crate::bus::{Receiver, Signal};
-use crate::command::{Answer, Command, Commands, Outcome, unix_now};
+use crate::bus::Signal;
+use crate::clock;
+use crate::command::{self, Command, Commands};
 use crate::engine::shared::{self, NODES_SUBJECT, SharedEngine};
 use crate::node::Node;
-use crate::protocol::Error;
-use crate::protocol::api::Report;
+use crate::protocol::ChannelRequest;
 
 /// Delivers and answers, for ever.
-pub async fn consume(mut receiver: Receiver, node: Arc<Node>, engine: Arc<SharedEngine>) {
+pub async fn consume(node: Arc<Node>, engine: Arc<SharedEngine>) {
     let commands = Commands::with_engine(node.clone(), engine.local.clone());
     let answering = Arc::new(Semaphore::new(QUESTIONS_MAX));
     let (mut signals, mut watch) = (Vec::new(), LinkWatch::default());
     let mut catching_up = None;
     loop {
-        receiver.receive(&mut signals).await;
+        engine.bus.receive(&mut signals).await;
         commands.room().await;
         let mut hub = node.hub.batch();
-        let mut letters = Vec::new();
+        let (mut letters, mut doubtful) = (Vec::new(), Vec::new());
         for signal in signals.drain(..) {
             let taken = match signal {
                 Signal::Message { subject: NODES_SUBJECT, body } => {
                     engine.peers.receive(body).map(|letter| letters.extend(letter))
                 }
                 Signal::Message { body, .. } => shared::deliver(&body, &mut hub),
+                Signal::Doubt { subject: NODES_SUBJECT, .. } => Ok(()),
+                Signal::Doubt { body, .. } => shared::channel_of(&body)
+                    .map(|channel| doubtful.push(ChannelRequest { channel })),
                 signal => {
                     watch.note(&signal);
                     Ok(())
@@ -38,7 +41,8 @@ pub async fn consume(mut receiver: Receiver, node: Arc<Node>, engine: Arc<Shared
             taken.unwrap_or_else(|error| refuse(&node, &format!("{error:#}")));
         }
         drop(hub);
-        if watch.has_gap() {
+        commands.execute(doubtful.into_iter().map(Command::Resync).collect()).await;
+        if watch.has_gap() || (watch.is_up() && !node.revocations.is_complete()) {
             let restoring = tokio::spawn(catch_up(commands.clone(), engine.clone()));
             // No client can be let in before the first reading, so readiness waits for it.
             if !node.revocations.is_complete() {
@@ -58,7 +62,10 @@ pub async fn consume(mut receiver: Receiver, node: Arc<Node>, engine: Arc<Shared
                 let command = Command::from_peer(&letter.question).into_iter().collect();
                 let outcome = commands.execute(command).await.pop();
                 // A failure is a break in the link, and the asker has stopped waiting by itself.
-                let _ = engine.peers.answer(&letter, report(outcome)).await;
+                let _ = engine
+                    .peers
+                    .answer(&letter, outcome.map(command::report).unwrap_or_default())
+                    .await;
                 drop(permit);
             });
         }
@@ -69,26 +76,10 @@ pub async fn consume(mut receiver: Receiver, node: Arc<Node>, engine: Arc<Shared
 async fn catch_up(commands: Commands, engine: Arc<SharedEngine>) {
     engine.peers.greet().await;
     loop {
-        match engine.load_revocations(unix_now()).await {
+        match engine.load_revocations(clock::unix_seconds()).await {
             Ok(kept) => return commands.restore_revocations(kept).await,
             Err(_) => tokio::time::sleep(RETRY_INTERVAL).await,
         }
-    }
-}
-
-fn report(outcome: Option<Answer>) -> Report {
-    match outcome {
-        Some(Ok(Outcome::Presence(result))) => {
-            Report { presence: result.presence, ..Report::default() }
-        }
-        Some(Ok(Outcome::Channels(result))) => {
-            Report { channels: result.channels, ..Report::default() }
-        }
-        Some(Ok(Outcome::Info(result))) => Report { nodes: result.nodes, ..Report::default() },
-        Some(Err(error)) => {
-            Report { too_large: error.code == Error::limit_exceeded().code, ..Report::default() }
-        }
-        _ => Report::default(),
     }
 }
 

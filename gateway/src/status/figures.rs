@@ -22,7 +22,7 @@ impl Meter {
         let mut registry = Registry::default();
         registry.register("closed", "", metrics.closed.clone());
         registry.register("delay", "", metrics.delivery_delay_seconds.clone());
-        Self { process: Node::new_uid(), started: Instant::now(), registry }
+        Self { process: crate::random::uuid(), started: Instant::now(), registry }
     }
 
     pub fn read(&self, node: &Node) -> Figures {

@@ -5,7 +5,7 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use http::StatusCode;
 use parking_lot::{Mutex, RwLock};
@@ -14,8 +14,8 @@ use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
 use super::Refusal;
+use crate::clock;
 use crate::hub::{Hub, News, Tap};
-use crate::node::Node;
 use crate::protocol::api::Control;
 use crate::protocol::{CHANNEL_BYTES_MAX, ChannelName, Push, PushBody};
 
@@ -80,7 +80,7 @@ impl Watches {
             let cause = format!("this node already has {WATCHES_MAX} watches, which is its limit");
             return Err((StatusCode::TOO_MANY_REQUESTS, cause));
         }
-        let id = Node::new_uid();
+        let id = crate::random::uuid();
         let watch = Arc::new(Watch { channels: channels.into(), ..Watch::default() });
         hub.tap(&(watch.clone() as Arc<dyn Tap>));
         tokio::spawn(self.clone().expire(id.clone(), watch.polled.clone()));
@@ -167,7 +167,7 @@ impl Entry {
     fn new(kind: &'static str, channel: &str, text: &[u8]) -> Self {
         let (kept, cut) = text.split_at(text.len().min(TEXT_BYTES_MAX));
         Self {
-            unix_ms: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64,
+            unix_ms: clock::unix().as_millis() as u64,
             kind,
             channel: channel.into(),
             offset: 0,

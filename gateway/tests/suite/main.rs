@@ -55,4 +55,5 @@ mod status;
 mod streams;
 mod tls;
 mod unidirectional;
+mod upgrade;
 mod webhooks;

@@ -49,7 +49,8 @@ fn every_method_is_described() {
     // The legacy style's refusal lists the methods, from the table that the routes are made of.
     let refusal = Gateway::start().post("/api", r#"{"method":"nope"}"#).text().unwrap();
     let methods = refusal.trim_end().split_once("the methods are ").unwrap().1.split(", ");
-    let mut served: Vec<_> = methods.chain(["batch"]).map(|name| format!("/api/{name}")).collect();
+    let mut served: Vec<_> =
+        methods.chain(["batch", "shed"]).map(|name| format!("/api/{name}")).collect();
     served.extend(["/api".into(), INGEST.into()]);
     served.sort();
     described.sort();
@@ -77,7 +78,7 @@ fn assert_fits(description: &Value, schema: &Value, value: &Value, place: &str) 
             items.iter().for_each(|item| assert_fits(description, &schema["items"], item, place));
         }
         (Some("string"), Value::String(_))
-        | (Some("integer"), Value::Number(_))
+        | (Some("integer" | "number"), Value::Number(_))
         | (Some("boolean"), Value::Bool(_)) => {}
         (Some(kind), _) => panic!("{place} is {value}, not of the type {kind}"),
     }

@@ -66,3 +66,18 @@ fn term_closes_clients_with_3001_and_exits_cleanly() {
     }
     assert_eq!(gateway.process.wait().code(), Some(0));
 }
+
+#[test]
+fn shed_asks_its_share_to_reconnect_and_refuses_nonsense() {
+    let gateway = Gateway::with(json!({"runtime.reactors": 1}));
+    let mut clients: Vec<_> = (0..10).map(|_| gateway.connect("ann")).collect();
+    assert_eq!(gateway.api("shed", json!({"percent": 101, "seconds": 1}))["error"]["code"], 107);
+    assert_eq!(gateway.post("/api/shed", r#"{"percent":20}"#).status(), 400);
+
+    let reply = gateway.api("shed", json!({"percent": 30, "seconds": 0.2}));
+    assert_eq!(reply, json!({"result": {"clients": 3}}));
+    gateway.wait_for_metric(r#"doorbell_closed_total{reason="shed"}"#, 3);
+    gateway.publish("#ann", 1);
+    let pushes = clients.iter_mut().map(Client::push);
+    assert_eq!(pushes.filter(|push| push["disconnect"]["code"] == 3011).count(), 3);
+}

@@ -33,8 +33,23 @@ pub fn decode_every_way(wire: &[u8], rules: &Rules) -> Outcome {
     assert_eq!(decode(wire.chunks(1), rules), whole, "a byte at a time");
     for cut in 1..wire.len() {
         assert_eq!(decode([&wire[..cut], &wire[cut..]], rules), whole, "cut at {cut}");
+        assert_eq!(decode_by_two(wire, cut, rules), whole, "handed over at {cut}");
     }
     whole
+}
+
+/// One decoder takes the bytes before `cut`, and another goes on from what that left unfinished.
+fn decode_by_two(wire: &[u8], cut: usize, rules: &Rules) -> Outcome {
+    let (mut first, mut events) = (Decoder::default(), Vec::new());
+    let mut input = &mut wire[..cut].to_vec()[..];
+    while let Some(result) = first.decode(&mut input, rules).transpose() {
+        match result {
+            Ok(event) => events.push(owned(event)),
+            Err(error) => return (events, Some(error)),
+        }
+    }
+    let (rest, error) = decode([&first.unfinished(rules)[..], &wire[cut..]], rules);
+    ([events, rest].concat(), error)
 }
 
 fn owned(event: Event<'_>) -> Event<'static> {

@@ -24,6 +24,7 @@ use tokio::sync::Mutex;
 
 use super::{Names, record};
 use crate::bus::NatsLink;
+use crate::clock;
 use crate::config::Config;
 use crate::engine::{IDEMPOTENCY_TTL, Publish, Query, Retention};
 use crate::protocol::Position;
@@ -221,8 +222,7 @@ impl Store {
     /// Where a channel with no message stands. Its epoch changes with the stream, and twice within
     /// the stream's `max_age`, so that a channel whose messages have all aged out gets a new one.
     fn origin(&self, stream: &Stream) -> Position {
-        let era = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
-            / (self.config.max_age.as_secs() / 2);
+        let era = clock::unix_seconds() / (self.config.max_age.as_secs() / 2);
         let created = SystemTime::from(stream.cached_info().created)
             .duration_since(SystemTime::UNIX_EPOCH)
             .unwrap_or_default();

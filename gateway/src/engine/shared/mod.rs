@@ -29,7 +29,7 @@ use crate::protocol::api::{Control, Emulation, Report, Revocation};
 use crate::protocol::{ClientInfo, Error, Position, PresenceResult, Push, PushBody};
 
 pub use peers::Peers;
-pub use record::deliver;
+pub use record::{channel_of, deliver};
 
 pub struct SharedEngine {
     pub bus: Arc<Bus>,
@@ -77,7 +77,11 @@ pub fn broker(config: &Config) -> Result<Option<(Bus, Names)>> {
         true => (format!("{root}.events.>"), format!("{root}.events.plain")),
         false => (format!("{root}.events"), format!("{root}.events")),
     };
-    Ok(Some((Bus::new(broker, vec![heard, format!("{root}.nodes")]), Names { root, events })))
+    let subjects = vec![heard, format!("{root}.nodes")];
+    Ok(Some((
+        Bus::new(broker, subjects, config.limits.pending_event_bytes),
+        Names { root, events },
+    )))
 }
 
 impl SharedEngine {

@@ -61,6 +61,15 @@ impl Peers {
         let _ = self.send([Letter::default()]).await;
     }
 
+    pub fn known(&self) -> Vec<String> {
+        self.last_heard.lock().keys().cloned().collect()
+    }
+
+    /// Counts `nodes` as just heard of.
+    pub fn introduce(&self, nodes: Vec<String>) {
+        self.last_heard.lock().extend(nodes.into_iter().map(|node| (node, Instant::now())));
+    }
+
     pub fn knows(&self, node: &str) -> bool {
         self.last_heard.lock().contains_key(node)
     }

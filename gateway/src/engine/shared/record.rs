@@ -46,6 +46,10 @@ pub fn publication(record: &Bytes) -> Result<Publication> {
     }
 }
 
+pub fn channel_of(record: &Bytes) -> Result<String> {
+    Ok(String::from_utf8(Addressed::decode(split(record)?.1)?.channel.into())?)
+}
+
 /// Hands a record to this node's members of its channel. Most have none, and are not decoded.
 pub fn deliver(record: &Bytes, hub: &mut Batch) -> Result<()> {
     let (position, body) = split(record)?;

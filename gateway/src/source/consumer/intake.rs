@@ -17,8 +17,8 @@ use crate::protocol::ChannelName;
 /// Lasts as long as one connection to a broker.
 pub struct Intake {
     pub consumer: String,
-    /// The name under which leases are held. It is new each time, so that a node that has given
-    /// up competes with the others for the lease.
+    /// The name under which leases are held. It is new at each attempt, so that a node that has
+    /// given up competes with the others. After an upgrade, the first is usually the old process's.
     pub holder: String,
     commands: Commands,
     stalled_since: Option<Instant>,
@@ -32,8 +32,8 @@ pub struct Message {
 }
 
 impl Intake {
-    pub fn new(consumer: String, commands: Commands) -> Self {
-        let holder = format!("{}/{:08x}", commands.node().uid, fastrand::u32(..));
+    pub fn new(consumer: String, attempt: u64, commands: Commands) -> Self {
+        let holder = format!("{}/{attempt}", commands.node().uid);
         Self { consumer, holder, commands, stalled_since: None }
     }
 

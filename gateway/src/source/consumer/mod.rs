@@ -12,6 +12,7 @@ mod mongo;
 mod redis;
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -25,7 +26,7 @@ use crate::ops::throttled;
 use intake::Intake;
 
 /// The enabled consumers, checked but not yet connected.
-pub struct Consumers(Vec<(String, Box<dyn Reader>)>);
+pub struct Consumers(Vec<(String, Arc<dyn Reader>)>);
 
 trait Reader: Send + Sync {
     /// Connects, and feeds `intake` until something breaks.
@@ -38,15 +39,15 @@ impl Consumers {
         for consumer in config.enabled_consumers() {
             let name = &consumer.name;
             let readers = readers(consumer).with_context(|| format!("consumers, {name:?}"))?;
-            all.extend(readers.into_iter().map(|reader| (name.clone(), reader)));
+            all.extend(readers.into_iter().map(|reader| (name.clone(), reader.into())));
         }
         Ok(Self(all))
     }
 
     /// Consumes until the result is dropped.
-    pub fn start(self, commands: &Commands) -> JoinSet<Infallible> {
+    pub fn start(&self, commands: &Commands) -> JoinSet<Infallible> {
         let task = |(name, reader)| supervise(name, reader, commands.clone());
-        self.0.into_iter().map(task).collect()
+        self.0.iter().cloned().map(task).collect()
     }
 }
 
@@ -64,9 +65,12 @@ fn readers(consumer: &config::Consumer) -> Result<Vec<Box<dyn Reader>>> {
     }
 }
 
-async fn supervise(name: String, reader: Box<dyn Reader>, commands: Commands) -> Infallible {
+async fn supervise(name: String, reader: Arc<dyn Reader>, commands: Commands) -> Infallible {
+    let mut attempt = 0;
     loop {
-        let Err(error) = reader.read(&mut Intake::new(name.clone(), commands.clone())).await;
+        attempt += 1;
+        let mut intake = Intake::new(name.clone(), attempt, commands.clone());
+        let Err(error) = reader.read(&mut intake).await;
         commands.node().metrics.consumer_failures.inc();
         throttled!(warn, consumer = name, cause = ?format!("{error:#}"), "cannot consume; retrying");
         sleep(RECONNECT_DELAY.mul_f64(0.5 + fastrand::f64())).await;

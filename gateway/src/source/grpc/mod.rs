@@ -21,8 +21,8 @@ use crate::config::ErrorMode;
 use crate::ops::throttled;
 use crate::protocol::Error;
 
-/// Answers calls for ever.
-pub async fn serve(listener: TcpListener, commands: Commands) {
+/// Answers calls until `stop`. It then tells callers to reconnect, and ends when they have left.
+pub async fn serve(listener: TcpListener, commands: Commands, stop: impl Future<Output = ()>) {
     if commands.node().settings.get().config.grpc_api.key.is_empty() {
         tracing::warn!("grpc_api.key is not set, so whoever reaches the port can call the API");
     }
@@ -32,7 +32,7 @@ pub async fn serve(listener: TcpListener, commands: Commands) {
     });
     let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
     let server = Server::builder().max_concurrent_streams(CALLS_PER_CONNECTION_MAX);
-    if let Err(error) = server.serve_with_incoming(service, incoming).await {
+    if let Err(error) = server.serve_with_incoming_shutdown(service, incoming, stop).await {
         tracing::error!(%error, "the gRPC API has stopped");
     }
 }

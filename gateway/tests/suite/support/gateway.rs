@@ -28,6 +28,10 @@ impl Gateway {
     /// Like [`Self::start`], with settings on top: `json!({"client.ping_interval": "1s"})`.
     /// A `null` leaves the key unset.
     pub fn with(settings: Value) -> Self {
+        Self::of(Doorbell::new(), settings)
+    }
+
+    pub fn of(doorbell: Doorbell, settings: Value) -> Self {
         let Value::Object(mut flat) = settings else { panic!("settings are an object") };
         flat.entry("http_server.address").or_insert(json!("127.0.0.1"));
         flat.entry("http_server.port").or_insert(json!(0));
@@ -38,7 +42,7 @@ impl Gateway {
         for (key, value) in flat.iter().filter(|(_, value)| !value.is_null()) {
             *key.split('.').fold(&mut config, |table, name| &mut table[name]) = value.clone();
         }
-        let doorbell = Doorbell::new().file("config.json", &config.to_string());
+        let doorbell = doorbell.file("config.json", &config.to_string());
         let mut gateway = Self::launch(doorbell, "serve --config config.json");
         if flat.contains_key("http_server.internal_port") {
             gateway.internal_address = logged_address(&gateway.process, "internal_address");

@@ -10,15 +10,24 @@ use tempfile::{NamedTempFile, TempDir};
 
 use super::{eventually, wait_for};
 
+pub const BINARY: &str = env!("CARGO_BIN_EXE_doorbell");
+
 /// The `doorbell` binary with a folder of its own and an empty environment.
 pub struct Doorbell {
     folder: TempDir,
     env: Vec<(String, String)>,
+    program: PathBuf,
 }
 
 impl Doorbell {
     pub fn new() -> Self {
-        Self { folder: TempDir::new().unwrap(), env: Vec::new() }
+        Self { folder: TempDir::new().unwrap(), env: Vec::new(), program: BINARY.into() }
+    }
+
+    /// Runs it by way of a link named `doorbell` in its folder, which a test can replace.
+    pub fn linked(self) -> Self {
+        std::os::unix::fs::symlink(BINARY, self.path("doorbell")).unwrap();
+        Self { program: self.path("doorbell"), ..self }
     }
 
     pub fn file(self, name: &str, contents: &str) -> Self {
@@ -37,7 +46,7 @@ impl Doorbell {
 
     /// Starts a command, given as words separated by spaces.
     pub fn spawn(&self, args: &str) -> Process {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_doorbell"));
+        let mut command = Command::new(&self.program);
         command.args(args.split_whitespace()).current_dir(&self.folder);
         Process::spawn(command.env_clear().envs(self.env.clone()))
     }

@@ -1,5 +1,7 @@
 //! The sockets of one thread, and what is remembered about each between reports.
 
+mod handover;
+
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::mem;
@@ -31,6 +33,8 @@ pub struct Poller<N: Network, T> {
     /// Sockets whose peer has gone. They join `readable` a few per turn, so that a mass reset does
     /// not stand between a live peer and its answer.
     departed: VecDeque<SocketId>,
+    /// Sockets that another process has taken over. A few are released each turn.
+    disowned: Vec<N::Socket>,
     /// Sockets for the next flush to look at.
     unflushed: Vec<SocketId>,
     output: Output,
@@ -57,6 +61,7 @@ impl<N: Network, T> Poller<N, T> {
             wheel: Wheel::new(),
             readable: VecDeque::new(),
             departed: VecDeque::new(),
+            disowned: Vec::new(),
             unflushed: Vec::new(),
             output: Output::default(),
             spares: Spares::default(),
@@ -83,6 +88,8 @@ impl<N: Network, T> Poller<N, T> {
         if self.departed.is_empty() {
             self.departed.shrink_to(DEPARTURES_PER_TURN);
         }
+        let kept = self.disowned.len().saturating_sub(DEPARTURES_PER_TURN);
+        self.disowned.drain(kept..).for_each(|socket| self.network.release(socket));
         Ok(())
     }
 
@@ -90,7 +97,7 @@ impl<N: Network, T> Poller<N, T> {
     pub fn has_work(&self) -> bool {
         let idle =
             self.readable.is_empty() && self.departed.is_empty() && self.unflushed.is_empty();
-        !idle || self.may_accept()
+        !idle || !self.disowned.is_empty() || self.may_accept()
     }
 
     /// Whether a listener may have a connection queued.

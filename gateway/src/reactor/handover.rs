@@ -1,0 +1,268 @@
+//! Giving connections to another process, and taking them from one.
+//!
+//! The giver settles, packs, and then either lets go or carries on. The taker unpacks while frozen.
+//! A connection keeps its reactor, slot and generation, and so its ids.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use poller::{Network, SocketId, Tick};
+
+use super::connection::{Connection, Partial, Stage};
+use super::{Now, Reactor};
+use crate::protocol::handover::{Parcel, Socket};
+use crate::protocol::{Format, Framing};
+use crate::transport::Wire;
+
+pub enum Phase {
+    Serving,
+    /// Events and API calls go on, but no session is given new work, so that none stays busy.
+    /// These are the sockets whose input waits.
+    Settling(Vec<SocketId>),
+    /// No turn may be run.
+    Frozen(Vec<SocketId>),
+    /// Another process serves. What could not move to it is being closed.
+    Retired,
+}
+
+impl<N: Network> Reactor<N> {
+    pub fn settle(&mut self) {
+        self.phase = Phase::Settling(Vec::new());
+    }
+
+    /// Whether all that can ever move could move now, with nothing given up.
+    pub fn is_settled(&self) -> bool {
+        self.steps_awaited == 0 && !self.has_fanouts()
+    }
+
+    pub fn freeze(&mut self) {
+        self.phase = Phase::Frozen(self.take_put_off());
+    }
+
+    pub fn is_frozen(&self) -> bool {
+        matches!(self.phase, Phase::Frozen(_))
+    }
+
+    /// Freezes, and passes `send` every connection that can move. Nothing may reach the hub
+    /// meanwhile. The connections stay as they are, in case the other process fails.
+    pub fn pack(
+        &mut self,
+        mut send: impl FnMut(Parcel, &[&N::Socket]) -> Result<()>,
+    ) -> Result<()> {
+        self.freeze();
+        while self.mailbox.depth() > 0 {
+            self.read_mail();
+        }
+        self.finish_fanouts();
+        self.answer_polls();
+
+        let unused_generation = self.poller.unused_generation();
+        let mut slots = 0..self.poller.slots_end();
+        loop {
+            let (mut ids, mut sockets, mut bytes) = (Vec::new(), Vec::new(), 0);
+            while ids.len() < SOCKETS_PER_PARCEL && bytes < PARCEL_BYTES {
+                let Some(id) = slots.find_map(|slot| self.movable(slot)) else { break };
+                let socket = self.save(id);
+                bytes += socket.input.len() + self.poller.unsent_bytes(id);
+                ids.push(id);
+                sockets.push(socket);
+            }
+            let open: Vec<_> = ids.iter().filter_map(|&id| self.poller.portable(id)).collect();
+            send(Parcel { unused_generation, sockets }, &open)?;
+            if slots.is_empty() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Takes connections over, and neither reads nor writes them.
+    pub fn unpack(&mut self, now: Now, parcel: Parcel, sockets: Vec<N::Socket>) -> Result<()> {
+        self.clock.advance(now);
+        ensure!(sockets.len() == parcel.sockets.len(), "descriptors have run out");
+        self.poller.start_generations_at(parcel.unused_generation);
+        for (saved, socket) in parcel.sockets.into_iter().zip(sockets) {
+            self.restore(saved, socket)?;
+        }
+        self.restart_resync();
+        Ok(())
+    }
+
+    /// Forgets what was packed, since the other process has it now. The reactor stays frozen.
+    pub fn let_go(&mut self) {
+        self.poller.disown_listeners();
+        for slot in 0..self.poller.slots_end() {
+            if let Some(id) = self.movable(slot) {
+                self.with_session(id, &mut Vec::new(), |session, cx| session.handle_moved(cx));
+                self.uncount(id);
+                self.poller.disown(id);
+            } else if let Some(id) = self.poller.occupant(slot)
+                && self.poller.get(id).is_some_and(|found| found.stage == Stage::KeptAlive)
+            {
+                self.enter(id, Stage::KeptAlive, LAST_KEEP_ALIVE);
+            }
+        }
+    }
+
+    /// Goes on with all the connections that it has, and takes new ones.
+    pub fn carry_on(&mut self) {
+        self.thaw(Phase::Serving);
+        self.poller.retry_accept();
+    }
+
+    /// Goes on with the connections that stayed, and closes them one by one.
+    pub fn retire(&mut self) {
+        self.thaw(Phase::Retired);
+    }
+
+    pub(super) fn is_settling(&self) -> bool {
+        matches!(self.phase, Phase::Settling(_))
+    }
+
+    pub(super) fn is_retired(&self) -> bool {
+        matches!(self.phase, Phase::Retired)
+    }
+
+    /// Returns whether a readable socket must wait, because the reactor is settling.
+    pub(super) fn put_off(&mut self, id: SocketId) -> bool {
+        let Phase::Settling(waiting) = &mut self.phase else { return false };
+        let is_live = self.poller.get(id).is_some_and(|found| found.stage.is_live());
+        if is_live {
+            self.poller.set_paused(id, true);
+            waiting.push(id);
+        }
+        is_live
+    }
+
+    fn take_put_off(&mut self) -> Vec<SocketId> {
+        match &mut self.phase {
+            Phase::Settling(waiting) | Phase::Frozen(waiting) => std::mem::take(waiting),
+            Phase::Serving | Phase::Retired => Vec::new(),
+        }
+    }
+
+    fn thaw(&mut self, phase: Phase) {
+        self.take_put_off().into_iter().for_each(|id| self.update_pause(id));
+        self.phase = phase;
+    }
+
+    /// A request that is being answered, or whose body is coming, ends where it began.
+    fn movable(&self, slot: u32) -> Option<SocketId> {
+        let id = self.poller.occupant(slot).filter(|&id| self.poller.portable(id).is_some())?;
+        let Connection { session, partial, stage, .. } = self.poller.get(id)?;
+        let has_body = partial.as_ref().is_some_and(|partial| partial.request.is_some());
+        (STAGES.contains(stage) && !session.is_busy() && !has_body).then_some(id)
+    }
+
+    fn save(&mut self, id: SocketId) -> Socket {
+        let session = self.with_session(id, &mut Vec::new(), |session, cx| session.save(cx));
+        let connection = self.poller.get(id).expect("the caller found it");
+        let Connection { stage, wire, due, .. } = *connection;
+        let input = connection.partial.as_ref().map(|partial| {
+            let begun = partial.decoder.unfinished(&wire.rules(&self.settings.config));
+            [&begun[..], &partial.unparsed].concat()
+        });
+        let is_http = matches!(stage, Stage::Request | Stage::KeptAlive);
+        let peer = is_http.then(|| self.poller.peer(id)).flatten();
+        let origin = self.polls.origins.get(&id).map(|origin| origin.as_bytes().to_vec());
+        Socket {
+            slot: id.slot(),
+            generation: id.generation(),
+            stage: number(&STAGES, stage),
+            format: number(&FORMATS, wire.format),
+            framing: number(&FRAMINGS, wire.framing),
+            stage_ms: self.time_to(due),
+            input: input.unwrap_or_default().into(),
+            message_ms: self.time_to(connection.message_due()),
+            unsent_frames: self.poller.unsent_frames(id),
+            peer: peer.map(|peer| peer.to_string()).unwrap_or_default(),
+            origin: origin.unwrap_or_default().into(),
+            life_ms: self.time_to(self.end_of_life(id)),
+            session: session.map(Box::new),
+        }
+    }
+
+    fn restore(&mut self, saved: Socket, socket: N::Socket) -> Result<()> {
+        let id = SocketId::new(saved.slot, saved.generation);
+        let stage = named(&STAGES, saved.stage)?;
+        let wire = Wire {
+            format: named(&FORMATS, saved.format)?,
+            framing: named(&FRAMINGS, saved.framing)?,
+        };
+        let partial = (!saved.input.is_empty()).then(|| Partial {
+            unparsed: saved.input[..].into(),
+            message_due: Some(self.tick_in(saved.message_ms)).filter(|&due| due != Tick::NEVER),
+            charge: Some(self.node.limits.input.charge(saved.input.len())),
+            ..Partial::default()
+        });
+        let connection = Connection {
+            stage,
+            wire,
+            partial: partial.map(Box::new),
+            ..Connection::new(self.tick_in(saved.stage_ms))
+        };
+        self.poller.adopt(id, socket, saved.peer.parse().ok(), connection)?;
+        self.node.limits.descriptors.count_open();
+        self.node.metrics.connections.inc_by(stage.is_client().into());
+
+        if let Some(saved) = saved.session {
+            self.with_session(id, &mut Vec::new(), |session, cx| session.restore(cx, *saved));
+        }
+        if !saved.input.is_empty() {
+            self.park(id);
+        }
+        if !saved.origin.is_empty() {
+            self.polls.origins.insert(id, saved.origin[..].try_into()?);
+        }
+        // With nothing left to send, the other process has already ended the stream.
+        let is_finishing = stage.is_ending() && !saved.unsent_frames.is_empty();
+        saved.unsent_frames.into_iter().for_each(|frame| self.poller.send(id, frame.into()));
+        if is_finishing {
+            self.poller.finish(id);
+        }
+        self.set_end_of_life(id, self.tick_in(saved.life_ms));
+        self.arm_timer(id);
+        Ok(())
+    }
+
+    /// In milliseconds, where zero is never.
+    fn time_to(&self, due: Tick) -> u64 {
+        if due == Tick::NEVER { 0 } else { ((due - self.now()).as_millis() as u64).max(1) }
+    }
+
+    fn tick_in(&self, milliseconds: u64) -> Tick {
+        if milliseconds == 0 {
+            Tick::NEVER
+        } else {
+            self.now() + Duration::from_millis(milliseconds)
+        }
+    }
+}
+
+fn number<T: PartialEq>(table: &[T], value: T) -> u32 {
+    table.iter().position(|found| *found == value).expect("the table has all that move") as u32
+}
+
+fn named<T: Copy>(table: &[T], number: u32) -> Result<T> {
+    table.get(number as usize).copied().context("a connection is of a kind that is unknown here")
+}
+
+/// The order of these three is part of the handover format.
+const STAGES: [Stage; 7] = [
+    Stage::Open,
+    Stage::Pinged,
+    Stage::Greeting,
+    Stage::Request,
+    Stage::KeptAlive,
+    Stage::Closing,
+    Stage::Dismissed,
+];
+const FORMATS: [Format; 4] =
+    [Format::Notify, Format::Unidirectional, Format::Json, Format::Protobuf];
+const FRAMINGS: [Framing; 5] =
+    [Framing::WebSocket, Framing::Deflated, Framing::Sse, Framing::Stream, Framing::Poll];
+
+/// The most descriptors that Linux passes in one message.
+pub const SOCKETS_PER_PARCEL: usize = 253;
+const PARCEL_BYTES: usize = 1 << 20;
+/// A busy caller's next request comes sooner, and its answer tells it to reconnect.
+const LAST_KEEP_ALIVE: Duration = Duration::from_secs(2);

@@ -1,0 +1,50 @@
+"""Stands between the two processes of an upgrade, and spoils it.
+
+    meddler.py HOW PROGRAM [ARGUMENT...]
+
+HOW is the note at which the new process is killed, `stall` to withhold its word that it has loaded,
+or `version` to change the version in the greeting.
+"""
+
+import select
+import socket
+import subprocess
+import sys
+
+NOTES = {"ready": 4, "overlap": 5, "store": 7, "loaded": 9, "commit": 10}
+HELLO = 1
+KILLED = 9
+
+
+def meddle(how: str, old: socket.socket, new: socket.socket) -> int:
+    """Passes notes on until it is time to kill, and returns the exit status."""
+    while True:
+        source = select.select([old, new], [], [])[0][0]
+        length, descriptors, _, _ = socket.recv_fds(source, 4, 253)
+        if not length:
+            return 1
+        body = source.recv(int.from_bytes(length), socket.MSG_WAITALL)
+        note = body[0] >> 3
+        if note == NOTES.get(how):
+            return KILLED
+        if how == "version" and note == HELLO:
+            body = body.replace(bytes([8, 1]), bytes([8, 99]), 1)
+        if how != "stall" or note != NOTES["loaded"]:
+            socket.send_fds(new if source is old else old, [length + body], descriptors)
+        for descriptor in descriptors:
+            socket.close(descriptor)
+
+
+def main() -> int:
+    ours, theirs = socket.socketpair()
+    with theirs:
+        child = subprocess.Popen(sys.argv[2:], stdin=theirs.fileno())
+    try:
+        return meddle(sys.argv[1], socket.socket(fileno=socket.dup(0)), ours)
+    finally:
+        child.kill()
+        child.wait()
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,63 @@
+//! Moving open sockets from one process's poller to another's, under the ids that they have.
+
+use std::io::{self, ErrorKind};
+use std::net::IpAddr;
+
+use super::{Entry, Flags, Poller};
+use crate::backlog::Backlog;
+use crate::network::Network;
+use crate::slots::SocketId;
+
+impl<N: Network, T> Poller<N, T> {
+    /// The socket, if another process could go on with it.
+    pub fn portable(&self, id: SocketId) -> Option<&N::Socket> {
+        self.slots.get(id).map(|entry| &entry.socket).filter(|_| self.network.is_portable(id))
+    }
+
+    /// A copy of the frames that a socket has yet to send. The first may be the rest of one.
+    pub fn unsent_frames(&self, id: SocketId) -> Vec<Vec<u8>> {
+        let backlog = self.slots.get(id).and_then(|entry| entry.backlog.as_deref());
+        backlog.map(Backlog::frames).unwrap_or_default()
+    }
+
+    /// A generation that no id of this poller has had.
+    pub fn unused_generation(&self) -> u32 {
+        self.slots.unused_generation()
+    }
+
+    /// Makes slots start at `generation`, so that no new id is one that another poller gave out.
+    pub fn start_generations_at(&mut self, generation: u32) {
+        self.slots.first_generation = generation;
+    }
+
+    /// Takes over a socket of another poller's, and neither reads nor writes it. Sockets must come
+    /// in the order of their slots, and before any is accepted.
+    pub fn adopt(
+        &mut self,
+        id: SocketId,
+        socket: N::Socket,
+        peer: Option<IpAddr>,
+        state: T,
+    ) -> io::Result<()> {
+        if id.slot() < self.slots.end() {
+            return Err(io::Error::new(ErrorKind::InvalidInput, "the slots are out of order"));
+        }
+        self.network.adopt(&socket, id, peer)?;
+        self.slots.append(id, Entry { socket, flags: Flags::NONE, backlog: None, state });
+        Ok(())
+    }
+
+    /// Forgets a socket that another process has adopted, with no effect on its connection.
+    pub fn disown(&mut self, id: SocketId) {
+        let Some(entry) = self.slots.remove(id) else { return };
+        self.wheel.clear(id.slot());
+        self.output.unsent -= entry.backlog.as_deref().map_or(0, Backlog::bytes);
+        self.disowned.push(entry.socket);
+    }
+
+    /// Forgets the listeners, which another process accepts from now.
+    pub fn disown_listeners(&mut self) {
+        self.acceptable.clear();
+        self.network.release_listeners();
+    }
+}
