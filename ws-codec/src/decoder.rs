@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::mem;
 
 use crate::frame::{HEADER_BYTES_MAX, Header, Opcode};
-use crate::{Event, ProtocolError, deflate, mask};
+use crate::{Event, ProtocolError, Role, Rules, deflate, mask};
 
 /// The receiving half of one connection. Between messages it holds no heap memory.
 #[derive(Debug, Default)]
@@ -65,27 +65,7 @@ impl Decoder {
     }
 }
 
-/// What a [`Decoder`] accepts. Kept apart from it, so that all connections can share one.
-#[derive(Clone, Copy, Debug)]
-pub struct Rules {
-    pub(crate) role: Role,
-    message_bytes_max: usize,
-    /// Present if permessage-deflate was negotiated.
-    pub(crate) inflated_bytes_max: Option<usize>,
-}
-
 impl Rules {
-    /// Rules for our `role`, with a limit on a message's length over all its fragments.
-    pub const fn new(role: Role, message_bytes_max: usize) -> Self {
-        Self { role, message_bytes_max, inflated_bytes_max: None }
-    }
-
-    /// Also accepts compressed messages, for a connection that negotiated permessage-deflate. The
-    /// limit given to [`new`](Self::new) holds for such a message as sent, and this one as inflated.
-    pub const fn with_deflate(self, inflated_bytes_max: usize) -> Self {
-        Self { inflated_bytes_max: Some(inflated_bytes_max), ..self }
-    }
-
     /// What a complete, unmasked payload means.
     fn event<'b>(
         &self,
@@ -114,15 +94,6 @@ impl Rules {
         }
         Ok(())
     }
-}
-
-/// Our end of a connection.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Role {
-    /// We accepted the connection, and the peer must mask its frames.
-    Server,
-    /// We opened the connection, and the peer must not mask its frames.
-    Client,
 }
 
 /// The common case: a final frame that is all in `input`. Anything else is left untouched.

@@ -14,7 +14,7 @@ pub struct Upgrade {
 }
 
 impl Upgrade {
-    pub(crate) fn new(request: &Request<'_>) -> Result<Self, UpgradeError> {
+    fn new(request: &Request<'_>) -> Result<Self, UpgradeError> {
         if request.method() != "GET" {
             return Err(UpgradeError::Method);
         }
@@ -62,6 +62,13 @@ impl Upgrade {
             write_header("Sec-WebSocket-Extensions", extensions.as_bytes(), out);
         }
         out.extend_from_slice(b"\r\n");
+    }
+}
+
+impl Request<'_> {
+    /// Checks that this request asks for a WebSocket. Its path and origin are not looked at.
+    pub fn upgrade(&self) -> Result<Upgrade, UpgradeError> {
+        Upgrade::new(self)
     }
 }
 
@@ -186,7 +193,7 @@ pub enum ResponseError {
     /// `Sec-WebSocket-Accept` does not answer our key.
     #[error("the Sec-WebSocket-Accept header does not match the key")]
     Accept,
-    /// The server chose an extension, and the decoder knows none.
+    /// The server chose an extension, though a client of this crate offers none.
     #[error("the server chose an unsupported extension")]
     Extension,
 }

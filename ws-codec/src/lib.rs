@@ -40,8 +40,9 @@ mod frame;
 mod handshake;
 mod mask;
 mod request;
+mod rules;
 
-pub use decoder::{Decoder, Role, Rules};
+pub use decoder::Decoder;
 pub use encoder::{write_close, write_deflated_frame, write_frame};
 pub use error::ProtocolError;
 pub use event::Event;
@@ -49,3 +50,4 @@ pub use extension::negotiate_deflate;
 pub use frame::{HEADER_BYTES_MAX, Opcode};
 pub use handshake::{ClientHandshake, ResponseError, Upgrade, UpgradeError};
 pub use request::{Request, RequestError};
+pub use rules::{Role, Rules};

@@ -4,8 +4,6 @@ use std::fmt;
 
 use httparse::{EMPTY_HEADER, Header, Status};
 
-use crate::handshake::{Upgrade, UpgradeError};
-
 /// A request line and its headers, borrowed from the bytes they arrived in.
 pub struct Request<'a> {
     method: &'a str,
@@ -83,11 +81,6 @@ impl<'a> Request<'a> {
     /// Whether `token`, in any case, is an item of the [`list`](Self::list) called `name`.
     pub fn has_token(&self, name: &str, token: &str) -> bool {
         has_token(self.fields(), name, token)
-    }
-
-    /// Checks that this request asks for a WebSocket. Its path and origin are not looked at.
-    pub fn upgrade(&self) -> Result<Upgrade, UpgradeError> {
-        Upgrade::new(self)
     }
 
     pub(crate) fn fields(&self) -> &[Header<'a>] {
