@@ -13,9 +13,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::cli::{DoctorArguments, ProbeArguments, ReportFiles, RunArguments, SizeArguments};
 use crate::display::{self, ProgressLine};
 use crate::limits::{self, Check, Demand, Limits, Side};
+use crate::outcome::Outcome;
 use crate::plan::Plan;
 use crate::size::{self, Layout, Load};
-use crate::verdict::Outcome;
 use crate::{html, probe, run};
 
 pub async fn run(arguments: &RunArguments) -> Result<Outcome> {

@@ -5,8 +5,9 @@ use std::io::{self, Write};
 use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::latency::Percentiles;
+use crate::metrics::Sample;
 use crate::record::Phase;
-use crate::report::{Deliveries, Report};
+use crate::report::{Deliveries, Phases, Report};
 use crate::run::Progress;
 
 /// Drawn on standard error if that is a terminal, and cleared when dropped.
@@ -35,6 +36,7 @@ impl ProgressLine {
             Phase::Connect => "connecting",
             Phase::Events => "running",
             Phase::Drain => "draining",
+            Phase::Broadcast => "broadcasting",
         });
         self.0.set_message(figures);
         self.0.set_position((progress.done * BAR_STEPS as f64) as u64);
@@ -45,6 +47,7 @@ pub fn write_summary(report: &Report, out: &mut impl Write) -> io::Result<()> {
     for (label, text) in counts(report).into_iter().chain(costs(report)) {
         writeln!(out, "{label:<14}{text}")?;
     }
+    write_phases(report, out)?;
     write_latencies(report, out)?;
     writeln!(out)?;
     for warning in &report.warnings {
@@ -70,14 +73,17 @@ fn counts(report: &Report) -> Vec<(&'static str, String)> {
         [connections.requested, connections.established, connections.open].map(HumanCount);
     let seconds = report.phases.connect.seconds;
     let connected = format!("{established} of {requested} in {seconds:.1} s, {open} still open");
-    let mut rows = vec![("Connections", connected)];
+    let (gateways, workers) = (report.server.gateways, report.generator.workers);
+    let processes = format!("{gateways} for the gateways, {workers} for the clients, 1 to publish");
+    let mut rows = vec![("Processes", processes), ("Connections", connected)];
     if connections.retries.total() > 0 {
         rows.push(("Retries", connections.retries.to_string()));
     }
     rows.push(("Events", delivery(events.published, &events.deliveries)));
-    rows.extend(
-        report.broadcast.iter().map(|it| ("Broadcasts", delivery(it.published, &it.deliveries))),
-    );
+    if let Some(it) = &report.broadcast {
+        rows.push(("Broadcasts", delivery(it.published, &it.deliveries)));
+        rows.push(("Last client", format!("after {:.3} s", it.time_to_last_client_ms / 1000.0)));
+    }
     for (label, count, what) in [
         ("Slow clients", connections.slow, "that never read"),
         ("Unread", events.to_slow_clients, "events to slow clients"),
@@ -92,10 +98,22 @@ fn counts(report: &Report) -> Vec<(&'static str, String)> {
 fn costs(report: &Report) -> Vec<(&'static str, String)> {
     let Report { server, generator, .. } = report;
     let per_connection = |bytes: f64| format!("{bytes:.0} bytes a connection");
+    let own_memory = |sample: Option<Sample>, when| {
+        sample.map(|it| format!("{} {when}", HumanBytes(it.anonymous_memory_bytes)))
+    };
     let memory = [
-        server.after.or(server.connected).map(|it| HumanBytes(it.memory_bytes).to_string()),
         server.bytes_per_connection.map(per_connection),
-        server.tcp_memory_peak_bytes.map(|peak| format!("kernel TCP up to {}", HumanBytes(peak))),
+        own_memory(server.connected, "once connected"),
+        own_memory(server.after, "at the end"),
+    ];
+    let [empty, full] = [server.before, server.connected].map(|it| it?.kernel());
+    let kernel = [
+        server.kernel_bytes_per_connection.map(|bytes| format!("{bytes:.0} bytes a socket")),
+        empty.zip(full).map(|(empty, full)| {
+            let (sockets, bytes) = ((full.0 - empty.0) as u64, (full.1 - empty.1) as u64);
+            format!("{} for {} sockets", HumanBytes(bytes), HumanCount(sockets))
+        }),
+        server.tcp_memory_peak_bytes.map(|peak| format!("buffers up to {}", HumanBytes(peak))),
     ];
     let cpu = [
         server.cpu_us_per_connect.map(|micros| format!("{micros:.1} µs a connect")),
@@ -107,11 +125,28 @@ fn costs(report: &Report) -> Vec<(&'static str, String)> {
         Some(format!("busiest process {:.2} cores", generator.busiest_process_cores)),
         generator.bytes_per_connection.map(per_connection),
     ];
-    [("Server memory", memory), ("Server CPU", cpu), ("Generator", own)]
+    [("Server memory", memory), ("Kernel memory", kernel), ("Server CPU", cpu), ("Generator", own)]
         .into_iter()
         .map(|(label, parts)| (label, parts.into_iter().flatten().collect::<Vec<_>>().join(", ")))
         .filter(|(_, text)| !text.is_empty())
         .collect()
+}
+
+fn write_phases(report: &Report, out: &mut impl Write) -> io::Result<()> {
+    let Phases { connect, events, broadcast } = report.phases;
+    writeln!(
+        out,
+        "\n{:<17}{:>12}{:>20}{:>20}",
+        "Phase", "seconds", "server cores", "generator cores"
+    )?;
+    for (label, cost) in [("Connect", Some(connect)), ("Events", events), ("Broadcast", broadcast)]
+    {
+        let Some(cost) = cost else { continue };
+        let [server, generator] = [cost.server_cpu_seconds, Some(cost.generator_cpu_seconds)]
+            .map(|used| used.map_or("-".into(), |used| format!("{:.3}", used / cost.seconds)));
+        writeln!(out, "{label:<17}{:>12.1}{server:>20}{generator:>20}", cost.seconds)?;
+    }
+    Ok(())
 }
 
 fn write_latencies(report: &Report, out: &mut impl Write) -> io::Result<()> {

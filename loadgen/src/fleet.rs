@@ -18,7 +18,7 @@ use crate::clock::Moment;
 use crate::event::Names;
 use crate::plan::{DURATION_MAX, Gateway, PROCESSES_MAX, Plan, Role, resolve};
 use crate::tls;
-use crate::worker::{Assignment, Destination, Directions, Order, Pace, Status};
+use crate::worker::{Assignment, Destination, Directions, Order, Pace, Status, Users};
 
 pub struct Fleet {
     workers: Vec<Worker>,
@@ -99,7 +99,7 @@ impl Worker {
         let mut child = command.spawn()?;
         let input = child.stdin.take().expect("it is piped");
         let output = BufReader::new(child.stdout.take().expect("it is piped")).lines();
-        let (role, clients) = (assignment.role, assignment.users.len() as u64);
+        let (role, clients) = (assignment.role, assignment.users.count.into());
         let mut worker = Self { role, clients, child, input, output };
         worker.send(assignment).await?;
         Ok(worker)
@@ -117,7 +117,7 @@ impl Worker {
     }
 }
 
-fn shares(plan: &Plan) -> Result<Vec<(Role, Range<u32>)>> {
+fn shares(plan: &Plan) -> Result<Vec<(Role, Users)>> {
     let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     let capacity = descriptors.saturating_sub(DESCRIPTORS_RESERVED).max(1);
     let mut shares = Vec::new();
@@ -130,16 +130,20 @@ fn shares(plan: &Plan) -> Result<Vec<(Role, Range<u32>)>> {
             "{} clients need {needed} processes, since each may open {descriptors} descriptors",
             users.len()
         );
-        shares.extend(split(users, count).map(|users| (role, users)));
+        shares.extend(deal(users, count).map(|users| (role, users)));
     }
     Ok(shares)
 }
 
-/// Cuts `users` into at most `count` parts, none empty and all as equal as can be.
-fn split(users: Range<u32>, count: u32) -> impl Iterator<Item = Range<u32>> {
-    let (first, length) = (users.start, users.len() as u64);
-    let edge = move |part: u32| first + (length * u64::from(part) / u64::from(count)) as u32;
-    (0..count).map(move |part| edge(part)..edge(part + 1)).filter(|part| !part.is_empty())
+/// Deals `users` out over at most `hands` workers, as they are dealt out over the gateways.
+///
+/// With as many workers as gateways, each worker thus has one gateway. Heartbeats that are sent
+/// together then wake one process, and not every one.
+fn deal(users: Range<u32>, hands: u32) -> impl Iterator<Item = Users> {
+    let end = users.end;
+    let hand =
+        move |first: u32| Users { first, stride: hands, count: (end - first).div_ceil(hands) };
+    users.take(hands as usize).map(hand)
 }
 
 fn directions(plan: &Plan, names: &Names) -> Result<Directions> {
@@ -188,8 +192,13 @@ mod tests {
 
     #[test]
     fn every_user_is_in_exactly_one_share() {
-        assert_eq!(split(5..15, 3).collect::<Vec<_>>(), [5..8, 8..11, 11..15]);
-        assert_eq!(split(0..2, 5).collect::<Vec<_>>(), [0..1, 1..2]);
-        assert_eq!(split(7..7, 0).count(), 0);
+        let dealt = |users, hands| -> Vec<Vec<_>> {
+            deal(users, hands)
+                .map(|it| (0..it.count).map(|index| it.nth(index)).collect())
+                .collect()
+        };
+        assert_eq!(dealt(5..12, 3), [&[5, 8, 11][..], &[6, 9], &[7, 10]]);
+        assert_eq!(dealt(0..2, 5), [[0], [1]]);
+        assert!(dealt(7..7, 0).is_empty());
     }
 }

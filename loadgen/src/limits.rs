@@ -29,13 +29,16 @@ impl Demand {
     pub fn of(plan: &Plan) -> Self {
         let is_local = plan.is_on_loopback();
         let sources = plan.sources.len() as u32;
+        // Gateways pace a broadcast, so only the copies for clients that never read pile up.
+        let slow_share = f64::from(plan.slow_clients) / f64::from(plan.connections);
+        let unread_bytes = plan.broadcasts.count.min(1) * plan.broadcasts.payload_bytes as u32;
         Self {
             side: if is_local { Side::Both } else { Side::Generator },
             connections: plan.connections,
             gateways: plan.gateways.len() as u32,
             sources: (sources > 0 || !is_local).then_some(sources.max(1)),
             burst: plan.storm.clients,
-            buffered_bytes: plan.broadcasts.count.min(1) * plan.broadcasts.payload_bytes as u32,
+            buffered_bytes: (f64::from(unread_bytes) * slow_share) as u32,
         }
     }
 }

@@ -21,6 +21,7 @@ mod latency;
 mod launch;
 mod limits;
 mod metrics;
+mod outcome;
 mod plan;
 mod probe;
 mod publish;
@@ -30,6 +31,7 @@ mod run;
 mod size;
 mod tally;
 mod tls;
+mod token;
 mod verdict;
 mod worker;
 
@@ -39,7 +41,7 @@ use anyhow::Result;
 use clap::Parser;
 
 use crate::cli::{Cli, Command};
-use crate::verdict::Outcome;
+use crate::outcome::Outcome;
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {

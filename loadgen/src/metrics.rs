@@ -54,9 +54,7 @@ impl Scraper {
         Ok(Sample {
             connections: processes("doorbell_connections")? as u64,
             memory_bytes: processes("doorbell_process_resident_memory_bytes")? as u64,
-            anonymous_memory_bytes: processes("doorbell_process_anonymous_memory_bytes")
-                .ok()
-                .map(|bytes| bytes as u64),
+            anonymous_memory_bytes: processes("doorbell_process_anonymous_memory_bytes")? as u64,
             cpu_seconds: processes("doorbell_process_cpu_seconds_total")?,
             tcp_memory_bytes: hosts("doorbell_host_tcp_memory_bytes").ok(),
             tcp_sockets: hosts("doorbell_host_tcp_sockets").ok(),
@@ -68,11 +66,13 @@ impl Scraper {
 
 /// Sums over the gateways. The kernel's figures count each host once, and take in all that runs
 /// there: on loopback, that is both ends of every connection.
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, Default, Serialize)]
 pub struct Sample {
     pub connections: u64,
+    /// Resident, which counts the program's text once for each gateway.
     pub memory_bytes: u64,
-    pub anonymous_memory_bytes: Option<u64>,
+    /// The memory that is a gateway's own, and that load moves.
+    pub anonymous_memory_bytes: u64,
     pub cpu_seconds: f64,
     pub tcp_memory_bytes: Option<u64>,
     pub tcp_sockets: Option<u64>,
@@ -81,9 +81,19 @@ pub struct Sample {
 }
 
 impl Sample {
-    /// The memory that load moves. Resident size also moves with the pages of the program's text.
-    pub fn process_bytes(&self) -> f64 {
-        self.anonymous_memory_bytes.unwrap_or(self.memory_bytes) as f64
+    /// The hosts' TCP sockets, and their kernels' objects and TCP buffers in bytes.
+    pub fn kernel(&self) -> Option<(f64, f64)> {
+        Some((self.tcp_sockets? as f64, (self.slab_bytes? + self.tcp_memory_bytes?) as f64))
+    }
+
+    /// What the kernel has spent on the gateways' end of each of `connections` since `empty`.
+    ///
+    /// The growth is shared among all new sockets, so a client's end on the same host is left out.
+    /// Both ends are TCP sockets in an epoll, and so are made of the same kernel objects.
+    pub fn kernel_bytes_per_connection(&self, empty: &Self, connections: u64) -> Option<f64> {
+        let ((sockets, bytes), (sockets_before, bytes_before)) = (self.kernel()?, empty.kernel()?);
+        let added = (sockets - sockets_before).max(connections as f64);
+        (connections > 0).then(|| (bytes - bytes_before).max(0.0) / added)
     }
 }
 
@@ -104,5 +114,18 @@ mod tests {
         let pages = ["# HELP open 9\nopen_max 7\nopen 2\n".to_owned(), "open 1.5e1\n".to_owned()];
         assert_eq!(sum(pages.iter(), "open").unwrap(), 17.0);
         assert!(sum(pages.iter(), "open_max").is_err());
+    }
+
+    #[test]
+    fn a_connection_is_charged_one_socket_wherever_its_client_is() {
+        let host = |sockets: u64| Sample {
+            tcp_sockets: Some(30 + sockets),
+            slab_bytes: Some(90_000_000 + 3900 * sockets),
+            tcp_memory_bytes: Some(100 * sockets),
+            ..Sample::default()
+        };
+        for ends in [1, 2] {
+            assert_eq!(host(500 * ends).kernel_bytes_per_connection(&host(0), 500), Some(4000.0));
+        }
     }
 }

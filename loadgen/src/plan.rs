@@ -6,12 +6,12 @@ use std::ops::{Range, RangeInclusive};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use jsonwebtoken::{EncodingKey, Header};
+use reqwest::header::HeaderMap;
 use serde::{Deserialize, Serialize};
-use serde_json::Map;
 use url::Url;
 
 use crate::tls::Trust;
+use crate::token::Claims;
 
 /// One run. Its moments count from the start of the event phase, when all clients are connected.
 ///
@@ -58,9 +58,7 @@ impl Plan {
         within("--broadcasts", self.broadcasts.count, 0..=10_000_000)?;
         within("--batch", self.batch.unwrap_or(1), 1..=10_000)?;
         within("--processes", self.processes.unwrap_or(1), 1..=PROCESSES_MAX)?;
-        EncodingKey::from_secret(self.secret.as_bytes())
-            .and_then(|key| jsonwebtoken::encode(&Header::default(), &Map::new(), &key))
-            .context("--secret cannot sign a token")?;
+        Claims::default().sign(&self.secret)?;
         match &self.route {
             Route::Api { publishers, .. } => within("--publishers", *publishers, 1..=1000)?,
             Route::Bus { subject, .. } => {
@@ -82,6 +80,20 @@ impl Plan {
         let last = at.saturating_add(interval.saturating_mul(count.saturating_sub(1)));
         ensure!(last <= self.duration, "the last broadcast is due at {last:?}, after --duration");
         Ok(())
+    }
+
+    /// For the gateways' API and metrics.
+    pub fn http_client(&self) -> Result<reqwest::Client> {
+        let mut headers = HeaderMap::new();
+        if let Some(key) = &self.api_key {
+            headers
+                .insert("x-api-key", key.parse().context("--api-key cannot be sent in a header")?);
+        }
+        // A proxy would be measured along with the gateway, and a redirect would carry the key away.
+        let client =
+            reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
+        let client = client.tls_backend_preconfigured(self.trust.client_config()?);
+        Ok(client.default_headers(headers).build()?)
     }
 
     /// Whether every gateway is on the generator's own host.
@@ -158,6 +170,8 @@ pub struct Broadcasts {
     pub payload_bytes: usize,
     pub at: Duration,
     pub interval: Duration,
+    /// They wait until the event phase has drained, and `at` counts from then.
+    pub are_last: bool,
 }
 
 #[derive(Clone, Copy, Default)]

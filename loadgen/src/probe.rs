@@ -5,9 +5,9 @@ use std::net::TcpStream;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use jsonwebtoken::{EncodingKey, Header, get_current_timestamp};
+use jsonwebtoken::get_current_timestamp;
 use rustls::{ClientConnection, StreamOwned};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 use tungstenite::{Message, WebSocket};
@@ -17,8 +17,8 @@ use crate::clock::Moment;
 use crate::event::{Names, Stamp};
 use crate::plan::{Gateway, Plan, resolve};
 use crate::publish::{Answer, Sink};
-use crate::run::http_client;
 use crate::tls::{self, Trust};
+use crate::token::{self, Claims};
 
 pub struct RoundTrip {
     /// From dialling to the `connect` push.
@@ -37,11 +37,9 @@ pub async fn round_trip(plan: &Plan, gateway: &Gateway, limit: Duration) -> Resu
 
 /// Keeps `awaited` up to date with what to say if time runs out.
 async fn attempt(plan: &Plan, gateway: &Gateway, awaited: &mut &str) -> Result<RoundTrip> {
-    let (names, client) = (Names::new(plan.namespace.as_deref()), http_client(plan)?);
-    let claims = json!({ "sub": names.user(0), "exp": get_current_timestamp() + TOKEN_SECONDS });
-    let token = EncodingKey::from_secret(plan.secret.as_bytes())
-        .and_then(|key| jsonwebtoken::encode(&Header::default(), &claims, &key))
-        .context("--secret cannot sign a token")?;
+    let (names, client) = (Names::new(plan.namespace.as_deref()), plan.http_client()?);
+    let exp = get_current_timestamp() + TOKEN_SECONDS;
+    let token = Claims { sub: names.user(0), exp, channels: &[] }.sign(&plan.secret)?;
     let mut url = gateway.url.clone();
     url.query_pairs_mut().append_pair("token", &token);
     let tls = tls_client(&url, &plan.trust)?;
@@ -112,8 +110,7 @@ fn next_push(socket: &mut Socket) -> Result<String> {
             Message::Text(text) => return Ok(text.as_str().into()),
             Message::Close(Some(frame)) => {
                 let (code, reason) = (u16::from(frame.code), frame.reason.as_str());
-                let hint = if code == INVALID_TOKEN { " (check --secret)" } else { "" };
-                bail!("closed with {code} {reason:?}{hint}");
+                bail!("closed with {code} {reason:?}{}", token::close_hint(code));
             }
             _ => {}
         }
@@ -122,4 +119,3 @@ fn next_push(socket: &mut Socket) -> Result<String> {
 
 /// Enough to outlast a difference between our clock and the gateway's.
 const TOKEN_SECONDS: u64 = 3600;
-const INVALID_TOKEN: u16 = 3500;

@@ -15,7 +15,7 @@ use crate::worker::Status;
 
 pub struct Record {
     pub connect: Tally,
-    /// The event phase, with its drain.
+    /// All that follows the connect phase.
     pub events: Tally,
     pub open: u64,
     /// One from before the first connection, and one from the end of each phase.
@@ -38,12 +38,15 @@ pub enum Phase {
     Connect,
     Events,
     Drain,
+    /// Only where the broadcasts come last.
+    Broadcast,
 }
 
 /// The running totals of both sides at one moment.
 #[derive(Clone, Default)]
 pub struct Mark {
     pub at: Duration,
+    pub delivered: u64,
     pub server: Option<Sample>,
     /// The workers, and last the process that publishes.
     pub generator: Vec<Usage>,
@@ -73,7 +76,7 @@ pub struct Second {
     pub published: u64,
     pub latency_ms: Percentiles,
     pub broadcast_latency_ms: Percentiles,
-    /// These two are missing when a gateway did not answer in time.
+    /// The memory is anonymous memory. These two are missing when a gateway did not answer in time.
     pub server_memory_bytes: Option<u64>,
     pub server_cpu_cores: Option<f64>,
     /// On the gateways' hosts. On loopback it is the highest of ten readings, and else one.
@@ -160,7 +163,7 @@ impl Record {
 
     fn mark(&self, at: Duration, server: Option<Sample>) -> Result<Mark> {
         let generator = self.workers.iter().copied().chain([Usage::of_this_process()?]).collect();
-        Ok(Mark { at, server, generator })
+        Ok(Mark { at, delivered: self.events.delivered(), server, generator })
     }
 
     fn add_row(&mut self, to: Mark) {
@@ -182,7 +185,7 @@ impl Record {
             published: self.published - published_before,
             latency_ms: tally.personal.latencies.summary(),
             broadcast_latency_ms: tally.broadcast.latencies.summary(),
-            server_memory_bytes: to.server.map(|sample| sample.memory_bytes),
+            server_memory_bytes: to.server.map(|sample| sample.anonymous_memory_bytes),
             server_cpu_cores: to.server_cpu_seconds_since(&from).map(|used| used / seconds),
             tcp_memory_peak_bytes: tcp_memory_peak_bytes.max(scraped_tcp_memory_bytes),
             generator_memory_bytes: to.generator_total().memory_bytes,
@@ -193,5 +196,6 @@ impl Record {
 
 /// A row can do without the gateways' figures, and must not hold up the next.
 const ROW_TIMEOUT: Duration = Duration::from_millis(800);
-const MARK_TIMEOUT: Duration = Duration::from_secs(3);
+/// A phase's costs rest on one answer from each gateway, and dozens may share a busy core.
+const MARK_TIMEOUT: Duration = Duration::from_secs(15);
 const ROW_MIN: Duration = Duration::from_millis(50);

@@ -4,11 +4,11 @@ use serde::Serialize;
 
 use crate::latency::Percentiles;
 use crate::metrics::Sample;
+use crate::outcome::Outcome;
 use crate::plan::{Plan, Role};
 use crate::publish::Account;
 use crate::record::{Mark, Record, Second};
 use crate::tally::{Arrivals, Causes};
-use crate::verdict::{self, Ending, Outcome};
 
 #[derive(Serialize)]
 pub struct Report {
@@ -37,12 +37,17 @@ pub struct Report {
 }
 
 impl Report {
-    pub fn new(plan: &Plan, record: Record, account: &Account, ending: Ending) -> Self {
+    /// The figures, yet to be judged.
+    pub fn new(plan: &Plan, record: Record, account: &Account) -> Self {
         let (tally, phases) = (&record.events, Phases::new(&record));
-        let mut report = Self {
+        Self {
             outcome: Outcome::Passed,
             problems: Vec::new(),
-            warnings: Vec::new(),
+            warnings: record
+                .metrics_error
+                .iter()
+                .map(|cause| format!("no metrics: {cause}"))
+                .collect(),
             connections: Connections::new(plan, &record),
             events: Events {
                 published: account.personal_total(),
@@ -79,10 +84,7 @@ impl Report {
             latency_curves: [&tally.personal, &tally.broadcast].map(|it| it.latencies.curve()),
             timeline: record.timeline,
             histogram_log: record.log.into_bytes(),
-        };
-        report.warnings.extend(record.metrics_error.map(|cause| format!("no metrics: {cause}")));
-        verdict::judge(&mut report, plan, ending);
-        report
+        }
     }
 }
 
@@ -193,6 +195,8 @@ pub struct Phases {
     pub connect: Cost,
     /// With the drain. Missing if the run ended while connecting.
     pub events: Option<Cost>,
+    /// Only where the broadcasts came last.
+    pub broadcast: Option<Cost>,
 }
 
 impl Phases {
@@ -202,7 +206,11 @@ impl Phases {
             server_cpu_seconds: to.server_cpu_seconds_since(from),
             generator_cpu_seconds: to.generator_cpu_seconds_since(from),
         });
-        Self { connect: costs.next().expect("every run has a connect phase"), events: costs.next() }
+        Self {
+            connect: costs.next().expect("every run has a connect phase"),
+            events: costs.next(),
+            broadcast: costs.next(),
+        }
     }
 }
 
@@ -222,6 +230,8 @@ pub struct Server {
     pub after: Option<Sample>,
     /// Growth over the connect phase. It includes what the gateways set up on first use.
     pub bytes_per_connection: Option<f64>,
+    /// The same for the kernel, and for the gateways' end of a connection alone.
+    pub kernel_bytes_per_connection: Option<f64>,
     pub cpu_us_per_connect: Option<f64>,
     /// All CPU time of the event phase, over the deliveries to measured clients.
     pub cpu_us_per_delivery: Option<f64>,
@@ -230,7 +240,8 @@ pub struct Server {
 
 impl Server {
     fn new(plan: &Plan, record: &Record, phases: &Phases) -> Self {
-        let [before, connected, after] = [0, 1, 2].map(|index| record.marks.get(index)?.server);
+        let [before, connected] = [0, 1].map(|index| record.marks[index].server);
+        let after = record.marks[2..].last().and_then(|mark| mark.server);
         let established = record.connect.connects.count();
         let micros_each = |cost: Cost, count| each(cost.server_cpu_seconds? * 1e6, count);
         Self {
@@ -239,12 +250,18 @@ impl Server {
             connected,
             after,
             bytes_per_connection: before.zip(connected).and_then(|(before, connected)| {
-                each(connected.process_bytes() - before.process_bytes(), established)
+                each(
+                    connected.anonymous_memory_bytes as f64 - before.anonymous_memory_bytes as f64,
+                    established,
+                )
+            }),
+            kernel_bytes_per_connection: before.zip(connected).and_then(|(before, connected)| {
+                connected.kernel_bytes_per_connection(&before, established)
             }),
             cpu_us_per_connect: micros_each(phases.connect, established),
             cpu_us_per_delivery: phases
                 .events
-                .and_then(|it| micros_each(it, record.events.delivered())),
+                .and_then(|it| micros_each(it, record.marks[2].delivered)),
             tcp_memory_peak_bytes: record
                 .timeline
                 .iter()

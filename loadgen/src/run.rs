@@ -1,10 +1,9 @@
-//! One run, phase by phase: connect, publish, wait for stragglers, report.
+//! One run, phase by phase: connect, publish, wait for stragglers, broadcast, report.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use reqwest::header::HeaderMap;
+use anyhow::Result;
 use tokio::time::sleep;
 
 use crate::clock::Moment;
@@ -12,10 +11,10 @@ use crate::event::Names;
 use crate::fleet::Fleet;
 use crate::metrics::Scraper;
 use crate::plan::Plan;
-use crate::publish::{Account, Publisher};
+use crate::publish::{Account, Publisher, Schedule};
 use crate::record::{Phase, Record};
 use crate::report::Report;
-use crate::verdict::Ending;
+use crate::verdict::{self, Ending};
 
 /// Carries out `plan`, or as much of it as comes before `interrupted` is raised.
 ///
@@ -27,7 +26,7 @@ pub async fn run(
     observe: impl Fn(&Progress<'_>),
 ) -> Result<Report> {
     plan.check()?;
-    let (names, client) = (Names::new(plan.namespace.as_deref()), http_client(plan)?);
+    let (names, client) = (Names::new(plan.namespace.as_deref()), plan.http_client()?);
     let scraper = Scraper::new(plan, client.clone())?;
     let publisher = Publisher::connect(plan, &names, &client).await?;
     let mut fleet = Fleet::start(plan, &names).await?;
@@ -38,12 +37,19 @@ pub async fn run(
     run.record.end_phase().await?;
     if ending == Ending::Complete {
         ending = run.publish().await?;
-        ending = run.drain(ending).await?;
+        ending = run.drain(Phase::Drain, ending).await?;
+        run.record.end_phase().await?;
+    }
+    if ending == Ending::Complete && plan.broadcasts.are_last {
+        run.publisher.start(Schedule::broadcasts(plan, Moment::now() + START_DELAY));
+        ending = run.drain(Phase::Broadcast, ending).await?;
         run.record.end_phase().await?;
     }
     let account = run.publisher.finish().await;
     run.fleet.dismiss().await?;
-    Ok(Report::new(plan, run.record, &account, ending))
+    let mut report = Report::new(plan, run.record, &account);
+    verdict::judge(&mut report, plan, ending);
+    Ok(report)
 }
 
 /// How far a run has come.
@@ -90,7 +96,7 @@ impl<F: Fn(&Progress<'_>)> Run<'_, F> {
     async fn publish(&mut self) -> Result<Ending> {
         let start = Moment::now() + START_DELAY;
         self.fleet.disturb(self.plan, start).await?;
-        self.publisher.start(self.plan, start);
+        self.publisher.start(Schedule::events(self.plan, start));
         let mut watch = Watch::new();
         while start.elapsed() < self.plan.duration {
             self.step(Phase::Events, start.elapsed().div_duration_f64(self.plan.duration)).await?;
@@ -107,7 +113,7 @@ impl<F: Fn(&Progress<'_>)> Run<'_, F> {
     }
 
     /// Waits for what is still on its way, for as long as any of it keeps coming.
-    async fn drain(&mut self, mut ending: Ending) -> Result<Ending> {
+    async fn drain(&mut self, phase: Phase, mut ending: Ending) -> Result<Ending> {
         let (mut watch, mut deadline) = (Watch::new(), None);
         loop {
             if self.interrupted.load(Relaxed) {
@@ -136,7 +142,7 @@ impl<F: Fn(&Progress<'_>)> Run<'_, F> {
                 true => self.plan.drain.max(CONNECT_PATIENCE),
                 false => self.plan.drain,
             };
-            self.step(Phase::Drain, delivered as f64 / due.max(1) as f64).await?;
+            self.step(phase, delivered as f64 / due.max(1) as f64).await?;
             if is_settled || quiet > patience || deadline.is_some_and(|at| at < Moment::now()) {
                 return Ok(ending);
             }
@@ -177,17 +183,6 @@ impl Watch {
         }
         self.since.elapsed()
     }
-}
-
-pub fn http_client(plan: &Plan) -> Result<reqwest::Client> {
-    let mut headers = HeaderMap::new();
-    if let Some(key) = &plan.api_key {
-        headers.insert("x-api-key", key.parse().context("--api-key cannot be sent in a header")?);
-    }
-    // A proxy would be measured along with the gateway, and a redirect would carry the key away.
-    let client = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
-    let client = client.tls_backend_preconfigured(plan.trust.client_config()?);
-    Ok(client.default_headers(headers).build()?)
 }
 
 const STEP: Duration = Duration::from_millis(100);

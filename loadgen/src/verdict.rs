@@ -1,32 +1,8 @@
 //! Whether a run passed, and whether its figures can be trusted.
 
-use std::process::ExitCode;
-
-use serde::Serialize;
-
+use crate::outcome::Outcome;
 use crate::plan::Plan;
 use crate::report::{Deliveries, Report};
-
-#[derive(Clone, Copy, Debug, Eq, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Outcome {
-    Passed,
-    Failed,
-    /// The set-up is wrong, so nothing was learnt about the gateways.
-    Aborted,
-    Interrupted,
-}
-
-impl Outcome {
-    pub fn exit_code(self) -> ExitCode {
-        ExitCode::from(match self {
-            Self::Passed => 0,
-            Self::Failed => 1,
-            Self::Aborted => 2,
-            Self::Interrupted => 130,
-        })
-    }
-}
 
 /// Why a run stopped.
 #[derive(Clone, Copy, Eq, PartialEq)]

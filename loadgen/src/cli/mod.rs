@@ -1,5 +1,6 @@
 //! The command line.
 
+mod files;
 mod run;
 mod setup;
 
@@ -9,6 +10,7 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand, value_parser};
 use humantime::parse_duration;
 
+pub use self::files::ReportFiles;
 pub use self::run::RunArguments;
 use self::setup::Setup;
 use crate::limits::{BUFFERED_BYTES, Side};
@@ -127,16 +129,6 @@ pub struct ProbeArguments {
     /// The longest that connecting and the event may take together, for each gateway
     #[arg(long, value_parser = parse_duration, default_value = "5s", value_name = "TIME")]
     pub timeout: Duration,
-}
-
-#[derive(Args)]
-pub struct ReportFiles {
-    /// Write the report as JSON
-    #[arg(long, value_name = "FILE", help_heading = "Results")]
-    pub json: Option<PathBuf>,
-    /// Write the report as one self-contained page, with plots
-    #[arg(long, value_name = "FILE", help_heading = "Results")]
-    pub html: Option<PathBuf>,
 }
 
 const RUN_EXIT_CODES: &str = "Exit codes:

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use humantime::parse_duration;
 
-use super::ReportFiles;
+use super::files::ReportFiles;
 use super::setup::Setup;
 use crate::plan::{Broadcasts, Churn, Plan, Storm};
 
@@ -48,6 +48,10 @@ pub struct RunArguments {
     #[arg(long, value_parser = parse_duration, default_value = "0s", value_name = "TIME")]
     #[arg(help_heading = "Broadcasts")]
     broadcast_interval: Duration,
+    /// Send them once all personal events have arrived, and cost them apart. Implies at least one
+    #[arg(long, conflicts_with_all = ["broadcast_at", "broadcast_interval"])]
+    #[arg(help_heading = "Broadcasts")]
+    broadcast_last: bool,
 
     /// The share of clients, from 0 to 1, that never read. What they miss is no loss
     #[arg(long, value_name = "SHARE", help_heading = "Disturbances")]
@@ -87,6 +91,7 @@ impl RunArguments {
         let slow_share = self.slow_share.unwrap_or(preset.slow_share);
         ensure!((0.0..=1.0).contains(&slow_share), "--slow-share must be from 0 to 1");
         let churn_rate = self.churn.unwrap_or(preset.churn_rate);
+        let broadcast_at = if self.broadcast_last { Duration::ZERO } else { duration / 2 };
         Ok(Plan {
             connections: self.connections,
             connect_rate: self.connect_rate,
@@ -94,10 +99,11 @@ impl RunArguments {
             rate: self.rate.unwrap_or(preset.rate),
             payload_bytes: self.payload_bytes,
             broadcasts: Broadcasts {
-                count: self.broadcasts.unwrap_or(preset.broadcasts),
+                count: self.broadcasts.unwrap_or(preset.broadcasts).max(self.broadcast_last.into()),
                 payload_bytes: self.broadcast_bytes,
-                at: self.broadcast_at.unwrap_or(duration / 2),
+                at: self.broadcast_at.unwrap_or(broadcast_at),
                 interval: self.broadcast_interval,
+                are_last: self.broadcast_last,
             },
             slow_clients: part(slow_share),
             storm: Storm {

@@ -3,10 +3,10 @@
 mod plot;
 
 use self::plot::{Axis, Plot};
+use crate::outcome::Outcome;
 use crate::record::Second;
 use crate::report::Report;
 use crate::size::{Sizing, Step};
-use crate::verdict::Outcome;
 
 /// `summary` is the text that the terminal gets.
 pub fn run_page(report: &Report, summary: &str) -> String {

@@ -9,7 +9,7 @@ mod sink;
 
 use std::sync::Arc;
 use std::sync::mpsc::{self as std_mpsc, RecvTimeoutError};
-use std::thread;
+use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -19,7 +19,8 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use self::schedule::{Lanes, Schedule};
+use self::schedule::Lanes;
+pub use self::schedule::Schedule;
 pub use self::sink::{Answer, Sink};
 use crate::clock::Moment;
 use crate::event::{Names, Stamp};
@@ -32,7 +33,8 @@ use crate::tally::Causes;
 pub struct Publisher {
     lanes: Vec<mpsc::Sender<Vec<Stamp>>>,
     tasks: JoinSet<()>,
-    /// Dropping this wakes and ends the schedule's thread.
+    releasing: Option<JoinHandle<()>>,
+    /// Dropping this wakes and ends that thread.
     running: Option<std_mpsc::Sender<()>>,
     account: Arc<Mutex<Account>>,
 }
@@ -118,12 +120,11 @@ impl Publisher {
         Ok(publisher)
     }
 
-    pub fn start(&mut self, plan: &Plan, start: Moment) {
+    pub fn start(&mut self, schedule: Schedule) {
         let (running, stopped) = std_mpsc::channel();
         self.running = Some(running);
-        let (lanes, account) = (std::mem::take(&mut self.lanes), self.account.clone());
-        let schedule = Schedule::new(plan, start);
-        thread::spawn(move || release(schedule, &lanes, &account, &stopped));
+        let (lanes, account) = (self.lanes.clone(), self.account.clone());
+        self.releasing = Some(thread::spawn(move || release(schedule, &lanes, &account, &stopped)));
     }
 
     /// Releases no more calls. Those that are queued still go out.
@@ -132,9 +133,9 @@ impl Publisher {
     }
 
     /// Whether every call of the schedule has been released and answered.
-    pub fn is_done(&mut self) -> bool {
-        while self.tasks.try_join_next().is_some() {}
-        self.tasks.is_empty()
+    pub fn is_done(&self) -> bool {
+        self.releasing.as_ref().is_none_or(JoinHandle::is_finished)
+            && self.account.lock().pending == 0
     }
 
     pub fn inspect<T>(&self, read: impl FnOnce(&Account) -> T) -> T {

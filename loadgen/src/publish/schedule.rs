@@ -52,13 +52,21 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    pub fn new(plan: &Plan, start: Moment) -> Self {
+    /// The calls of the event phase.
+    pub fn events(plan: &Plan, start: Moment) -> Self {
+        let broadcasts =
+            if plan.broadcasts.are_last { Broadcasts::default() } else { plan.broadcasts };
+        Self { events: 0..plan.turns_at(plan.rate), broadcasts, ..Self::broadcasts(plan, start) }
+    }
+
+    /// The broadcasts alone.
+    pub fn broadcasts(plan: &Plan, start: Moment) -> Self {
         Self {
             start,
             lanes: Lanes::of(plan),
             batch: plan.batch.unwrap_or(1),
             rate: plan.rate,
-            events: 0..plan.turns_at(plan.rate),
+            events: 0..0,
             sent: vec![0; plan.users(Role::Slow).end as usize],
             broadcasts: plan.broadcasts,
             broadcasts_sent: 0,
@@ -127,6 +135,7 @@ mod tests {
                 payload_bytes: 0,
                 at: millis(150),
                 interval: millis(100),
+                are_last: false,
             },
             broadcasts_sent: 0,
         };

@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use async_nats::ConnectOptions;
+use percent_encoding::percent_decode_str;
 use redis::aio::MultiplexedConnection;
 use reqwest::StatusCode;
 use reqwest::header::CONTENT_TYPE;
 use serde::Deserialize;
-use url::Url;
+use url::{Position, Url};
 
 use crate::plan::{Gateway, Plan, Route};
 
@@ -33,14 +35,9 @@ impl Sink {
         };
         match url.scheme() {
             "nats" => {
-                let options = match (url.username().to_owned(), url.password()) {
-                    (user, Some(password)) => {
-                        NatsOptions::with_user_and_password(user, password.into())
-                    }
-                    (token, None) if !token.is_empty() => NatsOptions::with_token(token),
-                    _ => NatsOptions::new(),
-                };
-                let client = options.connect(url.as_str()).await.context("NATS (check --bus)")?;
+                let address = &url[Position::BeforeHost..Position::AfterPort];
+                let client = nats_options(url).connect(address).await;
+                let client = client.context("NATS (check --bus)")?;
                 Ok(Self::Nats { client, subject: subject.as_str().into() })
             }
             "redis" => {
@@ -87,7 +84,17 @@ impl Sink {
     }
 }
 
-type NatsOptions = async_nats::ConnectOptions;
+/// Takes the credentials from the URL as a gateway does: a user and password, or a lone token.
+fn nats_options(url: &Url) -> ConnectOptions {
+    let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    match (url.username(), url.password()) {
+        ("", None) => ConnectOptions::new(),
+        (token, None) => ConnectOptions::with_token(decode(token)),
+        (user, Some(password)) => {
+            ConnectOptions::with_user_and_password(decode(user), decode(password))
+        }
+    }
+}
 
 fn batch(requests: &[Vec<u8>]) -> Vec<u8> {
     let commands = requests.join(&br#"},{"publish":"#[..]);

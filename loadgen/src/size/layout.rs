@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use serde::Serialize;
 
-use super::{Footprint, Load, Model};
+use super::model::{Footprint, Load, Model};
 
 #[derive(Clone, Copy, Serialize)]
 pub struct Layout {

@@ -13,15 +13,15 @@ use anyhow::{Context, Result, bail};
 use serde::Serialize;
 
 pub use self::layout::{Layout, Node, Proxy, ProxyPlace};
-pub use self::model::{Footprint, Load, Model};
+pub use self::model::{Footprint, Load, Model, Step};
 use crate::limits::{
     BUFFERED_BYTES, CONNECTIONS_PER_BURST, Check, Demand, Limits, Side, sort_tightest_first,
 };
 use crate::metrics::Sample;
+use crate::outcome::Outcome;
 use crate::plan::{Plan, Route};
 use crate::report::Report;
 use crate::run::{Progress, run};
-use crate::verdict::Outcome;
 
 #[derive(Serialize)]
 pub struct Sizing {
@@ -35,18 +35,6 @@ pub struct Sizing {
     /// Missing, as is the answer, unless two loaded steps and the idle one passed.
     pub model: Option<Model>,
     pub answer: Option<Answer>,
-}
-
-#[derive(Serialize)]
-pub struct Step {
-    pub load: Load,
-    pub passed: bool,
-    pub p99_ms: f64,
-    /// What the gateways spent while the clients connected.
-    pub connect_cpu_seconds: f64,
-    pub footprint: Footprint,
-    /// The gateways' metrics at the end of the step.
-    pub server: Sample,
 }
 
 #[derive(Serialize)]
@@ -177,10 +165,8 @@ impl Sizing {
         match empty.and_then(|empty| Footprint::measured(report, &empty)).zip(report.server.after) {
             Some((footprint, server)) => {
                 let p99_ms = report.latency_ms.p99;
-                let connecting = report.server.before.zip(report.server.connected);
-                let connect_cpu_seconds = connecting
-                    .map(|(from, to)| to.cpu_seconds - from.cpu_seconds)
-                    .context(NO_METRICS)?;
+                let connect_cpu_seconds =
+                    report.phases.connect.server_cpu_seconds.context(NO_METRICS)?;
                 self.steps.push(Step {
                     load,
                     passed,
@@ -190,9 +176,7 @@ impl Sizing {
                     server,
                 });
             }
-            None if passed => {
-                bail!(NO_METRICS)
-            }
+            None if passed => bail!(NO_METRICS),
             None => {}
         }
         Ok(())

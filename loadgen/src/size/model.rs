@@ -1,14 +1,22 @@
 //! What gateways use, as measured and as a linear function of their load.
-//!
-//! The kernel's memory is known only for the whole host, which on loopback holds the clients'
-//! sockets too. So it is always taken for each socket on the host, and a connection is charged
-//! one. Both ends are TCP sockets in an epoll, and so are made of the same kernel objects.
 
 use serde::Serialize;
 
-use super::Step;
 use crate::metrics::Sample;
 use crate::report::Report;
+
+/// One run, as measured.
+#[derive(Serialize)]
+pub struct Step {
+    pub load: Load,
+    pub passed: bool,
+    pub p99_ms: f64,
+    /// What the gateways spent while the clients connected.
+    pub connect_cpu_seconds: f64,
+    pub footprint: Footprint,
+    /// The gateways' metrics at the end of the step.
+    pub server: Sample,
+}
 
 #[derive(Clone, Copy, Serialize)]
 pub struct Load {
@@ -32,11 +40,10 @@ impl Footprint {
     /// At the end of a run, on hosts that were as `empty` says before any connection.
     pub fn measured(report: &Report, empty: &Sample) -> Option<Self> {
         let (after, cost) = (report.server.after?, report.phases.events?);
-        let ((sockets, bytes), (sockets_before, bytes_before)) = (kernel(&after)?, kernel(empty)?);
-        let connections = report.connections.open as f64;
-        let share = connections / (sockets - sockets_before).max(connections).max(1.0);
+        let open = report.connections.open;
+        let kernel_bytes = after.kernel_bytes_per_connection(empty, open)? * open as f64;
         let cores = cost.server_cpu_seconds? / cost.seconds;
-        Some(Self::new(after.process_bytes(), (bytes - bytes_before).max(0.0) * share, cores))
+        Some(Self::new(after.anonymous_memory_bytes as f64, kernel_bytes, cores))
     }
 
     pub(super) fn new(process_bytes: f64, kernel_bytes: f64, cores: f64) -> Self {
@@ -67,7 +74,7 @@ impl Model {
         let process =
             loaded.iter().map(|it| (it.load.connections.into(), it.footprint.process_bytes));
         let per_connection = slope(&process.collect::<Vec<_>>())?;
-        let kernel: Vec<_> = loaded.iter().map(|it| kernel(&it.server)).collect::<Option<_>>()?;
+        let kernel: Vec<_> = loaded.iter().map(|it| it.server.kernel()).collect::<Option<_>>()?;
         let connections = f64::from(top.load.connections);
         let fixed = top.footprint.process_bytes - per_connection * connections;
         // Events get cheaper as more share a wake-up, so the highest rate is the best guide.
@@ -93,11 +100,6 @@ impl Model {
             (self.cpu_us_per_connection_second * connections + self.cpu_us_per_event * rate) / 1e6,
         )
     }
-}
-
-/// The hosts' TCP sockets, and their kernels' objects and TCP buffers in bytes.
-fn kernel(sample: &Sample) -> Option<(f64, f64)> {
-    Some((sample.tcp_sockets? as f64, (sample.slab_bytes? + sample.tcp_memory_bytes?) as f64))
 }
 
 /// By least squares, and never below zero. There is none unless the points differ in `x`.
@@ -139,7 +141,7 @@ mod tests {
         let server = Sample {
             connections: connections.into(),
             memory_bytes: process_bytes as u64,
-            anonymous_memory_bytes: None,
+            anonymous_memory_bytes: process_bytes as u64,
             cpu_seconds: 0.0,
             tcp_memory_bytes: Some(4096),
             tcp_sockets: Some(sockets),

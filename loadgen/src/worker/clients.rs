@@ -12,9 +12,10 @@ use ws_codec::ClientHandshake;
 
 use super::fault::Fault;
 use super::ledger::{Arrival, Ledger};
+use super::messages::Assignment;
+use super::pace::Pace;
 use super::session::{Heard, Session};
 use super::tunnel::Tunnel;
-use super::{Assignment, Pace};
 use crate::clock::Moment;
 use crate::event::Stamp;
 use crate::plan::Role;
@@ -66,7 +67,7 @@ struct Attempt {
 
 impl Clients {
     pub fn new(epoll: Epoll, assignment: Assignment) -> anyhow::Result<Self> {
-        let count = assignment.users.len();
+        let count = assignment.users.count as usize;
         let tls = assignment.directions.trust.as_ref().map(Trust::client_config).transpose()?;
         Ok(Self {
             assignment,
@@ -323,7 +324,7 @@ impl Clients {
     }
 
     fn user(&self, client: u32) -> u32 {
-        self.assignment.users.start + client
+        self.assignment.users.nth(client)
     }
 }
 

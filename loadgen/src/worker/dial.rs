@@ -4,7 +4,6 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::OwnedFd;
 
-use jsonwebtoken::{EncodingKey, Header};
 use nix::sys::socket::{setsockopt, sockopt::IpBindAddressNoPort};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
@@ -13,6 +12,7 @@ use ws_codec::ClientHandshake;
 
 use crate::event::Names;
 use crate::tls::Trust;
+use crate::token::Claims;
 
 /// How any user of a run reaches its gateway.
 #[derive(Clone, Deserialize, Serialize)]
@@ -64,20 +64,11 @@ impl Directions {
         let channel = self.joins_broadcasts.then(|| self.names.broadcast_channel());
         let channels = channel.as_slice();
         let claims = Claims { sub: self.names.user(user), exp: self.expires_at, channels };
-        let key = EncodingKey::from_secret(self.secret.as_bytes());
-        let token = key.and_then(|key| jsonwebtoken::encode(&Header::default(), &claims, &key));
+        let token = claims.sign(&self.secret).expect("the plan's check has signed with it");
         let Destination { host, target, .. } = self.destination(user);
-        let target = target.clone() + &token.expect("the plan's check has signed with this secret");
+        let target = target.clone() + &token;
         let mut request = Vec::with_capacity(512);
         handshake.write_request(host, &target, &[], &mut request);
         request
     }
-}
-
-#[derive(Serialize)]
-struct Claims<'a> {
-    sub: String,
-    exp: u64,
-    #[serde(skip_serializing_if = "<[_]>::is_empty")]
-    channels: &'a [String],
 }

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use rustix::io::Errno;
 use ws_codec::{ProtocolError, ResponseError};
 
-use crate::tls;
+use crate::{tls, token};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {
@@ -23,7 +23,7 @@ pub enum Fault {
     Upgrade(#[from] ResponseError),
     #[error("protocol violation: {0}")]
     Protocol(#[from] ProtocolError),
-    #[error("closed with {code} {reason:?}{hint}", hint = close_hint(*.code))]
+    #[error("closed with {code} {reason:?}{hint}", hint = token::close_hint(*.code))]
     Closed { code: u16, reason: String },
 }
 
@@ -54,12 +54,5 @@ fn upgrade_hint(error: &ResponseError) -> &'static str {
     match error {
         ResponseError::Status(429 | 503) => " (overloaded or draining)",
         _ => " (check --url)",
-    }
-}
-
-fn close_hint(code: u16) -> &'static str {
-    match code {
-        3500 => " (check --secret)",
-        _ => "",
     }
 }

@@ -8,54 +8,24 @@ mod clients;
 mod dial;
 mod fault;
 mod ledger;
+mod messages;
 mod pace;
 mod session;
 mod tunnel;
 
 use std::collections::VecDeque;
 use std::io::{self, Write};
-use std::ops::Range;
 use std::sync::Arc;
 use std::thread;
 
 use anyhow::{Context, Result};
 use poller::{Epoll, Inbox};
-use serde::{Deserialize, Serialize};
 
 use self::clients::Clients;
 pub use self::dial::{Destination, Directions};
+pub use self::messages::{Assignment, Order, Status, Users};
 pub use self::pace::Pace;
 use crate::host::Usage;
-use crate::plan::Role;
-use crate::tally::Tally;
-
-/// A worker's clients all have one role, so that a storm never holds up a measured client's read.
-#[derive(Deserialize, Serialize)]
-pub struct Assignment {
-    pub role: Role,
-    pub users: Range<u32>,
-    /// How many first connections may be under way at once.
-    pub window: u32,
-    pub directions: Directions,
-}
-
-#[derive(Deserialize, Serialize)]
-pub enum Order {
-    /// Connect the clients for the first time.
-    Connect(Pace),
-    /// Reset the clients in turn, and connect each again.
-    Reconnect(Pace),
-    /// Answer with a [`Status`].
-    Report,
-}
-
-#[derive(Deserialize, Serialize)]
-pub struct Status {
-    /// What happened since the last status.
-    pub tally: Tally,
-    pub open: u32,
-    pub usage: Usage,
-}
 
 /// Works until standard input ends.
 pub fn serve() -> Result<()> {

@@ -100,6 +100,20 @@ fn slow_storming_and_churning_clients_cause_no_false_loss() {
 }
 
 #[test]
+fn a_last_broadcast_has_a_phase_of_its_own() {
+    let mock = Mock::start(Faults::default());
+    let run = Loadgen::run(
+        &(mock.flags() + " --connections 7 --rate 40 --duration 500ms --broadcast-last"),
+    );
+    run.expect(0, &[("events.delivered", 20), ("broadcast.delivered", 7)]);
+    assert!(run.number("phases.broadcast.seconds") > 0.0);
+    for row in run.report["timeline"].as_array().unwrap() {
+        let other = if row["phase"] == "broadcast" { "latency_ms" } else { "broadcast_latency_ms" };
+        assert_eq!(row[other]["count"], 0, "{row}");
+    }
+}
+
+#[test]
 fn an_interrupted_run_still_reports() {
     let mock = Mock::start(Faults::default());
     let loadgen = Loadgen::start(&(mock.flags() + " --connections 5 --rate 100 --duration 2m"));

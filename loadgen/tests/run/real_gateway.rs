@@ -68,18 +68,22 @@ fn a_pause_of_two_seconds_in_twenty_shows_in_p99() {
 #[test]
 #[ignore = "needs the doorbell binary and nats-server; run scripts/test"]
 fn events_reach_two_gateways_through_nats() {
-    publish_through("nats", "nats-server --addr 127.0.0.1 --port");
+    publish_through(
+        "nats://ann:a%2Fb@",
+        "nats-server --user ann --pass a/b --addr 127.0.0.1 --port",
+    );
 }
 
 #[test]
 #[ignore = "needs the doorbell binary and redis-server; run scripts/test"]
 fn events_reach_two_gateways_through_redis() {
-    publish_through("redis", "redis-server --bind 127.0.0.1 --port");
+    publish_through("redis://", "redis-server --bind 127.0.0.1 --port");
 }
 
-fn publish_through(scheme: &str, command: &str) {
+/// `prefix` is what precedes the address in the broker's URL.
+fn publish_through(prefix: &str, command: &str) {
     let broker = Server::broker(command);
-    let bus = format!("{scheme}://{}", broker.address);
+    let bus = format!("{prefix}{}", broker.address);
     let gateways = [(); 2].map(|()| Server::gateway(Some(&bus)));
     let load = urls(&gateways) + " --connections 100 --rate 500 --duration 1s --broadcasts 2";
     let started = format!("--start 3 --bus {bus} --subject started");
