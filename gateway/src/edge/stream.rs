@@ -6,7 +6,7 @@ use std::sync::Arc;
 use poller::{Network, SocketId, Write};
 
 use crate::limit::{Charge, Ledger};
-use crate::tls::Connection;
+use crate::tls::{Connection, PLAINTEXT_BYTES_MAX};
 
 pub struct Stream {
     connection: Connection,
@@ -59,8 +59,8 @@ impl Stream {
     /// Sends a write as records, and returns how much of it counts as sent.
     ///
     /// Records cannot be taken back, so if the kernel refuses some, their plaintext still counts,
-    /// but for its last byte. That byte keeps the reactor waiting for room, and since it belongs to
-    /// a frame under way, it is neither dropped nor overtaken before it is offered again.
+    /// but for its last byte. That byte keeps the reactor waiting for room. It is in the first frame
+    /// that a write left unsent, which the poller neither drops nor lets another overtake.
     pub fn send<N: Network>(
         &mut self,
         network: &mut N,
@@ -77,7 +77,8 @@ impl Stream {
             }
             scratch.clear();
             for slice in rest.iter() {
-                scratch.extend_from_slice(&slice[..slice.len().min(RECORD_BYTES - scratch.len())]);
+                let room = PLAINTEXT_BYTES_MAX - scratch.len();
+                scratch.extend_from_slice(&slice[..slice.len().min(room)]);
             }
             if scratch.is_empty() {
                 break;
@@ -158,6 +159,4 @@ impl Stream {
     }
 }
 
-/// The most that one record holds.
-const RECORD_BYTES: usize = 16 * 1024;
-const OUTGOING_BYTES_MAX: usize = 8 * RECORD_BYTES;
+const OUTGOING_BYTES_MAX: usize = 8 * PLAINTEXT_BYTES_MAX;

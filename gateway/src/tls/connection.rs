@@ -37,14 +37,14 @@ impl Connection {
     ) {
         let next = match std::mem::replace(&mut self.phase, Phase::Failed(String::new())) {
             Phase::Handshake(handshake) => self.shake(handshake, incoming, plaintext, outgoing),
-            Phase::Traffic(mut records) => {
-                records.open(incoming, plaintext, outgoing).map(|ended| {
-                    self.ended |= ended;
-                    Phase::Traffic(records)
-                })
-            }
-            failed => Ok(failed),
+            other => Ok(other),
         };
+        let next = next.and_then(|mut phase| {
+            if let (Phase::Traffic(records), false) = (&mut phase, self.ended) {
+                self.ended = records.open(incoming, plaintext, outgoing)?;
+            }
+            Ok(phase)
+        });
         self.phase = next.unwrap_or_else(|error| Phase::Failed(error.to_string()));
     }
 
@@ -84,8 +84,9 @@ impl Connection {
         outgoing: &mut Vec<u8>,
     ) -> Result<Phase, rustls::Error> {
         let (mut used, mut failure) = (0, None);
-        // After a failure there is an alert to send, and nothing more may be read.
-        while failure.is_none() || handshake.wants_write() {
+        // After a failure there is an alert to send, and nothing more may be read. Nor may what follows
+        // the handshake: rustls would hold its answer to a key update back, and drop it with itself.
+        while handshake.wants_write() || (failure.is_none() && handshake.is_handshaking()) {
             let UnbufferedStatus { discard, state } =
                 handshake.process_tls_records(&mut incoming[used..]);
             used += discard;

@@ -17,6 +17,7 @@ use crate::config;
 use tickets::SharedTickets;
 
 pub use connection::Connection;
+pub use records::PLAINTEXT_BYTES_MAX;
 
 /// A certificate and its key, ready to serve with.
 pub struct Identity(Arc<ServerConfig>);

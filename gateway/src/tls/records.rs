@@ -5,7 +5,8 @@
 //! protected, and every key derived, by rustls: this file only finds the records and counts them.
 
 use rustls::crypto::cipher::{
-    AeadKey, InboundOpaqueMessage, Iv, MessageDecrypter, MessageEncrypter, OutboundPlainMessage,
+    AeadKey, InboundOpaqueMessage, InboundPlainMessage, Iv, MessageDecrypter, MessageEncrypter,
+    OutboundPlainMessage,
 };
 use rustls::kernel::KernelConnection;
 use rustls::server::{ServerConnectionData, UnbufferedServerConnection};
@@ -45,15 +46,12 @@ impl Records {
         plaintext: &mut Vec<u8>,
         outgoing: &mut Vec<u8>,
     ) -> Result<bool, Error> {
-        let (mut rest, mut ended) = (&mut incoming[..], false);
-        while !ended && let Some(&[kind, major, minor, high, low]) = rest.first_chunk() {
+        let length_max = PLAINTEXT_BYTES_MAX + if self.is_1_3() { 256 } else { 2048 };
+        let (mut rest, mut key_updates) = (&mut incoming[..], 0);
+        while let Some(&[kind, major, minor, high, low]) = rest.first_chunk() {
             let length = usize::from(u16::from_be_bytes([high, low]));
-            if length > CIPHERTEXT_BYTES_MAX {
-                return Err(self.fail(
-                    AlertDescription::RecordOverflow,
-                    Error::PeerSentOversizedRecord,
-                    outgoing,
-                ));
+            if length > length_max {
+                return Err(self.fail(Error::PeerSentOversizedRecord, outgoing));
             }
             if rest.len() < HEADER_BYTES + length {
                 break;
@@ -61,15 +59,34 @@ impl Records {
             let record;
             (record, rest) = rest.split_at_mut(HEADER_BYTES + length);
             let version = u16::from_be_bytes([major, minor]).into();
-            ended = self.open_one(
-                InboundOpaqueMessage::new(kind.into(), version, &mut record[HEADER_BYTES..]),
-                plaintext,
-                outgoing,
-            )?;
+            let record =
+                InboundOpaqueMessage::new(kind.into(), version, &mut record[HEADER_BYTES..]);
+            let message = self.decrypt(record).map_err(|error| self.fail(error, outgoing))?;
+            match (message.typ, message.payload) {
+                (ContentType::ApplicationData, data) => plaintext.extend_from_slice(data),
+                (ContentType::Alert, &[_, description]) => match description.into() {
+                    AlertDescription::CloseNotify | AlertDescription::UserCanceled => {
+                        incoming.clear();
+                        return Ok(true);
+                    }
+                    description => return Err(Error::AlertReceived(description)),
+                },
+                (ContentType::Handshake, &[KEY_UPDATE, 0, 0, 1, asks_for_ours @ (0 | 1)])
+                    if self.is_1_3() && key_updates < KEY_UPDATES_PER_READ_MAX =>
+                {
+                    key_updates += 1;
+                    self.change_receiving_key()?;
+                    if asks_for_ours == 1 {
+                        self.change_sending_key(outgoing)?;
+                    }
+                }
+                // Renegotiation is among these, and a key update that is split over records.
+                _ => return Err(self.fail(unexpected(), outgoing)),
+            }
         }
-        let left = if ended { 0 } else { rest.len() };
+        let left = rest.len();
         incoming.drain(..incoming.len() - left);
-        Ok(ended)
+        Ok(false)
     }
 
     /// `plaintext` is at most one record's worth.
@@ -88,47 +105,22 @@ impl Records {
         self.write(ContentType::Alert, &[WARNING, AlertDescription::CloseNotify.into()], outgoing)
     }
 
-    fn open_one(
+    fn decrypt<'a>(
         &mut self,
-        record: InboundOpaqueMessage,
-        plaintext: &mut Vec<u8>,
-        outgoing: &mut Vec<u8>,
-    ) -> Result<bool, Error> {
+        record: InboundOpaqueMessage<'a>,
+    ) -> Result<InboundPlainMessage<'a>, Error> {
         // In TLS 1.3 the outer type is a constant, which the decrypter takes for granted.
-        let is_disguised = !self.is_1_3() || record.typ == ContentType::ApplicationData;
-        let opened = self.receiving.cipher.decrypt(record, self.receiving.sequence);
-        let message =
-            opened.map_err(|error| self.fail(AlertDescription::BadRecordMac, error, outgoing))?;
-        self.receiving.sequence += 1;
-        match (message.typ, message.payload) {
-            (ContentType::ApplicationData, data) if is_disguised => {
-                plaintext.extend_from_slice(data)
-            }
-            (ContentType::Alert, &[_, description]) if is_disguised => match description.into() {
-                AlertDescription::CloseNotify | AlertDescription::UserCanceled => return Ok(true),
-                description => return Err(Error::AlertReceived(description)),
-            },
-            (ContentType::Handshake, &[KEY_UPDATE, 0, 0, 1, asks_for_ours @ (0 | 1)])
-                if is_disguised && self.is_1_3() =>
-            {
-                self.receiving = receiving(
-                    self.schedule.negotiated_cipher_suite(),
-                    self.schedule.update_rx_secret()?,
-                )?;
-                if asks_for_ours == 1 {
-                    self.change_sending_key(outgoing)?;
-                }
-            }
-            // Renegotiation is among these.
-            _ => {
-                return Err(self.fail(
-                    AlertDescription::UnexpectedMessage,
-                    Error::General("an unexpected record".into()),
-                    outgoing,
-                ));
-            }
+        if self.is_1_3() && record.typ != ContentType::ApplicationData {
+            return Err(unexpected());
         }
-        Ok(false)
+        self.receiving.sequence += 1;
+        self.receiving.cipher.decrypt(record, self.receiving.sequence - 1)
+    }
+
+    fn change_receiving_key(&mut self) -> Result<(), Error> {
+        self.receiving =
+            receiving(self.schedule.negotiated_cipher_suite(), self.schedule.update_rx_secret()?)?;
+        Ok(())
     }
 
     /// TLS 1.2 cannot, so a connection whose key is worn out ends.
@@ -142,7 +134,12 @@ impl Records {
         Ok(())
     }
 
-    fn fail(&mut self, alert: AlertDescription, error: Error, outgoing: &mut Vec<u8>) -> Error {
+    fn fail(&mut self, error: Error, outgoing: &mut Vec<u8>) -> Error {
+        let alert = match error {
+            Error::DecryptError => AlertDescription::BadRecordMac,
+            Error::PeerSentOversizedRecord => AlertDescription::RecordOverflow,
+            _ => AlertDescription::UnexpectedMessage,
+        };
         self.write(ContentType::Alert, &[FATAL, alert.into()], outgoing).err().unwrap_or(error)
     }
 
@@ -214,8 +211,16 @@ fn parts(secrets: ConnectionTrafficSecrets) -> Result<(AeadKey, Iv), Error> {
     }
 }
 
+fn unexpected() -> Error {
+    Error::General("an unexpected record".into())
+}
+
 const HEADER_BYTES: usize = 5;
-const CIPHERTEXT_BYTES_MAX: usize = (1 << 14) + 2048;
+/// The most that one record holds.
+pub const PLAINTEXT_BYTES_MAX: usize = 1 << 14;
+/// One read could hold thousands, each of which derives keys on the reactor and is no message that
+/// a rate would count. A real client sends one in millions of records.
+const KEY_UPDATES_PER_READ_MAX: usize = 16;
 const KEY_UPDATE: u8 = 24;
 const WARNING: u8 = 1;
 const FATAL: u8 = 2;

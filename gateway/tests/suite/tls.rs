@@ -53,13 +53,54 @@ fn every_cipher_carries_both_ways_changes_keys_and_refuses_a_forged_record() {
         }
         ann.send(raw::frame(FIN | PING, "last")).expect_pong("last");
 
-        ann.stream().write_all(&[&[23, 3, 3, 0, 40][..], &[7; 40]].concat()).unwrap();
-        let mut socket = ann.stream().try_clone().unwrap();
-        ann.tls().read_tls(&mut socket).unwrap();
-        let alert = rustls::Error::AlertReceived(AlertDescription::BadRecordMac);
-        assert_eq!(ann.tls().process_new_packets().unwrap_err(), alert, "{suite:?}");
+        let alert = alert_for(&mut ann, &record(23, 40));
+        assert_eq!(alert, AlertDescription::BadRecordMac, "{suite:?}");
     }
     gateway.wait_for_metric("doorbell_connections", 0);
+}
+
+#[test]
+#[ignore = "needs openssl; run scripts/test"]
+fn key_update_that_comes_with_the_end_of_the_handshake_is_answered() {
+    let certificate = Certificate::new();
+    let gateway = certificate.gateway(json!({}));
+    let mut ann = Raw::connect(gateway.address).secured(&certificate.client(&TLS13));
+    let mut socket = ann.stream().try_clone().unwrap();
+    while ann.tls().is_handshaking() {
+        assert!(ann.tls().read_tls(&mut socket).unwrap() > 0);
+        ann.tls().process_new_packets().unwrap();
+    }
+    ann.tls().refresh_traffic_keys().unwrap();
+    ann.tls().writer().write_all(raw::upgrade(&token::of("ann")).as_bytes()).unwrap();
+    socket.write_all(&unsent(&mut ann)).unwrap();
+    ann.expect_connected();
+}
+
+#[test]
+#[ignore = "needs openssl; run scripts/test"]
+fn each_bad_record_gets_the_alert_that_names_its_fault() {
+    use AlertDescription::{RecordOverflow, UnexpectedMessage};
+    let certificate = Certificate::new();
+    let gateway = certificate.gateway(json!({}));
+    for (version, record, expected) in [
+        (&TLS13, record(20, 1), UnexpectedMessage),
+        (&TLS13, record(23, 16_384 + 257), RecordOverflow),
+        (&TLS12, record(23, 16_384 + 2049), RecordOverflow),
+    ] {
+        let mut ann = sign_in(&gateway, &certificate.client(version));
+        assert_eq!(alert_for(&mut ann, &record), expected, "{version:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs openssl; run scripts/test"]
+fn flood_of_key_updates_ends_the_connection() {
+    let certificate = Certificate::new();
+    let gateway = certificate.gateway(json!({}));
+    let mut ann = sign_in(&gateway, &certificate.client(&TLS13));
+    (0..100).for_each(|_| ann.tls().refresh_traffic_keys().unwrap());
+    let flood = unsent(&mut ann);
+    assert_eq!(alert_for(&mut ann, &flood), AlertDescription::UnexpectedMessage);
 }
 
 #[test]
@@ -145,6 +186,30 @@ pub fn sign_in(gateway: &Gateway, client: &Arc<ClientConfig>) -> Raw {
     let mut raw = Raw::connect(gateway.address).secured(client);
     raw.send(raw::upgrade(&token::of("ann"))).expect_connected();
     raw
+}
+
+/// A record that no key has sealed.
+fn record(kind: u8, length: u16) -> Vec<u8> {
+    [&[kind, 3, 3][..], &length.to_be_bytes(), &vec![1; length.into()]].concat()
+}
+
+/// Takes the records that the client has yet to send.
+fn unsent(client: &mut Raw) -> Vec<u8> {
+    let mut records = Vec::new();
+    while client.tls().write_tls(&mut records).unwrap() > 0 {}
+    records
+}
+
+fn alert_for(client: &mut Raw, records: &[u8]) -> AlertDescription {
+    let mut socket = client.stream().try_clone().unwrap();
+    socket.write_all(records).unwrap();
+    loop {
+        assert!(client.tls().read_tls(&mut socket).unwrap() > 0, "it ended without an alert");
+        match client.tls().process_new_packets() {
+            Err(rustls::Error::AlertReceived(alert)) => return alert,
+            other => _ = other.unwrap(),
+        }
+    }
 }
 
 /// Letters in no pattern, so that a byte lost or repeated shows.
