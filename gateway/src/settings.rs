@@ -31,7 +31,8 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn new(config: Config) -> Result<Self> {
+    pub fn new(mut config: Config) -> Result<Self> {
+        config.fill_default_paths();
         config.validate()?;
         let personal = &config.client.subscribe_to_user_personal_channel;
         let names = &config.channel;

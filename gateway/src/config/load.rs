@@ -9,6 +9,7 @@ use config::FileFormat;
 use serde_json::{Map, Value, json};
 
 use super::ignored::Ignored;
+use super::schema::schema;
 use super::{Config, MIB, environment};
 
 /// A configuration, and what was ignored on the way to it.
@@ -32,31 +33,6 @@ pub fn load(
     let config = serde_path_to_error::deserialize(tree)
         .map_err(|error| anyhow!("{}: {}", error.path(), error.inner()))?;
     Ok(Loaded { config, ignored })
-}
-
-/// The defaults, with one item in each list of sections to show that list's keys.
-fn schema() -> Value {
-    let mut config = Config::default();
-    config.http_server.internal_port = Some(0);
-    config.channel.namespaces.push(Default::default());
-    config.rpc.namespaces.push(Default::default());
-    config.ingest.push(Default::default());
-    config.proxies.push(Default::default());
-    config.consumers.push(Default::default());
-    config.client.connect_code_to_unidirectional_disconnect.transforms.push(Default::default());
-    let (client, channel) = (&mut config.client.proxy, &mut config.channel.proxy);
-    let fixed = [
-        &mut client.connect,
-        &mut client.refresh,
-        &mut channel.subscribe,
-        &mut channel.publish,
-        &mut channel.sub_refresh,
-        &mut config.rpc.proxy,
-    ];
-    for proxy in fixed.into_iter().chain(&mut config.proxies) {
-        proxy.http.status_to_code_transforms.push(Default::default());
-    }
-    serde_json::to_value(config).expect("a configuration is plain data")
 }
 
 fn read(path: &Path) -> Result<Value> {

@@ -12,6 +12,7 @@ mod ingest;
 mod load;
 mod pattern;
 mod proxy;
+mod schema;
 mod secret;
 mod source;
 mod transport;
@@ -82,9 +83,7 @@ section! {
         limits: Limits,
         runtime: Runtime,
         log: Log,
-        prometheus: Switch,
-        /// Accepted, though `/health` is always on.
-        health: Switch,
+        prometheus: Prometheus,
         node: Node,
         shutdown: Shutdown,
         upgrade: Upgrade,
@@ -193,8 +192,8 @@ section! {
 }
 
 section! {
-    /// A feature with nothing to set but whether it is on.
-    Switch {
+    Prometheus {
+        /// `/metrics` needs no key on the public port.
         enabled: bool,
     }
 }

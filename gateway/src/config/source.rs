@@ -27,8 +27,6 @@ section! {
         /// How long a silent node keeps a stream from the others.
         #[serde(with = "humantime_serde")]
         visibility_timeout: Duration = Duration::from_secs(5),
-        /// Accepted, though there is always one, to keep the order.
-        num_workers: u32 = 1,
         payload_value: String = "payload".into(),
         method_value: String = "method".into(),
         publication_data_mode: DataFields,
@@ -41,8 +39,6 @@ section! {
         enabled: bool,
         channels_value: String = "centrifugo-channels".into(),
         idempotency_key_value: String = "centrifugo-idempotency-key".into(),
-        /// Accepted, though whole payloads are always sent.
-        delta_value: String = "centrifugo-delta".into(),
         version_value: String = "centrifugo-version".into(),
         version_epoch_value: String = "centrifugo-version-epoch".into(),
         tags_value_prefix: String = "centrifugo-tag-".into(),
@@ -74,7 +70,6 @@ section! {
         enabled: bool,
         channels_header: String = "centrifugo-channels".into(),
         idempotency_key_header: String = "centrifugo-idempotency-key".into(),
-        delta_header: String = "centrifugo-delta".into(),
         version_header: String = "centrifugo-version".into(),
         version_epoch_header: String = "centrifugo-version-epoch".into(),
         tags_header_prefix: String = "centrifugo-tag-".into(),
@@ -123,8 +118,9 @@ impl Config {
                 "consumers: each needs a name of its own"
             );
         }
+        let on_nats = matches!(self.bus.url.expose().split_once("://"), Some(("nats" | "tls", _)));
         ensure!(
-            names.is_empty() || !self.bus.url.expose().starts_with("nats:"),
+            names.is_empty() || !on_nats,
             "consumers cannot feed a NATS bus.url: it does not confirm a publish, so an event \
              could be acknowledged and then lost. Use an engine, or a Redis bus"
         );
@@ -138,7 +134,6 @@ impl From<DataHeaders> for DataFields {
             enabled: headers.enabled,
             channels_value: headers.channels_header,
             idempotency_key_value: headers.idempotency_key_header,
-            delta_value: headers.delta_header,
             version_value: headers.version_header,
             version_epoch_value: headers.version_epoch_header,
             tags_value_prefix: headers.tags_header_prefix,

@@ -1,7 +1,5 @@
 //! How clients reach the node: its ports, and the endpoints on them.
 
-use std::borrow::Cow;
-
 use super::{Config, KIB, Secret, section};
 
 section! {
@@ -73,6 +71,22 @@ impl Config {
     pub fn has_emulation(&self) -> bool {
         self.sse.enabled || self.http_stream.enabled
     }
+
+    /// These sections share their types, so their paths' defaults cannot stand beside the key.
+    pub fn fill_default_paths(&mut self) {
+        for (path, section) in [
+            (&mut self.websocket.handler_prefix, "websocket"),
+            (&mut self.uni_websocket.handler_prefix, "uni_websocket"),
+            (&mut self.sse.handler_prefix, "sse"),
+            (&mut self.http_stream.handler_prefix, "http_stream"),
+            (&mut self.uni_sse.handler_prefix, "uni_sse"),
+            (&mut self.uni_http_stream.handler_prefix, "uni_http_stream"),
+        ] {
+            if path.is_empty() {
+                *path = format!("/connection/{section}");
+            }
+        }
+    }
 }
 
 impl HttpServer {
@@ -80,20 +94,4 @@ impl HttpServer {
     pub fn separate_internal_port(&self) -> Option<u16> {
         self.internal_port.filter(|&port| port == 0 || port != self.port)
     }
-}
-
-impl WebSocket {
-    pub fn path(&self, section: &str) -> Cow<'_, str> {
-        path(&self.handler_prefix, section)
-    }
-}
-
-impl HttpStream {
-    pub fn path(&self, section: &str) -> Cow<'_, str> {
-        path(&self.handler_prefix, section)
-    }
-}
-
-fn path<'a>(configured: &'a str, section: &str) -> Cow<'a, str> {
-    if configured.is_empty() { format!("/connection/{section}").into() } else { configured.into() }
 }

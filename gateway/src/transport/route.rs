@@ -64,10 +64,10 @@ fn choose(request: &Request, settings: &Settings) -> Result<Route, Refusal> {
         }
         "/notify" => (Format::Notify, Framing::WebSocket, 0),
         "/notify/poll" => (Format::Notify, Framing::Poll, 0),
-        _ if path == config.websocket.path("websocket") && !config.websocket.disabled => {
+        _ if path == config.websocket.handler_prefix && !config.websocket.disabled => {
             (Format::Json, Framing::WebSocket, 0)
         }
-        _ if path == config.uni_websocket.path("uni_websocket") && config.uni_websocket.enabled => {
+        _ if path == config.uni_websocket.handler_prefix && config.uni_websocket.enabled => {
             (Format::Unidirectional, Framing::WebSocket, 0)
         }
         _ if path == config.emulation.handler_prefix && config.has_emulation() => {
@@ -77,9 +77,10 @@ fn choose(request: &Request, settings: &Settings) -> Result<Route, Refusal> {
             }
             return Ok(Route::Unfinished(Unfinished::for_router(request, target, settings)?));
         }
-        _ => match streams.into_iter().find(|&(endpoint, format, framing)| {
-            endpoint.enabled && path == endpoint.path(framing.name(format))
-        }) {
+        _ => match streams
+            .into_iter()
+            .find(|(endpoint, ..)| endpoint.enabled && path == endpoint.handler_prefix)
+        {
             Some((endpoint, format, framing)) => (format, framing, endpoint.max_request_body_size),
             None => {
                 return Ok(Route::Unfinished(Unfinished::for_router(request, target, settings)?));

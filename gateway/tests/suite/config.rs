@@ -78,6 +78,24 @@ fn unknown_key_is_a_warning_that_names_the_nearest() {
 }
 
 #[test]
+fn key_that_would_do_nothing_where_it_stands_is_a_warning() {
+    for (line, key) in [
+        ("websocket.enabled = false", "websocket.enabled"),
+        ("websocket.disable_disconnect_push = true", "websocket.disable_disconnect_push"),
+        ("uni_websocket.disabled = true", "uni_websocket.disabled"),
+        ("client.token.enabled = false", "client.token.enabled"),
+        ("channel.proxy.publish.enabled = true", "channel.proxy.publish.enabled"),
+        ("proxies = [{name = 'a', enabled = false}]", "proxies[0].enabled"),
+        ("health.enabled = false", "health.enabled"),
+    ] {
+        let doorbell = Doorbell::new()
+            .env("DOORBELL_CLIENT_TOKEN_HMAC_SECRET_KEY", token::SECRET)
+            .file("c.toml", line);
+        assert_contains(&doorbell.run("check --config c.toml").stderr(), &format!("key {key:?}"));
+    }
+}
+
+#[test]
 fn bad_value_is_refused_by_name() {
     for (line, key) in [
         ("http_server.port = 70000", "http_server.port"),
