@@ -40,6 +40,16 @@ fn wrong_key_is_refused_and_logged() {
 }
 
 #[test]
+fn oversized_body_is_refused_logged_and_counted() {
+    let ingest = [entry(json!({"channel": "#{to}"}))];
+    let gateway = Gateway::with(json!({"ingest": ingest, "http_server.internal_port": 0}));
+    let answer = send(&gateway, " ".repeat((1 << 20) + 1));
+    assert_eq!(answer, (413, "the body is over 1048576 bytes\n".into()));
+    assert_contains(&gateway.process.wait_for_log("refused an ingest"), "status=413");
+    assert_eq!(gateway.metric("doorbell_ingest_refused_total"), 1.0);
+}
+
+#[test]
 fn key_opens_only_its_own_route() {
     let gateway = start(json!({"channel": "#{to}"}));
     let disconnect = http().post(gateway.url("/api/disconnect")).header("X-API-Key", KEY);

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use aws_lc_rs::hmac;
 use axum::Router;
+use axum::extract::rejection::BytesRejection;
 use axum::extract::{DefaultBodyLimit, Path, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
@@ -65,11 +66,12 @@ async fn receive(
     State(intake): State<Intake>,
     Path(name): Path<String>,
     headers: HeaderMap,
-    body: Bytes,
+    body: Result<Bytes, BytesRejection>,
 ) -> Response {
     // A task of its own, so that a sender who stops waiting does not cancel its event.
     let work = tokio::spawn(async move {
-        intake.take(&name, &headers, &body).await.map_err(|(status, cause)| {
+        let taken = async { intake.take(&name, &headers, &body.map_err(unread)?).await };
+        taken.await.map_err(|(status, cause)| {
             intake.commands.node().metrics.ingest_refused.inc();
             let (name, cause) = (shortened(&name), shortened(&cause));
             throttled!(warn, ?name, status = status.as_u16(), ?cause, "refused an ingest");
@@ -132,6 +134,15 @@ impl Intake {
             }
         }
         refusal.map_or(Ok(()), Err)
+    }
+}
+
+fn unread(rejection: BytesRejection) -> Refusal {
+    match rejection.status() {
+        status @ StatusCode::PAYLOAD_TOO_LARGE => {
+            (status, format!("the body is over {BODY_BYTES_MAX} bytes"))
+        }
+        status => (status, rejection.body_text()),
     }
 }
 
