@@ -29,7 +29,7 @@ use overlap::Overlap;
 use queue::Queue;
 
 pub use self::redis::Link as RedisLink;
-pub use nats::Link as NatsLink;
+pub use nats::{Link as NatsLink, options as nats_options};
 pub use queue::Signal;
 
 pub struct Bus {

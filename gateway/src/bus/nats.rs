@@ -43,19 +43,23 @@ pub(super) async fn connect(
     requests: bool,
 ) -> Result<(Link, Messages)> {
     let (hang_up, mut hung_up) = mpsc::channel(1);
-    let options = options(url).subscription_capacity(QUEUED_MAX).event_callback(move |event| {
-        match event {
-            Event::Disconnected => _ = hang_up.try_send(()),
-            Event::ServerError(error) => {
-                throttled!(warn, cause = ?error.to_string(), "NATS objects")
+    let options =
+        options(Some(url)).subscription_capacity(QUEUED_MAX).event_callback(move |event| {
+            match event {
+                Event::Disconnected => _ = hang_up.try_send(()),
+                Event::ServerError(error) => {
+                    throttled!(warn, cause = ?error.to_string(), "NATS objects")
+                }
+                _ => {}
             }
-            _ => {}
-        }
-        async {}
-    });
+            async {}
+        });
     let client = options.connect(address(url)).await?;
-    let requests =
-        if requests { self::options(url).connect(address(url)).await? } else { client.clone() };
+    let requests = if requests {
+        self::options(Some(url)).connect(address(url)).await?
+    } else {
+        client.clone()
+    };
 
     let last = subjects.last().context("there is no subject")?;
     let probe_subject = format!("{last}.probe.{:016x}", fastrand::u64(..));
@@ -105,12 +109,12 @@ pub(super) fn address(url: &Url) -> String {
     format!("{}://{}", url.scheme(), &url[url::Position::BeforeHost..url::Position::AfterPort])
 }
 
-/// Takes the credentials from the URL: a user and password, or a lone token.
-fn options(url: &Url) -> ConnectOptions {
+/// Takes the credentials from the URL, if one is given: a user and password, or a lone token.
+pub fn options(url: Option<&Url>) -> ConnectOptions {
     let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
     // The fewest retries that can be asked for. Ours start from a fresh client.
     let options = ConnectOptions::new().name("doorbell").max_reconnects(1);
-    match (url.username(), url.password()) {
+    match url.map_or(("", None), |url| (url.username(), url.password())) {
         ("", None) => options,
         (token, None) => options.token(decode(token)),
         (user, Some(password)) => options.user_and_password(decode(user), decode(password)),

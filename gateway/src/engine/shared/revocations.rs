@@ -7,9 +7,9 @@ use std::fmt::Display;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context, Result, bail};
 use async_nats::jetstream::consumer::{AckPolicy, pull};
-use async_nats::jetstream::{self, Context, stream};
+use async_nats::jetstream::stream;
 use futures_util::TryStreamExt;
 use prost::Message;
 use redis::Script;
@@ -34,8 +34,8 @@ impl Store {
             }
             Link::Nats(link) => {
                 let subject = self.subject(revocation.until / DAY_SECONDS);
-                let (context, _) = self.open(&link).await?;
-                context.publish(subject, record.into()).await?.await?;
+                self.open(&link).await?;
+                link.jetstream.publish(subject, record.into()).await?.await?;
             }
         }
         Ok(())
@@ -47,16 +47,14 @@ impl Store {
             Link::Redis(link) => link.invoke(LOAD.key(&self.name).arg(now)).await?,
             Link::Nats(link) => self.read_stream(&link, now / DAY_SECONDS).await?,
         };
-        let mut kept = Vec::with_capacity(records.len());
-        for record in records {
-            kept.push(Revocation::decode(&record[..])?);
-        }
+        let decoded = records.iter().map(|record| Revocation::decode(&record[..]));
+        let mut kept = decoded.collect::<Result<Vec<_>, _>>()?;
         kept.retain(|revocation| now < revocation.until);
         Ok(kept)
     }
 
     async fn read_stream(&self, link: &NatsLink, today: u64) -> Result<Vec<Vec<u8>>> {
-        let (_, stream) = self.open(link).await?;
+        let stream = self.open(link).await?;
         let subjects: Vec<_> =
             stream.info_with_subjects(self.subject("*")).await?.try_collect().await?;
         for (subject, _) in subjects {
@@ -90,8 +88,7 @@ impl Store {
         format!("{}.{day}", self.name)
     }
 
-    async fn open(&self, link: &NatsLink) -> Result<(Context, stream::Stream)> {
-        let context = jetstream::new(link.requests.clone());
+    async fn open(&self, link: &NatsLink) -> Result<stream::Stream> {
         let config = stream::Config {
             name: self.name.to_uppercase().replace('.', "_"),
             subjects: vec![self.subject("*")],
@@ -99,11 +96,8 @@ impl Store {
             num_replicas: self.replicas,
             ..stream::Config::default()
         };
-        let stream = context
-            .get_or_create_stream(config)
-            .await
-            .context("cannot set up the JetStream stream of revocations")?;
-        Ok((context, stream))
+        let stream = link.jetstream.get_or_create_stream(config).await;
+        stream.context("cannot set up the JetStream stream of revocations")
     }
 }
 

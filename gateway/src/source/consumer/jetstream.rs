@@ -8,16 +8,16 @@ use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use async_nats::jetstream::consumer::{AckPolicy, PullConsumer};
 use async_nats::jetstream::response::Response;
 use async_nats::jetstream::{self, AckKind, Context};
-use async_nats::{Client, ConnectOptions, ServerAddr};
+use async_nats::{Client, ServerAddr};
 use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
-use percent_encoding::percent_decode_str;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::format::Format;
 use super::intake::{Intake, Message};
 use super::{Reader, TAKEOVER, answer};
+use crate::bus::nats_options;
 use crate::config::JetStream;
 
 struct Durable {
@@ -93,21 +93,17 @@ impl Durable {
 
     async fn connect(&self) -> Result<Client> {
         let JetStream { credentials_file, username, password, token, .. } = &self.config;
-        let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
-        let options = ConnectOptions::new().name("doorbell").max_reconnects(1);
-        let options = match (self.servers[0].username(), self.servers[0].password()) {
-            _ if !credentials_file.is_empty() => {
-                options.credentials_file(credentials_file).await.context("credentials_file")?
-            }
-            _ if !username.is_empty() => {
-                options.user_and_password(username.clone(), password.expose().into())
-            }
-            _ if !token.is_empty() => options.token(token.expose().into()),
-            (Some(user), Some(password)) => {
-                options.user_and_password(decode(user), decode(password))
-            }
-            (Some(token), None) => options.token(decode(token)),
-            (None, _) => options,
+        let options = if !credentials_file.is_empty() {
+            nats_options(None)
+                .credentials_file(credentials_file)
+                .await
+                .context("credentials_file")?
+        } else if !username.is_empty() {
+            nats_options(None).user_and_password(username.clone(), password.expose().into())
+        } else if !token.is_empty() {
+            nats_options(None).token(token.expose().into())
+        } else {
+            nats_options(Some(&self.servers[0].clone().into_inner()))
         };
         Ok(options.connect(&self.servers[..]).await?)
     }
