@@ -124,12 +124,16 @@ impl Servers {
         Ok(Self { topology, certificates })
     }
 
-    /// For logs. It holds no password.
+    /// For logs, and to tell one broker from another. It holds no password.
     pub fn describe(&self) -> String {
+        let address = |client: &Client| client.get_connection_info().addr().to_string();
+        let list = |clients: &[Client]| clients.iter().map(address).collect::<Vec<_>>().join(", ");
         match &self.topology {
-            Topology::Single(client) => client.get_connection_info().addr().to_string(),
-            Topology::Cluster(_) => "Redis Cluster".into(),
-            Topology::Sentinel { name, .. } => format!("the Redis master {name}"),
+            Topology::Single(client) => address(client),
+            Topology::Cluster(nodes) => format!("the Redis Cluster at {}", list(nodes)),
+            Topology::Sentinel { name, sentinels, .. } => {
+                format!("the Redis master {name} of {}", list(sentinels))
+            }
         }
     }
 
@@ -328,3 +332,23 @@ fn certificates(tls: &RedisTls) -> Result<Option<TlsCertificates>> {
 const DEFAULT_ADDRESS: &str = "127.0.0.1:6379";
 /// By default Redis cuts off a subscriber that stays this far behind.
 pub(super) const MESSAGE_BYTES_MAX: usize = 8 << 20;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn description_tells_clusters_and_sentinels_apart_and_holds_no_password() {
+        let address = || vec!["redis://:secret@a:1,b:2".into()];
+        let cluster = config::Redis { cluster_address: address(), ..Default::default() };
+        let sentinel = config::Redis {
+            sentinel_address: address(),
+            sentinel_master_name: "main".into(),
+            ..Default::default()
+        };
+        assert_eq!(
+            [cluster, sentinel].map(|config| Servers::new(&config).unwrap().describe()),
+            ["the Redis Cluster at a:1, b:2", "the Redis master main of a:1, b:2"]
+        );
+    }
+}

@@ -18,12 +18,12 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use axum::Router;
 use futures_util::FutureExt;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use crate::command::Commands;
 use crate::config::Config;
@@ -46,7 +46,7 @@ struct Server {
     reactors: Running,
     listeners: Named,
     consumers: Consumers,
-    /// They stop when this is emptied.
+    /// They stop when this is aborted or dropped.
     consuming: JoinSet<Infallible>,
     /// The servers of the internal and gRPC ports, which end some time after `retired` is set.
     ports: JoinSet<()>,
@@ -107,9 +107,15 @@ async fn serve(
     match &successor {
         None => notify(&[NotifyState::Stopping]),
         Some(successor) => {
-            // One that came during the upgrade was meant for the node.
-            if stop().now_or_never().is_some() {
-                successor.terminate();
+            // Those that came during the upgrade were meant for the node.
+            for (came, signal) in [
+                (stop().now_or_never().is_some(), Signal::TERM),
+                (hangup.recv().now_or_never().is_some(), Signal::HUP),
+                (user_2.recv().now_or_never().is_some(), Signal::USR2),
+            ] {
+                if came {
+                    successor.signal(signal);
+                }
             }
             tokio::select! {
                 () = server.run_out() => return Ok(()),
@@ -138,7 +144,9 @@ impl Server {
 
     /// Completes when a process that has been replaced has nobody left to serve.
     async fn run_out(&mut self) {
-        while self.ports.join_next().await.is_some() {}
+        // A caller that stalls in a request, or is gone without a word, would never leave.
+        let patience = self.node.settings.get().config.shutdown.timeout;
+        let _ = timeout(patience, std::mem::take(&mut self.ports).join_all()).await;
         self.await_none(|node| node.limits.descriptors.sockets()).await;
         tracing::info!("the last client has left the old process");
     }
@@ -151,8 +159,7 @@ impl Server {
         // What comes from now on waits in its broker for a node that is staying.
         self.consuming.abort_all();
         let drained = self.await_none(|node| node.metrics.connections.get() as usize);
-        if tokio::time::timeout(node.settings.get().config.shutdown.timeout, drained).await.is_err()
-        {
+        if timeout(node.settings.get().config.shutdown.timeout, drained).await.is_err() {
             tracing::warn!("shutdown.timeout has passed");
         }
     }

@@ -1,8 +1,9 @@
-"""Makes one gRPC call with a client that protoc generates, and prints the outcome as JSON.
+"""Makes gRPC calls on one channel, with a client that protoc generates.
 
-    call.py ADDRESS METHOD REQUEST_JSON [METADATA_NAME=VALUE ...]
+    call.py ADDRESS METHOD [METADATA_NAME=VALUE ...]
 
-Run it in the folder of api.proto.
+Each line of input is a request in JSON, and each line of output is its outcome. Run it in the
+folder of api.proto.
 """
 
 import json
@@ -12,18 +13,19 @@ import grpc
 from google.protobuf import json_format
 
 
-def main(address: str, method: str, request_json: str, *metadata: str) -> None:
+def main(address: str, method: str, *metadata: str) -> None:
     messages, services = grpc.protos_and_services("api.proto")
-    request = json_format.Parse(request_json, getattr(messages, f"{method}Request")())
     pairs = [tuple(item.split("=", 1)) for item in metadata]
     with grpc.insecure_channel(address, options=[("grpc.enable_http_proxy", 0)]) as channel:
         call = getattr(services.CentrifugoApiStub(channel), method)
-        try:
-            response = call(request, metadata=pairs, timeout=20)
-        except grpc.RpcError as error:
-            print(json.dumps({"status": error.code().name}))
-        else:
-            print(json_format.MessageToJson(response, preserving_proto_field_name=True))
+        for line in sys.stdin:
+            request = json_format.Parse(line, getattr(messages, f"{method}Request")())
+            try:
+                response = call(request, metadata=pairs, timeout=20)
+                outcome = json_format.MessageToDict(response, preserving_proto_field_name=True)
+            except grpc.RpcError as error:
+                outcome = {"status": error.code().name}
+            print(json.dumps(outcome), flush=True)
 
 
 if __name__ == "__main__":

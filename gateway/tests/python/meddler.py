@@ -3,7 +3,7 @@
     meddler.py HOW PROGRAM [ARGUMENT...]
 
 HOW is the note at which the new process is killed, `stall` to withhold its word that it has loaded,
-or `version` to change the version in the greeting.
+`hang` to withhold the commit, or `version` to change the version in the greeting.
 """
 
 import select
@@ -12,6 +12,7 @@ import subprocess
 import sys
 
 NOTES = {"ready": 4, "overlap": 5, "store": 7, "loaded": 9, "commit": 10}
+WITHHELD = {"stall": NOTES["loaded"], "hang": NOTES["commit"]}
 HELLO = 1
 KILLED = 9
 
@@ -29,7 +30,7 @@ def meddle(how: str, old: socket.socket, new: socket.socket) -> int:
             return KILLED
         if how == "version" and note == HELLO:
             body = body.replace(bytes([8, 1]), bytes([8, 99]), 1)
-        if how != "stall" or note != NOTES["loaded"]:
+        if note != WITHHELD.get(how):
             socket.send_fds(new if source is old else old, [length + body], descriptors)
         for descriptor in descriptors:
             socket.close(descriptor)

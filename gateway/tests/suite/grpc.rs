@@ -1,10 +1,13 @@
 //! The gRPC API, called by a Python client that is generated from `proto/api.proto`.
 
-use std::process::Command;
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, Command, Stdio};
+use std::sync::Mutex;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::support::*;
+use crate::upgrade::{Node, assert_unbroken};
 
 #[test]
 #[ignore = "needs Python's grpcio-tools; run scripts/test"]
@@ -81,6 +84,23 @@ fn the_key_is_needed_and_errors_can_be_statuses() {
     assert_eq!(api.call("Publish", request)["error"]["code"], 102);
 }
 
+#[test]
+#[ignore = "needs Python's grpcio-tools; run scripts/test"]
+fn no_call_fails_across_upgrades_and_the_old_processes_end() {
+    let node = Node::with(json!({"grpc_api": section()}));
+    let mut ann = node.connect("ann");
+    let address = node.process.wait_for_log("grpc_address=");
+    let caller = Mutex::new(Caller::start(&address, "Publish", &[AUTHORIZATION]));
+    let publish = |data: Value| {
+        let request = json!({"channel": "#ann", "data": bytes(&data.to_string())});
+        assert_eq!(caller.lock().unwrap().call(&request), json!({"result": {}}));
+    };
+    publish("connected".into());
+    assert_eq!(ann.data(), "connected");
+    assert_unbroken(&[&publish], || ann.data(), || (0..5).for_each(|_| node.replace()));
+    node.wait_for_metric("doorbell_upgrade_draining_processes", 0);
+}
+
 struct Api {
     gateway: Gateway,
     address: String,
@@ -89,7 +109,7 @@ struct Api {
 impl Api {
     fn start() -> Self {
         let gateway = Gateway::with(json!({
-            "grpc_api": {"enabled": true, "address": "127.0.0.1", "port": 0, "key": "secret"},
+            "grpc_api": section(),
             "channel.namespaces":
                 [{"name": "mail", "presence": true, "history_size": 5, "history_ttl": "1h"}],
         }));
@@ -101,16 +121,42 @@ impl Api {
     }
 
     fn call_with(&self, method: &str, request: &Value, metadata: &[&str]) -> Value {
+        Caller::start(&self.address, method, metadata).call(request)
+    }
+}
+
+/// A client that calls one method, and keeps its channel.
+struct Caller(Child);
+
+impl Caller {
+    fn start(address: &str, method: &str, metadata: &[&str]) -> Self {
         let python = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/tools/python/bin/python");
-        let output = Command::new(python)
-            .args(["../tests/grpc/call.py", &self.address, method, &request.to_string()])
+        let child = Command::new(python)
+            .args(["../tests/grpc/call.py", address, method])
             .args(metadata)
             .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/proto"))
-            .output()
-            .expect("scripts/install-test-tools has run");
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        serde_json::from_slice(&output.stdout).unwrap()
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn();
+        Self(child.expect("scripts/install-test-tools has run"))
     }
+
+    fn call(&mut self, request: &Value) -> Value {
+        writeln!(self.0.stdin.as_mut().unwrap(), "{request}").unwrap();
+        let line = BufReader::new(self.0.stdout.as_mut().unwrap()).lines().next();
+        line.expect("the client answers").unwrap().parse().unwrap()
+    }
+}
+
+impl Drop for Caller {
+    fn drop(&mut self) {
+        // Waiting closes its input, which ends it.
+        let _ = self.0.wait();
+    }
+}
+
+fn section() -> Value {
+    json!({"enabled": true, "address": "127.0.0.1", "port": 0, "key": "secret"})
 }
 
 /// A `bytes` field, as Protobuf's JSON has it.

@@ -1,12 +1,13 @@
 //! The old process's side of an upgrade.
 
 use std::os::fd::{AsFd, OwnedFd};
+use std::pin::pin;
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use sd_notify::NotifyState;
-use tokio::task::spawn_blocking;
+use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{sleep, timeout};
 
 use super::VARIABLE;
@@ -25,7 +26,7 @@ impl Server {
         tracing::info!(clients = self.node.metrics.connections.get(), "upgrading");
         let (mut child, lanes, mut reader, mut writer) =
             self.start_successor().await.inspect_err(|error| self.note_failure(error)).ok()?;
-        let Err(error) = self.give(lanes, &mut reader, &mut writer).await else {
+        let Err(error) = self.give(&mut child, lanes, &mut reader, &mut writer).await else {
             return Some(self.retire(&child, reader, writer).await);
         };
         // Without the commit it touches nothing, so clients need not wait for its end.
@@ -81,6 +82,7 @@ impl Server {
 
     async fn give(
         &mut self,
+        child: &mut Child,
         lanes: Vec<Lane>,
         reader: &mut Reader,
         writer: &mut Writer,
@@ -98,7 +100,7 @@ impl Server {
         self.settle().await;
 
         let paused = Instant::now();
-        self.consuming.abort_all();
+        self.consuming = JoinSet::new();
         let consumed = match &bus {
             Some(bus) => timeout(STALL_MAX, bus.stop_consuming())
                 .await
@@ -115,8 +117,13 @@ impl Server {
         let is_certain = consumed.is_some();
         let commit = Commit { is_certain, consumed: consumed.unwrap_or_default(), pause_us };
         writer.send(Note::Commit(commit)).await?;
-        // With no deadline: from now on only its death shows that it has touched nothing.
-        reader.expect(Note::Serving(Empty {})).await
+        let mut serving = pin!(reader.expect(Note::Serving(Empty {})));
+        if let Ok(answer) = timeout(STALL_MAX, &mut serving).await {
+            return answer;
+        }
+        // From now on only its death, with no word before it, shows that it has touched nothing.
+        let _ = child.kill();
+        serving.await.context("the new process did not answer the commit")
     }
 
     /// Gives sessions that wait for a worker or a backend, and large fan-outs, a moment to finish.
@@ -149,7 +156,9 @@ impl Server {
         self.reactors.each(Live::carry_on).await;
         self.engines.gate.open();
         self.engines.bus.iter().for_each(|bus| bus.consume_again());
-        self.consuming = self.consumers.start(&Commands::new(self.node.clone()));
+        if self.consuming.is_empty() {
+            self.consuming = self.consumers.start(&Commands::new(self.node.clone()));
+        }
         let path = &self.node.settings.get().config.pid_file;
         if let Err(error) = PidFile::draft(path).and_then(PidFile::publish) {
             tracing::error!("{error:#}");

@@ -5,7 +5,6 @@ use std::mem::MaybeUninit;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -118,8 +117,8 @@ impl Writer {
         tokio::spawn(async move {
             loop {
                 queue.filled.notified().await;
-                let mut frames = std::mem::take(&mut *queue.frames.lock());
-                if queue.has_dropped.swap(false, Relaxed) {
+                let Unsent { mut frames, has_dropped } = std::mem::take(&mut *queue.unsent.lock());
+                if has_dropped {
                     frames.extend(frame(Note::Gap(Empty {})));
                 }
                 if self.0.write_all(&frames).await.is_err() {
@@ -133,24 +132,32 @@ impl Writer {
 
 #[derive(Default)]
 pub struct Outbox {
-    frames: Mutex<Vec<u8>>,
-    has_dropped: AtomicBool,
+    unsent: Mutex<Unsent>,
     filled: Notify,
+}
+
+#[derive(Default)]
+struct Unsent {
+    frames: Vec<u8>,
+    has_dropped: bool,
 }
 
 impl Outbox {
     /// Sends `note`, unless the other process is far behind. That is then told of a gap.
     pub fn offer(&self, note: Note) {
-        if self.frames.lock().len() >= OUTBOX_BYTES_MAX {
-            return self.has_dropped.store(true, Relaxed);
+        let mut unsent = self.unsent.lock();
+        if unsent.frames.len() >= OUTBOX_BYTES_MAX {
+            unsent.has_dropped = true;
+            return;
         }
+        drop(unsent);
         self.send(note);
     }
 
     /// For notes that are few, or that somebody waits for before sending more.
     pub fn send(&self, note: Note) {
         let frame = frame(note);
-        self.frames.lock().extend_from_slice(&frame);
+        self.unsent.lock().frames.extend_from_slice(&frame);
         self.filled.notify_one();
     }
 }

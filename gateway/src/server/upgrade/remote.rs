@@ -59,8 +59,8 @@ impl Successor {
         self.remote.stopping.notified().await;
     }
 
-    pub fn terminate(&self) {
-        let _ = kill_process(self.pid, Signal::TERM);
+    pub fn signal(&self, signal: Signal) {
+        let _ = kill_process(self.pid, signal);
     }
 }
 

@@ -9,6 +9,7 @@ use std::net::SocketAddr;
 use std::ops::Range;
 
 use crate::support::*;
+use crate::upgrade::Node;
 
 /// A broker with one queue.
 trait Source {
@@ -41,7 +42,8 @@ macro_rules! promises {
             order_holds_on_three_nodes_as_they_die,
             an_event_is_kept_until_the_engine_has_it,
             poison_is_logged_counted_and_passed,
-            a_cut_link_is_made_again
+            a_cut_link_is_made_again,
+            an_upgrade_loses_and_repeats_nothing
         );
     };
     (@ $source:ty, $needs:literal, $($test:ident),+) => {$(
@@ -148,6 +150,27 @@ fn a_cut_link_is_made_again(source: impl Source) {
     assert_hears(&mut ann, 0..3);
 }
 
+fn an_upgrade_loses_and_repeats_nothing(source: impl Source) {
+    let node = Node::with(json!({"consumers": [source.consumer(source.address())]}));
+    node.process.wait_for_log("consuming");
+    let mut ann = node.connect("ann");
+    node.install("exit 3");
+    node.fail_to_replace();
+    source.send(0);
+    assert_hears(&mut ann, 0..1);
+    assert_eq!(node.process.stderr().matches(" consuming ").count(), 1, "it was left alone");
+
+    node.install(&format!("exec '{BINARY}' \"$@\""));
+    let last = 1 + std::thread::scope(|scope| {
+        let upgrade = scope.spawn(|| node.replace());
+        (1..).take_while(|_| !upgrade.is_finished()).inspect(|&n| source.send(n)).count() as u32
+    });
+    source.send(last);
+    assert_hears(&mut ann, 1..last + 1);
+    source.wait_until_acknowledged();
+    node.assert_reaches("#ann", &mut ann);
+}
+
 #[test]
 fn what_cannot_work_is_refused_at_start() {
     let redis = "type = 'redis_stream', redis_stream = {streams = ['a'], consumer_group = 'g'}";
@@ -157,6 +180,7 @@ fn what_cannot_work_is_refused_at_start() {
         ("", "type = 'redis_stream'", "redis_stream.streams"),
         ("", "type = 'nats_jetstream'", "nats_jetstream.stream_name"),
         ("bus.url = 'nats://127.0.0.1'", redis, "bus.url"),
+        ("bus.url = 'tls://127.0.0.1'", redis, "bus.url"),
         (
             "",
             mongo,

@@ -50,9 +50,13 @@ fn killing_it_at_any_step_before_the_commit_loses_nothing() {
 fn process_that_stands_still_is_given_up() {
     let node = Node::with(json!({}));
     let mut ann = node.connect("ann");
-    meddle(&node, "stall");
-    assert_contains(&node.fail_to_replace(), "did not load the connections");
-    node.assert_reaches("#ann", &mut ann);
+    for (how, cause) in
+        [("stall", "did not load the connections"), ("hang", "did not answer the commit")]
+    {
+        meddle(&node, how);
+        assert_contains(&node.fail_to_replace(), cause);
+        node.assert_reaches("#ann", &mut ann);
+    }
 }
 
 /// Ends with an upgrade that succeeds.

@@ -17,14 +17,14 @@ use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use crate::support::*;
 
 /// A gateway, through all its processes.
-struct Node {
+pub struct Node {
     gateway: Gateway,
     /// The last is the one that serves. A descriptor cannot come to name a stranger, as an id can.
     processes: Mutex<Vec<OwnedFd>>,
 }
 
 impl Node {
-    fn with(settings: Value) -> Self {
+    pub fn with(settings: Value) -> Self {
         Self::of(Doorbell::new(), settings)
     }
 
@@ -48,7 +48,7 @@ impl Node {
 
     /// Upgrades, which must succeed.
     #[track_caller]
-    fn replace(&self) {
+    pub fn replace(&self) {
         let (old, outcome) = (self.pid(), self.attempt());
         assert_contains(&outcome, "handed over");
         assert_ne!(self.pid(), old);
@@ -57,7 +57,7 @@ impl Node {
 
     /// Tries to upgrade, which must fail, and returns the line that says why.
     #[track_caller]
-    fn fail_to_replace(&self) -> String {
+    pub fn fail_to_replace(&self) -> String {
         let (old, outcome) = (self.pid(), self.attempt());
         assert_contains(&outcome, "cannot upgrade");
         assert_eq!(self.pid(), old);
@@ -80,7 +80,7 @@ impl Node {
     }
 
     /// Puts a shell script where the binary was.
-    fn install(&self, script: &str) {
+    pub fn install(&self, script: &str) {
         let path = self.doorbell.path("doorbell");
         fs::remove_file(&path).unwrap();
         fs::write(&path, format!("#!/bin/sh\n{script}\n")).unwrap();
@@ -113,7 +113,7 @@ impl Drop for Node {
 
 /// Runs `meanwhile` while each of `publishers` publishes `[its index, 0]`, `[its index, 1]` and so
 /// on without a pause. `next` must give the data of all of them, once and in order.
-fn assert_unbroken(
+pub fn assert_unbroken(
     publishers: &[&(dyn Fn(Value) + Sync)],
     mut next: impl FnMut() -> Value + Send,
     meanwhile: impl FnOnce(),

@@ -29,6 +29,14 @@ fn no_event_from_the_api_is_lost_or_repeated() {
 }
 
 #[test]
+fn reload_that_is_asked_for_meanwhile_reaches_the_new_process() {
+    let node = Node::with(json!({}));
+    node.install(&format!("kill -HUP $PPID\nexec '{BINARY}' \"$@\""));
+    node.replace();
+    node.process.wait_for_log("reloaded the configuration");
+}
+
+#[test]
 fn old_process_ends_by_itself_and_the_new_one_drains_on_term() {
     let mut node = Node::with(json!({}));
     let mut ann = node.connect("ann");

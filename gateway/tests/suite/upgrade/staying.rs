@@ -96,6 +96,17 @@ fn client_that_waits_long_for_a_webhook_is_told_to_come_again() {
     assert_eq!(farewell.unwrap()["disconnect"]["code"], 3001);
 }
 
+#[test]
+fn caller_that_never_ends_its_request_does_not_keep_the_old_process() {
+    let mut node = Node::with(json!({"http_server.internal_port": 0, "shutdown.timeout": "1s"}));
+    let mut caller = Raw::connect(node.internal_address);
+    let headers = format!("Host: a\r\nX-API-Key: {API_KEY}\r\nExpect: 100-continue");
+    caller.send(format!("POST /api/publish HTTP/1.1\r\n{headers}\r\nContent-Length: 9\r\n\r\n"));
+    assert_contains(&caller.line(), "100 Continue");
+    node.replace();
+    assert_eq!(node.gateway.process.wait().code(), Some(0));
+}
+
 /// A node with TLS, which drains one client a second.
 fn secure(mut settings: Value) -> (Certificate, Node) {
     settings["upgrade.drain_rate"] = 1.into();
