@@ -57,6 +57,8 @@ def compare(servers: list[str], columns: list[str], rounds: int, seconds: float)
             for server in reversed(results) if turn % 2 else results:
                 if has_tls and not SERVERS[server].tls_command:
                     continue
+                if workload == "heartbeat" and not SERVERS[server].heartbeat_env:
+                    continue
                 title = f"{workload} with TLS" if has_tls else workload
                 print(f"Round {turn + 1}, {title}, {server}: ", end="", file=sys.stderr)
                 sys.stderr.flush()
@@ -72,7 +74,7 @@ def measure(server: str, workload: str, has_tls: bool, seconds: float) -> dict[s
     load_core, *_, server_core = sorted(os.sched_getaffinity(0))
     if workload == "latency":
         seconds *= LATENCY_TIME_FACTOR
-    with running(SERVERS[server], server_core, has_tls) as flags:
+    with running(SERVERS[server], server_core, has_tls, workload == "heartbeat") as flags:
         command = [str(RELEASE / "bench-driver"), workload, f"--seconds={seconds}", *flags]
         driver = subprocess.run(pinned(load_core, command), stdout=subprocess.PIPE, check=False)
         if driver.returncode != 0:

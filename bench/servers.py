@@ -25,6 +25,8 @@ class Server:
     command: tuple[str, ...]
     # Serves clients on tls_port, with cert.pem and key.pem of that folder, and the API on port.
     tls_command: tuple[str, ...] | None = None
+    # Variables that make it ping each client every second.
+    heartbeat_env: tuple[tuple[str, str], ...] = ()
     # Run in the checkout. The Rust servers are built with the driver.
     prepare: tuple[str, ...] = ()
     # A file of bench/, copied to that folder with its @PORT@ and @TLS_PORT@ filled in.
@@ -41,6 +43,7 @@ DOORBELL = (
     "serve",
     f"--address={HOST}",
 )
+HEARTBEATS = (("DOORBELL_CLIENT_PING_INTERVAL", "1s"), ("DOORBELL_CLIENT_PONG_TIMEOUT", "900ms"))
 BUN = ("{root}/bench/bun/node_modules/.bin/bun", "{root}/bench/bun/server.ts", "{port}", "{secret}")
 NGINX = ("/usr/sbin/nginx", "-p", ".", "-c", "nginx.conf")
 
@@ -57,6 +60,12 @@ SERVERS = {
             *DOORBELL,
             "--port={tls_port}",
         ),
+        heartbeat_env=HEARTBEATS,
+    ),
+    "plain": Server(
+        "Doorbell without io_uring",
+        ("env", "DOORBELL_RUNTIME_IO_URING=false", *DOORBELL, "--port={port}"),
+        heartbeat_env=HEARTBEATS,
     ),
     "bun": Server(
         "Bun",
@@ -95,7 +104,7 @@ def prepare(servers: list[Server]) -> None:
 
 
 @contextmanager
-def running(server: Server, core: int, has_tls: bool) -> Iterator[list[str]]:
+def running(server: Server, core: int, has_tls: bool, beats: bool) -> Iterator[list[str]]:
     """Runs a fresh server on one core, and yields the flags that point the driver at it."""
     with socket.create_server((HOST, 0)) as first, socket.create_server((HOST, 0)) as second:
         port = first.getsockname()[1]
@@ -115,9 +124,9 @@ def running(server: Server, core: int, has_tls: bool) -> Iterator[list[str]]:
             text = template.read_text().replace("@PORT@", str(port))
             Path(folder, template.name).write_text(text.replace("@TLS_PORT@", str(tls_port)))
         # With the caller's variables left out, every server has its default settings.
-        process = subprocess.Popen(
-            pinned(core, command), cwd=folder, env={"PATH": os.defpath}, stdout=log, stderr=log
-        )
+        env = {"PATH": os.defpath, **dict(server.heartbeat_env if beats else ())}
+        pinned_command = pinned(core, command)
+        process = subprocess.Popen(pinned_command, cwd=folder, env=env, stdout=log, stderr=log)
         try:
             await_listener(process, api_port)
             await_listener(process, client_port)

@@ -34,6 +34,7 @@ COLUMNS = {
     "personal": Column("To one user", "personal", "cpu_us"),
     "fanout": Column("To 9,000", "fanout", "cpu_us"),
     "burst": Column("1,000 events to 100", "burst", "cpu_us"),
+    "heartbeat": Column("Heartbeat", "heartbeat", "cpu_us"),
     "p99": Column("p99, µs", "latency", "p99_us", is_ratio=False),
 }
 
@@ -55,7 +56,7 @@ def cell(results: Results, server: str, column: str) -> str:
         return ""
     if not COLUMNS[column].is_ratio:
         return spread(figures, ",.0f")
-    if server == BASELINE or BASELINE not in results:
+    if server == BASELINE or not results.get(BASELINE, {}).get(column):
         return spread(figures, ".3g", " µs")
     # Each round is compared with the baseline's run beside it, which cancels the machine's drift.
     pairs = zip(figures, results[BASELINE][column], strict=True)

@@ -2,8 +2,11 @@
 
 use std::collections::VecDeque;
 use std::io::IoSlice;
+use std::mem;
 
 use bytes::{Buf, Bytes};
+
+use crate::arena::Arena;
 
 /// A queue of frames, each shared by reference with every other socket that is to get it.
 ///
@@ -100,22 +103,57 @@ impl Backlog {
     }
 }
 
-/// Emptied backlogs, kept so that the usual write allocates nothing.
+/// The backlogs of all sockets. A socket holds only a [`Ticket`], which is smaller than a pointer.
 #[derive(Default)]
-pub(crate) struct Spares {
-    #[expect(clippy::vec_box, reason = "the boxes are what is reused")]
-    backlogs: Vec<Box<Backlog>>,
+pub(crate) struct Backlogs {
+    open: Arena<Backlog, 256>,
+    /// Emptied ones, kept so that the usual write allocates nothing.
+    spares: Vec<Backlog>,
 }
 
-impl Spares {
-    pub(crate) fn take(&mut self) -> Box<Backlog> {
-        self.backlogs.pop().unwrap_or_default()
+/// An index plus one, in three bytes. Zero is no backlog.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Ticket([u8; 3]);
+
+impl Backlogs {
+    pub(crate) fn get(&self, ticket: Ticket) -> Option<&Backlog> {
+        self.open.get(ticket.index()?)
     }
 
-    pub(crate) fn give(&mut self, emptied: Box<Backlog>) {
-        if self.backlogs.len() < SPARES_MAX && emptied.pieces.capacity() <= SPARE_PIECES_MAX {
-            self.backlogs.push(emptied);
+    pub(crate) fn get_or_open(&mut self, ticket: &mut Ticket) -> &mut Backlog {
+        let index = ticket.index().unwrap_or_else(|| {
+            let index = self.open.insert(self.spares.pop().unwrap_or_default());
+            let [low, middle, high, 0] = (index + 1).to_le_bytes() else {
+                panic!("fewer than 16 million of a poller's sockets have bytes unsent");
+            };
+            *ticket = Ticket([low, middle, high]);
+            index
+        });
+        &mut self.open[index]
+    }
+
+    /// Returns how many bytes were still in it.
+    pub(crate) fn close(&mut self, ticket: &mut Ticket) -> usize {
+        let Some(backlog) = mem::take(ticket).index().and_then(|index| self.open.remove(index))
+        else {
+            return 0;
+        };
+        if self.open.is_empty() && self.open.end() as usize > 4 * SPARES_MAX {
+            self.open = Arena::default();
         }
+        let bytes = backlog.bytes;
+        let is_small = backlog.pieces.capacity() <= SPARE_PIECES_MAX;
+        if backlog.is_empty() && is_small && self.spares.len() < SPARES_MAX {
+            self.spares.push(backlog);
+        }
+        bytes
+    }
+}
+
+impl Ticket {
+    fn index(self) -> Option<u32> {
+        let [low, middle, high] = self.0;
+        u32::from_le_bytes([low, middle, high, 0]).checked_sub(1)
     }
 }
 

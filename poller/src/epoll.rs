@@ -10,6 +10,7 @@ use mio::{Events, Interest, Poll, Token, Waker};
 use rustix::net::{self, RecvFlags, SendAncillaryBuffer, SendFlags, Shutdown, SocketFlags};
 
 use crate::network::{Network, Readiness, Write};
+use crate::ring::Ring;
 use crate::slots::SocketId;
 
 /// One epoll instance and the listeners that it accepts from.
@@ -17,6 +18,7 @@ pub struct Epoll {
     poll: Poll,
     events: Events,
     listeners: Vec<OwnedFd>,
+    ring: Option<Ring>,
 }
 
 impl Epoll {
@@ -28,13 +30,27 @@ impl Epoll {
             let source = &mut SourceFd(&listener.as_raw_fd());
             poll.registry().register(source, token, Interest::READABLE)?;
         }
-        Ok(Self { poll, events: Events::with_capacity(EVENTS_MAX), listeners })
+        Ok(Self { poll, events: Events::with_capacity(EVENTS_MAX), listeners, ring: None })
+    }
+
+    /// Submits each batch of writes in one system call from now on. If the host does not allow
+    /// that, this says why, and writes go on being made one by one.
+    pub fn use_io_uring(&mut self) -> io::Result<()> {
+        self.ring = Some(Ring::new()?);
+        Ok(())
     }
 
     /// A function that ends a [`Network::wait`] from any thread. Ask for it once.
     pub fn waker(&self) -> io::Result<impl Fn() + Send + Sync + use<>> {
         let waker = Waker::new(self.poll.registry(), token(SocketId::new(WAKER_SLOT, 0)))?;
         Ok(move || waker.wake().expect("an eventfd that we hold open can be written"))
+    }
+
+    /// TCP signals room only to a sender that ran out of it, so this never has to be undone.
+    fn watch_for_room(&self, write: &Write<'_, OwnedFd>) -> io::Result<()> {
+        let (source, both) =
+            (&mut SourceFd(&write.socket.as_raw_fd()), Interest::READABLE | Interest::WRITABLE);
+        self.poll.registry().reregister(source, token(write.id), both)
     }
 }
 
@@ -72,10 +88,13 @@ impl Network for Epoll {
     }
 
     fn watch(&mut self, socket: &OwnedFd, id: SocketId) -> io::Result<()> {
-        // Registered once for both directions. After the first report, TCP signals room to write
-        // only to a sender that ran out of it, so the interest never has to be changed.
-        let interest = Interest::READABLE | Interest::WRITABLE;
-        self.poll.registry().register(&mut SourceFd(&socket.as_raw_fd()), token(id), interest)
+        // Room to write is asked for only once it has run out. A new socket always has some, and
+        // the report of that would cost each connection a turn.
+        self.poll.registry().register(
+            &mut SourceFd(&socket.as_raw_fd()),
+            token(id),
+            Interest::READABLE,
+        )
     }
 
     fn receive(&mut self, socket: &OwnedFd, _: SocketId, buffer: &mut [u8]) -> io::Result<usize> {
@@ -83,13 +102,20 @@ impl Network for Epoll {
     }
 
     fn send(&mut self, writes: &[Write<'_, OwnedFd>], results: &mut Vec<io::Result<usize>>) {
-        results.extend(writes.iter().map(|&Write { socket, slices, .. }| {
-            let flags = SendFlags::NOSIGNAL;
-            Ok(match slices {
-                [only] => net::send(socket, only, flags)?,
-                _ => net::sendmsg(socket, slices, &mut SendAncillaryBuffer::default(), flags)?,
-            })
-        }));
+        let first = results.len();
+        match &mut self.ring {
+            Some(ring) if writes.len() >= RING_WRITES_MIN => ring.send(writes, results),
+            _ => results.extend(writes.iter().map(send)),
+        }
+        for (write, result) in writes.iter().zip(&mut results[first..]) {
+            let is_short = match result {
+                Ok(sent) => *sent < write.slices.iter().map(|slice| slice.len()).sum(),
+                Err(error) => error.kind() == io::ErrorKind::WouldBlock,
+            };
+            if is_short && let Err(error) = self.watch_for_room(write) {
+                *result = Err(error);
+            }
+        }
     }
 
     fn shutdown(&mut self, socket: &OwnedFd, _: SocketId) {
@@ -119,12 +145,22 @@ impl Network for Epoll {
     }
 }
 
+fn send(&Write { socket, slices, .. }: &Write<'_, OwnedFd>) -> io::Result<usize> {
+    let flags = SendFlags::NOSIGNAL;
+    Ok(match slices {
+        [only] => net::send(socket, only, flags)?,
+        _ => net::sendmsg(socket, slices, &mut SendAncillaryBuffer::default(), flags)?,
+    })
+}
+
 fn token(id: SocketId) -> Token {
     Token(id.to_bits() as usize)
 }
 
 /// Reports taken per wait, which bounds a turn. The kernel keeps the rest in order.
 const EVENTS_MAX: usize = 256;
+/// For fewer, the ring costs more than the calls that it saves.
+const RING_WRITES_MIN: usize = 4;
 /// Slots that no socket can reach.
 const WAKER_SLOT: u32 = u32::MAX;
 const LISTENER_SLOT: u32 = u32::MAX - 1;

@@ -1,7 +1,7 @@
 //! One thread's view of very many sockets.
 //!
 //! A [`Poller`] owns sockets and a little state for each. It remembers which are readable, which
-//! have bytes unsent and whose timer is due. An idle socket costs it 28 bytes and no buffer.
+//! have bytes unsent and whose timer is due. An idle socket costs it 20 bytes and no buffer.
 //!
 //! It knows no protocol, starts no thread and reads no clock. The caller writes the loop, lends
 //! the read buffer, and says what time it is. Every system call goes through a [`Network`], so the
@@ -42,6 +42,7 @@ mod inbox;
 mod listener;
 mod network;
 mod poller;
+mod ring;
 mod slots;
 mod tick;
 mod wheel;

@@ -97,3 +97,51 @@ fn a_report_of_room_does_not_keep_a_backlog_from_being_overtaken_or_discarded() 
     });
     assert_eq!(reader.join().unwrap().trim_start_matches('a'), "!");
 }
+
+#[test]
+fn a_batch_has_the_same_results_by_plain_sends_and_by_io_uring() {
+    for has_ring in [false, true] {
+        let options = ListenOptions { send_buffer_bytes: Some(4096) };
+        let listener = poller::listen(([127, 0, 0, 1], 0).into(), 1, options).unwrap().remove(0);
+        let address = listener.local_addr().unwrap();
+        let mut network = Epoll::new(vec![listener.into()]).unwrap();
+        if has_ring && let Err(error) = network.use_io_uring() {
+            eprintln!("this host has no io_uring, so the fallback is tested twice: {error}");
+        }
+        let mut server = Poller::new(network);
+        // More than one ring's worth. The first is gone, and the second gets more than it can take.
+        let mut pairs = Vec::new();
+        for _ in 0..300 {
+            let client = TcpStream::connect(address).unwrap();
+            pairs.push((turn_until(&mut server, |server| server.accept(|| ()).unwrap()), client));
+        }
+        let (gone, client) = pairs.remove(0);
+        socket2::SockRef::from(&client).set_linger(Some(Duration::ZERO)).unwrap();
+        drop(client);
+        turn_until(&mut server, Server::poll_readable);
+        server.send(gone, "x".into());
+
+        let pieces = |index: usize| {
+            vec![index.to_string().repeat(if index == 0 { 1 << 20 } else { 1 }); 1 + index % 3]
+        };
+        for (index, (id, _)) in pairs.iter().enumerate() {
+            server.send_pieces(*id, pieces(index).into_iter().map(Into::into));
+            server.finish(*id);
+        }
+        let (slow, mut outcomes) = (pairs[0].0, Vec::new());
+        server.flush(&mut outcomes);
+        let failed = Flushed::Failed(std::io::ErrorKind::ConnectionReset);
+        assert_eq!(outcomes, [(gone, failed), (slow, Flushed::Blocked { waiting_bytes: 0 })]);
+
+        let reader = std::thread::spawn(move || {
+            for (index, (_, client)) in pairs.into_iter().enumerate() {
+                assert!(std::io::read_to_string(client).unwrap() == pieces(index).concat());
+            }
+        });
+        turn_until(&mut server, |server| {
+            server.flush(&mut outcomes);
+            outcomes.contains(&(slow, Flushed::CaughtUp)).then_some(())
+        });
+        reader.join().unwrap();
+    }
+}

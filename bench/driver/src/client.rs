@@ -28,6 +28,7 @@ pub struct Client {
 pub enum Heard {
     Upgrade,
     Greeting,
+    Ping,
     Event(Event),
 }
 
@@ -116,6 +117,7 @@ impl Client {
                     let mut pong = Vec::new();
                     write_frame(Opcode::Pong, &payload, Some([1, 2, 3, 4]), &mut pong);
                     self.send(&pong)?;
+                    hear(Heard::Ping);
                 }
                 other => bail!("got {other:?}"),
             }

@@ -36,6 +36,7 @@ pub struct Load<'a> {
     subscribed: usize,
     published: usize,
     delivered: usize,
+    pings: usize,
     /// Recorded while present.
     latencies: Option<Vec<Duration>>,
 }
@@ -64,6 +65,7 @@ impl<'a> Load<'a> {
             subscribed: 0,
             published: 0,
             delivered: 0,
+            pings: 0,
             latencies: None,
         })
     }
@@ -114,6 +116,19 @@ impl<'a> Load<'a> {
         }
         self.drain()?;
         Ok(self.latencies.take().unwrap_or_default())
+    }
+
+    /// Waits for at least `count` more pings, and returns how many came.
+    pub fn answer_pings(&mut self, count: usize) -> Result<usize> {
+        let before = self.pings;
+        while self.pings < before + count {
+            let seen = self.pings;
+            self.turn()?;
+            if self.pings > seen {
+                self.last_activity = Instant::now();
+            }
+        }
+        Ok(self.pings - before)
     }
 
     pub fn collect_garbage(&mut self) -> Result<()> {
@@ -184,6 +199,7 @@ impl<'a> Load<'a> {
             let hear = |heard| match heard {
                 Heard::Upgrade => self.subscribed += usize::from(!greets),
                 Heard::Greeting => self.subscribed += 1,
+                Heard::Ping => self.pings += 1,
                 Heard::Event(event) => {
                     self.delivered += 1;
                     if let Some(latencies) = &mut self.latencies {

@@ -16,6 +16,7 @@ pub enum Workload {
     Fanout,
     Burst,
     Latency,
+    Heartbeat,
 }
 
 pub fn run(options: &Options) -> Result<Value> {
@@ -26,6 +27,7 @@ pub fn run(options: &Options) -> Result<Value> {
         Workload::Fanout => deliver(options, 9000, Audience::Everybody, 1),
         Workload::Burst => deliver(options, 100, Audience::Everybody, 1000),
         Workload::Latency => latency(options, users),
+        Workload::Heartbeat => heartbeat(options, users),
     }
 }
 
@@ -83,6 +85,16 @@ fn latency(options: &Options, users: usize) -> Result<Value> {
         anyhow::Ok(delay.as_secs_f64() * 1e6)
     };
     Ok(json!({ "p50_us": micros(50)?, "p99_us": micros(99)?, "deliveries": delays.len() }))
+}
+
+/// The cost of each ping and its pong, from a server that is set to send them often.
+fn heartbeat(options: &Options, users: usize) -> Result<Value> {
+    let mut load = Load::new(options, users, Audience::OneUser)?;
+    load.connect(users)?;
+    load.answer_pings(users)?;
+    let (cpu, count) = (CpuMeter::start(options.pid)?, (users as f64 * options.seconds) as usize);
+    let pings = load.answer_pings(count)?;
+    Ok(json!({ "cpu_us": cpu.micros_each(pings)?, "pings": pings }))
 }
 
 const EVENTS_PER_SECOND: u32 = 5000;

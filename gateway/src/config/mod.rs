@@ -159,6 +159,8 @@ section! {
 section! {
     Runtime {
         reactors: NonZeroUsize = cores().min(REACTORS_MAX),
+        /// Whether a turn's writes go in one system call, where the host allows it.
+        io_uring: bool = true,
         workers: NonZeroUsize = cores(),
         queue_size: NonZeroUsize = cores().saturating_mul(JOBS_PER_CORE),
     }

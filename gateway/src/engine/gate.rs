@@ -26,8 +26,7 @@ impl Gate {
         Self { state: RwLock::new(State { engine, announcements: None }), opened: Notify::new() }
     }
 
-    /// Only the control plane may call this. It is also the only thread that publishes, so no
-    /// publish is halfway through the embedded engine.
+    /// A publish that a reactor has begun may still be on its way, until the end of that turn.
     pub fn shut(&self) {
         self.state.write().announcements = Some(Mutex::default());
     }
@@ -51,10 +50,14 @@ impl Gate {
     }
 
     async fn pass(&self) -> Arc<dyn Engine> {
-        while self.state.read().announcements.is_some() {
-            self.opened.notified().await;
+        loop {
+            // Made before the look, so that an opening on another thread cannot fall between.
+            let opened = self.opened.notified();
+            if let State { engine, announcements: None } = &*self.state.read() {
+                return engine.clone();
+            }
+            opened.await;
         }
-        self.current()
     }
 }
 

@@ -11,7 +11,7 @@ use tokio::sync::oneshot;
 use super::{ChannelId, Inquiry};
 use crate::limit::{Charge, Ledger};
 use crate::protocol::api::Control;
-use crate::protocol::{Publication, Push};
+use crate::protocol::{Position, Publication, Push};
 
 pub struct Event {
     pub body: Body,
@@ -65,6 +65,19 @@ impl Event {
         let bytes = encode(push);
         encodings.push((key, bytes.clone()));
         bytes
+    }
+
+    /// Its place in a history, which is zero if it is in none. `None` if it is no publication.
+    pub fn position(&self) -> Option<Position> {
+        let Body::Push(push) = &self.body else { return None };
+        Some(Position { offset: push.publication()?.offset, epoch: self.epoch })
+    }
+
+    /// Whether both are publications, and a member that takes this one will take `next` after it.
+    pub fn leads_to(&self, next: &Self) -> bool {
+        self.position().zip(next.position()).is_some_and(|(this, next)| {
+            this.epoch == next.epoch && next.offset == this.offset + u64::from(this.offset > 0)
+        })
     }
 
     /// About how many bytes it takes on the wire.

@@ -31,6 +31,8 @@ impl<N: Network> Reactor<N> {
                 Ok(Some(id)) => {
                     descriptors.count_open();
                     self.poller.set_timer(id, due);
+                    // The request has usually come already, and this saves it a turn.
+                    self.read(id);
                 }
                 Ok(None) => return,
                 Err(error) => return self.defer_accepting(&error.to_string()),
@@ -111,7 +113,7 @@ impl<N: Network> Reactor<N> {
     }
 }
 
-/// Each becomes a handshake in the next turn, so this is what a storm can add to a turn.
+/// Each is a handshake, so this is what a storm can add to a turn.
 const ACCEPTS_PER_TURN: usize = 64;
 /// A few hundred milliseconds of writes.
 const MAIL_BEHIND_MAX: usize = 32 * super::MAIL_PER_TURN;

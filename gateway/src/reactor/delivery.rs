@@ -7,7 +7,7 @@ use poller::{Network, SocketId};
 
 use super::Reactor;
 use crate::hub::{Body, Delivery, Event};
-use crate::protocol::{Cursor, Disconnect, Format, Framing};
+use crate::protocol::{Cursor, Disconnect, Framing};
 use crate::session::{Outcome, Verdict};
 use crate::transport::Wire;
 
@@ -35,9 +35,11 @@ impl<N: Network> Reactor<N> {
             let Some(connection) = self.poller.get_mut(id) else { break };
             let wire = connection.wire;
             // An event's id is made from the whole session, which the fast path does not look at.
-            let has_ids =
-                wire == Wire { format: Format::Notify, framing: Framing::Sse } && event.epoch != 0;
-            match if has_ids { Verdict::Consider } else { connection.session.accept(event) } {
+            match if wire.has_ids(event) {
+                Verdict::Consider
+            } else {
+                connection.session.accept(event)
+            } {
                 Verdict::Send => {
                     if let Err(disconnect) = self.send_event(id, wire, event, None) {
                         self.disconnect(id, &disconnect);
@@ -81,12 +83,7 @@ impl<N: Network> Reactor<N> {
         mark: Option<Cursor>,
     ) -> Outcome {
         self.delivered += 1;
-        self.send(
-            id,
-            wire,
-            event.encoded(wire.key(), |push| wire.push(push, &self.settings.config)),
-            mark,
-        )
+        self.send(id, wire, wire.event(event, &self.settings.config), mark)
     }
 
     /// Queues a message, or fails if it had no form on this connection's wire.

@@ -4,10 +4,13 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use poller::{Network, Tick};
+use bytes::Bytes;
+use poller::{Network, SocketId, Tick};
 
 use super::Reactor;
 use crate::hub::{ChannelId, Event};
+use crate::protocol::Framing;
+use crate::transport::Wire;
 
 #[derive(Default)]
 pub struct Fanouts {
@@ -30,6 +33,8 @@ struct Walk {
     round: usize,
     round_bytes: usize,
     next_seat: u32,
+    /// Present if the round may go as one piece. It has that piece for each wire that has had it.
+    joined: Option<Vec<(Wire, Option<Bytes>)>>,
 }
 
 /// What is left of one turn.
@@ -136,12 +141,13 @@ impl<N: Network> Reactor<N> {
             walk.next_seat += 1;
             budget.time = budget.time.saturating_sub(SEAT_COST);
             let Some(id) = member else { continue };
-            let round = walk.events.range(..walk.round).map(|(_, event)| event);
             if overdue {
-                self.give_up(id, round);
+                self.give_up(id, walk.round());
                 continue;
             }
-            self.deliver(id, round);
+            if self.deliver_joined(id, walk).is_none() {
+                self.deliver(id, walk.round());
+            }
             budget.time = budget.time.saturating_sub(WRITE_COST + walk.round_bytes);
             if governed {
                 budget.bytes = budget.bytes.saturating_sub(kernel_bytes);
@@ -154,6 +160,27 @@ impl<N: Network> Reactor<N> {
         walk.next_seat = 0;
         written
     }
+
+    /// Sends a round as one shared piece, to a member that would take each of its events as it is.
+    fn deliver_joined(&mut self, id: SocketId, walk: &mut Walk) -> Option<()> {
+        let (joined, connection) = (walk.joined.as_mut()?, self.poller.get_mut(id)?);
+        let (wire, first, last) =
+            (connection.wire, &walk.events[0].1, &walk.events[walk.round - 1].1);
+        if wire.framing == Framing::Poll || wire.has_ids(first) {
+            return None;
+        }
+        let index = joined.iter().position(|(found, _)| *found == wire).unwrap_or_else(|| {
+            let encode = |(_, event): &(_, Arc<Event>)| wire.event(event, &self.settings.config);
+            let frames: Option<Vec<_>> = walk.events.range(..walk.round).map(encode).collect();
+            joined.push((wire, frames.map(|frames| frames.concat().into())));
+            joined.len() - 1
+        });
+        let piece =
+            joined[index].1.as_ref().filter(|_| connection.session.accept_run(first, last))?;
+        self.poller.send(id, piece.clone());
+        self.delivered += walk.round as u64;
+        Some(())
+    }
 }
 
 impl Walk {
@@ -165,6 +192,12 @@ impl Walk {
             }
             (self.round, self.round_bytes) = (self.round + 1, self.round_bytes + event.size());
         }
+        let is_run = self.round().zip(self.round().skip(1)).all(|(one, next)| one.leads_to(next));
+        self.joined = (self.round > 1 && is_run).then(Vec::new);
+    }
+
+    fn round(&self) -> impl Iterator<Item = &Arc<Event>> {
+        self.events.range(..self.round).map(|(_, event)| event)
     }
 }
 

@@ -154,6 +154,8 @@ impl<N: Network> Reactor<N> {
             self.fire_timers();
             self.sweep(passed);
         }
+        // For what the requests that were just read have published.
+        self.read_mail();
         self.fan_out(passed);
         if !self.waiting_work.is_empty() {
             self.helpers.compute(&mut self.waiting_work);
@@ -166,7 +168,7 @@ impl<N: Network> Reactor<N> {
 
     fn read_mail(&mut self) {
         let mut mail = mem::take(&mut self.scratch.mail);
-        self.mailbox.take(MAIL_PER_TURN, &mut mail);
+        self.mailbox.take(MAIL_PER_TURN / 2, &mut mail);
         for item in mail.drain(..) {
             match item {
                 Mail::Delivery(delivery) => self.handle_delivery(delivery),

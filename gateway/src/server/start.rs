@@ -40,7 +40,7 @@ impl Server {
         let address = listeners.address()?;
         let pid_file = PidFile::draft(&config.pid_file)?;
 
-        let reactors = Reactors::new(listeners.public)?;
+        let reactors = Reactors::new(listeners.public, config.runtime.io_uring)?;
         let hub = Arc::new(reactors.hub(identity.hash_key()));
         let limits = Limits::new(descriptors()?, identity.hash_key());
         setup.bus().filter(|_| predecessor.is_some()).inspect(|bus| bus.discard());

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use axum::Router;
 use axum::body::{Body, to_bytes};
 use bytes::Bytes;
+use futures_util::FutureExt;
 use futures_util::future::{JoinAll, join_all};
 use poller::Epoll;
 use prometheus_client::metrics::histogram::Histogram;
@@ -40,9 +41,13 @@ type Wake = Arc<dyn Fn() + Send + Sync>;
 
 impl Reactors {
     /// One for each set of listeners.
-    pub fn new(listeners: Vec<Vec<OwnedFd>>) -> io::Result<Self> {
+    pub fn new(listeners: Vec<Vec<OwnedFd>>, mut io_uring: bool) -> io::Result<Self> {
         let network = |listeners| {
-            let epoll = Epoll::new(listeners)?;
+            let mut epoll = Epoll::new(listeners)?;
+            if io_uring && let Err(error) = epoll.use_io_uring() {
+                tracing::info!(%error, "this host has no io_uring, so writes are made one by one");
+                io_uring = false;
+            }
             let wake: Wake = Arc::new(epoll.waker()?);
             Ok((epoll, wake))
         };
@@ -71,6 +76,7 @@ impl Reactors {
             pool: Arc::new(pool),
             control: Handle::current(),
             router,
+            api_prefix: format!("{}/", node.settings.get().config.http_api.handler_prefix).into(),
             mailboxes: self.mailboxes,
         };
         // Handshakes have workers of their own, so that clients who are in never queue behind a storm.
@@ -184,6 +190,7 @@ struct Threads {
     pool: Arc<Pool<Work>>,
     control: Handle,
     router: Router,
+    api_prefix: Arc<str>,
     mailboxes: Arc<[Arc<Mailbox>]>,
 }
 
@@ -200,15 +207,25 @@ impl Helpers for Threads {
 
     fn respond(&self, connection: ConnectionId, request: http::Request<Bytes>) {
         let (router, mailbox) = (self.router.clone(), self.mailboxes[connection.reactor()].clone());
-        self.control.spawn(async move {
+        let is_quick = request.uri().path().starts_with(&*self.api_prefix)
+            && request.body().len() <= QUICK_BODY_BYTES_MAX;
+        let mut answering = Box::pin(async move {
             let Ok(response) = router.oneshot(request.map(Body::from)).await;
             let (head, body) = response.into_parts();
             let body = to_bytes(body, usize::MAX).await.expect("our routes' bodies are in memory");
             let response = http::Response::from_parts(head, body);
             mailbox.send(Mail::Response(connection.socket(), Box::new(response)));
         });
+        // A small publish costs less than the trip to the control plane and back, so it starts
+        // here. It moves there at its first wait, and every other command begins with one.
+        let _runtime = self.control.enter();
+        if !is_quick || (&mut answering).now_or_never().is_none() {
+            self.control.spawn(answering);
+        }
     }
 }
 
+/// A few hundred events, which take well under a millisecond.
+const QUICK_BODY_BYTES_MAX: usize = 64 * 1024;
 const SAMPLE_INTERVAL_BUSY: Duration = Duration::from_millis(5);
 const SAMPLE_INTERVAL_IDLE: Duration = Duration::from_millis(500);

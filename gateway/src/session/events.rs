@@ -52,6 +52,22 @@ impl Session {
         Verdict::Send
     }
 
+    /// Takes a run of events that each [lead to](Event::leads_to) the next, if it would send them
+    /// all. Otherwise nothing has changed, and they are to be offered one by one.
+    pub fn accept_run(&mut self, first: &Event, last: &Event) -> bool {
+        if self.accept(first) != Verdict::Send {
+            return false;
+        }
+        let positioned =
+            self.subscription(first.channel).filter(|found| found.has(Options::POSITIONED));
+        if let Some((subscription, position)) =
+            positioned.zip(last.position().filter(|at| at.offset > 0))
+        {
+            self.store(Subscription { position, ..subscription });
+        }
+        true
+    }
+
     pub fn handle_event(&mut self, cx: &mut Context, event: &Arc<Event>) -> Outcome {
         match &event.body {
             Body::Order(order) if matches!(order.control, Control::Resync(_)) => {

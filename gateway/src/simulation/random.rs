@@ -148,8 +148,8 @@ impl Run {
 
     fn check_bounds(&self) {
         let metrics = &self.world.node.metrics;
-        // Each connection may be over by the frame that is under way and the one that ends it.
-        let allowed = metrics.connections.get() * (QUEUE_BYTES + 2 * 31_000) as i64;
+        // Each connection may be over by the round that is under way and the frame that ends it.
+        let allowed = metrics.connections.get() * (QUEUE_BYTES + 66_000 + 31_000) as i64;
         assert!(metrics.output_unsent_bytes.get() <= allowed, "unsent bytes are over their bound");
         assert!(metrics.jobs_waiting.get() <= self.total(|metrics| metrics.opened.get()) as i64);
     }

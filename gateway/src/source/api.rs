@@ -131,6 +131,13 @@ pub(super) async fn execute(
     commands: &Commands,
     requests: Vec<Command>,
 ) -> Result<Vec<Answer>, Rejection> {
+    // A reactor may have started this call, and only publishing is sure to be quick enough for it.
+    if !requests
+        .iter()
+        .all(|request| matches!(request, Command::Publish(_) | Command::Broadcast(_)))
+    {
+        tokio::task::yield_now().await;
+    }
     let metrics = &commands.node().metrics;
     if timeout(ROOM_WAIT_MAX, commands.room()).await.is_err() {
         metrics.api_throttled.inc();

@@ -6,6 +6,7 @@ use serde::Serialize;
 use ws_codec::{HEADER_BYTES_MAX, Opcode, Role, Rules};
 
 use crate::config::{Config, WebSocket};
+use crate::hub::Event;
 use crate::protocol::{Disconnect, Format, Framing, Push, PushBody, Reply};
 
 /// A format and its framing. Connections with equal wires share an event's bytes.
@@ -16,8 +17,14 @@ pub struct Wire {
 }
 
 impl Wire {
-    pub fn key(self) -> u8 {
-        (self.framing as u8) << 4 | self.format as u8
+    /// Like [`push`](Self::push), but made once for all who share this wire.
+    pub fn event(self, event: &Event, config: &Config) -> Option<Bytes> {
+        event.encoded((self.framing as u8) << 4 | self.format as u8, |push| self.push(push, config))
+    }
+
+    /// Whether `event` is sent with a cursor, which is each client's own.
+    pub fn has_ids(self, event: &Event) -> bool {
+        self == Self { format: Format::Notify, framing: Framing::Sse } && event.epoch != 0
     }
 
     /// What frames a WebSocket client may send.

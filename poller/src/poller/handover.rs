@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::net::IpAddr;
 
-use super::{Entry, Flags, Poller};
+use super::{Entry, Poller};
 use crate::backlog::Backlog;
 use crate::network::Network;
 use crate::slots::SocketId;
@@ -16,8 +16,7 @@ impl<N: Network, T> Poller<N, T> {
 
     /// A copy of the frames that a socket has yet to send. The first may be the rest of one.
     pub fn unsent_frames(&self, id: SocketId) -> Vec<Vec<u8>> {
-        let backlog = self.slots.get(id).and_then(|entry| entry.backlog.as_deref());
-        backlog.map(Backlog::frames).unwrap_or_default()
+        self.backlog(id).map(Backlog::frames).unwrap_or_default()
     }
 
     /// A generation that no id of this poller has had.
@@ -43,15 +42,15 @@ impl<N: Network, T> Poller<N, T> {
             return Err(io::Error::new(ErrorKind::InvalidInput, "the slots are out of order"));
         }
         self.network.adopt(&socket, id, peer)?;
-        self.slots.append(id, Entry { socket, flags: Flags::NONE, backlog: None, state });
+        self.slots.append(id, Entry::new(socket, state));
         Ok(())
     }
 
     /// Forgets a socket that another process has adopted, with no effect on its connection.
     pub fn disown(&mut self, id: SocketId) {
-        let Some(entry) = self.slots.remove(id) else { return };
+        let Some(mut entry) = self.slots.remove(id) else { return };
         self.wheel.clear(id.slot());
-        self.output.unsent -= entry.backlog.as_deref().map_or(0, Backlog::bytes);
+        self.output.unsent -= self.backlogs.close(&mut entry.backlog);
         self.disowned.push(entry.socket);
     }
 

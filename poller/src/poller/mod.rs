@@ -1,6 +1,7 @@
 //! The sockets of one thread, and what is remembered about each between reports.
 
 mod handover;
+mod output;
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
@@ -8,13 +9,13 @@ use std::mem;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use bytes::Bytes;
-
-use crate::backlog::{Backlog, Spares};
-use crate::network::{Network, Readiness, Write};
+use crate::backlog::{Backlogs, Ticket};
+use crate::network::{Network, Readiness};
 use crate::slots::{Slots, SocketId};
 use crate::tick::Tick;
 use crate::wheel::Wheel;
+
+pub use output::{Flushed, Output};
 
 /// Sockets, each with a `T` of the caller's.
 ///
@@ -38,7 +39,7 @@ pub struct Poller<N: Network, T> {
     /// Sockets for the next flush to look at.
     unflushed: Vec<SocketId>,
     output: Output,
-    spares: Spares,
+    backlogs: Backlogs,
     reports: Vec<Readiness>,
     results: Vec<io::Result<usize>>,
 }
@@ -46,8 +47,8 @@ pub struct Poller<N: Network, T> {
 struct Entry<S, T> {
     socket: S,
     flags: Flags,
-    /// Present only while there are bytes to send.
-    backlog: Option<Box<Backlog>>,
+    /// It names one only while there are bytes to send.
+    backlog: Ticket,
     state: T,
 }
 
@@ -64,7 +65,7 @@ impl<N: Network, T> Poller<N, T> {
             disowned: Vec::new(),
             unflushed: Vec::new(),
             output: Output::default(),
-            spares: Spares::default(),
+            backlogs: Backlogs::default(),
             reports: Vec::new(),
             results: Vec::new(),
         }
@@ -138,7 +139,7 @@ impl<N: Network, T> Poller<N, T> {
 
     /// Takes over a non-blocking socket. It may still be connecting: what is sent then waits.
     pub fn insert(&mut self, socket: N::Socket, state: T) -> io::Result<SocketId> {
-        let id = self.slots.insert(Entry { socket, flags: Flags::NONE, backlog: None, state });
+        let id = self.slots.insert(Entry::new(socket, state));
         let entry = self.slots.get(id).expect("it was just inserted");
         if let Err(error) = self.network.watch(&entry.socket, id) {
             self.slots.remove(id);
@@ -200,66 +201,6 @@ impl<N: Network, T> Poller<N, T> {
         entry.enqueue_if_readable(id, &mut self.readable);
     }
 
-    /// Queues a frame for the next flush. Nothing is ever written inside a frame.
-    pub fn send(&mut self, id: SocketId, frame: Bytes) {
-        self.edit_backlog(id, |backlog, _| backlog.push(frame));
-    }
-
-    /// Queues one frame that is made of several pieces, some of which may be shared.
-    pub fn send_pieces(&mut self, id: SocketId, pieces: impl IntoIterator<Item = Bytes>) {
-        self.edit_backlog(id, |backlog, _| backlog.push_pieces(pieces));
-    }
-
-    /// Queues a frame ahead of those that the peer has been too slow to take.
-    pub fn send_urgent(&mut self, id: SocketId, frame: Bytes) {
-        self.edit_backlog(id, |backlog, blocked| match blocked {
-            true => backlog.push_urgent(frame),
-            false => backlog.push(frame),
-        });
-    }
-
-    /// Drops the frames that the peer has been too slow to take, but for urgent ones and the one
-    /// under way. What it does get is an unbroken prefix.
-    pub fn discard_unsent(&mut self, id: SocketId) {
-        if self.is_blocked(id) {
-            self.edit_backlog(id, |backlog, _| backlog.discard());
-        }
-    }
-
-    /// Ends our direction of the stream once everything queued is sent. Reading goes on.
-    pub fn finish(&mut self, id: SocketId) {
-        let Some(entry) = self.slots.get_mut(id) else { return };
-        entry.flags.set(Flags::FINISHING, true);
-        if entry.backlog.is_none() {
-            self.network.shutdown(&entry.socket, id);
-        }
-    }
-
-    /// Submits all that is queued, one write per socket, and appends what needs the caller's
-    /// attention to `outcomes`. A write that the kernel takes whole needs none.
-    pub fn flush(&mut self, outcomes: &mut Vec<(SocketId, Flushed)>) {
-        let mut ids = mem::take(&mut self.unflushed);
-        ids.retain(|&id| {
-            let Some(entry) = self.slots.get_mut(id) else { return false };
-            entry.flags.set(Flags::IN_UNFLUSHED, false);
-            let Some(backlog) = &entry.backlog else { return false };
-            let blocked = entry.flags.has(Flags::BLOCKED);
-            if blocked {
-                outcomes.push((id, Flushed::Blocked { waiting_bytes: backlog.waiting_bytes() }));
-            }
-            !blocked
-        });
-        self.submit(&ids);
-        let mut results = mem::take(&mut self.results);
-        let mut results_left = results.drain(..);
-        ids.retain(|&id| {
-            let result = results_left.next().expect("the network answers every write");
-            self.settle(id, result, outcomes)
-        });
-        drop(results_left);
-        (self.unflushed, self.results) = (ids, results);
-    }
-
     /// Replaces the socket's one timer.
     ///
     /// A timer more than 200 seconds ahead fires early, so a caller that sets one keeps the
@@ -307,22 +248,6 @@ impl<N: Network, T> Poller<N, T> {
         self.network.peer(&self.slots.get(id)?.socket, id)
     }
 
-    /// Whether the kernel has refused bytes for this socket since its queue was last empty. A
-    /// report of room does not end that, since the room may be for a small part of the queue.
-    pub fn is_blocked(&self, id: SocketId) -> bool {
-        self.slots.get(id).is_some_and(|entry| entry.flags.has(Flags::BEHIND))
-    }
-
-    /// The bytes queued for one socket.
-    pub fn unsent_bytes(&self, id: SocketId) -> usize {
-        self.slots.get(id).and_then(|entry| entry.backlog.as_deref()).map_or(0, Backlog::bytes)
-    }
-
-    /// What has become of the bytes queued on all sockets.
-    pub fn output(&self) -> Output {
-        self.output
-    }
-
     fn remember(&mut self, report: Readiness) {
         match report {
             Readiness::Listener(listener) => {
@@ -348,83 +273,19 @@ impl<N: Network, T> Poller<N, T> {
     }
 
     fn remove(&mut self, id: SocketId, reset: bool) -> Option<T> {
-        let entry = self.slots.remove(id)?;
+        let mut entry = self.slots.remove(id)?;
         self.wheel.clear(id.slot());
-        self.output.drop(entry.backlog.as_deref().map_or(0, Backlog::bytes));
+        self.output.drop(self.backlogs.close(&mut entry.backlog));
         self.network.close(entry.socket, id, reset);
         Some(entry.state)
-    }
-
-    fn edit_backlog(&mut self, id: SocketId, edit: impl FnOnce(&mut Backlog, bool)) {
-        let Some(entry) = self.slots.get_mut(id) else { return };
-        let backlog = entry.backlog.get_or_insert_with(|| self.spares.take());
-        let before = backlog.bytes();
-        edit(backlog, entry.flags.has(Flags::BEHIND));
-        self.output.unsent += backlog.bytes().saturating_sub(before);
-        self.output.drop(before.saturating_sub(backlog.bytes()));
-        entry.enqueue_for_flush(id, &mut self.unflushed);
-    }
-
-    /// Hands the network one write for each of `ids`, all of which have a backlog.
-    fn submit(&mut self, ids: &[SocketId]) {
-        let entries = ids.iter().filter_map(|&id| Some((id, self.slots.get(id)?)));
-        let mut slices = Vec::with_capacity(ids.len());
-        let mut spans = Vec::with_capacity(ids.len());
-        for (id, entry) in entries {
-            let start = slices.len();
-            slices.extend(entry.backlog.iter().flat_map(|backlog| backlog.slices()));
-            spans.push((&entry.socket, id, start..slices.len()));
-        }
-        let write = |(socket, id, span)| Write { socket, id, slices: &slices[span] };
-        self.network.send(&spans.into_iter().map(write).collect::<Vec<_>>(), &mut self.results);
-    }
-
-    /// Applies the result of a write, and returns whether the socket can take another at once.
-    fn settle(
-        &mut self,
-        id: SocketId,
-        result: io::Result<usize>,
-        outcomes: &mut Vec<(SocketId, Flushed)>,
-    ) -> bool {
-        let entry = self.slots.get_mut(id).expect("a socket cannot close during a flush");
-        let mut backlog = entry.backlog.take().expect("only sockets with a backlog are written");
-        let written = match result {
-            Ok(written) => written,
-            Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
-            Err(error) => {
-                self.output.drop(backlog.bytes());
-                outcomes.push((id, Flushed::Failed(error.kind())));
-                return false;
-            }
-        };
-        let offered_pieces = backlog.slices().len();
-        let blocked = backlog.advance(written) < offered_pieces;
-        self.output.unsent -= written;
-        self.output.written += written as u64;
-
-        if backlog.is_empty() {
-            self.spares.give(backlog);
-            if entry.flags.has(Flags::FINISHING) {
-                self.network.shutdown(&entry.socket, id);
-            }
-            if entry.flags.has(Flags::BEHIND) {
-                entry.flags.set(Flags::BEHIND, false);
-                outcomes.push((id, Flushed::CaughtUp));
-            }
-            return false;
-        }
-        if blocked {
-            entry.flags.set(Flags::BLOCKED, true);
-            entry.flags.set(Flags::BEHIND, true);
-            outcomes.push((id, Flushed::Blocked { waiting_bytes: backlog.waiting_bytes() }));
-        }
-        entry.flags.set(Flags::IN_UNFLUSHED, !blocked);
-        entry.backlog = Some(backlog);
-        !blocked
     }
 }
 
 impl<S, T> Entry<S, T> {
+    fn new(socket: S, state: T) -> Self {
+        Self { socket, flags: Flags::NONE, backlog: Ticket::default(), state }
+    }
+
     fn enqueue_if_readable(&mut self, id: SocketId, queue: &mut VecDeque<SocketId>) {
         let flags = &mut self.flags;
         if flags.has(Flags::READABLE) && !flags.has(Flags::PAUSED) && !flags.has(Flags::IN_READABLE)
@@ -452,38 +313,6 @@ pub enum Received {
     /// The peer has ended its direction of the stream.
     Closed,
     /// The connection broke, or could not be made.
-    Failed(ErrorKind),
-}
-
-/// Every byte that was ever queued is in one of these. A shared frame counts once per socket.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Output {
-    /// Taken by the kernel.
-    pub written: u64,
-    /// Discarded, or left when a socket closed.
-    pub dropped: u64,
-    /// Still queued.
-    pub unsent: usize,
-}
-
-impl Output {
-    fn drop(&mut self, bytes: usize) {
-        self.unsent -= bytes;
-        self.dropped += bytes as u64;
-    }
-}
-
-/// What [`Poller::flush`] has to say about one socket.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Flushed {
-    /// The peer is not keeping up. The poller sets no limit: here the caller applies its own.
-    Blocked {
-        /// The bytes queued behind the frame that is under way.
-        waiting_bytes: usize,
-    },
-    /// A socket that was reported as blocked has sent everything.
-    CaughtUp,
-    /// The connection broke, and its backlog is dropped. The caller should close it.
     Failed(ErrorKind),
 }
 

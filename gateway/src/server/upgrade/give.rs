@@ -108,6 +108,7 @@ impl Server {
             None => Some(Vec::new()),
         };
         self.engines.gate.shut();
+        self.reactors.each(Live::freeze).await;
         let packing = self.reactors.each_with(lanes, pack);
         self.send_store(writer).await?;
         packing.await.into_iter().collect::<Result<()>>()?;
