@@ -86,8 +86,8 @@ impl Event {
     }
 
     /// The time since it reached the hub. It is for metrics: no decision may depend on it.
-    pub fn age(&self) -> Duration {
-        self.arrived.elapsed()
+    pub fn age(&self, now: Instant) -> Duration {
+        now - self.arrived
     }
 }
 

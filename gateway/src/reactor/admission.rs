@@ -116,4 +116,4 @@ impl<N: Network> Reactor<N> {
 /// Each is a handshake, so this is what a storm can add to a turn.
 const ACCEPTS_PER_TURN: usize = 64;
 /// A few hundred milliseconds of writes.
-const MAIL_BEHIND_MAX: usize = 32 * super::MAIL_PER_TURN;
+const MAIL_BEHIND_MAX: usize = 64 * super::MAIL_BATCH;

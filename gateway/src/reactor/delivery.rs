@@ -1,6 +1,7 @@
 //! From an event in the mailbox to bytes queued on a socket.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use bytes::Bytes;
 use poller::{Network, SocketId};
@@ -12,11 +13,11 @@ use crate::session::{Outcome, Verdict};
 use crate::transport::Wire;
 
 impl<N: Network> Reactor<N> {
-    pub(super) fn handle_delivery(&mut self, delivery: Delivery) {
+    pub(super) fn handle_delivery(&mut self, delivery: Delivery, now: Instant) {
         match delivery {
             Delivery::Direct(id, event) => {
                 self.deliver(id, [&event]);
-                self.node.metrics.delivery_delay_seconds.observe(event.age().as_secs_f64());
+                self.node.metrics.delivery_delay_seconds.observe(event.age(now).as_secs_f64());
             }
             Delivery::Roster(event) => self.start_fanout(event),
             Delivery::Message(id, message, charge) => {

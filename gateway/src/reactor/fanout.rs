@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use poller::{Network, SocketId, Tick};
@@ -154,8 +154,9 @@ impl<N: Network> Reactor<N> {
                 written += kernel_bytes;
             }
         }
+        let now = Instant::now();
         for (_, event) in walk.events.drain(..walk.round) {
-            self.node.metrics.delivery_delay_seconds.observe(event.age().as_secs_f64());
+            self.node.metrics.delivery_delay_seconds.observe(event.age(now).as_secs_f64());
         }
         walk.next_seat = 0;
         written

@@ -20,11 +20,12 @@ mod sessions;
 mod sweep;
 mod timers;
 
+use std::cell::LazyCell;
 use std::collections::VecDeque;
 use std::io;
 use std::mem;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use poller::{Flushed, Network, Output, Poller, SocketId, Tick};
 
@@ -166,14 +167,25 @@ impl<N: Network> Reactor<N> {
         self.report();
     }
 
+    /// Reads until it has a turn's worth of writes. A burst to a few sockets makes few of those.
     fn read_mail(&mut self) {
         let mut mail = mem::take(&mut self.scratch.mail);
-        self.mailbox.take(MAIL_PER_TURN / 2, &mut mail);
-        for item in mail.drain(..) {
-            match item {
-                Mail::Delivery(delivery) => self.handle_delivery(delivery),
-                Mail::Step(id, step) => self.handle_step(id, step),
-                Mail::Response(id, response) => self.handle_response(id, &response),
+        let unsent_max = self.poller.output().unsent + MAIL_BYTES_PER_TURN;
+        for _ in 0..MAIL_BATCHES_PER_TURN {
+            self.mailbox.take(MAIL_BATCH, &mut mail);
+            let (is_last, now) = (mail.len() < MAIL_BATCH, LazyCell::new(Instant::now));
+            for item in mail.drain(..) {
+                match item {
+                    Mail::Delivery(delivery) => self.handle_delivery(delivery, *now),
+                    Mail::Step(id, step) => self.handle_step(id, step),
+                    Mail::Response(id, response) => self.handle_response(id, &response),
+                }
+            }
+            if is_last
+                || self.poller.unflushed_count() >= MAIL_BATCH
+                || self.poller.output().unsent >= unsent_max
+            {
+                break;
             }
         }
         self.scratch.mail = mail;
@@ -228,5 +240,7 @@ impl<N: Network> Reactor<N> {
 
 /// One socket's share of a turn. It holds the largest usual head or message whole.
 const READ_BYTES: usize = 64 * 1024;
-/// This keeps a turn to milliseconds: a write costs the kernel about ten microseconds.
-const MAIL_PER_TURN: usize = 512;
+/// These keep a turn to milliseconds: a write costs the kernel about ten microseconds.
+const MAIL_BATCH: usize = 256;
+const MAIL_BATCHES_PER_TURN: usize = 32;
+const MAIL_BYTES_PER_TURN: usize = 1 << 20;

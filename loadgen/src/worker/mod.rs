@@ -30,7 +30,9 @@ use crate::host::Usage;
 /// Works until standard input ends.
 pub fn serve() -> Result<()> {
     let assignment = io::stdin().lines().next().context("a worker needs an assignment")??;
-    let epoll = Epoll::new(Vec::new())?;
+    let mut epoll = Epoll::new(Vec::new())?;
+    // Where the host forbids it, pongs only cost a little more.
+    let _ = epoll.use_io_uring();
     let inbox = Arc::new(Inbox::new(epoll.waker()?));
     let mut clients = Clients::new(epoll, serde_json::from_str(&assignment)?)?;
 

@@ -85,6 +85,11 @@ impl<N: Network, T> Poller<N, T> {
         self.backlog(id).map_or(0, Backlog::bytes)
     }
 
+    /// How many sockets the next flush will look at.
+    pub fn unflushed_count(&self) -> usize {
+        self.unflushed.len()
+    }
+
     /// What has become of the bytes queued on all sockets.
     pub fn output(&self) -> Output {
         self.output
