@@ -5,13 +5,13 @@
 //! queue pushes at most, however many members there are: see [`Seat`].
 
 mod event;
+mod id;
 mod inquiry;
 mod members;
 mod roster;
 mod shard;
 mod tap;
 
-use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
@@ -29,6 +29,7 @@ use shard::Shard;
 use tap::Taps;
 
 pub use event::{Body, Event, Order};
+pub use id::{ChannelId, ConnectionId};
 pub use inquiry::{Description, Findings, Inquiry, Listening};
 pub use roster::{Rosters, Seat};
 pub use tap::{News, Tap};
@@ -121,11 +122,7 @@ impl Hub {
     /// Hands a message to the connection whose id has these bits.
     pub fn forward(&self, bits: u64, message: Vec<u8>, charge: Charge) {
         self.taps.tell(News::Message { connection: bits, message: &message });
-        let place = NonZeroU32::new(bits as u32).filter(|place| place.get() >= REACTORS);
-        let Some(id) = place.map(|place| ConnectionId { place, generation: (bits >> 32) as u32 })
-        else {
-            return;
-        };
+        let Some(id) = ConnectionId::from_bits(bits) else { return };
         if let Some(mailbox) = self.mailboxes.get(id.reactor()) {
             mailbox.push(Delivery::Message(id.socket(), message, charge));
             mailbox.wake();
@@ -265,57 +262,9 @@ pub struct Membership {
     pub since: u64,
 }
 
-/// Names a connection within the process: its reactor, slot and generation.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ConnectionId {
-    /// The slot plus one, above the reactor. Never zero, so that enums around it need no tag.
-    place: NonZeroU32,
-    generation: u32,
-}
-
-impl ConnectionId {
-    pub fn new(reactor: usize, socket: SocketId) -> Self {
-        let place = (socket.slot() + 1).checked_mul(REACTORS).and_then(NonZeroU32::new);
-        let place = place.expect("a reactor holds fewer than 67 million sockets") | reactor as u32;
-        Self { place, generation: socket.generation() }
-    }
-
-    pub fn reactor(self) -> usize {
-        (self.place.get() % REACTORS) as usize
-    }
-
-    pub fn socket(self) -> SocketId {
-        SocketId::new(self.place.get() / REACTORS - 1, self.generation)
-    }
-
-    pub fn to_bits(self) -> u64 {
-        u64::from(self.generation) << 32 | u64::from(self.place.get())
-    }
-}
-
-/// Names a channel for as long as it has a member.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct ChannelId(NonZeroU32);
-
-impl ChannelId {
-    fn new(shard: usize, index: u32) -> Self {
-        let bits = (index + 1).checked_mul(SHARDS as u32).and_then(NonZeroU32::new);
-        Self(bits.expect("a shard holds fewer than 67 million channels") | shard as u32)
-    }
-
-    fn shard(self) -> usize {
-        self.0.get() as usize % SHARDS
-    }
-
-    fn index(self) -> u32 {
-        self.0.get() / SHARDS as u32 - 1
-    }
-}
-
 /// Enough that reactors seldom meet on a lock, and that at 3 million channels a shard's index
 /// doubles in about a millisecond.
 const SHARDS: usize = 64;
-const REACTORS: u32 = crate::config::REACTORS_MAX.get() as u32;
 /// No client may name a channel that holds it.
 const UNLISTED: char = '\0';
 const ORDER_WAIT_MAX: Duration = Duration::from_millis(250);

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use siphasher::sip::SipHasher13;
 
+use super::admit::take_replay;
 use super::attach::{Attached, Joining};
-use super::connect::take_replay;
 use super::expiry::Lapse;
 use super::flow::Flow;
 use super::resume::push_marked;

@@ -7,6 +7,7 @@
 //! the rest of its work, which returns as a [`Step`]. Until then the session is busy, and whatever
 //! else it is asked waits, so it has one thing under way and does things in order.
 
+mod admit;
 mod attach;
 mod check;
 mod commands;

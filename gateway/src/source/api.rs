@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use axum::Router;
-use axum::extract::{DefaultBodyLimit, Request, State};
-use axum::middleware::{self, Next};
+use axum::extract::{DefaultBodyLimit, FromRequest, Request};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use bytes::Bytes;
-use http::{HeaderMap, HeaderValue, StatusCode, header};
+use http::{HeaderValue, StatusCode, header};
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
@@ -21,50 +20,58 @@ use crate::protocol::{Error, from_json_object};
 
 pub fn routes(commands: Commands) -> Router {
     let settings = commands.node().settings.get();
-    let (prefix, limits) = (&settings.config.http_api.handler_prefix, &settings.config.limits);
+    let prefix = &settings.config.http_api.handler_prefix;
     if settings.config.http_api.disabled {
         return Router::new();
     }
-    let single = |router: Router<Commands>, &method: &Method| {
-        let handler = move |State(commands), headers, body| call(commands, method, headers, body);
-        router.route(&format!("{prefix}/{}", method.name()), post(handler))
+    let add = |router: Router<Commands>, &method: &Method| {
+        router.route(&format!("{prefix}/{}", method.name()), post(move |call| single(method, call)))
     };
-    (Method::ALL.iter().fold(Router::new(), single))
+    (Method::ALL.iter().fold(Router::new(), add))
         .route(&format!("{prefix}/batch"), post(batch))
         .route(&format!("{prefix}/shed"), post(shed))
         .route(prefix, post(call_legacy))
-        .route_layer(middleware::from_fn_with_state(commands.clone(), require_key))
-        .layer(DefaultBodyLimit::max(limits.request_body_size))
         .with_state(commands)
 }
 
-async fn require_key(State(commands): State<Commands>, request: Request, next: Next) -> Response {
-    if commands.node().settings.get().api_key.admits(request.uri(), request.headers()) {
-        return next.run(request).await;
-    }
-    commands.node().metrics.count_refusal("api_key");
-    throttled!(info, path = ?request.uri().path(), "refused a call without the key in http_api.key");
-    StatusCode::UNAUTHORIZED.into_response()
+/// A request that has shown the key. No handler can get at a body without one.
+struct Call {
+    commands: Commands,
+    /// Errors are to be told by the status, and not in the body of a success.
+    by_status: bool,
+    body: Bytes,
 }
 
-async fn call(
-    commands: Commands,
+impl FromRequest<Commands> for Call {
+    type Rejection = Response;
+
+    async fn from_request(mut request: Request, commands: &Commands) -> Result<Self, Response> {
+        let (settings, headers) = (commands.node().settings.get(), request.headers());
+        if !settings.api_key.admits(request.uri(), headers) {
+            commands.node().metrics.count_refusal("api_key");
+            throttled!(info, path = ?request.uri().path(), "refused a call without the key in http_api.key");
+            return Err(StatusCode::UNAUTHORIZED.into_response());
+        }
+        let by_status = settings.config.http_api.error_mode == ErrorMode::Transport
+            || headers.get("x-centrifugo-error-mode").is_some_and(|mode| mode == "transport");
+        DefaultBodyLimit::max(settings.config.limits.request_body_size).apply(&mut request);
+        let body = Bytes::from_request(request, &()).await.map_err(IntoResponse::into_response)?;
+        Ok(Self { commands: commands.clone(), by_status, body })
+    }
+}
+
+async fn single(
     method: Method,
-    headers: HeaderMap,
-    body: Bytes,
+    Call { commands, by_status, body }: Call,
 ) -> Result<Response, Rejection> {
     let command = method.parse(&body).map_err(|error| undecodable(&commands, error))?;
-    let by_status = || {
-        commands.node().settings.get().config.http_api.error_mode == ErrorMode::Transport
-            || headers.get("x-centrifugo-error-mode").is_some_and(|mode| mode == "transport")
-    };
     Ok(match execute(&commands, vec![command]).await?.remove(0) {
-        Err(error) if by_status() => (status_of(&error), json(&error)).into_response(),
+        Err(error) if by_status => (status_of(&error), json(&error)).into_response(),
         answer => json(&command::Response::from(answer)),
     })
 }
 
-async fn call_legacy(State(commands): State<Commands>, body: Bytes) -> Result<Response, Rejection> {
+async fn call_legacy(Call { commands, body, .. }: Call) -> Result<Response, Rejection> {
     let mut lines = Vec::new();
     let mut runnable = Vec::new();
     for (id, command) in legacy::parse(&body).map_err(|error| undecodable(&commands, error))? {
@@ -78,7 +85,7 @@ async fn call_legacy(State(commands): State<Commands>, body: Bytes) -> Result<Re
     Ok(encoded(lines.map(|lines| lines.join("\n").into_bytes())))
 }
 
-async fn batch(State(commands): State<Commands>, body: Bytes) -> Result<Response, Rejection> {
+async fn batch(Call { commands, body, .. }: Call) -> Result<Response, Rejection> {
     #[derive(Deserialize)]
     struct Batch {
         #[serde(default)]
@@ -106,7 +113,7 @@ async fn batch(State(commands): State<Commands>, body: Bytes) -> Result<Response
 }
 
 /// This is for the node that is called, and so is no command that a bus or a batch could carry.
-async fn shed(State(commands): State<Commands>, body: Bytes) -> Result<Response, Rejection> {
+async fn shed(Call { commands, body, .. }: Call) -> Result<Response, Rejection> {
     #[derive(Deserialize)]
     struct Shed {
         percent: f64,
