@@ -12,6 +12,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import chart
 from servers import RELEASE, SERVERS, pinned, prepare, running
 from table import COLUMNS, Results, render
 
@@ -32,6 +33,8 @@ def main() -> None:
     print(render(results, options.columns))
     if options.json:
         options.json.write_text(json.dumps(results, indent=2) + "\n")
+    if options.svg:
+        options.svg.write_text(chart.render(results, options.columns))
 
 
 def parse_options() -> argparse.Namespace:
@@ -42,10 +45,13 @@ def parse_options() -> argparse.Namespace:
     add("--rounds", type=int, default=3, help="default: 3")
     add("--seconds", type=float, default=1, help="of events in a cell, twice for p99; default: 1")
     add("--json", type=Path, metavar="FILE", help="write every round's figures, in bytes and µs")
+    add("--svg", type=Path, metavar="FILE", help="draw the medians; the servers must include bun")
     add("--no-build", action="store_true", help="install and build nothing")
     options = parser.parse_args()
     if options.rounds <= 0 or options.seconds <= 0:
         parser.error("--rounds and --seconds must be above 0")
+    if options.svg and "bun" not in options.servers:
+        parser.error("--svg needs bun among --servers")
     return options
 
 

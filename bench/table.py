@@ -34,7 +34,7 @@ COLUMNS = {
     "personal": Column("To one user", "personal", "cpu_us"),
     "fanout": Column("To 9,000", "fanout", "cpu_us"),
     "burst": Column("1,000 events to 100", "burst", "cpu_us"),
-    "heartbeat": Column("Heartbeat", "heartbeat", "cpu_us"),
+    "heartbeat": Column("Heartbeat, µs", "heartbeat", "cpu_us", is_ratio=False),
     "p99": Column("p99, µs", "latency", "p99_us", is_ratio=False),
 }
 
@@ -55,12 +55,20 @@ def cell(results: Results, server: str, column: str) -> str:
     if not figures:
         return ""
     if not COLUMNS[column].is_ratio:
-        return spread(figures, ",.0f")
-    if server == BASELINE or not results.get(BASELINE, {}).get(column):
+        return spread(figures, ",.0f" if max(figures) >= 100 else ".3g")
+    if server == BASELINE or BASELINE not in results:
         return spread(figures, ".3g", " µs")
+    return spread(compared(results, server, column), ".2f")
+
+
+def compared(results: Results, server: str, column: str) -> list[float]:
+    """A cell's rounds, as ratios to the baseline's where the column has those."""
+    figures = results[server][column]
+    if not COLUMNS[column].is_ratio or BASELINE not in results:
+        return figures
     # Each round is compared with the baseline's run beside it, which cancels the machine's drift.
     pairs = zip(figures, results[BASELINE][column], strict=True)
-    return spread([figure / baseline for figure, baseline in pairs], ".2f")
+    return [figure / baseline for figure, baseline in pairs]
 
 
 def spread(figures: list[float], style: str, unit: str = "") -> str:

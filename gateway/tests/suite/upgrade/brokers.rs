@@ -71,10 +71,10 @@ fn no_event_from_a_shared_engine_is_lost_or_repeated(kind: BrokerKind) {
     settings["channel.namespaces"] = json!([{"name": "plain"}]);
     let (node, other) = (Node::with(settings.clone()), Node::with(settings));
     let mut ann =
-        node.open(&token::with(json!({"sub": "ann", "channels": ["plain:a"]}))).connected();
+        node.open(&token::with(json!({"sub": "ann", "channels": ["plain:a", "b"]}))).connected();
     let (stored, plain) =
         (|data| other.publish("#ann", data), |data| other.publish("plain:a", data));
-    let here = |data| node.publish("#ann", data);
+    let here = |data| node.publish("b", data);
     assert_unbroken(
         &[&stored, &plain, &here],
         || ann.data(),
