@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
 use super::ignored::{Ignored, is_essential};
@@ -28,7 +28,7 @@ pub fn overlay(
     let mut overlay = Overlay { unused: unused.collect(), known: Vec::new() };
     overlay.apply(tree, schema, "")?;
 
-    substitute(tree, &overlay.unused);
+    substitute(tree, &overlay.unused)?;
 
     let ignore = |(key, variable): (&String, &Variable)| Ignored {
         name: variable.name.clone(),
@@ -44,20 +44,30 @@ pub fn overlay(
 }
 
 /// Replaces `${DOORBELL_VAR_NAME}` in any text with that variable.
-fn substitute(value: &mut Value, variables: &BTreeMap<String, Variable>) {
+fn substitute(value: &mut Value, variables: &BTreeMap<String, Variable>) -> Result<()> {
     match value {
         Value::Object(section) => {
-            section.values_mut().for_each(|value| substitute(value, variables))
+            section.values_mut().try_for_each(|value| substitute(value, variables))
         }
-        Value::Array(items) => items.iter_mut().for_each(|value| substitute(value, variables)),
+        Value::Array(items) => items.iter_mut().try_for_each(|value| substitute(value, variables)),
         Value::String(text) => {
             for (_, Variable { name, value }) in
                 variables.iter().filter(|(key, _)| key.starts_with(USER_VARIABLES))
             {
                 *text = text.replace(&format!("${{{name}}}"), value);
             }
+            // Left as it is, the placeholder could become a secret that anyone can guess.
+            let is_ours = |name: &&str| {
+                PREFIXES.iter().any(|prefix| name.starts_with(&format!("{prefix}{USER_VARIABLES}")))
+            };
+            let mut names =
+                text.split("${").skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
+            match names.find(is_ours) {
+                Some(name) => bail!("the variable {name:?} is used, but is empty or not set"),
+                None => Ok(()),
+            }
         }
-        _ => {}
+        _ => Ok(()),
     }
 }
 

@@ -225,7 +225,7 @@ impl Helpers for Threads {
     }
 }
 
-/// A few hundred events, which take well under a millisecond.
-const QUICK_BODY_BYTES_MAX: usize = 64 * 1024;
+/// Room for some two hundred usual events, which take under a millisecond.
+const QUICK_BODY_BYTES_MAX: usize = 32 * 1024;
 const SAMPLE_INTERVAL_BUSY: Duration = Duration::from_millis(5);
 const SAMPLE_INTERVAL_IDLE: Duration = Duration::from_millis(500);

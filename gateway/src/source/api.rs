@@ -50,7 +50,9 @@ impl FromRequest<Commands> for Call {
         if !settings.api_key.admits(request.uri(), headers) {
             commands.node().metrics.count_refusal("api_key");
             throttled!(info, path = ?request.uri().path(), "refused a call without the key in http_api.key");
-            return Err(StatusCode::UNAUTHORIZED.into_response());
+            return Err(
+                (StatusCode::UNAUTHORIZED, "send http_api.key in X-API-Key\n").into_response()
+            );
         }
         let by_status = settings.config.http_api.error_mode == ErrorMode::Transport
             || headers.get("x-centrifugo-error-mode").is_some_and(|mode| mode == "transport");

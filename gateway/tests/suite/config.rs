@@ -129,3 +129,20 @@ fn serve(doorbell: Doorbell, name: &str, text: &str) -> Gateway {
     let doorbell = doorbell.file(name, &text.replace("SECRET", token::SECRET));
     Gateway::launch(doorbell, &format!("serve --config {name} --address 127.0.0.1 --port 0"))
 }
+
+#[test]
+fn placeholder_never_stands_in_for_its_variable() {
+    let config = "[client.token]\nhmac_secret_key = \"${DOORBELL_VAR_SECRET}\"";
+    let doorbell = || Doorbell::new().file("doorbell.toml", config);
+    for unset in [doorbell(), doorbell().env("DOORBELL_VAR_SECRET", "")] {
+        assert_contains(
+            &unset.fail("check"),
+            "\"DOORBELL_VAR_SECRET\" is used, but is empty or not set",
+        );
+    }
+    let gateway = Gateway::launch(
+        doorbell().env("DOORBELL_VAR_SECRET", token::SECRET),
+        "serve -a 127.0.0.1 -p 0",
+    );
+    gateway.connect("ann");
+}

@@ -115,3 +115,18 @@ fn push_larger_than_the_socket_buffers_completes_unprompted() {
     assert!(client.expect("pub")["data"] == large.as_str());
     assert_eq!(client.expect("pub")["data"], "behind it");
 }
+
+#[test]
+fn burst_to_a_crowd_arrives_whole_with_and_without_io_uring() {
+    for io_uring in [true, false] {
+        let gateway = Gateway::with(json!({"runtime.io_uring": io_uring, "runtime.reactors": 1}));
+        let token = token::with(json!({"sub": "ann", "channels": ["all"]}));
+        let mut clients: Vec<_> = (0..20).map(|_| gateway.open(&token).connected()).collect();
+        let data = |number| json!([number, "x".repeat(500)]);
+        let publish = |number| json!({"publish": {"channel": "all", "data": data(number)}});
+        gateway.api("batch", json!({"commands": (0..1000).map(publish).collect::<Vec<_>>()}));
+        for client in &mut clients {
+            (0..1000).for_each(|number| assert_eq!(client.data(), data(number)));
+        }
+    }
+}
