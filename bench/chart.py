@@ -8,8 +8,8 @@ from table import COLUMNS, Results, compared
 
 PANELS_PER_ROW = 2
 PANEL_WIDTH = 440
-LABEL_WIDTH = 175
-BAR_WIDTH_MAX = 190
+LABEL_WIDTH = 190
+BAR_WIDTH_MAX = 175
 LINE_HEIGHT = 20
 # A bar longer than this many times the median one is cut short, so that the others stay legible.
 OUTLIER_FACTOR = 4
