@@ -97,5 +97,5 @@ impl Timed {
 }
 
 const WAVE: usize = 1000;
-/// The tables' last chunks and the hub's fixed part weigh on a small count.
-const BYTES_PER_CONNECTION_MAX: f64 = 140.0;
+/// It holds from the usual count up. On a smaller one, the fixed parts weigh more.
+const BYTES_PER_CONNECTION_MAX: f64 = 120.0;
