@@ -34,7 +34,6 @@ fn file_and_variables_start_the_gateway() {
     let backend = Backend::start();
     let doorbell = configured(&backend)
         .env("CENTRIFUGO_HTTP_API_KEY", API_KEY)
-        .env("CENTRIFUGO_VAR_KEY", "from the environment")
         .env("CENTRIFUGO_CHANNEL_NAMESPACES_CHAT_ROOM_ALLOW_SUBSCRIBE_FOR_CLIENT", "true");
     let gateway =
         Gateway::launch(doorbell, "serve --config config.json --address 127.0.0.1 --port 0");
@@ -91,5 +90,6 @@ fn configured(backend: &Backend) -> Doorbell {
     Doorbell::new()
         .file("config.json", CONFIG)
         .env("CENTRIFUGO_CLIENT_TOKEN_HMAC_SECRET_KEY", token::SECRET)
+        .env("CENTRIFUGO_VAR_KEY", "from the environment")
         .env("CENTRIFUGO_RPC_PROXY_ENDPOINT", &backend.url("/rpc"))
 }
