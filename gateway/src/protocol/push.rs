@@ -75,6 +75,8 @@ messages! {
         7 ping: u32,
         9 session: str,
         11 time: i64,
+        /// Ours alone: who a `/notify` client is signed in as.
+        100 user: str,
     }
     Expiry {
         1 expires: bool,

@@ -118,8 +118,19 @@ impl Session {
         let (subs, session) =
             (attached.into_iter().collect(), if plain { String::new() } else { cx.session_id() });
         if !is_sequel {
-            let connect =
-                ConnectPush { client, version, data, subs, expires, ttl, ping, session, time };
+            let user = if plain { self.user(cx).into() } else { String::new() };
+            let connect = ConnectPush {
+                client,
+                version,
+                data,
+                subs,
+                expires,
+                ttl,
+                ping,
+                session,
+                time,
+                user,
+            };
             push_marked(cx, &mut cursor, PushBody::Connect(Box::new(connect)).into());
         }
         if plain && unrecovered {
