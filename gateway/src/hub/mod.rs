@@ -172,6 +172,11 @@ impl Hub {
         self.hasher.hash(name.as_bytes())
     }
 
+    #[cfg(test)]
+    pub fn shard_of(&self, name: &str) -> usize {
+        self.locate(name).0
+    }
+
     fn locate(&self, name: &str) -> (usize, u64) {
         let hash = self.hash(name);
         // The shard's table takes the lowest bits and the highest seven for itself.

@@ -15,7 +15,7 @@ pub type Tops = BTreeMap<String, u64>;
 pub struct Tab {
     pub client: Client,
     pub user: String,
-    /// Every channel that any of its tokens named.
+    /// Every channel that any of its tokens named, or a command to its user while it was there.
     pub granted: BTreeSet<String>,
     /// The tops when it first asked for anything. Nothing older may reach it.
     pub floor: Tops,
@@ -26,6 +26,8 @@ pub struct Tab {
     excused: Tops,
     /// It has sent a message that must end its connection.
     pub doomed: bool,
+    /// Its user was disconnected by a command while it was there.
+    pub dismissed: bool,
 }
 
 struct Record {
@@ -37,8 +39,8 @@ struct Record {
 impl Tab {
     pub fn new(client: Client, user: String, floor: Tops) -> Self {
         let granted = BTreeSet::from([format!("#{user}")]);
-        let (channels, excused) = Default::default();
-        Self { client, user, granted, floor, channels, owed_resync: false, excused, doomed: false }
+        let (channels, excused, owed_resync, doomed, dismissed) = Default::default();
+        Self { client, user, granted, floor, channels, owed_resync, excused, doomed, dismissed }
     }
 
     /// Checks the messages that have been read since the last call.

@@ -13,6 +13,7 @@ use super::client::Client;
 use super::model::{Tab, Tops};
 use super::reader::{self, Reader};
 use super::world::{World, sign};
+use crate::command::Method;
 use crate::config::{ChannelOptions, Config};
 use crate::engine::{Engine, Query, Retention};
 use crate::ops::Metrics;
@@ -36,6 +37,7 @@ fn invariants_hold_for_every_seed() {
 
 struct Run {
     world: World,
+    users: Vec<String>,
     tabs: Vec<Tab>,
     readers: Vec<Reader>,
     tops: Tops,
@@ -47,7 +49,8 @@ impl Run {
     fn new(seed: u64) -> Self {
         let world = World::new(seed, STEPS, configure);
         let readers = (0..usize(1..14)).map(|_| Reader::new(&world)).collect();
-        Self { world, tabs: Vec::new(), readers, tops: Tops::new(), stalled: 0 }
+        let users = world.neighbours().take(USERS).collect();
+        Self { world, users, tabs: Vec::new(), readers, tops: Tops::new(), stalled: 0 }
     }
 
     fn live(mut self) -> [u64; 6] {
@@ -90,13 +93,18 @@ impl Run {
             76..86 => self.readers.iter_mut().filter(|_| usize(..3) == 0).for_each(Reader::toggle),
             86 => choice(&mut self.readers).unwrap().reconnect(&self.world),
             97 if usize(..2) == 0 => self.world.upgrade(),
+            98..102 => self.command(&self.any_user()),
+            102 if usize(..2) == 0 => self.replace_a_crowd(),
             87..97 => (0..10).for_each(|_| _ = self.world.work()),
             _ => self.world.turn(usize(..self.world.reactors.len())),
         }
     }
 
     fn connect(&mut self) {
-        let user = format!("user{}", usize(..USERS).min(usize(..USERS)));
+        self.connect_as(self.any_user());
+    }
+
+    fn connect_as(&mut self, user: String) {
         let (token, channels) = token(&user);
         let peer = self.world.dial(choice([7, 300, 5_000, 200_000]).unwrap());
         let mut tab = if bool() {
@@ -119,8 +127,54 @@ impl Run {
         tab.granted.extend(channels.into_iter().filter(|_| !impostor));
     }
 
+    fn command(&mut self, user: &str) {
+        let methods = [Method::Subscribe, Method::Subscribe, Method::Unsubscribe, Method::Disconnect];
+        let method = choice(methods).unwrap();
+        for tab in self.tabs.iter_mut().filter(|tab| tab.user == user) {
+            tab.granted.extend((method == Method::Subscribe).then(|| PRIVATE.into()));
+            tab.dismissed |= method == Method::Disconnect;
+        }
+        let request = match method {
+            Method::Disconnect => json!({ "user": user }),
+            _ => json!({"user": user, "channel": PRIVATE}),
+        };
+        self.world.command(method, &request);
+    }
+
+    /// A command is left on its way to a user with a roster, whose channel id then goes to another.
+    fn replace_a_crowd(&mut self) {
+        let (leaving, coming) = (self.any_user(), self.any_user());
+        (0..CROWD).for_each(|_| self.connect_as(leaving.clone()));
+        self.world.settle();
+        // Rosters are walked in turn, so the command waits behind an event that is being paced.
+        self.world.kernel_budget = 0;
+        self.publish_to(SHARED[0].0.into());
+        self.command(&leaving);
+        self.tabs.extract_if(.., |tab| tab.user == leaving).for_each(|tab| tab.client.peer.reset());
+        self.world.react();
+        (0..CROWD).for_each(|_| self.connect_as(coming.clone()));
+        self.world.settle();
+        self.world.kernel_budget = usize::MAX;
+    }
+
+    fn any_user(&self) -> String {
+        self.users[usize(..USERS).min(usize(..USERS))].clone()
+    }
+
+    fn any_channel(&self) -> String {
+        match usize(..10) {
+            0..3 => format!("#{}", choice(&self.users).unwrap()),
+            3..6 => choice(SHARED).unwrap().0.into(),
+            6..9 => reader::CHANNEL.into(),
+            _ => PRIVATE.into(),
+        }
+    }
+
     fn publish(&mut self) {
-        let channel = any_channel();
+        self.publish_to(self.any_channel());
+    }
+
+    fn publish_to(&mut self, channel: String) {
         let padding = "x".repeat(choice([0, 0, 0, 100, 2_000, 30_000]).unwrap());
         for _ in 0..choice([1, 1, 1, 3]).unwrap() {
             let number = self.tops.entry(channel.clone()).and_modify(|top| *top += 1).or_insert(1);
@@ -130,7 +184,7 @@ impl Run {
 
     /// What a break in the bus looks like from here.
     fn lose_an_event(&mut self) {
-        *self.tops.entry(any_channel()).or_default() += 1;
+        *self.tops.entry(self.any_channel()).or_default() += 1;
         self.world.local.forget_histories();
         self.world.node.hub.report_gap();
     }
@@ -189,7 +243,8 @@ impl Run {
                     tab.check_complete(&self.tops);
                 }
                 (Some(101), Some(code)) => {
-                    assert!(matches!(code, 3008 | 3012) || (code == 3500 && tab.doomed), "{code}")
+                    let is_earned = (code == 3500 && tab.doomed) || (code == 3503 && tab.dismissed);
+                    assert!(matches!(code, 3008 | 3012) || is_earned, "{} got {code}", tab.user)
                 }
                 (status, _) => assert_eq!(status, Some(503)),
             }
@@ -259,17 +314,13 @@ fn token(user: &str) -> (String, Vec<String>) {
     (sign(&json!({"sub": user, "channels": channels})), channels)
 }
 
-fn any_channel() -> String {
-    match usize(..3) {
-        0 => format!("#user{}", usize(..USERS)),
-        1 => choice(SHARED).unwrap().0.into(),
-        _ => reader::CHANNEL.into(),
-    }
-}
-
 const SEEDS: u64 = 300;
 const STEPS: usize = 500;
 const USERS: usize = 5;
+/// More tabs than the hub lists for a channel, so that some are on a roster.
+const CROWD: usize = 11;
+/// No token names it.
+const PRIVATE: &str = "private";
 const QUEUE_BYTES: usize = 100_000;
 /// Each with the tenths of tokens that have it: some get a roster, and some come and go.
 const SHARED: [(&str, usize); 3] = [("all", 9), ("some", 5), ("few", 1)];

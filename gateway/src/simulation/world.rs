@@ -14,7 +14,7 @@ use super::client::Client;
 use super::engine::LateEngine;
 use super::network::{self, FakeNetwork, FakeSocket, Peer};
 use super::pool::FakePool;
-use crate::command::{Commands, PublishRequest};
+use crate::command::{Commands, Method, PublishRequest};
 use crate::config::Config;
 use crate::engine::{Engine, MemoryEngine};
 use crate::hub::{self, Hub};
@@ -117,6 +117,21 @@ impl World {
         };
         let commands = Commands::new(self.node.clone());
         commands.execute(vec![request.into()]).now_or_never().unwrap().remove(0).unwrap();
+    }
+
+    /// Posts a command to a user's connections, and does not wait until they have carried it out.
+    pub fn command(&self, method: Method, request: &Value) {
+        let timers = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+        let _entered = timers.enter();
+        let command = method.parse(request.to_string().as_bytes()).unwrap();
+        let answers = Commands::new(self.node.clone()).execute(vec![command]).now_or_never();
+        assert!(answers.iter().flatten().all(Result::is_ok), "{answers:?}");
+    }
+
+    /// Users whose personal channels are in one shard, so that each may get another's channel id.
+    pub fn neighbours(&self) -> impl Iterator<Item = String> {
+        let shard = |user: &str| self.node.hub.shard_of(&format!("#{user}"));
+        (0..).map(|number| format!("user{number}")).filter(move |user| shard(user) == shard("user0"))
     }
 
     pub fn turn(&mut self, reactor: usize) {
