@@ -292,7 +292,7 @@ impl Session {
                 .for_each(|rare| rare.held.retain(|event| !is_stale(event)));
             // A roster's may still be on their way, while direct ones came ahead of the reading.
             if subscription.membership.seat != Seat::DIRECT {
-                subscription.membership.since = reading.sequence;
+                subscription.listen_from(reading.sequence);
             }
         }
         self.store(subscription);

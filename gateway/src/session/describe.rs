@@ -1,22 +1,11 @@
 //! What a session tells an operator who looks up its user.
 
 use super::{Context, Options, Session, Subscription};
-use crate::hub::{Description, Event, Inquiry, Listening};
+use crate::hub::{Description, Listening};
 use crate::protocol::{Format, Framing};
 
 impl Session {
-    /// Answers at once, busy or not: a connection that is stuck is the one that is looked for.
-    pub(super) fn handle_inquiry(&self, cx: &Context, event: &Event, inquiry: &Inquiry) {
-        // The event may be from an earlier channel with the same id, which was another user's.
-        let joined_later = |found: &Subscription| {
-            found.channel() == event.channel && event.sequence < found.membership.since
-        };
-        if self.own == Some(event.channel) && !self.listed().iter().any(joined_later) {
-            inquiry.answer(|| self.describe(cx));
-        }
-    }
-
-    fn describe(&self, cx: &Context) -> Description {
+    pub(super) fn describe(&self, cx: &Context) -> Description {
         let info = self.rare().map_or(&[][..], |rare| &rare.info);
         let listening = |subscription: Subscription| Listening {
             name: cx.node.hub.name(subscription.channel()),

@@ -71,15 +71,16 @@ impl Session {
     pub fn handle_event(&mut self, cx: &mut Context, event: &Arc<Event>) -> Outcome {
         match &event.body {
             Body::Order(order) if matches!(order.control, Control::Resync(_)) => {
-                match self.subscription(event.channel) {
+                match self.subscription_for(event) {
                     Some(_) => self.run_in_turn(cx, |session, cx| session.tell_of_gap(cx, true)),
                     None => Ok(()),
                 }
             }
-            Body::Order(order) if self.own == Some(event.channel) => self.handle_order(cx, order),
-            Body::Order(_) => Ok(()),
+            Body::Order(_) | Body::Inquiry(_) if !self.is_addressed_by(event) => Ok(()),
+            Body::Order(order) => self.handle_order(cx, order),
+            // Busy or not: a connection that is stuck is the one that is looked for.
             Body::Inquiry(inquiry) => {
-                self.handle_inquiry(cx, event, inquiry);
+                inquiry.answer(|| self.describe(cx));
                 Ok(())
             }
             Body::Push(_) if self.state.contains(State::HOLDING) => {
@@ -142,7 +143,13 @@ impl Session {
     }
 
     fn subscription_for(&self, event: &Event) -> Option<Subscription> {
-        self.subscription(event.channel).filter(|found| event.sequence >= found.membership.since)
+        self.subscription(event.channel).filter(|found| found.was_listening_for(event))
+    }
+
+    /// Whether `event` was sent to this session's user while the session was there.
+    fn is_addressed_by(&self, event: &Event) -> bool {
+        self.own == Some(event.channel)
+            && self.record(event.channel).is_some_and(|own| own.was_member_for(event))
     }
 
     fn pass_on(&mut self, cx: &mut Context, event: &Arc<Event>) -> Flow {

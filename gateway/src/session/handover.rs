@@ -61,8 +61,9 @@ impl Session {
         {
             let membership = cx.node.hub.join(&channel, cx.id, cx.rosters);
             let options = Options::from_bits_truncate(options as u8);
+            let position = Position { offset, epoch };
             let subscription =
-                Subscription { membership, position: Position { offset, epoch }, expires, options };
+                Subscription { position, expires, options, ..Subscription::new(membership) };
             self.own.get_or_insert(membership.channel);
             self.store(subscription);
             if !info.is_empty() {

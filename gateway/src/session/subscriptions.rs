@@ -4,16 +4,21 @@ use compact_str::CompactString;
 use smallvec::SmallVec;
 
 use super::{Context, Extras, Session};
-use crate::hub::{ChannelId, Hub, Membership, Seat};
+use crate::hub::{ChannelId, Event, Hub, Membership, Seat};
 use crate::protocol::{ChannelName, ClientInfo, Payload, Position, PushBody, Visit};
 
 #[derive(Clone, Copy)]
 pub struct Subscription {
     pub membership: Membership,
+    /// How many of the hub's events went by between the join and the start of listening. Commands
+    /// among them are still for this session, but publications are not.
+    pub unheard: u32,
     /// The last event that it was given, if it is positioned.
     pub position: Position,
     /// Unix seconds. Zero is never.
     pub expires: u32,
+    /// How often `expires` has been put off because the backend did not answer.
+    pub reprieves: u8,
     pub options: Options,
 }
 
@@ -38,6 +43,27 @@ bitflags::bitflags! {
 }
 
 impl Subscription {
+    /// One that does not listen yet.
+    pub fn new(membership: Membership) -> Self {
+        let (unheard, position, expires, reprieves, options) = Default::default();
+        Self { membership, unheard, position, expires, reprieves, options }
+    }
+
+    /// Whether `event` came after the join. If not, its channel's id may have been another's.
+    pub fn was_member_for(&self, event: &Event) -> bool {
+        event.sequence >= self.membership.since
+    }
+
+    pub fn was_listening_for(&self, event: &Event) -> bool {
+        event.sequence >= self.membership.since + u64::from(self.unheard)
+    }
+
+    /// Passes over the publications that are numbered below `sequence`.
+    pub fn listen_from(&mut self, sequence: u64) {
+        self.unheard = (sequence - self.membership.since).try_into().unwrap_or(u32::MAX);
+        self.membership.since = sequence - u64::from(self.unheard);
+    }
+
     pub fn channel(&self) -> ChannelId {
         self.membership.channel
     }
@@ -58,12 +84,7 @@ impl Session {
             membership.since = 0;
         }
         self.own = Some(membership.channel);
-        self.store(Subscription {
-            membership,
-            position: Position::default(),
-            expires: 0,
-            options: Options::empty(),
-        });
+        self.store(Subscription::new(membership));
     }
 
     /// Empty for an anonymous client.
@@ -90,10 +111,10 @@ impl Session {
 
     /// Saves a subscription that is new or has changed.
     pub(super) fn store(&mut self, subscription: Subscription) {
-        let Subscription { membership, position, expires, options } = subscription;
+        let Subscription { membership, unheard, position, expires, options, .. } = subscription;
         let index = self.listed().iter().position(|listed| listed.channel() == membership.channel);
         match index {
-            None if self.is_plain_own(membership) && expires == 0 => {
+            None if self.is_plain_own(membership) && expires == 0 && unheard == 0 => {
                 (self.own_position, self.own_options) = (position, options);
             }
             None => self.general().subscriptions = [self.listed(), &[subscription]].concat().into(),
@@ -115,15 +136,14 @@ impl Session {
     ) -> ChannelId {
         let own =
             self.own.filter(|&own| cx.node.hub.name(own) == name).and_then(|own| self.record(own));
-        let membership = match own {
-            Some(own) if self.is_admitted() => {
-                Membership { since: cx.node.hub.sequence(own.channel()), ..own.membership }
-            }
-            Some(own) => own.membership,
-            None => cx.node.hub.join(name, cx.id, cx.rosters),
-        };
+        let membership =
+            own.map_or_else(|| cx.node.hub.join(name, cx.id, cx.rosters), |own| own.membership);
         let options = (options | Options::LISTENING) - Options::ANNOUNCED;
-        self.store(Subscription { membership, position: Position::default(), expires, options });
+        let mut subscription = Subscription { expires, options, ..Subscription::new(membership) };
+        if own.is_some() && self.is_admitted() {
+            subscription.listen_from(cx.node.hub.sequence(membership.channel));
+        }
+        self.store(subscription);
         if !info.is_empty() {
             self.rare_mut().channel_info.insert(membership.channel, info);
         }
@@ -206,10 +226,9 @@ impl Session {
             let membership = Membership { channel, seat: Seat::DIRECT, since: 0 };
             let (position, options) = (self.own_position, self.own_options);
             (self.own == Some(channel)).then_some(Subscription {
-                membership,
                 position,
-                expires: 0,
                 options,
+                ..Subscription::new(membership)
             })
         })
     }

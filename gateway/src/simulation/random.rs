@@ -128,7 +128,8 @@ impl Run {
     }
 
     fn command(&mut self, user: &str) {
-        let methods = [Method::Subscribe, Method::Subscribe, Method::Unsubscribe, Method::Disconnect];
+        let methods =
+            [Method::Subscribe, Method::Subscribe, Method::Unsubscribe, Method::Disconnect];
         let method = choice(methods).unwrap();
         for tab in self.tabs.iter_mut().filter(|tab| tab.user == user) {
             tab.granted.extend((method == Method::Subscribe).then(|| PRIVATE.into()));

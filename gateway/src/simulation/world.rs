@@ -131,7 +131,9 @@ impl World {
     /// Users whose personal channels are in one shard, so that each may get another's channel id.
     pub fn neighbours(&self) -> impl Iterator<Item = String> {
         let shard = |user: &str| self.node.hub.shard_of(&format!("#{user}"));
-        (0..).map(|number| format!("user{number}")).filter(move |user| shard(user) == shard("user0"))
+        (0..)
+            .map(|number| format!("user{number}"))
+            .filter(move |user| shard(user) == shard("user0"))
     }
 
     pub fn turn(&mut self, reactor: usize) {
