@@ -9,3 +9,9 @@ pub fn unix() -> Duration {
 pub fn unix_seconds() -> u64 {
     unix().as_secs()
 }
+
+/// A Unix time that someone else wrote. Many languages count in milliseconds, and a count of
+/// seconds would not be this large for 30,000 years.
+pub fn as_seconds(time: f64) -> u64 {
+    (if time >= 1e12 { time / 1000.0 } else { time }) as u64
+}

@@ -7,8 +7,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 use reqwest::{Client, RequestBuilder};
 use tokio::sync::Semaphore;
 
-/// A reconnect storm must not become a storm on the backend. Calls beyond the cap wait, within
-/// their own timeout, and beyond a limit on those they fail at once.
+/// A reconnect storm must not become a storm on the backend. Calls beyond the cap wait, and
+/// beyond a limit on those they fail at once.
 pub struct Outbound {
     client: OnceLock<reqwest::Result<Client>>,
     in_flight: Semaphore,
@@ -24,14 +24,19 @@ impl Outbound {
     }
 
     /// Makes one request, with no retry and no redirect, and reads the whole response.
+    ///
+    /// It waits for its turn for up to `timeout`, and then has all of `timeout` again. A call that
+    /// was sent with less would load the backend for an answer that nobody stays for.
     pub async fn call(
         &self,
         timeout: Duration,
         request: impl FnOnce(&Client) -> RequestBuilder,
     ) -> Result<http::Response<Vec<u8>>> {
         let _admitted = self.admitted.try_acquire().context("too many calls are waiting")?;
+        let _in_flight = tokio::time::timeout(timeout, self.in_flight.acquire())
+            .await
+            .with_context(|| format!("not sent: limits.webhook_calls was reached for {timeout:?}"))??;
         let call = async {
-            let _in_flight = self.in_flight.acquire().await?;
             // An error's URL may hold a password.
             let mut response =
                 request(self.client()?).send().await.map_err(reqwest::Error::without_url)?;

@@ -39,6 +39,10 @@ pub struct Question {
     pub meta: Payload,
     #[serde(skip)]
     pub headers: Headers,
+    /// It asks to extend a grant. A failure would extend it for a while, so the statuses that say
+    /// "no" must not count as failures.
+    #[serde(skip)]
+    pub is_refresh: bool,
 }
 
 /// The client's headers that some webhook is to be shown.
@@ -98,6 +102,7 @@ async fn call(node: &Node, proxy: &Proxy, mut question: Question) -> Result<Outc
         b64data: String,
     }
 
+    let is_refresh = question.is_refresh;
     let mut headers = question.headers.for_proxy(proxy);
     headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
     if !proxy.include_connection_meta {
@@ -114,6 +119,7 @@ async fn call(node: &Node, proxy: &Proxy, mut question: Question) -> Result<Outc
     let response = node.outbound.call(proxy.timeout, request).await?;
     match response.status().as_u16() {
         200 => read_outcome(response.body()),
+        401 | 403 if is_refresh => Ok(Ok(None)),
         status => transform(proxy, status).map(Err),
     }
 }

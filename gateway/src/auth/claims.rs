@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use compact_str::CompactString;
 use serde::Deserialize;
 
+use crate::clock;
 use crate::protocol::api::Override;
 use crate::protocol::{Payload, nullable, payload};
 
@@ -60,7 +61,7 @@ impl Claims {
 
     /// When the grant ends, in Unix seconds.
     pub fn expiry(&self) -> Option<u64> {
-        self.expire_at.or(self.exp).filter(|&at| at != 0.0).map(|at| at as u64)
+        self.expire_at.or(self.exp).filter(|&at| at != 0.0).map(clock::as_seconds)
     }
 
     /// Takes the channels of `subs` and `channels`, each with what is granted for it.

@@ -2,16 +2,20 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use parking_lot::Mutex;
 use serde::Deserialize;
+use serde_json::Value;
+use tokio::time::Instant;
 
-use super::keys::{self, Key};
+use super::TokenError;
+use super::keys::{self, Key, KeyRing};
 use crate::ops::throttled;
 use crate::outbound::Outbound;
+use crate::protocol::nullable;
 
 /// The key sets that have been fetched, by URL.
 #[derive(Default)]
@@ -21,44 +25,49 @@ pub struct Jwks {
 
 #[derive(Default)]
 struct Source {
-    keys: Mutex<Option<(Instant, KeySet)>>,
-    /// When it was last asked. The lock is held through a fetch, so that others wait for that one.
-    asked: tokio::sync::Mutex<Option<Instant>>,
+    cache: Mutex<Option<Cache>>,
+    /// The lock is held through a fetch, so that others wait for that one.
+    last_fetch: tokio::sync::Mutex<Option<Fetch>>,
+}
+
+/// The last good keys. They stay in use for as long as the provider gives no others.
+struct Cache {
+    keys: KeySet,
+    /// When to ask again.
+    due: Instant,
+    is_provider_down: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Fetch {
+    began: Instant,
+    ended: Instant,
+    succeeded: bool,
 }
 
 /// By key id.
-type KeySet = HashMap<String, Arc<[Key]>>;
+type KeySet = HashMap<String, KeyRing>;
 
 impl Jwks {
-    pub fn cached(&self, url: &str, id: &str) -> Option<Arc<[Key]>> {
-        self.sources.lock().get(url)?.find(id)
+    /// `None` means that the caller must [`fetch`](Self::fetch).
+    pub fn cached(&self, url: &str, id: &str) -> Option<KeyRing> {
+        self.sources.lock().get(url)?.cached(id)
     }
 
-    /// Asks the provider again, but not more than once a second: anyone can invent a key id.
-    pub async fn fetch(&self, outbound: &Outbound, url: &str, id: &str) -> Option<Arc<[Key]>> {
-        let source = self.source(url)?;
-        let mut asked = source.asked.lock().await;
-        if source.find(id).is_none() && asked.is_none_or(|at| at.elapsed() >= FETCH_INTERVAL_MIN) {
-            for _ in 0..ATTEMPTS {
-                match download(outbound, url).await {
-                    Ok(keys) => {
-                        *source.keys.lock() = Some((Instant::now(), keys));
-                        break;
-                    }
-                    Err(error) => {
-                        throttled!(warn, cause = ?format!("{error:#}"), "cannot fetch the JWKS")
-                    }
-                }
-            }
-            *asked = Some(Instant::now());
-        }
-        source.find(id)
+    pub async fn fetch(
+        &self,
+        outbound: &Outbound,
+        url: &str,
+        id: &str,
+    ) -> Result<KeyRing, TokenError> {
+        let source = self.source(url).ok_or(TokenError::Unavailable)?;
+        source.fetch(id, || download(outbound, url)).await
     }
 
     fn source(&self, url: &str) -> Option<Arc<Source>> {
         let mut sources = self.sources.lock();
         if sources.len() >= SOURCES_MAX {
-            sources.retain(|_, source| source.keys.lock().is_some());
+            sources.retain(|_, source| source.cache.lock().is_some());
         }
         (sources.len() < SOURCES_MAX || sources.contains_key(url))
             .then(|| sources.entry(url.into()).or_default().clone())
@@ -66,38 +75,119 @@ impl Jwks {
 }
 
 impl Source {
-    fn find(&self, id: &str) -> Option<Arc<[Key]>> {
-        self.keys.lock().as_ref().filter(|(at, _)| at.elapsed() < LIFETIME)?.1.get(id).cloned()
+    fn cached(&self, id: &str) -> Option<KeyRing> {
+        let mut cache = self.cache.lock();
+        let cache = cache.as_mut()?;
+        let now = Instant::now();
+        if now < cache.due {
+            return cache.keys.get(id).cloned();
+        }
+        // One client finds out whether the provider is back, and the others do not wait for it.
+        if cache.is_provider_down {
+            cache.due = now + RETRY_INTERVAL;
+        }
+        None
+    }
+
+    /// A key counts as unknown only on the word of a fetch that began after the token came, since
+    /// the provider may have made the key just before. Anyone can invent a key id, so fetches are
+    /// at least a second apart.
+    async fn fetch<F>(&self, id: &str, download: impl Fn() -> F) -> Result<KeyRing, TokenError>
+    where
+        F: Future<Output = Result<KeySet>>,
+    {
+        let token_came = Instant::now();
+        let find = || self.cache.lock().as_ref()?.keys.get(id).cloned();
+        let mut last = self.last_fetch.lock().await;
+        let settles = |fetch: &Fetch| {
+            fetch.began > token_came
+                || (fetch.ended > token_came && (!fetch.succeeded || find().is_some()))
+        };
+        let fetch = match *last {
+            Some(fetch) if settles(&fetch) => fetch,
+            earlier => {
+                if let Some(earlier) = earlier {
+                    tokio::time::sleep_until(earlier.began + FETCH_INTERVAL_MIN).await;
+                }
+                *last.insert(self.renew(download).await)
+            }
+        };
+        find().ok_or(match fetch.succeeded {
+            true => TokenError::Invalid("the JWKS has no key with its kid"),
+            false => TokenError::Unavailable,
+        })
+    }
+
+    async fn renew<F: Future<Output = Result<KeySet>>>(&self, download: impl Fn() -> F) -> Fetch {
+        let began = Instant::now();
+        let mut result = download().await;
+        if result.is_err() && began.elapsed() < FETCH_INTERVAL_MIN {
+            result = download().await;
+        }
+        let (ended, succeeded) = (Instant::now(), result.is_ok());
+        let mut cache = self.cache.lock();
+        match result {
+            Ok(keys) => *cache = Some(Cache { keys, due: ended + LIFETIME, is_provider_down: false }),
+            Err(error) => {
+                throttled!(warn, cause = ?format!("{error:#}"), "cannot fetch the JWKS");
+                if let Some(cache) = cache.as_mut() {
+                    (cache.due, cache.is_provider_down) = (ended + RETRY_INTERVAL, true);
+                }
+            }
+        }
+        Fetch { began, ended, succeeded }
     }
 }
 
 async fn download(outbound: &Outbound, url: &str) -> Result<KeySet> {
-    #[derive(Deserialize)]
-    struct Document {
-        keys: Vec<Jwk>,
-    }
     let response = outbound.call(TIMEOUT, |client| client.get(url)).await?;
     ensure!(response.status() == 200, "the status is {}", response.status());
-    let Document { keys } = serde_json::from_slice(response.body())?;
-    let signing = keys.into_iter().filter(|jwk| jwk.r#use == "sig");
-    Ok(signing.filter_map(|jwk| Some((jwk.kid.clone(), jwk.keys()?.into()))).collect())
+    read_keys(response.body())
+}
+
+/// Passes over the entries that are of no use, as section 5 of the RFC asks.
+fn read_keys(document: &[u8]) -> Result<KeySet> {
+    #[derive(Deserialize)]
+    struct Document {
+        keys: Vec<Value>,
+    }
+    let Document { keys: entries } = serde_json::from_slice(document)?;
+    let mut by_id = HashMap::<String, Vec<Key>>::new();
+    for jwk in entries.into_iter().filter_map(|entry| serde_json::from_value::<Jwk>(entry).ok()) {
+        if let Some(keys) = jwk.keys().filter(|keys| jwk.verifies() && !keys.is_empty()) {
+            by_id.entry(jwk.kid).or_default().extend(keys);
+        }
+    }
+    ensure!(!by_id.is_empty(), "it has no key that checks signatures");
+    Ok(by_id.into_iter().map(|(id, keys)| (id, keys.into())).collect())
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Jwk {
     kid: String,
-    r#use: String,
+    r#use: Option<String>,
+    key_ops: Option<Vec<String>>,
     kty: String,
-    alg: Option<serde_json::Value>,
+    alg: Option<keys::Algorithm>,
+    #[serde(deserialize_with = "nullable")]
     n: String,
+    #[serde(deserialize_with = "nullable")]
     e: String,
+    #[serde(deserialize_with = "nullable")]
     x: String,
+    #[serde(deserialize_with = "nullable")]
     y: String,
 }
 
 impl Jwk {
-    fn keys(self) -> Option<Vec<Key>> {
+    /// A key that does not say what it is for may be used for anything.
+    fn verifies(&self) -> bool {
+        self.r#use.as_ref().is_none_or(|purpose| purpose == "sig")
+            && self.key_ops.as_ref().is_none_or(|uses| uses.iter().any(|name| name == "verify"))
+    }
+
+    fn keys(&self) -> Option<Vec<Key>> {
         let decode = |text: &str| BASE64_URL_SAFE_NO_PAD.decode(text.trim_end_matches('=')).ok();
         let mut keys = match self.kty.as_str() {
             "RSA" => Key::from_rsa_components(&decode(&self.n)?, &decode(&self.e)?),
@@ -109,17 +199,39 @@ impl Jwk {
             "OKP" => Key::from_bytes(&decode(&self.x)?, keys::EDDSA),
             _ => return None,
         };
-        if let Some(algorithm) = self.alg {
-            let algorithm = serde_json::from_value(algorithm).ok()?;
-            keys.retain(|key| key.algorithm == algorithm);
-        }
+        keys.retain(|key| self.alg.is_none_or(|algorithm| key.algorithm == algorithm));
         Some(keys)
     }
 }
 
 const LIFETIME: Duration = Duration::from_secs(3600);
 const FETCH_INTERVAL_MIN: Duration = Duration::from_secs(1);
-const TIMEOUT: Duration = Duration::from_secs(1);
-const ATTEMPTS: usize = 2;
+const RETRY_INTERVAL: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(4);
 /// A URL may be filled in from a token, with a tenant's name.
 const SOURCES_MAX: usize = 4096;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn last_good_keys_outlast_an_outage_and_no_longer() {
+        let only = |id: &'static str| move || async move { Ok([(id.into(), [].into())].into()) };
+        let down = || async { anyhow::bail!("the status is 503") };
+        let source = Source::default();
+        assert_eq!(source.fetch("old", down).await.err(), Some(TokenError::Unavailable));
+        assert!(source.fetch("old", only("old")).await.is_ok());
+
+        tokio::time::advance(LIFETIME).await;
+        assert!(source.cached("old").is_none());
+        assert!(source.fetch("old", down).await.is_ok());
+        assert!(source.cached("old").is_some());
+        assert_eq!(source.fetch("new", down).await.err(), Some(TokenError::Unavailable));
+
+        tokio::time::advance(RETRY_INTERVAL).await;
+        assert!(source.cached("old").is_none(), "one client asks again");
+        assert!(source.cached("old").is_some(), "and the next does not wait");
+        assert!(matches!(source.fetch("old", only("new")).await, Err(TokenError::Invalid(_))));
+    }
+}

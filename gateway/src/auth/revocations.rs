@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use parking_lot::RwLock;
 
 use super::Claims;
+use crate::clock;
 use crate::protocol::api::Revocation;
 
 #[derive(Default)]
@@ -42,8 +43,9 @@ impl Revocations {
                 .filter(|entry| now < entry.until)
         };
         // A token that does not say when it was issued, or says the same second, may be from before.
-        let is_earlier =
-            |entry: &Entry| is_token && claims.iat.is_none_or(|issued| issued as u64 <= entry.at);
+        // So may one that claims to be from the future.
+        let issued = claims.iat.map(clock::as_seconds).filter(|&at| at <= now + CLOCK_SKEW_SECONDS);
+        let is_earlier = |entry: &Entry| is_token && issued.is_none_or(|issued| issued <= entry.at);
         !entries.is_empty()
             && (find("").is_some_and(is_earlier)
                 || (!claims.sid.is_empty() && find(&claims.sid).is_some()))
@@ -90,3 +92,6 @@ impl Revocations {
         self.incomplete.store(!complete, Relaxed);
     }
 }
+
+/// How far an issuer's clock may be ahead of ours.
+const CLOCK_SKEW_SECONDS: u64 = 60;

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::keys::{self, Algorithm, Key, KeyRing};
 use super::{Claims, Jwks};
+use crate::clock;
 use crate::config::{self, Secret};
 
 /// The keys and rules that tokens are checked against.
@@ -96,15 +97,19 @@ impl Verifier {
             Some(regex) => given.iter().any(|given| regex.is_match(given)),
             None => exact.is_empty() || given.contains(exact),
         };
+        // A provider signs for many applications with the same keys (RFC 7519, section 4.1.3).
+        let has_audience = !config.audience.is_empty() || config.audience_regex.0.is_some();
+        if !has_audience && !config.jwks_public_endpoint.is_empty() && !claims.aud.as_slice().is_empty() {
+            return Err(TokenError::Invalid("it names an audience, and no audience is configured"));
+        }
         if !fits(claims.aud.as_slice(), &config.audience, &config.audience_regex) {
             return Err(TokenError::Invalid("it is for another audience"));
         }
         if !fits(std::slice::from_ref(&claims.iss), &config.issuer, &config.issuer_regex) {
             return Err(TokenError::Invalid("it is from another issuer"));
         }
-        let now = unix_now as f64;
-        if claims.exp.is_some_and(|exp| exp <= now)
-            || claims.nbf.is_some_and(|nbf| nbf.floor() > now)
+        if claims.exp.is_some_and(|exp| clock::as_seconds(exp.ceil()) <= unix_now)
+            || claims.nbf.is_some_and(|nbf| clock::as_seconds(nbf) > unix_now)
         {
             return Err(TokenError::Expired);
         }
@@ -202,6 +207,9 @@ pub enum TokenError {
     Invalid(&'static str),
     #[error("the token has expired, or is not valid yet")]
     Expired,
+    /// No verdict on the token: the same one may pass later.
+    #[error("the token cannot be checked, since its key cannot be fetched")]
+    Unavailable,
 }
 
 /// Makes an HS256 token.

@@ -151,6 +151,9 @@ section! {
         revocations: usize = 1_000_000,
         /// Calls to webhooks and key servers that may be in flight.
         webhook_calls: u32 = 256,
+        /// How long a grant outlives its expiry while its refresh webhook fails.
+        #[serde(with = "humantime_serde")]
+        refresh_outage: Duration = Duration::from_secs(300),
         /// Events accepted but not yet handed to every socket, for the whole process.
         pending_event_bytes: usize = 64 * MIB,
     }

@@ -191,8 +191,9 @@ impl Session {
 
     fn expire(&mut self, cx: &mut Context) -> Flow {
         let proxy = cx.settings.config.refresh_proxy().ok_or_else(Disconnect::expired)?;
-        self.ask(cx, proxy, Question::default(), |session, cx, outcome| {
-            let (claims, lapse) = extension(outcome, cx.now())
+        let question = Question { is_refresh: true, ..Question::default() };
+        self.ask(cx, proxy, question, |session, cx, outcome| {
+            let (claims, lapse) = session.extension(cx, "", outcome)
                 .filter(|(_, lapse)| lapse.ttl > 0)
                 .ok_or_else(Disconnect::expired)?;
             session.extend(cx, &claims, lapse);
@@ -212,9 +213,9 @@ impl Session {
                 Disconnect::subscription_expired(),
             );
         };
-        let question = Question { channel: channel.to_string(), ..Question::default() };
+        let question = Question { channel: channel.to_string(), is_refresh: true, ..Question::default() };
         self.ask(cx, proxy, question, move |session, cx, outcome| {
-            match (extension(outcome, cx.now()), session.subscription_named(cx, &channel)) {
+            match (session.extension(cx, &channel, outcome), session.subscription_named(cx, &channel)) {
                 (Some((claims, lapse)), _) => {
                     session.extend_subscription(cx, &channel, &claims, lapse)
                 }
@@ -229,17 +230,43 @@ impl Session {
             Ok(())
         })
     }
-}
 
-/// What a refresh webhook's answer extends a grant to, if it does.
-fn extension(outcome: Result<webhook::Outcome, Error>, now: u64) -> Option<(Claims, Lapse)> {
-    let claims = match outcome {
-        // A backend that is down must not disconnect everyone.
-        Err(_) => Claims { expire_at: Some((now + REPRIEVE_SECONDS) as f64), ..Claims::default() },
-        Ok(outcome) => outcome.ok()?.filter(|answer| !answer.rest.expired)?.claims,
-    };
-    let lapse = Lapse::of(claims.expiry(), now).ok()?;
-    Some((claims, lapse))
+    /// What a refresh webhook's answer extends a grant to, if it does. The connection's own grant
+    /// has an empty `channel`.
+    fn extension(
+        &mut self,
+        cx: &Context,
+        channel: &str,
+        outcome: Result<webhook::Outcome, Error>,
+    ) -> Option<(Claims, Lapse)> {
+        let mut reprieves = std::mem::take(&mut self.rare_mut().reprieves);
+        reprieves.retain(|name, _| name.is_empty() || self.subscription_named(cx, name).is_some());
+        let last_second = reprieves.remove(channel);
+        let claims = match outcome {
+            // The backend is down, or says that its error will pass. That must not disconnect
+            // everyone at once, nor keep anyone in for ever.
+            Err(_) | Ok(Err(Fault::Error(Error { temporary: true, .. }))) => {
+                let outage = cx.settings.config.limits.refresh_outage.as_secs();
+                let last_second = last_second.unwrap_or(cx.now().saturating_add(outage));
+                reprieves.insert(channel.into(), last_second);
+                let next_try = last_second.min(cx.now() + outage.div_ceil(TRIES_IN_OUTAGE));
+                Some(Claims { expire_at: Some(next_try as f64), ..Claims::default() })
+            }
+            Ok(outcome) => {
+                let answer = outcome.ok().flatten();
+                answer.filter(|answer| !answer.rest.expired).map(|answer| answer.claims)
+            }
+        };
+        let extension = claims.and_then(|claims| {
+            let lapse = Lapse::of(claims.expiry(), cx.now()).ok()?;
+            Some((claims, lapse))
+        });
+        if extension.is_none() {
+            reprieves.remove(channel);
+        }
+        self.rare_mut().reprieves = reprieves;
+        extension
+    }
 }
 
 fn subscription_deadline(subscription: &Subscription, settings: &Settings) -> Option<Duration> {
@@ -252,4 +279,4 @@ fn deadline(expires: u32, grace: Duration) -> Option<Duration> {
 
 /// A year.
 const TTL_MAX: u64 = 365 * 24 * 60 * 60;
-const REPRIEVE_SECONDS: u64 = 60;
+const TRIES_IN_OUTAGE: u64 = 5;

@@ -26,7 +26,7 @@ mod subscribe;
 mod subscriptions;
 mod tokens;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 
 use crate::hub::{ChannelId, Event};
@@ -90,6 +90,8 @@ struct Rare {
     waiting: VecDeque<Step>,
     /// Events that came while a history was being read.
     held: Vec<Arc<Event>>,
+    /// When each grant ends whose refresh webhook is failing, by channel, in Unix seconds.
+    reprieves: BTreeMap<String, u64>,
 }
 
 bitflags::bitflags! {
@@ -212,6 +214,7 @@ impl Rare {
             cursor,
             waiting,
             held,
+            reprieves,
         } = self;
         [
             permits.len(),
@@ -221,6 +224,7 @@ impl Rare {
             header_user.len(),
             waiting.len(),
             held.len(),
+            reprieves.len(),
         ]
         .iter()
         .all(|&length| length == 0)

@@ -33,12 +33,8 @@ impl Session {
                 let node = cx.node.clone();
                 let fetch = async move { node.jwks.fetch(&node.outbound, &url, &id).await };
                 self.after(cx, fetch, move |session, cx, keys| match keys {
-                    Some(keys) => session.check(cx, token, keys, kind, then),
-                    None => then(
-                        session,
-                        cx,
-                        Err(logged(TokenError::Invalid("the JWKS has no key with its kid"))),
-                    ),
+                    Ok(keys) => session.check(cx, token, keys, kind, then),
+                    Err(error) => then(session, cx, Err(logged(error))),
                 })
             }
         }
@@ -104,6 +100,7 @@ pub fn on_first_use(error: TokenError, invalid: impl Into<Fault>) -> Fault {
     match error {
         TokenError::Invalid(_) => invalid.into(),
         TokenError::Expired => Error::token_expired().into(),
+        TokenError::Unavailable => Error::internal().into(),
     }
 }
 
@@ -112,6 +109,7 @@ pub fn on_renewal(error: TokenError, expired: Disconnect) -> Fault {
     match error {
         TokenError::Invalid(_) => Disconnect::invalid_token().into(),
         TokenError::Expired => expired.into(),
+        TokenError::Unavailable => Error::internal().into(),
     }
 }
 

@@ -1,7 +1,5 @@
 //! Keys that are fetched from an identity provider.
 
-use std::thread;
-
 use crate::support::token::Key;
 use crate::support::*;
 
@@ -22,10 +20,13 @@ fn one_fetch_serves_every_kind_of_key_and_static_keys_are_out_of_use() {
     clients.into_iter().for_each(|client| assert_eq!(client.connected().channels(), ["#ann"]));
     assert!(provider.is_idle());
 
+    let mut unknown = gateway.open(&sign(&keys[0].1, "RS256", "cipher"));
+    provider.expect("/keys").answer(json!({"keys": entries}));
+    assert_eq!(unknown.disconnect_code(), 3500);
+
     drop(provider);
     for token in [
         token::of("ann"),
-        sign(&keys[0].1, "RS256", "cipher"),
         sign(&keys[0].1, "RS256", "pinned"),
         sign(&Key::ed25519(), "EdDSA", "EdDSA"),
     ] {
@@ -45,14 +46,61 @@ fn rotation_brings_the_new_key_in_and_takes_the_old_one_out() {
     provider.expect("/keys").answer(json!({"keys": [old.jwk("old")]}));
     let mut client = client.connected();
 
-    let rotated = json!({"keys": [new.jwk("new")]});
-    let rotation = thread::spawn(move || provider.expect("/keys").answer(rotated));
-    eventually("the new key is accepted", || {
-        gateway.open(&sign(&new, "EdDSA", "new")).push().get("connect").is_some()
-    });
-    rotation.join().unwrap();
-    assert_eq!(gateway.open(&sign(&old, "EdDSA", "old")).disconnect_code(), 3500);
+    // Its first token passes, however soon after the last fetch it comes.
+    let (rotated, newcomer) = (json!({"keys": [new.jwk("new")]}), gateway.open(&sign(&new, "EdDSA", "new")));
+    provider.expect("/keys").answer(rotated.clone());
+    newcomer.connected();
+    let mut outdated = gateway.open(&sign(&old, "EdDSA", "old"));
+    provider.expect("/keys").answer(rotated);
+    assert_eq!(outdated.disconnect_code(), 3500);
     gateway.assert_reaches("#ann", &mut client);
+}
+
+#[test]
+fn outage_of_the_provider_is_no_verdict_on_a_token() {
+    let (provider, gateway, key) = start(json!({}));
+    let token = sign(&key, "EdDSA", "a");
+    let mut client = gateway.open(&token);
+    (0..2).for_each(|_| provider.expect("/keys").respond(503, ""));
+    assert_eq!(client.disconnect_code(), 3004);
+
+    let client = gateway.open(&token);
+    provider.expect("/keys").answer(json!({"keys": [key.jwk("a")]}));
+    let mut client = client.connected();
+
+    // A set with no keys is an outage too.
+    client.send_token(&sign(&key, "EdDSA", "newer"));
+    (0..2).for_each(|_| provider.expect("/keys").answer(json!({"keys": []})));
+    assert_eq!(client.disconnect_code(), 3004);
+    drop(provider);
+    let newer = json!({"token": sign(&key, "EdDSA", "newer")});
+    assert_eq!(Sdk::open(&gateway).code("connect", newer), 100);
+    gateway.open(&token).connected();
+}
+
+#[test]
+fn odd_entries_and_missing_options_spoil_nothing() {
+    let (provider, gateway, key) = start(json!({}));
+    let mut plain = key.jwk("a");
+    plain.as_object_mut().unwrap().remove("use");
+    (plain["n"], plain["y"]) = (Value::Null, Value::Null);
+    let client = gateway.open(&sign(&key, "EdDSA", "a"));
+    let entries = json!([null, plain, {"kid": 7}, Key::ecdsa("ES384").jwk("a")]);
+    provider.expect("/keys").answer(json!({"keys": entries}));
+    client.connected();
+}
+
+#[test]
+fn token_that_names_an_audience_must_name_ours() {
+    for (ours, passing) in [("", json!(null)), ("mail", json!(["shop", "mail"]))] {
+        let (provider, gateway, key) = start(json!({"client.token.audience": ours}));
+        let header = json!({"alg": "EdDSA", "kid": "a"});
+        let open = |aud| gateway.open(&key.sign_under(&header, &json!({"sub": "ann", "aud": aud})));
+        let client = open(passing);
+        provider.expect("/keys").answer(json!({"keys": [key.jwk("a")]}));
+        client.connected();
+        assert_eq!(open(json!("shop")).disconnect_code(), 3500);
+    }
 }
 
 #[test]
@@ -71,6 +119,12 @@ fn issuer_fills_in_one_segment_of_the_path() {
     let client = gateway.open(&from("id/mail"));
     provider.expect("/mail/keys").answer(json!({"keys": [key.jwk("a")]}));
     client.connected();
+}
+
+fn start(mut settings: Value) -> (Backend, Gateway, Key) {
+    let provider = Backend::start();
+    settings["client.token.jwks_public_endpoint"] = json!(provider.url("/keys"));
+    (provider, Gateway::with(settings), Key::ed25519())
 }
 
 fn sign(key: &Key, algorithm: &str, id: &str) -> String {

@@ -31,7 +31,8 @@ fn revoking_a_user_bars_the_tokens_issued_earlier() {
     // The moment is not the caller's to choose.
     disconnect(&gateway, json!({"user": "ann", "revoke_until": later(), "revoked_at": 1}));
     assert_eq!(client.disconnect_code(), 3503);
-    for token in [&earlier, &token::of("ann")] {
+    let in_milliseconds = issued((token::now() - 60) * 1000);
+    for token in [&earlier, &token::of("ann"), &in_milliseconds, &issued(later())] {
         assert_eq!(gateway.open(token).disconnect_code(), 3500);
     }
     gateway.process.wait_for_log("has been revoked");

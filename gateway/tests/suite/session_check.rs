@@ -104,6 +104,25 @@ fn checks_share_the_cap_on_webhook_calls() {
     assert_eq!(second.connected().channels(), ["#bob"]);
 }
 
+#[test]
+fn check_that_waited_for_its_turn_still_has_its_whole_timeout() {
+    let (site, gateway) =
+        start(json!({"limits.webhook_calls": 1, "client.session_check.timeout": "3s"}));
+    let mut first = open(&gateway, "session=1");
+    let _unanswered = site.expect("/whoami");
+    // The site is slow, so the next two come when half of the first one's time is gone.
+    std::thread::sleep(std::time::Duration::from_millis(1500));
+    let second = open(&gateway, "session=2");
+    gateway.wait_for_metric("doorbell_connections", 2);
+    let mut third = open(&gateway, "session=3");
+    assert_eq!(first.disconnect_code(), 3004);
+    let call = site.expect("/whoami");
+    assert_eq!(third.disconnect_code(), 3004);
+    call.respond_with_headers(200, &["X-User: bob"]);
+    second.connected();
+    assert!(site.is_idle());
+}
+
 fn start(mut settings: Value) -> (Backend, Gateway) {
     let site = Backend::start();
     settings["client.session_check.url"] = json!(site.url("/whoami"));

@@ -129,6 +129,25 @@ fn refresh_extends_or_ends_a_connection_and_a_failure_does_not_end_it() {
 }
 
 #[test]
+fn refresh_that_is_answered_401_or_403_ends_the_connection() {
+    let (backend, gateway) = start("client.proxy.refresh", json!({}));
+    for status in [401, 403] {
+        let mut ann = Sdk::with_claims(&gateway, json!({"sub": "ann", "exp": token::now() + 2}));
+        backend.expect("/hook").respond(status, "");
+        assert_eq!(ann.close_code(), 3005);
+    }
+}
+
+#[test]
+fn backend_that_stays_down_extends_a_connection_for_a_bounded_time() {
+    let (backend, gateway) = start("client.proxy.refresh", json!({"limits.refresh_outage": "2s"}));
+    drop(backend);
+    let mut ann = Sdk::with_claims(&gateway, json!({"sub": "ann", "exp": token::now() + 2}));
+    assert_eq!(ann.close_code(), 3005);
+    assert!(gateway.metric("doorbell_webhook_failures_total") > 1.0);
+}
+
+#[test]
 fn subscribe_and_sub_refresh_decide_on_a_subscription() {
     let options = json!({
         "subscribe_proxy_enabled": true, "sub_refresh_proxy_enabled": true,
