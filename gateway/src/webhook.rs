@@ -11,7 +11,7 @@ use crate::config::Proxy;
 use crate::node::Node;
 use crate::ops::throttled;
 use crate::protocol::{
-    Disconnect, Error, Fault, Payload, from_json_object, is_default, nullable, payload,
+    Disconnect, Error, Fault, Payload, Reader, is_default, nullable, payload,
 };
 
 /// What a webhook is told. Empty fields are left out.
@@ -67,7 +67,9 @@ pub struct Answer {
 pub struct Rest {
     #[serde(deserialize_with = "nullable")]
     user: String,
+    #[serde(deserialize_with = "nullable")]
     pub expired: bool,
+    #[serde(deserialize_with = "nullable")]
     pub skip_history: bool,
     #[serde(deserialize_with = "nullable")]
     pub tags: BTreeMap<String, String>,
@@ -134,19 +136,25 @@ fn read_outcome(body: &[u8]) -> Result<Outcome> {
     }
 
     // The parser's own message could quote the body, which is the backend's private business.
-    let undecodable = |error: serde_json::Error| {
-        anyhow::anyhow!("the answer cannot be decoded at column {}", error.column())
+    let undecodable = |error: serde_json::Error| match error.column() {
+        0 => anyhow::anyhow!("the answer cannot be decoded: {error}"),
+        column => anyhow::anyhow!("the answer cannot be decoded at column {column}"),
     };
-    match from_json_object(body).map_err(undecodable)? {
+    let reader = Reader::default();
+    match reader.read_familiar(body).map_err(undecodable)? {
         Body { disconnect: Some(disconnect), .. } => checked(disconnect).map(Err),
         Body { error: Some(error), .. } => Ok(Err(error.into())),
         Body { result: Some(result), .. } => {
             let result = result.get().as_bytes();
-            let rest: Rest = from_json_object(result).map_err(undecodable)?;
-            let mut claims = Claims {
-                user: rest.user.as_str().into(),
-                ..from_json_object(result).map_err(undecodable)?
+            // A result is made of two parts, and one with a member of either is understood.
+            let (rest, claims): (Rest, Claims) = match reader.read_familiar(result) {
+                Ok(rest) => (rest, reader.read(result).map_err(undecodable)?),
+                Err(_) => (
+                    reader.read(result).map_err(undecodable)?,
+                    reader.read_familiar(result).map_err(undecodable)?,
+                ),
             };
+            let mut claims = Claims { user: rest.user.as_str().into(), ..claims };
             claims.decode_base64()?;
             Ok(Ok(Some(Box::new(Answer { claims, rest }))))
         }

@@ -12,6 +12,7 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::time::sleep;
 
+use crate::clock;
 use crate::config::ChannelOptions;
 use crate::engine::{Engine, Retention};
 use crate::node::Node;
@@ -20,7 +21,7 @@ use crate::protocol::{CHANNEL_BYTES_MAX, Empty, Error, PresenceResult, payload};
 use crate::settings::Settings;
 
 pub use outcome::{Answer, Outcome, Response, errors, report};
-pub use request::{Command, Method, PublishRequest};
+pub use request::{BatchEntry, Command, Method, PublishRequest};
 
 /// Carries out commands.
 #[derive(Clone)]
@@ -84,6 +85,9 @@ impl Commands {
                 for encoded in [&request.b64info, &request.b64data] {
                     payload::or_base64(&request.data, encoded)
                         .map_err(|error| Error::bad_request().because(error))?;
+                }
+                if request.expire_at != 0 && clock::as_seconds(request.expire_at as f64) <= clock::unix_seconds() {
+                    return Err(Error::bad_request().because("expire_at is a Unix time in the past"));
                 }
                 Control::Subscribe(*request)
             }
@@ -152,6 +156,7 @@ impl Commands {
                 unreachable!("publishes are run together")
             }
         };
+        control.check_selectors().map_err(|cause| Error::bad_request().because(cause))?;
         let personal = settings.personal_channel(control.addressee().user);
         self.engine.control(&personal, control).await.map(|()| Outcome::Done {})
     }

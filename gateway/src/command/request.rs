@@ -1,21 +1,19 @@
 //! Commands as they are written in JSON.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use compact_str::CompactString;
-use serde::de::{DeserializeSeed, IgnoredAny, MapAccess, Visitor};
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
+use serde::de::Error;
 use serde_json::value::RawValue;
 
 use crate::protocol::{
-    ChannelName, ChannelRequest, ClientInfo, Empty, Payload, api, from_json_object, nullable,
-    payload,
+    ChannelName, ChannelRequest, ClientInfo, Empty, Payload, Reader, api, nullable, payload, spells,
 };
 
-/// Declares the methods: each one's variant, name and request.
+/// Declares the methods: each one's variant, name and request, and how the request is read.
 macro_rules! methods {
-    ($($variant:ident $name:literal $request:ty,)*) => {
+    ($($variant:ident $name:literal $request:ty: $read:ident,)*) => {
         pub enum Command {
             $($variant($request),)*
             /// A client's own commands. The API has no such method.
@@ -48,46 +46,48 @@ macro_rules! methods {
                     $(Self::$variant => $name,)*
                 }
             }
+
+            /// Reads this method's request.
+            pub fn parse(self, json: &[u8], reader: &Reader) -> serde_json::Result<Command> {
+                match self {
+                    $(Self::$variant => reader.$read(json).map(Command::$variant),)*
+                }
+            }
         }
 
-        /// A method reads its own request.
-        impl<'de> DeserializeSeed<'de> for Method {
-            type Value = Command;
+        /// An entry of a batch: an object with the request under its method's name.
+        #[derive(Deserialize)]
+        #[allow(non_snake_case)]
+        pub struct BatchEntry<'a> {
+            $(#[serde(borrow, rename = $name)] $variant: Option<&'a RawValue>,)*
+        }
 
-            fn deserialize<D: Deserializer<'de>>(self, request: D) -> Result<Command, D::Error> {
-                match self {
-                    $(Self::$variant => Deserialize::deserialize(request).map(Command::$variant),)*
-                }
+        impl BatchEntry<'_> {
+            fn requests(&self) -> impl Iterator<Item = (Method, &RawValue)> {
+                [$((Method::$variant, self.$variant),)*].into_iter().filter_map(|(method, json)| Some((method, json?)))
             }
         }
     };
 }
 
 methods! {
-    Publish "publish" PublishRequest,
-    Broadcast "broadcast" PublishRequest,
-    Subscribe "subscribe" Box<api::Subscribe>,
-    Unsubscribe "unsubscribe" Box<api::Unsubscribe>,
-    Disconnect "disconnect" Box<api::DisconnectUser>,
-    Refresh "refresh" Box<api::Refresh>,
-    Presence "presence" ChannelRequest,
-    PresenceStats "presence_stats" ChannelRequest,
-    History "history" api::History,
-    HistoryRemove "history_remove" ChannelRequest,
-    Channels "channels" api::Channels,
-    Info "info" Empty,
+    Publish "publish" PublishRequest: read,
+    Broadcast "broadcast" PublishRequest: read,
+    Subscribe "subscribe" Box<api::Subscribe>: read_strictly,
+    Unsubscribe "unsubscribe" Box<api::Unsubscribe>: read_strictly,
+    Disconnect "disconnect" Box<api::DisconnectUser>: read_strictly,
+    Refresh "refresh" Box<api::Refresh>: read_strictly,
+    Presence "presence" ChannelRequest: read,
+    PresenceStats "presence_stats" ChannelRequest: read,
+    History "history" api::History: read,
+    HistoryRemove "history_remove" ChannelRequest: read,
+    Channels "channels" api::Channels: read,
+    Info "info" Empty: read,
 }
 
 impl Method {
     pub fn named(name: &str) -> Option<Self> {
-        Self::ALL.iter().copied().find(|method| method.name() == name)
-    }
-
-    /// Reads this method's request from a whole JSON text.
-    pub fn parse(self, json: &[u8]) -> serde_json::Result<Command> {
-        let mut deserializer = serde_json::Deserializer::from_slice(crate::protocol::object(json)?);
-        let command = self.deserialize(&mut deserializer)?;
-        deserializer.end().map(|()| command)
+        Self::ALL.iter().copied().find(|method| spells(name, method.name()))
     }
 }
 
@@ -126,7 +126,7 @@ impl Command {
     pub fn from_peer(json: &[u8]) -> serde_json::Result<Self> {
         Self::open_envelope(json, |name, json| {
             Method::named(name)
-                .map_or_else(|| Self::unanswered(name, json), |method| method.parse(json))
+                .map_or_else(|| Self::unanswered(name, json), |method| method.parse(json, &Reader::default()))
         })
     }
 
@@ -140,7 +140,7 @@ impl Command {
             #[serde(borrow)]
             payload: &'a RawValue,
         }
-        let Envelope { method, payload } = from_json_object(json)?;
+        let Envelope { method, payload } = Reader::default().read(json)?;
         match serde_json::from_str::<String>(payload.get()) {
             Ok(text) => parse(&method, text.as_bytes()),
             Err(_) => parse(&method, payload.get().as_bytes()),
@@ -150,11 +150,12 @@ impl Command {
     /// Reads the request of a method that changes something. Any other is unknown.
     pub fn unanswered(method: &str, json: &[u8]) -> serde_json::Result<Self> {
         use Method::*;
+        let reader = Reader::default();
         match Method::named(method) {
-            None if method == "resync" => from_json_object(json).map(Self::Resync),
-            None if method == "emulate" => from_json_object(json).map(Self::Emulate),
+            None if method == "resync" => reader.read(json).map(Self::Resync),
+            None if method == "emulate" => reader.read(json).map(Self::Emulate),
             None | Some(Presence | PresenceStats | History | Channels | Info) => Ok(Self::Unknown),
-            Some(method) => method.parse(json),
+            Some(method) => method.parse(json, &reader),
         }
     }
 }
@@ -175,35 +176,13 @@ impl From<PublishRequest> for Command {
     }
 }
 
-/// An entry of a batch: an object with the request under its method's name.
-impl<'de> Deserialize<'de> for Command {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Entry;
-
-        impl<'de> Visitor<'de> for Entry {
-            type Value = Command;
-
-            fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-                formatter.write_str("an object with a method's name as its key")
-            }
-
-            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Command, A::Error> {
-                let mut command = Command::Unknown;
-                while let Some(key) = map.next_key::<CompactString>()? {
-                    match (Method::named(&key), &command) {
-                        (Some(method), Command::Unknown) => {
-                            command = map.next_value_seed(method)?
-                        }
-                        (Some(_), _) => {
-                            return Err(serde::de::Error::custom("two methods in one command"));
-                        }
-                        (None, _) => _ = map.next_value::<IgnoredAny>()?,
-                    }
-                }
-                Ok(command)
-            }
+impl BatchEntry<'_> {
+    pub fn parse(&self, reader: &Reader) -> serde_json::Result<Command> {
+        let mut requests = self.requests();
+        match (requests.next(), requests.next()) {
+            (None, _) => Ok(Command::Unknown),
+            (Some((method, json)), None) => method.parse(json.get().as_bytes(), reader),
+            (Some(_), Some(_)) => Err(Error::custom("two methods in one command")),
         }
-
-        deserializer.deserialize_map(Entry)
     }
 }

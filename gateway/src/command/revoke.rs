@@ -19,12 +19,17 @@ impl Commands {
         {
             return Err(Error::bad_request().because("disconnect.code must be from 3000 to 4999"));
         }
+        Control::Disconnect(request.clone())
+            .check_selectors()
+            .map_err(|cause| Error::bad_request().because(cause))?;
         // The node that is asked sets the moment, so that all agree on which tokens came earlier.
         if !self.is_from_bus || request.revoked_at == 0 {
             request.revoked_at = clock::unix_seconds();
         }
         let revoked = match revocation(&request)? {
             Some(revocation) => self.revoke(revocation, settings).await,
+            None if request.revoke_until != 0 && !self.is_from_bus => Err(Error::bad_request()
+                .because("revoke_until is a Unix time in the past, so nothing was revoked")),
             None => Ok(()),
         };
         let personal = settings.personal_channel(&request.user);
@@ -43,7 +48,7 @@ impl Commands {
             let personal = settings.personal_channel(&user);
             let request = DisconnectUser {
                 user,
-                sid,
+                sid: Some(sid).filter(|sid| !sid.is_empty()),
                 disconnect: Some(Box::new(Disconnect::reconnect())),
                 ..Default::default()
             };
@@ -72,8 +77,8 @@ impl Commands {
 
 /// It follows from the request alone, so every node arrives at the same one.
 fn revocation(request: &DisconnectUser) -> Result<Option<Revocation>, Error> {
-    let (user, sid, at) = (request.user.clone(), request.sid.clone(), request.revoked_at);
-    let until = u64::try_from(request.revoke_until).unwrap_or(0);
+    let (user, sid, at) = (request.user.clone(), request.sid.clone().unwrap_or_default(), request.revoked_at);
+    let until = clock::as_seconds(request.revoke_until as f64);
     if until <= at {
         return Ok(None);
     }

@@ -18,6 +18,7 @@ messages! {
         9 recover_since: StreamPosition,
         10 r#override: Override,
         11 session: str,
+        12 label_filter: raw,
     }
     /// Namespace options, changed for one subscription.
     Override {
@@ -35,6 +36,7 @@ messages! {
         2 user: str,
         3 client: str,
         4 session: str,
+        5 label_filter: raw,
     }
     DisconnectUser {
         1 user: str,
@@ -42,8 +44,9 @@ messages! {
         3 client: str,
         4 whitelist: [str],
         5 session: str,
+        6 label_filter: raw,
         /// Only the connections of this session of the site's.
-        100 sid: str,
+        100 sid: (str),
         /// Unix seconds.
         101 revoke_until: i64,
         /// Set by the node that is asked.
@@ -63,6 +66,7 @@ messages! {
         4 expire_at: i64,
         5 info: raw,
         6 session: str,
+        7 label_filter: raw,
     }
     /// Commands for a session whose stream goes only one way. Between nodes they are in `b64data`.
     Emulation {
@@ -134,6 +138,27 @@ impl Revocation {
 }
 
 impl Control {
+    /// Fails if it would reach more connections than its sender can have meant.
+    pub fn check_selectors(&self) -> Result<(), &'static str> {
+        let label_filter = match self {
+            Self::Disconnect(request) if request.sid.as_deref() == Some("") => {
+                return Err("sid is empty; leave it out to reach all of the user's sessions");
+            }
+            Self::Subscribe(Subscribe { label_filter, .. })
+            | Self::Unsubscribe(Unsubscribe { label_filter, .. })
+            | Self::Disconnect(DisconnectUser { label_filter, .. })
+            | Self::Refresh(Refresh { label_filter, .. }) => label_filter,
+            Self::Resync(_) => return Ok(()),
+        };
+        match self.addressee() {
+            _ if !label_filter.is_empty() => Err("label_filter is not supported"),
+            Addressee { user: "", client: "", session: "" } => {
+                Err("user is missing or empty; an anonymous connection needs its client or session")
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub fn addressee(&self) -> Addressee<'_> {
         match self {
             Self::Subscribe(Subscribe { user, client, session, .. })

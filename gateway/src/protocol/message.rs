@@ -3,8 +3,9 @@
 /// Declares structs whose fields read `NUMBER name: KIND`.
 ///
 /// A kind is a scalar, `str`, `raw` (a [`Payload`](super::Payload)), a message, `[KIND]` or
-/// `[bytes]` for a list, or `{KIND}` for a map with string keys. In JSON a zero value is left out, unless the field
-/// ends in `= always`.
+/// `[bytes]` for a list, `{KIND}` for a map with string keys, or `(str)` for a string that differs
+/// from an absent one when it is empty. In JSON a zero value is left out, unless the field ends in
+/// `= always`.
 macro_rules! messages {
     ($($(#[$doc:meta])* $name:ident { $($fields:tt)* })*) => {
         $(messages!(@next [$(#[$doc])* $name] [] $($fields)*);)*
@@ -34,6 +35,9 @@ macro_rules! messages {
         ] $($rest)*);
     };
     (@kind str $tag:tt $state:tt) => { messages!(@add (string, tag = $tag) (String) $state); };
+    (@kind (str) $tag:tt $state:tt) => {
+        messages!(@add (string, optional, tag = $tag) (Option<String>) $state);
+    };
     (@kind bool $tag:tt $state:tt) => { messages!(@add (bool, tag = $tag) (bool) $state); };
     (@kind u32 $tag:tt $state:tt) => { messages!(@add (uint32, tag = $tag) (u32) $state); };
     (@kind u64 $tag:tt $state:tt) => { messages!(@add (uint64, tag = $tag) (u64) $state); };

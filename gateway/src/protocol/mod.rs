@@ -12,6 +12,7 @@ pub mod message;
 pub mod payload;
 mod position;
 mod push;
+mod reader;
 
 pub use code::{Disconnect, Error, Fault, Unsubscribe};
 pub use command::*;
@@ -20,6 +21,7 @@ pub use format::{Format, Framing};
 pub use payload::Payload;
 pub use position::Position;
 pub use push::*;
+pub use reader::{ITEMS_MAX, Reader, spells};
 
 /// A channel's name. Up to 24 bytes it needs no allocation.
 pub type ChannelName = compact_str::CompactString;

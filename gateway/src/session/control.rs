@@ -31,7 +31,7 @@ impl Session {
         }
         // This alone does not wait its turn.
         if let Control::Disconnect(request) = &order.control {
-            return if !self.has_sid(&request.sid) || request.whitelist.contains(&cx.client_id()) {
+            return if request.sid.as_ref().is_some_and(|sid| !self.has_sid(sid)) || request.whitelist.contains(&cx.client_id()) {
                 Ok(())
             } else {
                 Err(farewell(request))
@@ -77,10 +77,8 @@ impl Session {
         Ok(())
     }
 
-    /// Every session has the empty one.
     fn has_sid(&self, sid: &str) -> bool {
-        sid.is_empty()
-            || matches!(self.extras.as_deref(), Some(Extras::General(ours)) if ours.sid == digest(sid))
+        matches!(self.extras.as_deref(), Some(Extras::General(ours)) if ours.sid == digest(sid))
     }
 
     /// Makes subscriptions that the client did not ask for, and tells it of each.

@@ -13,10 +13,10 @@ use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
 use super::legacy;
-use crate::command::{self, Answer, Command, Commands, Method};
+use crate::command::{self, Answer, BatchEntry, Command, Commands, Method};
 use crate::config::ErrorMode;
 use crate::ops::throttled;
-use crate::protocol::{Error, from_json_object};
+use crate::protocol::{Error, Reader};
 
 pub fn routes(commands: Commands) -> Router {
     let settings = commands.node().settings.get();
@@ -66,7 +66,7 @@ async fn single(
     method: Method,
     Call { commands, by_status, body }: Call,
 ) -> Result<Response, Rejection> {
-    let command = method.parse(&body).map_err(|error| undecodable(&commands, error))?;
+    let command = method.parse(&body, &Reader::default()).map_err(|error| undecodable(&commands, error))?;
     Ok(match execute(&commands, vec![command]).await?.remove(0) {
         Err(error) if by_status => (status_of(&error), json(&error)).into_response(),
         answer => json(&command::Response::from(answer)),
@@ -76,7 +76,7 @@ async fn single(
 async fn call_legacy(Call { commands, body, .. }: Call) -> Result<Response, Rejection> {
     let mut lines = Vec::new();
     let mut runnable = Vec::new();
-    for (id, command) in legacy::parse(&body).map_err(|error| undecodable(&commands, error))? {
+    for (id, command) in legacy::parse(&body, &Reader::default()).map_err(|error| undecodable(&commands, error))? {
         lines.push((id, command.map(|command| runnable.push(command))));
     }
     let mut answers = execute(&commands, runnable).await?.into_iter();
@@ -89,9 +89,9 @@ async fn call_legacy(Call { commands, body, .. }: Call) -> Result<Response, Reje
 
 async fn batch(Call { commands, body, .. }: Call) -> Result<Response, Rejection> {
     #[derive(Deserialize)]
-    struct Batch {
-        #[serde(default)]
-        commands: Vec<Command>,
+    struct Batch<'a> {
+        #[serde(borrow)]
+        commands: Option<Vec<BatchEntry<'a>>>,
     }
     /// The outcome under its method's name, or the error under `error`.
     struct Reply(Option<Method>, Answer);
@@ -106,9 +106,12 @@ async fn batch(Call { commands, body, .. }: Call) -> Result<Response, Rejection>
         }
     }
 
-    let batch: Batch = from_json_object(&body).map_err(|error| undecodable(&commands, error))?;
-    let methods: Vec<_> = batch.commands.iter().map(Command::method).collect();
-    let answers = execute(&commands, batch.commands).await?;
+    let reader = Reader::default();
+    let parse = |batch: Batch| batch.commands.iter().flatten().map(|entry| entry.parse(&reader)).collect();
+    let requests: Vec<Command> =
+        reader.read_familiar(&body).and_then(parse).map_err(|error| undecodable(&commands, error))?;
+    let methods: Vec<_> = requests.iter().map(Command::method).collect();
+    let answers = execute(&commands, requests).await?;
     let replies: Vec<_> =
         methods.into_iter().zip(answers).map(|(method, answer)| Reply(method, answer)).collect();
     Ok(json(&BTreeMap::from([("replies", replies)])))
@@ -122,7 +125,7 @@ async fn shed(Call { commands, body, .. }: Call) -> Result<Response, Rejection> 
         seconds: f64,
     }
     let Shed { percent, seconds } =
-        from_json_object(&body).map_err(|error| undecodable(&commands, error))?;
+        Reader::default().read_strictly(&body).map_err(|error| undecodable(&commands, error))?;
     if !(0.0..=100.0).contains(&percent) || !(0.0..=SHED_SECONDS_MAX).contains(&seconds) {
         let cause =
             format!("percent must be from 0 to 100, and seconds from 0 to {SHED_SECONDS_MAX}");

@@ -4,12 +4,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::command::{Answer, Command, Method, Response};
-use crate::protocol::{Error, is_default};
+use crate::protocol::{Error, Reader, is_default};
 
 /// A command's id, and either the command or why it cannot be run.
 pub type Entry = (u32, Result<Command, Error>);
 
-pub fn parse(body: &[u8]) -> serde_json::Result<Vec<Entry>> {
+pub fn parse(body: &[u8], reader: &Reader) -> serde_json::Result<Vec<Entry>> {
     #[derive(Deserialize)]
     struct Envelope<'a> {
         #[serde(default)]
@@ -25,14 +25,15 @@ pub fn parse(body: &[u8]) -> serde_json::Result<Vec<Entry>> {
         Text(String),
     }
 
-    let entry = |envelope: serde_json::Result<Envelope>| {
-        let Envelope { id, method, params } = envelope?;
+    let entry = |envelope: serde_json::Result<&RawValue>| {
+        reader.count_item::<serde_json::Error>()?;
+        let Envelope { id, method, params } = reader.read(envelope?.get().as_bytes())?;
         let method = match method.unwrap_or(Name::Number(0)) {
             Name::Number(number) => BY_NUMBER.get(number).and_then(|name| Method::named(name)),
-            Name::Text(name) => Some(Method::named(&name.to_lowercase()).ok_or_else(unknown_name)?),
+            Name::Text(name) => Some(Method::named(&name).ok_or_else(unknown_name)?),
         };
         let params = params.map_or("{}", RawValue::get).as_bytes();
-        let command = method.map_or(Ok(Command::Unknown), |method| method.parse(params));
+        let command = method.map_or(Ok(Command::Unknown), |method| method.parse(params, reader));
         Ok((id, command.map_err(|error| Error::bad_request().because(error))))
     };
     serde_json::Deserializer::from_slice(crate::protocol::object(body)?)

@@ -51,6 +51,7 @@ mod renewal;
 mod revocation;
 mod sdk;
 mod session_check;
+mod spelling;
 mod status;
 mod streams;
 mod tls;
