@@ -25,6 +25,7 @@ mod settings;
 #[cfg(test)]
 mod simulation;
 mod source;
+mod state;
 mod status;
 mod tls;
 mod transport;

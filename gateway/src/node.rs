@@ -3,13 +3,16 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::auth::{Ids, Jwks, Revocations};
+use crate::auth::{Ids, Jwks, Revocations, Tickets};
+use crate::config::EngineType;
 use crate::engine::Engine;
 use crate::hub::Hub;
 use crate::limit::Limits;
 use crate::ops::{Health, Metrics, Shedding};
 use crate::outbound::Outbound;
+use crate::protocol::api::Revocation;
 use crate::settings::{CurrentSettings, Settings};
+use crate::state::{Folder, SavedRevocations};
 
 pub struct Node {
     pub uid: String,
@@ -24,6 +27,8 @@ pub struct Node {
     pub outbound: Outbound,
     pub jwks: Jwks,
     pub revocations: Revocations,
+    pub saved_revocations: Arc<SavedRevocations>,
+    pub tickets: Tickets,
     /// Other clients are shown a client's id, while its session's is a secret. So each has a key.
     pub client_ids: Ids,
     pub session_ids: Ids,
@@ -38,8 +43,11 @@ impl Node {
         limits: Limits,
         metrics: Arc<Metrics>,
     ) -> Self {
+        let session_ids = Ids::new(identity.part(2));
         Self {
             uid: identity.uid(),
+            saved_revocations: SavedRevocations::new(Folder::new(&settings.config.state_dir)).into(),
+            tickets: Tickets::new(identity.uid(), session_ids.derive_key()),
             started: Instant::now(),
             outbound: Outbound::new(settings.config.limits.webhook_calls),
             settings: CurrentSettings::new(settings),
@@ -52,7 +60,15 @@ impl Node {
             jwks: Jwks::default(),
             revocations: Revocations::default(),
             client_ids: Ids::new(identity.part(1)),
-            session_ids: Ids::new(identity.part(2)),
+            session_ids,
+        }
+    }
+
+    /// Puts a revocation in force, and has it written to `state_dir` unless an engine keeps it.
+    pub fn revoke(&self, revocation: &Revocation) {
+        let has_shared_engine = self.settings.get().config.engine.r#type != EngineType::Memory;
+        if self.revocations.add(revocation) && !has_shared_engine {
+            self.saved_revocations.add(revocation);
         }
     }
 

@@ -30,8 +30,17 @@ impl Ids {
     }
 
     pub fn name(&self, number: u64) -> String {
-        let mut block = u128::from(number).to_le_bytes();
+        self.encrypt(number.into()).to_string()
+    }
+
+    /// A key that may be shared, since it is the name of a block that no number makes.
+    pub fn derive_key(&self) -> Uuid {
+        self.encrypt(u128::MAX)
+    }
+
+    fn encrypt(&self, block: u128) -> Uuid {
+        let mut block = block.to_le_bytes();
         self.cipher.encrypt(&mut block).expect("the input is one whole block");
-        Uuid::from_bytes(block).to_string()
+        Uuid::from_bytes(block)
     }
 }

@@ -8,6 +8,7 @@ mod jwks;
 mod keys;
 mod origin;
 mod revocations;
+mod tickets;
 mod token;
 
 pub use api_key::ApiKey;
@@ -18,4 +19,5 @@ pub use jwks::Jwks;
 pub use keys::KeyRing;
 pub use origin::{Origin, Origins};
 pub use revocations::Revocations;
+pub use tickets::Tickets;
 pub use token::{Keys, Token, TokenError, Verifier, sign};

@@ -67,21 +67,25 @@ impl Revocations {
         self.entries.read().len()
     }
 
-    /// Drops those that have run out. It looks under the shared lock, so that checks go on meanwhile.
-    pub fn sweep(&self, now: u64) {
-        let over: Vec<_> = self
-            .entries
-            .read()
-            .iter()
-            .filter(|(_, entry)| entry.until <= now)
-            .map(|(key, _)| key.clone())
-            .collect();
-        for key in over {
-            let mut entries = self.entries.write();
-            if entries.get(&key).is_some_and(|entry| entry.until <= now) {
-                entries.remove(&key);
-            }
+    /// Drops those that have run out, a few at a time, so that nothing waits long for the lock or
+    /// for this thread.
+    pub async fn sweep(&self, now: u64) {
+        let mut next = Some(Default::default());
+        while let Some(start) = next {
+            next = self.sweep_from(start, now);
+            tokio::task::yield_now().await;
         }
+    }
+
+    /// Returns where to go on.
+    fn sweep_from(&self, start: (String, String), now: u64) -> Option<(String, String)> {
+        let mut entries = self.entries.write();
+        let mut range = entries.range(start..);
+        let slice = range.by_ref().take(SWEEP_SLICE);
+        let over: Vec<_> = slice.filter(|(_, entry)| entry.until <= now).map(|(key, _)| key.clone()).collect();
+        let next = range.next().map(|(key, _)| key.clone());
+        over.iter().for_each(|key| _ = entries.remove(key));
+        next
     }
 
     pub fn is_complete(&self) -> bool {
@@ -95,3 +99,4 @@ impl Revocations {
 
 /// How far an issuer's clock may be ahead of ours.
 const CLOCK_SKEW_SECONDS: u64 = 60;
+const SWEEP_SLICE: usize = 256;

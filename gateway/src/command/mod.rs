@@ -1,6 +1,7 @@
 //! What a backend can ask for, checked and carried out the same way whatever source it came by.
 
 mod census;
+mod emulate;
 mod outcome;
 mod publish;
 mod request;
@@ -16,7 +17,7 @@ use crate::clock;
 use crate::config::ChannelOptions;
 use crate::engine::{Engine, Retention};
 use crate::node::Node;
-use crate::protocol::api::{Control, Emulation};
+use crate::protocol::api::Control;
 use crate::protocol::{CHANNEL_BYTES_MAX, Empty, Error, PresenceResult, payload};
 use crate::settings::Settings;
 
@@ -50,7 +51,11 @@ impl Commands {
         let settings = self.node.settings.get();
         let mut answers = Vec::with_capacity(commands.len());
         let mut run = publish::Run::default();
-        for command in commands {
+        let mut revoking = Vec::new();
+        for (index, command) in commands.into_iter().enumerate() {
+            if matches!(&command, Command::Disconnect(request) if request.revoke_until != 0) {
+                revoking.push(index);
+            }
             match command {
                 Command::Publish(request) => run.add_publish(request, &settings),
                 Command::Broadcast(request) => run.add_broadcast(request, &settings),
@@ -61,6 +66,7 @@ impl Commands {
             }
         }
         self.publish_run(run, &mut answers).await;
+        self.confirm_revocations(&mut answers, &revoking).await;
         answers
     }
 
@@ -151,6 +157,10 @@ impl Commands {
             Command::Emulate(request) => {
                 return self.emulate(*request, settings).await.map(|()| Outcome::Done {});
             }
+            Command::Introduce(introduction) => {
+                self.node.tickets.learn(*introduction);
+                return Ok(Outcome::Done {});
+            }
             Command::Unknown => return Err(Error::not_found().because("no such method")),
             Command::Publish(_) | Command::Broadcast(_) => {
                 unreachable!("publishes are run together")
@@ -161,25 +171,6 @@ impl Commands {
         self.engine.control(&personal, control).await.map(|()| Outcome::Done {})
     }
 
-    async fn emulate(&self, request: Emulation, settings: &Settings) -> Result<(), Error> {
-        let node = &self.node;
-        if request.node != node.uid || !self.engine.holds_clients().await {
-            // On the bus, every node hears what is for one.
-            return if self.is_from_bus { Ok(()) } else { self.engine.emulate(request).await };
-        }
-        if node.limits.input.bytes() > settings.config.limits.partial_input_bytes {
-            return Err(
-                Error::too_many_requests().because("this node is at limits.partial_input_bytes")
-            );
-        }
-        let message = payload::or_base64(&request.data, &request.b64data)
-            .map_err(|error| Error::bad_request().because(error))?;
-        if let Some(connection) = node.session_ids.number(&request.session) {
-            let charge = node.limits.input.charge(message.len());
-            node.hub.forward(connection, message.into(), charge);
-        }
-        Ok(())
-    }
 
     async fn presence(&self, channel: &str, settings: &Settings) -> Result<PresenceResult, Error> {
         if !options(channel, settings)?.presence {

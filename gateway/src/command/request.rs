@@ -18,7 +18,8 @@ macro_rules! methods {
             $($variant($request),)*
             /// A client's own commands. The API has no such method.
             Emulate(Box<api::Emulation>),
-            /// Nor has it this one.
+            /// Nor has it these two.
+            Introduce(Box<api::Introduction>),
             Resync(ChannelRequest),
             /// An entry of a batch that names no method of ours.
             Unknown,
@@ -33,7 +34,7 @@ macro_rules! methods {
             pub fn method(&self) -> Option<Method> {
                 match self {
                     $(Self::$variant(_) => Some(Method::$variant),)*
-                    Self::Emulate(_) | Self::Resync(_) | Self::Unknown => None,
+                    Self::Emulate(_) | Self::Introduce(_) | Self::Resync(_) | Self::Unknown => None,
                 }
             }
         }
@@ -153,6 +154,7 @@ impl Command {
         let reader = Reader::default();
         match Method::named(method) {
             None if method == "resync" => reader.read(json).map(Self::Resync),
+            None if method == "introduce" => reader.read(json).map(Self::Introduce),
             None if method == "emulate" => reader.read(json).map(Self::Emulate),
             None | Some(Presence | PresenceStats | History | Channels | Info) => Ok(Self::Unknown),
             Some(method) => method.parse(json, &reader),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Commands;
+use super::{Answer, Commands};
 use crate::clock;
 use crate::protocol::api::{Control, DisconnectUser, Revocation};
 use crate::protocol::{CHANNEL_BYTES_MAX, Disconnect, Error};
@@ -57,11 +57,29 @@ impl Commands {
         node.revocations.set_complete(true);
     }
 
-    /// Drops revocations as they run out, for ever.
-    pub async fn sweep_revocations(self) {
-        loop {
-            tokio::time::sleep(SWEEP_INTERVAL).await;
-            self.node.revocations.sweep(clock::unix_seconds());
+    /// Writes revocations down as they come, and drops them as they run out, for ever.
+    pub async fn tend_revocations(self) {
+        let (held, saved) = (&self.node.revocations, self.node.saved_revocations.clone());
+        let sweep = async {
+            loop {
+                tokio::time::sleep(SWEEP_INTERVAL).await;
+                held.sweep(clock::unix_seconds()).await;
+            }
+        };
+        tokio::join!(saved.keep_writing(|| held.count()), sweep);
+    }
+
+    /// A caller hears of success only once its revocations are on disk. They share one write.
+    pub(super) async fn confirm_revocations(&self, answers: &mut [Answer], revoking: &[usize]) {
+        if revoking.is_empty() || self.is_from_bus {
+            return;
+        }
+        let Err(error) = self.node.saved_revocations.flush().await else { return };
+        let cause = format!("it is in force, but would not outlive a restart: {error:#}");
+        for &index in revoking {
+            if answers[index].is_ok() {
+                answers[index] = Err(Error::internal().because(&cause));
+            }
         }
     }
 
@@ -70,7 +88,7 @@ impl Commands {
         if held.count() >= settings.config.limits.revocations && !held.has(&revocation) {
             return Err(Error::limit_exceeded().because("this node is at limits.revocations"));
         }
-        held.add(&revocation);
+        self.node.revoke(&revocation);
         self.engine.keep_revocation(revocation).await
     }
 }

@@ -88,6 +88,8 @@ section! {
         shutdown: Shutdown,
         upgrade: Upgrade,
         pid_file: String,
+        /// Empty means `$STATE_DIRECTORY`, or else `doorbell-state` in the working folder.
+        state_dir: String,
     }
 }
 

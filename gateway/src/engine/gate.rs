@@ -115,6 +115,10 @@ impl Engine for Gate {
         Box::pin(async move { self.pass().await.ask_others(envelope).await })
     }
 
+    fn tell_others(&self, envelope: serde_json::Value) -> Pending<'_, Answer<()>> {
+        Box::pin(async move { self.pass().await.tell_others(envelope).await })
+    }
+
     fn keep_revocation(&self, revocation: Revocation) -> Pending<'_, Answer<()>> {
         Box::pin(async move { self.pass().await.keep_revocation(revocation).await })
     }

@@ -69,6 +69,11 @@ pub trait Engine: Send + Sync {
         Box::pin(async { Ok(Vec::new()) })
     }
 
+    /// Has the other nodes carry out a command, and waits for none.
+    fn tell_others(&self, _envelope: serde_json::Value) -> Pending<'_, Answer<()>> {
+        Box::pin(async { Ok(()) })
+    }
+
     /// Keeps a revocation for the nodes that start later, where the engine outlives them.
     fn keep_revocation(&self, _: Revocation) -> Pending<'_, Answer<()>> {
         Box::pin(async { Ok(()) })

@@ -101,8 +101,7 @@ impl Engine for RelayEngine {
     }
 
     fn remove_history<'a>(&'a self, channel: &'a str) -> Pending<'a, Answer<()>> {
-        let envelope = json!({"method": "history_remove", "payload": {"channel": channel}});
-        Box::pin(async move { self.send(CONTROL_SUBJECT, vec![self.encode(&envelope)?]).await })
+        self.tell_others(json!({"method": "history_remove", "payload": {"channel": channel}}))
     }
 
     fn add_presence(&self, channel: &str, info: ClientInfo) {
@@ -122,7 +121,10 @@ impl Engine for RelayEngine {
     }
 
     fn emulate(&self, request: Emulation) -> Pending<'_, Answer<()>> {
-        let envelope = json!({"method": "emulate", "payload": request});
+        self.tell_others(json!({"method": "emulate", "payload": request}))
+    }
+
+    fn tell_others(&self, envelope: serde_json::Value) -> Pending<'_, Answer<()>> {
         Box::pin(async move { self.send(CONTROL_SUBJECT, vec![self.encode(&envelope)?]).await })
     }
 

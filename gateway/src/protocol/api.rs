@@ -75,6 +75,14 @@ messages! {
         3 data: raw,
         100 b64data: str,
     }
+    /// How to check a node's tickets.
+    Introduction {
+        1 node: str,
+        2 key: str,
+        /// The sender may have missed the others' introductions.
+        3 wants_replies: bool,
+    }
+
     History {
         1 channel: str,
         2 limit: i32,

@@ -46,7 +46,11 @@ impl Server {
         setup.bus().filter(|_| predecessor.is_some()).inspect(|bus| bus.discard());
         let (node, engines) = setup.start(&identity, settings, hub, limits);
         let commands = Commands::new(node.clone());
-        tokio::spawn(commands.clone().sweep_revocations());
+        node.saved_revocations.load(&node.revocations).await?;
+        tokio::spawn(commands.clone().tend_revocations());
+        if config.has_emulation() {
+            tokio::spawn(commands.clone().keep_introducing());
+        }
 
         let mut public = extend(address, &commands)?.merge(routes::public(commands.clone()));
         let mut private = routes::internal(commands.clone());

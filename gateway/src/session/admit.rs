@@ -103,7 +103,8 @@ impl Session {
             let result = match cx.framing.is_websocket() {
                 true => result,
                 false => {
-                    ConnectResult { session: cx.session_id(), node: cx.node.uid.clone(), ..result }
+                    let session = cx.session_id();
+                    ConnectResult { node: cx.node.tickets.issue(&session), session, ..result }
                 }
             };
             let _ = cx.reply(ReplyBody::Connect(Box::new(result)));

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use serde_json::value::RawValue;
+
 use crate::bus::{Bus, Signal};
 use crate::command::{self, Command, Commands, PublishRequest};
 use crate::engine::{CONTROL_SUBJECT, MemoryEngine};
 use crate::node::Node;
 use crate::ops::throttled;
-use crate::protocol::ChannelRequest;
+use crate::protocol::{ChannelRequest, Reader};
 
 /// Carries out what the bus brings, for ever.
 pub async fn consume(bus: Arc<Bus>, node: Arc<Node>, engine: Arc<MemoryEngine>) {
@@ -83,6 +85,9 @@ impl LinkWatch {
         }
         if let Some(up) = self.up.take() {
             self.was_ever_up = true;
+            if up {
+                node.tickets.start_over();
+            }
             node.health.set_cut_off(!up && node.settings.get().config.bus.affects_readiness);
             node.metrics.bus_up.set(up.into());
         }
@@ -109,9 +114,9 @@ fn parse_requests(mut body: &[u8], batch: &mut Vec<Command>, mut refuse: impl Fn
     while let rest @ [_, ..] = body.trim_ascii_start() {
         // A request may itself span lines, so the parser is what finds its end.
         let parsed = crate::protocol::object(rest).and_then(|rest| {
-            let mut stream =
-                serde_json::Deserializer::from_slice(rest).into_iter::<PublishRequest>();
-            Ok((stream.next().expect("the text is not blank")?, stream.byte_offset()))
+            let mut stream = serde_json::Deserializer::from_slice(rest).into_iter::<&RawValue>();
+            let json = stream.next().expect("the text is not blank")?.get().as_bytes();
+            Ok((Reader::default().read::<PublishRequest>(json)?, stream.byte_offset()))
         });
         match parsed {
             Ok((request, length)) => {

@@ -52,6 +52,7 @@ mod revocation;
 mod sdk;
 mod session_check;
 mod spelling;
+mod state;
 mod status;
 mod streams;
 mod tls;

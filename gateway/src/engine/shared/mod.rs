@@ -294,15 +294,11 @@ impl Engine for SharedEngine {
     }
 
     fn emulate(&self, request: Emulation) -> Pending<'_, Answer<()>> {
-        Box::pin(async move {
-            if !self.peers.knows(&request.node) {
-                return Err(Error::not_found().because("no such node"));
-            }
-            self.peers
-                .tell(json!({"method": "emulate", "payload": request}).to_string().into())
-                .await
-                .map_err(failed)
-        })
+        self.tell_others(json!({"method": "emulate", "payload": request}))
+    }
+
+    fn tell_others(&self, envelope: serde_json::Value) -> Pending<'_, Answer<()>> {
+        Box::pin(async move { self.peers.tell(envelope.to_string().into()).await.map_err(failed) })
     }
 
     fn keep_revocation(&self, revocation: Revocation) -> Pending<'_, Answer<()>> {

@@ -70,9 +70,6 @@ impl Peers {
         self.last_heard.lock().extend(nodes.into_iter().map(|node| (node, Instant::now())));
     }
 
-    pub fn knows(&self, node: &str) -> bool {
-        self.last_heard.lock().contains_key(node)
-    }
 
     /// Has the others carry out a command, and gathers what those that answer in time report.
     pub async fn ask(&self, question: Vec<u8>) -> Result<Vec<Report>> {

@@ -137,7 +137,7 @@ async fn load_store(
             Note::End(_) => break,
             _ => bail!(OUT_OF_TURN),
         };
-        store.revocations.iter().for_each(|revocation| _ = node.revocations.add(revocation));
+        store.revocations.iter().for_each(|revocation| node.revoke(revocation));
         has_revocations &= !store.lacks_revocations;
         if has_same_broker {
             store.histories.into_iter().for_each(|shard| engines.local.restore_histories(shard));
