@@ -46,7 +46,8 @@ impl Node {
         let session_ids = Ids::new(identity.part(2));
         Self {
             uid: identity.uid(),
-            saved_revocations: SavedRevocations::new(Folder::new(&settings.config.state_dir)).into(),
+            saved_revocations: SavedRevocations::new(Folder::new(&settings.config.state_dir))
+                .into(),
             tickets: Tickets::new(identity.uid(), session_ids.derive_key()),
             started: Instant::now(),
             outbound: Outbound::new(settings.config.limits.webhook_calls),

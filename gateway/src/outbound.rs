@@ -33,9 +33,10 @@ impl Outbound {
         request: impl FnOnce(&Client) -> RequestBuilder,
     ) -> Result<http::Response<Vec<u8>>> {
         let _admitted = self.admitted.try_acquire().context("too many calls are waiting")?;
-        let _in_flight = tokio::time::timeout(timeout, self.in_flight.acquire())
-            .await
-            .with_context(|| format!("not sent: limits.webhook_calls was reached for {timeout:?}"))??;
+        let _in_flight =
+            tokio::time::timeout(timeout, self.in_flight.acquire()).await.with_context(
+                || format!("not sent: limits.webhook_calls was reached for {timeout:?}"),
+            )??;
         let call = async {
             // An error's URL may hold a password.
             let mut response =

@@ -10,9 +10,7 @@ use crate::auth::Claims;
 use crate::config::Proxy;
 use crate::node::Node;
 use crate::ops::throttled;
-use crate::protocol::{
-    Disconnect, Error, Fault, Payload, Reader, is_default, nullable, payload,
-};
+use crate::protocol::{Disconnect, Error, Fault, ITEM_BYTES, Payload, Reader, is_default, nullable, payload};
 
 /// What a webhook is told. Empty fields are left out.
 #[derive(Default, Serialize)]
@@ -192,6 +190,11 @@ fn checked(disconnect: Disconnect) -> Result<Fault> {
 impl Headers {
     pub fn is_empty(&self) -> bool {
         self.real.is_empty() && self.emulated.is_empty()
+    }
+
+    pub fn footprint(&self) -> usize {
+        let all = self.real.iter().chain(&self.emulated);
+        all.map(|(name, value)| name.as_str().len() + value.len() + ITEM_BYTES).sum()
     }
 
     /// Forgets those that none of `proxies` lists.

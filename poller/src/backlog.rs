@@ -88,9 +88,16 @@ impl Backlog {
         self.bytes
     }
 
-    /// The bytes that wait behind the frame being written.
+    pub(crate) fn pieces(&self) -> usize {
+        self.pieces.len()
+    }
+
+    /// The bytes that wait behind the frame being written. An urgent frame is tiny, is nobody
+    /// else's and is never discarded, so it counts with what it costs to hold.
     pub(crate) fn waiting_bytes(&self) -> usize {
-        self.bytes - self.first_frame().map(|piece| piece.bytes.len()).sum::<usize>()
+        let first = || self.first_frame().map(|piece| piece.bytes.len());
+        let urgent = self.pinned.saturating_sub(first().count());
+        self.bytes - first().sum::<usize>() + urgent * PIECE_BYTES
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -132,21 +139,21 @@ impl Backlogs {
         &mut self.open[index]
     }
 
-    /// Returns how many bytes were still in it.
-    pub(crate) fn close(&mut self, ticket: &mut Ticket) -> usize {
+    /// Returns how many bytes and pieces were still in it.
+    pub(crate) fn close(&mut self, ticket: &mut Ticket) -> (usize, usize) {
         let Some(backlog) = mem::take(ticket).index().and_then(|index| self.open.remove(index))
         else {
-            return 0;
+            return (0, 0);
         };
         if self.open.is_empty() && self.open.end() as usize > 4 * SPARES_MAX {
             self.open = Arena::default();
         }
-        let bytes = backlog.bytes;
+        let left = (backlog.bytes, backlog.pieces());
         let is_small = backlog.pieces.capacity() <= SPARE_PIECES_MAX;
         if backlog.is_empty() && is_small && self.spares.len() < SPARES_MAX {
             self.spares.push(backlog);
         }
-        bytes
+        left
     }
 }
 
@@ -157,6 +164,8 @@ impl Ticket {
     }
 }
 
+/// What a piece costs beyond its bytes: its place in a queue that doubles, and its allocation.
+pub(crate) const PIECE_BYTES: usize = 128;
 /// Linux's `IOV_MAX`.
 const SLICES_MAX: usize = 1024;
 /// Together these two keep a poller's spares under 200 KB.

@@ -127,7 +127,9 @@ impl Source {
         let (ended, succeeded) = (Instant::now(), result.is_ok());
         let mut cache = self.cache.lock();
         match result {
-            Ok(keys) => *cache = Some(Cache { keys, due: ended + LIFETIME, is_provider_down: false }),
+            Ok(keys) => {
+                *cache = Some(Cache { keys, due: ended + LIFETIME, is_provider_down: false })
+            }
             Err(error) => {
                 throttled!(warn, cause = ?format!("{error:#}"), "cannot fetch the JWKS");
                 if let Some(cache) = cache.as_mut() {

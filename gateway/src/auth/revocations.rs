@@ -82,7 +82,8 @@ impl Revocations {
         let mut entries = self.entries.write();
         let mut range = entries.range(start..);
         let slice = range.by_ref().take(SWEEP_SLICE);
-        let over: Vec<_> = slice.filter(|(_, entry)| entry.until <= now).map(|(key, _)| key.clone()).collect();
+        let over: Vec<_> =
+            slice.filter(|(_, entry)| entry.until <= now).map(|(key, _)| key.clone()).collect();
         let next = range.next().map(|(key, _)| key.clone());
         over.iter().for_each(|key| _ = entries.remove(key));
         next

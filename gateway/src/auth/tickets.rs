@@ -25,7 +25,13 @@ pub struct Tickets {
 
 impl Tickets {
     pub fn new(uid: String, key: Uuid) -> Self {
-        Self { uid, key, others: Mutex::default(), due: Notify::new(), may_have_missed: true.into() }
+        Self {
+            uid,
+            key,
+            others: Mutex::default(),
+            due: Notify::new(),
+            may_have_missed: true.into(),
+        }
     }
 
     pub fn issue(&self, session: &str) -> String {

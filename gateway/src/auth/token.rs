@@ -99,7 +99,10 @@ impl Verifier {
         };
         // A provider signs for many applications with the same keys (RFC 7519, section 4.1.3).
         let has_audience = !config.audience.is_empty() || config.audience_regex.0.is_some();
-        if !has_audience && !config.jwks_public_endpoint.is_empty() && !claims.aud.as_slice().is_empty() {
+        if !has_audience
+            && !config.jwks_public_endpoint.is_empty()
+            && !claims.aud.as_slice().is_empty()
+        {
             return Err(TokenError::Invalid("it names an audience, and no audience is configured"));
         }
         if !fits(claims.aud.as_slice(), &config.audience, &config.audience_regex) {
@@ -247,6 +250,7 @@ mod tests {
             .verify_text(&sign(&secret.into(), &claims).unwrap(), now)
         {
             Ok(_) => "valid",
+            Err(TokenError::Unavailable) => "unchecked",
             Err(TokenError::Expired) => "expired",
             Err(TokenError::Invalid(_)) => "invalid",
         };

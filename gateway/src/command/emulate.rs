@@ -11,7 +11,11 @@ use crate::protocol::{Error, payload};
 use crate::settings::Settings;
 
 impl Commands {
-    pub(super) async fn emulate(&self, request: Emulation, settings: &Settings) -> Result<(), Error> {
+    pub(super) async fn emulate(
+        &self,
+        request: Emulation,
+        settings: &Settings,
+    ) -> Result<(), Error> {
         let node = &self.node;
         let is_ours = node.tickets.names_us(&request.node);
         if !is_ours || !self.engine.holds_clients().await {
@@ -23,7 +27,9 @@ impl Commands {
             };
         }
         if node.limits.input.bytes() > settings.config.limits.partial_input_bytes {
-            return Err(Error::too_many_requests().because("this node is at limits.partial_input_bytes"));
+            return Err(
+                Error::too_many_requests().because("this node is at limits.partial_input_bytes")
+            );
         }
         let message = payload::or_base64(&request.data, &request.b64data)
             .map_err(|error| Error::bad_request().because(error))?;

@@ -16,6 +16,7 @@ use tokio::time::sleep;
 use crate::clock;
 use crate::config::ChannelOptions;
 use crate::engine::{Engine, Retention};
+use crate::limit::{Charge, Replies};
 use crate::node::Node;
 use crate::protocol::api::Control;
 use crate::protocol::{CHANNEL_BYTES_MAX, Empty, Error, PresenceResult, payload};
@@ -51,7 +52,7 @@ impl Commands {
         let settings = self.node.settings.get();
         let mut answers = Vec::with_capacity(commands.len());
         let mut run = publish::Run::default();
-        let mut revoking = Vec::new();
+        let (mut revoking, mut read) = (Vec::new(), None::<Charge>);
         for (index, command) in commands.into_iter().enumerate() {
             if matches!(&command, Command::Disconnect(request) if request.revoke_until != 0) {
                 revoking.push(index);
@@ -61,7 +62,7 @@ impl Commands {
                 Command::Broadcast(request) => run.add_broadcast(request, &settings),
                 other => {
                     self.publish_run(std::mem::take(&mut run), &mut answers).await;
-                    answers.push(Box::pin(self.execute_other(other, &settings)).await);
+                    answers.push(Box::pin(self.execute_within_limits(other, &mut read, &settings)).await);
                 }
             }
         }
@@ -79,6 +80,27 @@ impl Commands {
         }
     }
 
+    /// `read` is the charge for what the call's earlier commands have read.
+    async fn execute_within_limits(&self, command: Command, read: &mut Option<Charge>, settings: &Settings) -> Answer {
+        use Command::{Channels, History, Presence};
+        tokio::task::coop::consume_budget().await;
+        if !matches!(command, History(_) | Presence(_) | Channels(_)) {
+            return self.execute_other(command, settings).await;
+        }
+        let budget = self.node.limits.budget(true, &settings.config.limits);
+        let read = read.get_or_insert_with(|| budget.charge(0));
+        if read.bytes() > 2 * READ_BYTES_MAX {
+            return Err(Error::limit_exceeded().because("this call has read over 32 MiB already"));
+        }
+        if !budget.allows(read.bytes()) {
+            return Err(Error::too_many_requests().because(format!("this node is at {}", budget.key)));
+        }
+        let outcome = self.execute_other(command, settings).await?;
+        // It will be held twice: as it is, and as the response.
+        read.set(read.bytes() + 2 * outcome.footprint());
+        Ok(outcome)
+    }
+
     async fn execute_other(&self, command: Command, settings: &Settings) -> Answer {
         let retention = |channel| {
             let retention = Retention::of(options(channel, settings)?, &settings.config);
@@ -92,8 +114,12 @@ impl Commands {
                     payload::or_base64(&request.data, encoded)
                         .map_err(|error| Error::bad_request().because(error))?;
                 }
-                if request.expire_at != 0 && clock::as_seconds(request.expire_at as f64) <= clock::unix_seconds() {
-                    return Err(Error::bad_request().because("expire_at is a Unix time in the past"));
+                if request.expire_at != 0
+                    && clock::as_seconds(request.expire_at as f64) <= clock::unix_seconds()
+                {
+                    return Err(
+                        Error::bad_request().because("expire_at is a Unix time in the past")
+                    );
                 }
                 Control::Subscribe(*request)
             }
@@ -125,13 +151,14 @@ impl Commands {
                 let (channel, limit) =
                     (&request.channel, request.limit.try_into().unwrap_or(usize::MAX));
                 let read = self.engine.read_history(
+                    &self.node.limits.replies,
                     channel,
                     retention(channel)?,
                     request.since.as_deref(),
                     limit,
                     request.reverse,
                 );
-                return Ok(Outcome::History(read.await?));
+                return Ok(Outcome::History(read.await?.0));
             }
             Command::HistoryRemove(request) => {
                 retention(&request.channel)?;
@@ -146,13 +173,13 @@ impl Commands {
                     .engine
                     .ask_others(json!({"method": "channels", "payload": request}))
                     .await?;
-                return census::channels(&self.node, &request.pattern, others)
+                return self.count(move |node| census::channels(node, &request.pattern, others)).await?
                     .map(Outcome::Channels);
             }
             Command::Info(Empty {}) => {
                 let others =
                     self.engine.ask_others(json!({"method": "info", "payload": {}})).await?;
-                return Ok(Outcome::Info(census::info(&self.node, others)));
+                return Ok(Outcome::Info(self.count(|node| census::info(node, others)).await?));
             }
             Command::Emulate(request) => {
                 return self.emulate(*request, settings).await.map(|()| Outcome::Done {});
@@ -171,12 +198,19 @@ impl Commands {
         self.engine.control(&personal, control).await.map(|()| Outcome::Done {})
     }
 
-
     async fn presence(&self, channel: &str, settings: &Settings) -> Result<PresenceResult, Error> {
         if !options(channel, settings)?.presence {
             return Err(Error::not_available().because("the channel has no presence"));
         }
-        self.engine.presence(channel).await
+        Ok(self.engine.read_presence(&self.node.limits.replies, channel).await?.0)
+    }
+
+    /// Runs a walk over every channel on a thread of its own, one walk at a time.
+    async fn count<T: Send + 'static>(&self, walk: impl FnOnce(&Node) -> T + Send + 'static) -> Result<T, Error> {
+        static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+        let (node, turn) = (self.node.clone(), TURN.lock().await);
+        let counted = tokio::task::spawn_blocking(move || (walk(&node), drop(turn)).0);
+        counted.await.map_err(|error| Error::internal().because(error))
     }
 }
 
@@ -191,4 +225,5 @@ fn options<'a>(channel: &str, settings: &'a Settings) -> Result<&'a ChannelOptio
     }
 }
 
+const READ_BYTES_MAX: usize = Replies::SIZES[3];
 const ROOM_CHECK_INTERVAL: Duration = Duration::from_millis(1);

@@ -27,6 +27,18 @@ pub enum Outcome {
     Info(InfoResult),
 }
 
+impl Outcome {
+    /// The memory that it takes, where that does not follow from the size of its request.
+    pub fn footprint(&self) -> usize {
+        match self {
+            Self::Presence(result) => result.presence.values().map(|info| info.footprint()).sum(),
+            Self::History(result) => result.publications.iter().map(|found| found.footprint()).sum(),
+            Self::Channels(result) => result.channels.keys().map(|name| name.len() + crate::protocol::ITEM_BYTES).sum(),
+            _ => 0,
+        }
+    }
+}
+
 /// An answer, as the API writes it.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "snake_case")]

@@ -83,7 +83,7 @@ impl Commands {
             let mut bytes = 0;
             let fits = |publish: &&Publish| {
                 let before = bytes;
-                bytes += publish.content.publication.size();
+                bytes += publish.content.publication.footprint();
                 before < SLICE_BYTES
             };
             let slice;
@@ -97,7 +97,9 @@ impl Commands {
                 results.extend(batch.iter().map(|_| Err(error.clone())));
                 break;
             }
-            tokio::task::coop::consume_budget().await;
+            if !batch.is_empty() {
+                tokio::task::yield_now().await;
+            }
         }
         results
     }

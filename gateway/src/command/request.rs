@@ -126,8 +126,10 @@ impl Command {
     /// Reads another node's question, which may be any command.
     pub fn from_peer(json: &[u8]) -> serde_json::Result<Self> {
         Self::open_envelope(json, |name, json| {
-            Method::named(name)
-                .map_or_else(|| Self::unanswered(name, json), |method| method.parse(json, &Reader::default()))
+            Method::named(name).map_or_else(
+                || Self::unanswered(name, json),
+                |method| method.parse(json, &Reader::default()),
+            )
         })
     }
 

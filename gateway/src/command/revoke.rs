@@ -95,7 +95,8 @@ impl Commands {
 
 /// It follows from the request alone, so every node arrives at the same one.
 fn revocation(request: &DisconnectUser) -> Result<Option<Revocation>, Error> {
-    let (user, sid, at) = (request.user.clone(), request.sid.clone().unwrap_or_default(), request.revoked_at);
+    let (user, sid, at) =
+        (request.user.clone(), request.sid.clone().unwrap_or_default(), request.revoked_at);
     let until = clock::as_seconds(request.revoke_until as f64);
     if until <= at {
         return Ok(None);

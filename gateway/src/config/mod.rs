@@ -132,12 +132,18 @@ section! {
         handshake_timeout: Duration = Duration::from_secs(10),
         #[serde(with = "humantime_serde")]
         message_timeout: Duration = Duration::from_secs(30),
-        /// Messages and pings a second from one client. More are not lost, but wait.
+        /// Work a second for one client, where a plain command is 1. More is not lost, but waits.
         message_rate: u32 = 2000,
+        /// The same, for all of a user's connections together.
+        user_message_rate: u32 = 10_000,
         /// Zero is no limit.
         address_connection_limit: u32,
-        /// Input read but not yet handled, for the whole process.
+        /// Input read but not yet handled, from those who have signed in or shown the API key.
         partial_input_bytes: usize = 256 * MIB,
+        /// All that is held for those who have not.
+        stranger_bytes: usize = 64 * MIB,
+        /// History and presence that are being read, or sent, for those who asked.
+        reply_bytes: usize = 256 * MIB,
         /// Output that the kernel has not taken yet, for the whole process.
         unsent_bytes: usize = 1024 * MIB,
         socket_send_buffer: usize = 64 * KIB,

@@ -96,16 +96,21 @@ impl Histories {
         let Some(stream) = self.streams.get_mut(channel) else {
             return Page {
                 publications: Vec::new(),
+                is_withheld: false,
                 top: Position { offset: 0, epoch: self.epoch },
             };
         };
         stream.expires = now + retention.meta_ttl;
         let selected = query.select(stream.publications.len(), stream.top.offset);
-        let mut publications: Vec<_> = stream.publications.range(selected).cloned().collect();
+        let selected = stream.publications.range(selected);
+        if selected.clone().map(Publication::footprint).sum::<usize>() > query.bytes_max {
+            return Page::withheld(stream.top);
+        }
+        let mut publications: Vec<_> = selected.cloned().collect();
         if query.reverse {
             publications.reverse();
         }
-        Page { publications, top: stream.top }
+        Page { publications, top: stream.top, is_withheld: false }
     }
 
     pub fn empty(&mut self, channel: &str) {
@@ -249,8 +254,7 @@ fn stream_bytes(channel: &str) -> usize {
 }
 
 fn publication_bytes(publication: &Publication) -> usize {
-    let tags = if publication.tags.is_empty() { 0 } else { TAGS_OVERHEAD_BYTES };
-    size_of::<Publication>() + publication.size() + tags + ENTRY_OVERHEAD_BYTES
+    publication.footprint() + ENTRY_OVERHEAD_BYTES
 }
 
 fn receipt_bytes((channel, key): &(ChannelName, String)) -> usize {
@@ -262,8 +266,7 @@ fn receipt_bytes((channel, key): &(ChannelName, String)) -> usize {
 
 /// Links, table slots and the allocator's own bookkeeping.
 const ENTRY_OVERHEAD_BYTES: usize = 64;
-/// A B-tree's first node.
-const TAGS_OVERHEAD_BYTES: usize = 560;
+
 
 #[cfg(test)]
 mod tests {
@@ -279,7 +282,7 @@ mod tests {
         let (mut histories, start) = (Histories::new(), Instant::now());
         let read = |histories: &mut Histories, seconds| {
             let all = Query { limit: usize::MAX, ..Query::default() };
-            let Page { publications, top } =
+            let Page { publications, top, .. } =
                 histories.read("a", RETENTION, all, start + Duration::from_secs(seconds));
             (publications.iter().map(|kept| kept.offset).collect::<Vec<_>>(), top.offset, top.epoch)
         };

@@ -4,6 +4,7 @@
 mod gate;
 mod history;
 mod memory;
+mod reading;
 mod relay;
 pub mod shared;
 
@@ -15,12 +16,12 @@ use futures_util::future::BoxFuture;
 use crate::config::{ChannelOptions, Config};
 use crate::protocol::api::{Control, Emulation, Report, Revocation};
 use crate::protocol::{
-    ChannelName, ClientInfo, Error, HistoryResult, Position, PresenceResult, Publication, PushBody,
-    StreamPosition,
+    ChannelName, ClientInfo, Error, Position, PresenceResult, Publication, PushBody,
 };
 
 pub use gate::Gate;
 pub use memory::MemoryEngine;
+pub use reading::{Page, Query, read_pages};
 pub use relay::{CONTROL_SUBJECT, RelayEngine, subjects};
 
 /// Answers are futures, because an engine may be across a network. The methods that return nothing
@@ -138,77 +139,6 @@ impl Retention {
     }
 }
 
-/// Which events to read. The default reads none, and so only the position.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Query {
-    /// Start after this offset, or before it in reverse.
-    pub since: Option<u64>,
-    pub limit: usize,
-    pub reverse: bool,
-}
-
-#[derive(Debug)]
-pub struct Page {
-    pub publications: Vec<Publication>,
-    /// The stream's last event.
-    pub top: Position,
-}
-
-impl Query {
-    /// How far back a store must read: to the offset after the first number, and no more than the
-    /// newest so many events.
-    pub fn reach(self, kept: usize) -> (u64, usize) {
-        match (self.reverse, self.since) {
-            _ if self.limit == 0 => (0, 0),
-            (false, since) => (since.unwrap_or(0), kept),
-            (true, Some(since)) => {
-                (since.saturating_sub(1).saturating_sub(self.limit as u64), kept)
-            }
-            (true, None) => (0, kept.min(self.limit)),
-        }
-    }
-
-    /// Picks from a stream's events, which are consecutive and end at `top`. Returns the indices,
-    /// in ascending order.
-    pub fn select(self, kept: usize, top: u64) -> std::ops::Range<usize> {
-        let before_first = top - kept as u64;
-        let count_through =
-            |offset: u64| offset.saturating_sub(before_first).min(kept as u64) as usize;
-        match (self.reverse, self.since) {
-            (false, since) => {
-                let start = since.map_or(0, count_through);
-                start..kept.min(start.saturating_add(self.limit))
-            }
-            (true, Some(since)) if since > top.saturating_add(1) => 0..0,
-            (true, since) => {
-                let end = since.map_or(kept, |since| count_through(since.saturating_sub(1)));
-                end.saturating_sub(self.limit)..end
-            }
-        }
-    }
-}
-
-impl dyn Engine {
-    /// Answers a client's or a backend's request for history.
-    pub async fn read_history(
-        &self,
-        channel: &str,
-        retention: Retention,
-        since: Option<&StreamPosition>,
-        limit: usize,
-        reverse: bool,
-    ) -> Answer<HistoryResult> {
-        if reverse && since.is_some_and(|since| since.offset == 0) {
-            return Err(Error::bad_request().because("nothing comes before offset 0"));
-        }
-        let query = Query { since: since.map(|since| since.offset), limit, reverse };
-        let Page { publications, top } = self.history(channel, retention, query).await?;
-        if since.is_some_and(|since| !top.is_in(&since.epoch)) {
-            return Err(Error::unrecoverable_position().because("the history has another epoch"));
-        }
-        Ok(HistoryResult { publications, epoch: top.epoch_text(), offset: top.offset })
-    }
-}
 
 /// The failure among `answers` that its publisher will try again after. What was to follow must fail
 /// too, or it would overtake.

@@ -50,7 +50,11 @@ impl Event {
         sequence: u64,
         ledger: &Arc<Ledger>,
     ) -> Arc<Self> {
-        let _charge = ledger.charge(wire_size(&body) + size_of::<Self>());
+        let parsed = match &body {
+            Body::Push(push) => push.publication().map_or(0, |found| found.footprint() - found.size()),
+            Body::Order(_) | Body::Inquiry(_) => 0,
+        };
+        let _charge = ledger.charge(wire_size(&body) + parsed + size_of::<Self>());
         let (arrived, encodings) = (Instant::now(), Mutex::default());
         Arc::new(Self { body, epoch, channel, sequence, arrived, encodings, _charge })
     }

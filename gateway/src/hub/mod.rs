@@ -94,6 +94,13 @@ impl Hub {
         Some(ChannelId::new(number, self.shards[number].lock().find(name, hash)?))
     }
 
+    /// How many of this node's connections are in a channel.
+    pub fn members(&self, name: &str) -> u32 {
+        let (number, hash) = self.locate(name);
+        let shard = self.shards[number].lock();
+        shard.find(name, hash).map_or(0, |index| shard.members(index))
+    }
+
     /// The number of the next event in `channel`, or a lower one.
     pub fn sequence(&self, channel: ChannelId) -> u64 {
         self.shard(channel).sequence

@@ -63,6 +63,10 @@ impl Shard {
         &self.channels[index].name
     }
 
+    pub fn members(&self, index: u32) -> u32 {
+        self.groups.count(&self.channels[index].members)
+    }
+
     pub fn for_each_target(&self, index: u32, visit: impl FnMut(Target)) {
         self.groups.for_each_target(&self.channels[index].members, visit);
     }

@@ -24,6 +24,10 @@ impl Ledger {
 }
 
 impl Charge {
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     pub fn set(&mut self, bytes: usize) {
         if bytes != self.bytes {
             self.ledger.0.fetch_add(bytes.wrapping_sub(self.bytes), Relaxed);

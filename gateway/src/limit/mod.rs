@@ -1,14 +1,21 @@
 //! The counters behind the limits that hold for the whole process.
 
+mod budget;
 mod descriptors;
 mod governor;
 mod ledger;
 mod rate;
+mod replies;
 mod tally;
+pub mod work;
 
 use std::sync::Arc;
 
+use crate::config;
+
+pub use budget::Budget;
 pub use descriptors::Descriptors;
+pub use replies::{Replies, Reservation};
 pub use governor::Governor;
 pub use ledger::{Charge, Ledger};
 pub use rate::Rate;
@@ -19,13 +26,25 @@ pub struct Limits {
     pub handshakes: Rate,
     /// Input that has been read and not yet handled.
     pub input: Arc<Ledger>,
+    /// All that is held for sockets that have neither signed in nor shown the API key.
+    pub strangers: Arc<Ledger>,
+    pub replies: Replies,
     pub tally: Tally,
     pub governor: Governor,
 }
 
 impl Limits {
-    pub fn new(descriptors: Descriptors, hash_key: &[u8; 16]) -> Self {
-        let (handshakes, input, governor) = Default::default();
-        Self { descriptors, handshakes, input, tally: Tally::new(hash_key), governor }
+    pub fn new(descriptors: Descriptors, hash_key: &[u8; 16], reply_bytes: usize) -> Self {
+        let (handshakes, input, strangers, governor) = Default::default();
+        let (replies, tally) = (Replies::new(reply_bytes), Tally::new(hash_key));
+        Self { descriptors, handshakes, input, strangers, replies, tally, governor }
+    }
+
+    /// What a peer's input is charged to. It is known once it has signed in or shown the API key.
+    pub fn budget(&self, is_known: bool, config: &config::Limits) -> Budget {
+        match is_known {
+            true => Budget::new(&self.input, config.partial_input_bytes, "limits.partial_input_bytes"),
+            false => Budget::new(&self.strangers, config.stranger_bytes, "limits.stranger_bytes"),
+        }
     }
 }

@@ -33,9 +33,9 @@ impl Tally {
         self.take(self.hasher.hash(format!("user {user}").as_bytes()), limit)
     }
 
-    /// Counts one more for `address`, unless it has `limit` already.
-    pub fn take_for_address(&self, address: IpAddr, limit: u32) -> Option<Permit> {
-        self.take(self.hasher.hash(format!("address {address}").as_bytes()), limit)
+    /// Counts one more of `what` for `address`, unless it has `limit` already.
+    pub fn take_for_address(&self, what: &str, address: IpAddr, limit: u32) -> Option<Permit> {
+        self.take(self.hasher.hash(format!("{what} {address}").as_bytes()), limit)
     }
 
     /// Counts a connection that had a permit with this key in an earlier process.

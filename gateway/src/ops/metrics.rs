@@ -84,6 +84,10 @@ metrics! {
     clients_throttled: Counter,
     /// Input that has been read and not yet handled.
     partial_input_bytes: Gauge,
+    /// Bytes held for sockets that have neither signed in nor shown the API key.
+    stranger_bytes: Gauge,
+    /// Bytes set aside for history and presence that are being read or sent.
+    reply_bytes: Gauge,
     /// Bytes queued for clients that the kernel has taken.
     output_written_bytes: Counter,
     /// Bytes queued for clients that were dropped, because the client was slow or gone.

@@ -27,6 +27,18 @@ impl Format {
     }
 
     /// The commands in one message: at least one, and at most [`COMMANDS_MAX`].
+    pub fn count_commands(self, mut message: &[u8]) -> usize {
+        let next = || {
+            let length = prost::decode_length_delimiter(&mut message).ok()?;
+            message.split_off(..length)
+        };
+        match self {
+            Self::Protobuf => std::iter::from_fn(next).take(COMMANDS_MAX).count(),
+            Self::Json => message.trim_ascii_end().split(|&byte| byte == b'\n').take(COMMANDS_MAX).count(),
+            Self::Notify | Self::Unidirectional => 1,
+        }
+    }
+
     pub fn read_commands(self, mut message: &[u8]) -> Option<Vec<Command>> {
         let commands: Option<Vec<Command>> = if self == Self::Protobuf {
             let next = || {

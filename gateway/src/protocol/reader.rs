@@ -125,7 +125,8 @@ impl<'de, D: Deserializer<'de>> Deserializer<'de> for Folding<'_, D> {
         visitor: V,
     ) -> Result<V::Value, D::Error> {
         let Self { inner, reader, is_top } = self;
-        inner.deserialize_map(Members { folding: Folding { inner: visitor, reader, is_top }, names })
+        inner
+            .deserialize_map(Members { folding: Folding { inner: visitor, reader, is_top }, names })
     }
 }
 
@@ -164,7 +165,10 @@ impl<'de, V: Visitor<'de>> Visitor<'de> for Folding<'_, V> {
 impl<'de, A: SeqAccess<'de>> SeqAccess<'de> for Folding<'_, A> {
     type Error = A::Error;
 
-    fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, A::Error> {
+    fn next_element_seed<S: DeserializeSeed<'de>>(
+        &mut self,
+        seed: S,
+    ) -> Result<Option<S::Value>, A::Error> {
         let item = self.inner.next_element_seed(self.reader.wrap(seed))?;
         item.map(|item| self.reader.count_item().map(|()| item)).transpose()
     }
@@ -174,7 +178,10 @@ impl<'de, A: SeqAccess<'de>> SeqAccess<'de> for Folding<'_, A> {
 impl<'de, A: MapAccess<'de>> MapAccess<'de> for Folding<'_, A> {
     type Error = A::Error;
 
-    fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, A::Error> {
+    fn next_key_seed<S: DeserializeSeed<'de>>(
+        &mut self,
+        seed: S,
+    ) -> Result<Option<S::Value>, A::Error> {
         self.inner.next_key_seed(seed)
     }
 
@@ -206,11 +213,16 @@ impl<'de, V: Visitor<'de>> Visitor<'de> for Members<'_, V> {
 impl<'de, A: MapAccess<'de>> MapAccess<'de> for Members<'_, A> {
     type Error = A::Error;
 
-    fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, A::Error> {
+    fn next_key_seed<S: DeserializeSeed<'de>>(
+        &mut self,
+        seed: S,
+    ) -> Result<Option<S::Value>, A::Error> {
         let Folding { inner, reader, is_top } = &mut self.folding;
         while let Some(written) = inner.next_key::<CompactString>()? {
             let exact = self.names.iter().find(|name| **name == written);
-            if let Some(name) = exact.or_else(|| self.names.iter().find(|name| spells(&written, name))) {
+            if let Some(name) =
+                exact.or_else(|| self.names.iter().find(|name| spells(&written, name)))
+            {
                 reader.has_known.set(reader.has_known.get() || *is_top);
                 return seed.deserialize(StrDeserializer::new(name)).map(Some);
             }

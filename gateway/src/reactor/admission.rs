@@ -32,7 +32,12 @@ impl<N: Network> Reactor<N> {
                     descriptors.count_open();
                     self.poller.set_timer(id, due);
                     // The request has usually come already, and this saves it a turn.
-                    self.read(id);
+                    if self.receive_visitor(id) {
+                        self.read(id);
+                    } else {
+                        self.node.metrics.count_refusal("address_limit");
+                        self.drop_connection(id, "address_limit");
+                    }
                 }
                 Ok(None) => return,
                 Err(error) => return self.defer_accepting(&error.to_string()),
@@ -93,12 +98,8 @@ impl<N: Network> Reactor<N> {
         else {
             return Ok(None);
         };
-        // One subscriber of an IPv6 network has a whole /64.
-        let owner = match peer.to_canonical() {
-            IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
-            address => address,
-        };
-        self.node.limits.tally.take_for_address(owner, limit).map(Some).ok_or_else(|| {
+        let owner = subscriber(peer);
+        self.node.limits.tally.take_for_address("address", owner, limit).map(Some).ok_or_else(|| {
             let cause = format!("{owner} is at limits.address_connection_limit");
             Refusal::new(StatusCode::TOO_MANY_REQUESTS, "address_limit", cause)
         })
@@ -110,6 +111,14 @@ impl<N: Network> Reactor<N> {
         self.accept_deferred = true;
         self.node.metrics.accept_deferred.inc();
         throttled!(warn, cause, "cannot accept connections for now");
+    }
+}
+
+/// One subscriber of an IPv6 network has a whole /64.
+pub(super) fn subscriber(address: IpAddr) -> IpAddr {
+    match address.to_canonical() {
+        IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
+        address => address,
     }
 }
 

@@ -46,18 +46,22 @@ impl<N: Network> Reactor<N> {
 
     /// A client that falls too far behind keeps an unbroken prefix, and is told why it ends there.
     pub(super) fn handle_blocked(&mut self, id: SocketId, waiting_bytes: usize) {
+        let Some(stage) = self.poller.get(id).map(|connection| connection.stage) else { return };
+        // All that a client is sent before it signs in is pongs, and no honest one piles those up.
+        if stage == Stage::Greeting || !self.charge_visitor(id, self.poller.unsent_bytes(id)) {
+            return self.drop_connection(id, "slow");
+        }
         let config = &self.settings.config;
         let share = config.limits.unsent_bytes / config.runtime.reactors;
-        if waiting_bytes <= config.client.queue_max_size && self.poller.output().unsent <= share {
+        if waiting_bytes <= config.client.queue_max_size && self.poller.output().held() <= share {
             return;
         }
-        let Some(stage) = self.poller.get(id).map(|connection| connection.stage) else { return };
         if stage.is_live() {
             self.poller.discard_unsent(id);
             self.disconnect(id, &Disconnect::slow());
         }
         // The rest of the frame under way is kept only for the sake of the close frame behind it.
-        let beyond_help = self.poller.output().unsent > share
+        let beyond_help = self.poller.output().held() > share
             && self.poller.unsent_bytes(id) > FAREWELL_BYTES_MAX;
         if beyond_help || !(stage.is_live() || stage.is_ending()) {
             self.drop_connection(id, "slow");
@@ -93,6 +97,7 @@ impl<N: Network> Reactor<N> {
         self.polls.origins.remove(&id);
         self.node.metrics.connections.dec_by(connection.stage.is_client().into());
         self.node.limits.descriptors.count_close();
+        self.forget_visitor(id);
     }
 
     pub(super) fn close_with(

@@ -74,6 +74,12 @@ impl Connection {
             || matches!(self.stage, Stage::Responding | Stage::RespondingLast)
     }
 
+    /// Whether it has signed in, or shown the API key in the request that `partial` holds.
+    pub fn is_known(&self, partial: Option<&Partial>) -> bool {
+        let request = partial.and_then(|partial| partial.request.as_ref());
+        matches!(self.stage, Stage::Open | Stage::Pinged) || request.is_some_and(|request| request.has_key)
+    }
+
     pub fn message_due(&self) -> Tick {
         self.partial.as_ref().and_then(|partial| partial.message_due).unwrap_or(Tick::NEVER)
     }

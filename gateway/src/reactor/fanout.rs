@@ -67,7 +67,7 @@ impl<N: Network> Reactor<N> {
         self.fanouts.trickle = self.fanouts.trickle.min(0) + earned as isize;
         // Our own queues are the other place where copies would pile up.
         let room =
-            (config.limits.unsent_bytes / reactors / 2).saturating_sub(self.poller.output().unsent);
+            (config.limits.unsent_bytes / reactors / 2).saturating_sub(self.poller.output().held());
         let governed = room.min(self.node.limits.governor.allowance());
         let allowed = governed.max(self.fanouts.trickle.try_into().unwrap_or(0));
 

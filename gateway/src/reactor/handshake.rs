@@ -7,6 +7,7 @@ use poller::{Network, SocketId};
 
 use super::Reactor;
 use super::connection::Stage;
+use crate::limit::Budget;
 use crate::protocol::Framing;
 use crate::transport::{self, Arrival, Finished, Refusal, Route, Unfinished};
 
@@ -46,13 +47,23 @@ impl<N: Network> Reactor<N> {
         };
         let is_leaving = self.node.health.is_draining() || self.is_retired();
         let keep_alive = connection.stage == Stage::Responding && !is_leaving;
-        self.poller.send(id, transport::encode_response(response, keep_alive));
+        self.charge_visitor(id, 0);
+        self.poller.send_pieces(id, transport::response_pieces(response, keep_alive));
         if keep_alive {
             self.enter(id, Stage::KeptAlive, KEEP_ALIVE);
             self.resume(id);
         } else {
             self.dismiss(id);
         }
+    }
+
+    /// A caller's next request is read only once it has taken the last response.
+    pub(super) fn handle_caught_up(&mut self, id: SocketId) {
+        let Some(connection) = self.poller.get(id) else { return };
+        if connection.stage == Stage::KeptAlive && connection.parked {
+            self.park(id);
+        }
+        self.charge_visitor(id, 0);
     }
 
     fn read_head(
@@ -84,10 +95,19 @@ impl<N: Network> Reactor<N> {
     }
 
     fn handle_request(&mut self, id: SocketId, request: Finished) -> Result<(), Refusal> {
-        let (request, keep_alive) = match request {
+        let (request, mut keep_alive, has_key, bytes) = match request {
             Finished::Client(arrival) => return self.open(id, arrival),
-            Finished::Router { request, keep_alive } => (request, keep_alive),
+            Finished::Router { request, keep_alive, has_key, bytes } => (request, keep_alive, has_key, bytes),
         };
+        if has_key {
+            self.forget_visitor(id);
+        } else {
+            // A probe has no body, and must be answered however much strangers hold.
+            let budget = self.node.limits.budget(false, &self.settings.config.limits);
+            let is_probe = request.body().is_empty() && bytes <= Budget::SMALL_BYTES;
+            let charge = if is_probe { Some(budget.charge(bytes)) } else { budget.take(bytes) };
+            keep_alive &= self.serve_visitor(id, charge.ok_or_else(|| Refusal::over(&budget))?);
+        }
         self.enter(
             id,
             if keep_alive { Stage::Responding } else { Stage::RespondingLast },
@@ -99,9 +119,10 @@ impl<N: Network> Reactor<N> {
     }
 
     fn open(&mut self, id: SocketId, arrival: Arrival) -> Result<(), Refusal> {
-        let permit = self
-            .admit(id, &arrival)
-            .map_err(|refusal| refusal.readable_by(arrival.origin.as_ref()))?;
+        let permit = self.admit(id, &arrival).map_err(|refusal| {
+            refusal.readable_by(arrival.origin.as_ref()).over_framing(arrival.wire.framing)
+        })?;
+        self.forget_visitor(id);
         let Arrival { response, wire, opening, message, origin, .. } = arrival;
         let Some(connection) = self.poller.get_mut(id) else { return Ok(()) };
         connection.wire = wire;

@@ -12,6 +12,7 @@ use ws_codec::{Decoder, Event};
 
 use super::Reactor;
 use super::connection::{Connection, Partial, Stage};
+use crate::limit::{Budget, work};
 use crate::protocol::Disconnect;
 use crate::transport::{Refusal, Wire};
 
@@ -19,7 +20,8 @@ impl<N: Network> Reactor<N> {
     pub(super) fn read(&mut self, id: SocketId) {
         let mut buffer = mem::take(&mut self.scratch.read_buffer);
         // What is read must be kept if the connection then pauses, so with no budget left, little is.
-        let length = if self.is_over_input_budget() { SHORT_READ_BYTES } else { buffer.len() };
+        let is_known = self.poller.get(id).is_some_and(|found| found.is_known(found.partial.as_deref()));
+        let length = if self.input_budget(is_known).is_tight() { SHORT_READ_BYTES } else { buffer.len() };
         match self.poller.receive(id, &mut buffer[..length]) {
             Received::Bytes(length) => self.consume(id, &mut buffer[..length]),
             Received::Nothing => {}
@@ -66,8 +68,10 @@ impl<N: Network> Reactor<N> {
     }
 
     fn keep(&mut self, id: SocketId, mut partial: Partial) {
-        partial.charge = Some(self.node.limits.input.charge(partial.held_bytes()));
-        let over_budget = self.is_over_input_budget();
+        let is_known = self.poller.get(id).is_some_and(|found| found.is_known(Some(&partial)));
+        let budget = self.input_budget(is_known);
+        partial.charge = Some(budget.charge(partial.held_bytes()));
+        let is_allowed = budget.allows(partial.held_bytes());
         if !partial.decoder.is_idle() {
             partial
                 .message_due
@@ -77,20 +81,17 @@ impl<N: Network> Reactor<N> {
         match connection.stage {
             stage if stage.is_ending() => {}
             // A paused connection's input waits for us, not for its sender.
-            _ if connection.is_paused() || !over_budget => {
+            _ if connection.is_paused() || is_allowed => {
                 connection.partial = Some(Box::new(partial));
                 self.arm_timer(id);
             }
             stage if stage.is_live() => self.disconnect(id, &Disconnect::too_many_requests()),
-            _ => {
-                let cause = "this node is at limits.partial_input_bytes";
-                self.refuse(id, &Refusal::unavailable("partial_input", cause));
-            }
+            _ => self.refuse(id, &Refusal::over(&budget)),
         }
     }
 
-    fn is_over_input_budget(&self) -> bool {
-        self.node.limits.input.bytes() > self.settings.config.limits.partial_input_bytes
+    fn input_budget(&self, is_known: bool) -> Budget {
+        self.node.limits.budget(is_known, &self.settings.config.limits)
     }
 
     /// Returns how many bytes it used. The first `seen` were too few to make a head before.
@@ -108,6 +109,7 @@ impl<N: Network> Reactor<N> {
             let before = input.len();
             match connection.stage {
                 _ if input.is_empty() => break,
+                Stage::KeptAlive if self.poller.is_blocked(id) => self.set_parked(id, true),
                 Stage::Request | Stage::KeptAlive => {
                     let used =
                         self.read_request(id, &mut partial.request, input, mem::take(&mut seen));
@@ -145,7 +147,7 @@ impl<N: Network> Reactor<N> {
             Ok(Some(Event::Binary(bytes))) => bytes,
             Ok(Some(Event::Ping(payload))) => {
                 self.poller.send_urgent(id, wire.pong(&payload));
-                return self.count_message(id);
+                return self.spend(id, 1);
             }
             Ok(Some(Event::Pong(_))) if frame_pings => {
                 self.handle_pong(id);
@@ -177,7 +179,7 @@ impl<N: Network> Reactor<N> {
 
     fn handle_message(&mut self, id: SocketId, wire: Wire, message: Cow<[u8]>) {
         if !(wire.format.is_pong(&message) && self.handle_pong(id)) {
-            self.count_message(id);
+            self.spend(id, work::of_message(wire.format, &message));
             self.drive(id, |session, cx| session.handle_message(cx, message.into_owned()));
         }
     }

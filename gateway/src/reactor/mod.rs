@@ -19,6 +19,7 @@ mod polls;
 mod sessions;
 mod sweep;
 mod timers;
+mod visitors;
 
 use std::cell::LazyCell;
 use std::collections::VecDeque;
@@ -40,6 +41,7 @@ use fanout::Fanouts;
 use handover::Phase;
 use polls::Polls;
 use sweep::Sweeps;
+use visitors::Visitors;
 
 pub use clock::Now;
 pub use handover::SOCKETS_PER_PARCEL;
@@ -59,6 +61,7 @@ pub struct Reactor<N: Network> {
     sweeps: Sweeps,
     fairness: Fairness,
     polls: Polls,
+    visitors: Visitors,
     /// By slot: when a client reaches `client.max_age`. It stays empty while that is not set.
     lives: Vec<Tick>,
     reported: Reported,
@@ -118,6 +121,7 @@ impl<N: Network> Reactor<N> {
             sweeps: Sweeps::default(),
             fairness: Fairness::default(),
             polls: Polls::default(),
+            visitors: Visitors::default(),
             reported: Reported::default(),
             delivered: 0,
             waiting_work: VecDeque::new(),
@@ -206,7 +210,7 @@ impl<N: Network> Reactor<N> {
         for (id, outcome) in flushed.drain(..) {
             match outcome {
                 Flushed::Blocked { waiting_bytes } => self.handle_blocked(id, waiting_bytes),
-                Flushed::CaughtUp => {}
+                Flushed::CaughtUp => self.handle_caught_up(id),
                 Flushed::Failed(_) => self.drop_connection(id, "reset"),
             }
         }

@@ -2,11 +2,13 @@
 
 use std::mem;
 
+use bytes::Bytes;
 use poller::{Network, SocketId};
 
 use super::connection::Stage;
 use super::{Reactor, Work};
-use crate::protocol::{Cursor, Disconnect};
+use crate::limit::Reservation;
+use crate::protocol::{Cursor, Disconnect, Framing};
 use crate::session::{Context, Effect, Outcome, Session, Step};
 
 impl<N: Network> Reactor<N> {
@@ -74,6 +76,12 @@ impl<N: Network> Reactor<N> {
             }
             Effect::Event(event) => return self.send_event(id, wire, &event, mark.take()),
             Effect::Mark(cursor) => *mark = Some(cursor),
+            Effect::Spend(work) => self.spend(id, work),
+            // An empty piece, which is dropped when all that is ahead of it has been sent.
+            Effect::Hold(reservation) if wire.framing != Framing::Poll => {
+                self.poller.send(id, Bytes::from_owner(Held(reservation)))
+            }
+            Effect::Hold(_) => {}
             Effect::Admit => {
                 self.start_life(id);
                 // A random first interval keeps clients that came together from beating together.
@@ -94,5 +102,13 @@ impl<N: Network> Reactor<N> {
             }
         }
         Ok(())
+    }
+}
+
+struct Held(#[expect(dead_code, reason = "it is here to be dropped")] Reservation);
+
+impl AsRef<[u8]> for Held {
+    fn as_ref(&self) -> &[u8] {
+        &[]
     }
 }

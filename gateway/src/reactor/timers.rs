@@ -115,7 +115,7 @@ impl<N: Network> Reactor<N> {
                 }
             }
             // We are not reading, so the silence is ours.
-            _ if paused => self.enter(id, stage, pong_timeout),
+            _ if paused && stage != Stage::KeptAlive => self.enter(id, stage, pong_timeout),
             Stage::Pinged => self.disconnect(id, &Disconnect::no_pong()),
             Stage::Greeting => self.disconnect(id, &Disconnect::stale()),
             Stage::Request if connection.partial.is_some() => {

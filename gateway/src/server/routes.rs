@@ -49,6 +49,8 @@ async fn metrics(State(commands): State<Commands>, uri: Uri, headers: HeaderMap)
     metrics.channels.set(node.hub.channels() as i64);
     metrics.pending_event_bytes.set(node.hub.pending_bytes() as i64);
     metrics.partial_input_bytes.set(node.limits.input.bytes() as i64);
+    metrics.stranger_bytes.set(node.limits.strangers.bytes() as i64);
+    metrics.reply_bytes.set(node.limits.replies.bytes() as i64);
     let configured = Some(config.client.connection_limit).filter(|&limit| limit > 0);
     let clients_max = node.limits.descriptors.clients_max().min(configured.unwrap_or(usize::MAX));
     metrics.connections_max.set(clients_max as i64);

@@ -42,7 +42,7 @@ impl Server {
 
         let reactors = Reactors::new(listeners.public, config.runtime.io_uring)?;
         let hub = Arc::new(reactors.hub(identity.hash_key()));
-        let limits = Limits::new(descriptors()?, identity.hash_key());
+        let limits = Limits::new(descriptors()?, identity.hash_key(), config.limits.reply_bytes);
         setup.bus().filter(|_| predecessor.is_some()).inspect(|bus| bus.discard());
         let (node, engines) = setup.start(&identity, settings, hub, limits);
         let commands = Commands::new(node.clone());

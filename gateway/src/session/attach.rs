@@ -8,13 +8,16 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use futures_util::future::try_join_all;
 
+
 use super::expiry::Lapse;
 use super::flow::{Flow, Then};
 use super::{Context, Options, Session, State, Subscription};
 use crate::auth::Claims;
 use crate::config::{ChannelOptions, RecoveryMode};
-use crate::engine::{Page, Query, Retention};
+use crate::engine::{Page, Query, Retention, read_pages};
+use crate::limit::Reservation;
 use crate::hub::{ChannelId, Event, Seat};
+use crate::node::Node;
 use crate::ops::throttled;
 use crate::protocol::api::{BoolValue, Override};
 use crate::protocol::{
@@ -41,6 +44,32 @@ pub type Attached = Vec<(String, SubscribeResult)>;
 struct Reading {
     page: Page,
     sequence: u64,
+}
+
+/// What is to be read of one channel.
+struct Read {
+    id: ChannelId,
+    channel: String,
+    retention: Retention,
+    query: Query,
+    /// The epoch that a replay must be of.
+    epoch: Option<String>,
+}
+
+impl Read {
+    async fn make(&self, node: &Node, bytes_max: usize) -> Result<(Page, u64), Error> {
+        let (sequence, query) = (node.hub.sequence(self.id), Query { bytes_max, ..self.query });
+        Ok((node.engine.history(&self.channel, self.retention, query).await?, sequence))
+    }
+
+    /// Whether a page that was over `allowance` could still be replayed.
+    fn wants_more(&self, page: &Page, allowance: usize, room: usize) -> bool {
+        let missed = self.query.since.and_then(|since| page.top.offset.checked_sub(since));
+        let reach = self.query.limit.min(self.retention.size) as u64;
+        // `room` counts the events' own bytes, and an allowance counts their memory.
+        let fits = |missed: u64| missed <= reach && allowance < room + missed as usize * EVENT_OVERHEAD_BYTES;
+        self.epoch.as_ref().is_none_or(|epoch| page.top.is_in(epoch) && missed.is_some_and(fits))
+    }
 }
 
 impl Joining {
@@ -126,16 +155,16 @@ impl Joining {
     }
 
     /// What to read of the history, if anything.
-    fn read(&self, limit: usize) -> Option<(String, Retention, Query)> {
-        let query = match self.recovery.zip(self.resume.as_ref()) {
+    fn read(&self, id: ChannelId, limit: usize) -> Option<Read> {
+        let (query, epoch) = match self.recovery.zip(self.resume.as_ref()) {
             Some((RecoveryMode::Stream, resume)) => {
-                Query { since: Some(resume.offset), limit, reverse: false }
+                (Query { since: Some(resume.offset), limit, ..Query::default() }, Some(resume.epoch.clone()))
             }
-            Some((RecoveryMode::Cache, _)) => Query { since: None, limit: 1, reverse: true },
-            None => Query::default(),
+            Some((RecoveryMode::Cache, _)) => (Query { limit: 1, reverse: true, ..Query::default() }, None),
+            None => (Query::default(), None),
         };
         let retention = self.retention.filter(|_| self.options.contains(Options::POSITIONED))?;
-        Some((self.channel.clone(), retention, query))
+        Some(Read { id, channel: self.channel.clone(), retention, query, epoch })
     }
 
     /// `room` is how many bytes may still be replayed, short of making the client count as slow.
@@ -148,7 +177,7 @@ impl Joining {
             was_recovering: self.resume.is_some(),
             ..SubscribeResult::default()
         };
-        let Some(Page { publications, top }) = page else { return Ok(result) };
+        let Some(Page { publications, top, .. }) = page else { return Ok(result) };
         (result.positioned, result.epoch, result.offset) = (true, top.epoch_text(), top.offset);
         let Some((mode, resume)) = self.recovery.zip(self.resume.as_ref()) else {
             return Ok(result);
@@ -199,26 +228,26 @@ impl Session {
         };
         let channels: Vec<_> = joinings.iter().map(join).collect();
         let limit = cx.settings.config.client.recovery_max_publication_limit;
-        let read = |(joining, &id): (&Joining, _)| Some((id, joining.read(limit)?));
+        let read = |(joining, &id): (&Joining, _)| joining.read(id, limit);
         let reads: Vec<_> = joinings.iter().zip(&channels).filter_map(read).collect();
         if reads.is_empty() {
-            return self.finish_attach(cx, joinings, &channels, Ok(Vec::new()), then);
+            return self.finish_attach(cx, joinings, &channels, Ok(Default::default()), then);
         }
 
         // A replay may be large, so only bare positions are read on the reactor.
-        let at_once = cx.node.engine.reads_at_once()
-            && reads.iter().all(|(_, (_, _, query))| query.limit == 0);
-        let node = cx.node.clone();
+        let is_bare = reads.iter().all(|read| read.query.limit == 0);
+        let at_once = is_bare && cx.node.engine.reads_at_once();
+        let (node, room) = (cx.node.clone(), replay_room(cx));
         let mut reading = Box::pin(async move {
-            let node = &node;
-            try_join_all(reads.into_iter().map(|(id, (channel, retention, query))| async move {
-                let sequence = node.hub.sequence(id);
-                Ok(Reading {
-                    page: node.engine.history(&channel, retention, query).await?,
-                    sequence,
-                })
-            }))
-            .await
+            let (pages, reservation) = if is_bare {
+                (try_join_all(reads.iter().map(|read| read.make(&node, 0))).await?, None)
+            } else {
+                let make = |index: usize, bytes| reads[index].make(&node, bytes);
+                let wants_more = |index: usize, page: &Page, bytes| reads[index].wants_more(page, bytes, room);
+                let (pages, reservation) = read_pages(&node.limits.replies, reads.len(), make, wants_more).await?;
+                (pages, Some(reservation))
+            };
+            Ok((pages.into_iter().map(|(page, sequence)| Reading { page, sequence }).collect(), reservation))
         });
         if at_once && let Some(pages) = (&mut reading).now_or_never() {
             return self.finish_attach(cx, joinings, &channels, pages, then);
@@ -234,10 +263,14 @@ impl Session {
         cx: &mut Context,
         joinings: Vec<Joining>,
         channels: &[ChannelId],
-        pages: Result<Vec<Reading>, Error>,
+        pages: Result<(Vec<Reading>, Option<Reservation>), Error>,
         then: impl Then<Result<Attached, Error>>,
     ) -> Flow {
-        let results = pages.and_then(|pages| self.take_positions(cx, &joinings, channels, pages));
+        let mut reservation = None;
+        let results = pages.and_then(|(pages, reserved)| {
+            reservation = reserved;
+            self.take_positions(cx, &joinings, channels, pages)
+        });
         if results.is_err() {
             for &channel in channels {
                 self.subscription(channel).map(|subscription| self.leave(cx, subscription));
@@ -251,6 +284,9 @@ impl Session {
         let names = joinings.into_iter().map(|joining| joining.channel);
 
         let answered = then(self, cx, results.map(|results| names.zip(results).collect()));
+        if let Some(reservation) = reservation.filter(|_| answered.is_ok()) {
+            cx.hold_until_sent(reservation);
+        }
         if !matches!(answered, Err(Fault::Disconnect(_))) {
             self.release_held(cx)?;
             announced.into_iter().for_each(|channel| self.announce_join(cx, channel));
@@ -266,7 +302,7 @@ impl Session {
         pages: Vec<Reading>,
     ) -> Result<Vec<SubscribeResult>, Error> {
         let mut pages = pages.into_iter();
-        let mut room = cx.settings.config.client.queue_max_size / 2;
+        let mut room = replay_room(cx);
         let result = |(joining, &channel): (&Joining, &ChannelId)| {
             let reading =
                 joining.options.contains(Options::POSITIONED).then(|| pages.next()).flatten();
@@ -298,3 +334,11 @@ impl Session {
         self.store(subscription);
     }
 }
+
+/// How many bytes may be replayed, short of making the client count as slow.
+fn replay_room(cx: &Context) -> usize {
+    cx.settings.config.client.queue_max_size / 2
+}
+
+/// What an event with a few tags takes beyond its own bytes.
+const EVENT_OVERHEAD_BYTES: usize = 2048;

@@ -1,26 +1,32 @@
 //! An SDK's commands, taken one at a time in the order in which they came.
 
+use std::sync::Arc;
+
 use super::flow::Flow;
-use super::{Context, Effect, Session, Step};
+use super::{Context, Effect, Session, charges};
+use crate::limit::Charge;
 use crate::protocol::{Command, Disconnect};
 
 impl Session {
     pub(super) fn read_commands(&mut self, cx: &mut Context, message: Vec<u8>) -> Flow {
         let (format, bytes) = (cx.format, message.len());
-        self.compute(
-            cx,
-            bytes,
-            move || format.read_commands(&message),
-            |session, cx, commands: Option<Vec<Command>>| {
-                let mut commands = commands.unwrap_or_default().into_iter();
-                let first = commands.next().ok_or_else(Disconnect::bad_request)?;
-                for later in commands.rev() {
-                    let step: Step = Box::new(|session, cx| session.execute(cx, later));
-                    session.rare_mut().waiting.push_front(step);
-                }
-                session.execute(cx, first)
-            },
-        )
+        let (budget, is_admitted) = (self.budget(cx), self.is_admitted());
+        let read = move || {
+            let commands = format.read_commands(&message).ok_or_else(Disconnect::bad_request)?;
+            let parsed: usize = commands.iter().map(Command::footprint).sum();
+            Ok((commands, Arc::new(charges::take(&budget, is_admitted, bytes + parsed)?)))
+        };
+        self.compute(cx, bytes, read, |session, _, read: Result<(Vec<Command>, Arc<Charge>), Disconnect>| {
+            let (commands, charge) = read?;
+            for command in commands.into_iter().rev() {
+                let charge = charge.clone();
+                session.rare_mut().waiting.push_front(Box::new(|session, cx| {
+                    session.rare_mut().charges.push(charge);
+                    session.execute(cx, command)
+                }));
+            }
+            Ok(())
+        })
     }
 
     fn execute(&mut self, cx: &mut Context, command: Command) -> Flow {

@@ -5,9 +5,10 @@ use serde::Deserialize;
 
 use super::admit::Source;
 use super::check::check;
-use super::flow::Flow;
+use super::flow::{CALL_BYTES, Flow};
 use super::tokens::{self, Kind, Verified};
-use super::{Context, Session, State};
+use super::{Context, Session, State, charges};
+use crate::limit::Charge;
 use crate::auth::{Claims, TokenError};
 use crate::ops::throttled;
 use crate::protocol::{ConnectRequest, Cursor, Disconnect, Error, Format, from_json_object};
@@ -30,6 +31,13 @@ pub struct Opening {
 impl Opening {
     /// Stands for the personal channel in a request's `subs`, before the user is known.
     pub const PERSONAL: &str = "";
+
+    /// The memory that it takes, apart from a token.
+    pub fn footprint(&self) -> usize {
+        let request = self.request.as_ref().map_or(0, |request| request.footprint());
+        let cursor = self.cursor.as_ref().map_or(0, Cursor::footprint);
+        request + cursor + self.headers.footprint() + self.user.len()
+    }
 }
 
 /// How a `/notify` request says who it is from.
@@ -46,6 +54,7 @@ pub enum Credentials {
 
 impl Session {
     pub(super) fn open(&mut self, cx: &mut Context, opening: Opening) -> Flow {
+        self.charge(cx, opening.footprint())?;
         let Opening { request, credentials, cursor, headers, user, frame_pings } = opening;
         self.state.set(State::FRAME_PINGS, frame_pings);
         if !headers.is_empty() || !user.is_empty() {
@@ -116,9 +125,15 @@ impl Session {
         if self.state.contains(State::GREETED) {
             return Ok(());
         }
-        let (bytes, parse) = (message.len(), move || from_json_object(&message).ok());
-        self.compute(cx, bytes, parse, |session, cx, request: Option<ConnectRequest>| {
-            session.connect(cx, request.ok_or_else(Disconnect::bad_request)?)
+        let (bytes, budget) = (message.len(), self.budget(cx));
+        let parse = move || {
+            let request: ConnectRequest = from_json_object(&message).map_err(|_| Disconnect::bad_request())?;
+            Ok((charges::take(&budget, false, request.footprint())?, request))
+        };
+        self.compute(cx, bytes, parse, |session, cx, parsed: Result<(Charge, _), Disconnect>| {
+            let (charge, request) = parsed?;
+            session.rare_mut().charges.push(charge.into());
+            session.connect(cx, request)
         })
     }
 
@@ -168,6 +183,7 @@ impl Session {
 
     fn connect_by_backend(&mut self, cx: &mut Context, request: ConnectRequest) -> Flow {
         if let cookies @ [_, ..] = &self.cookies_to_check(cx)[..] {
+            self.charge(cx, CALL_BYTES)?;
             let checked = check(cx.node.clone(), cx.settings.clone(), cookies.to_vec());
             return self.after(cx, checked, |session, cx, claims: Result<_, Disconnect>| {
                 session.admit(cx, claims?, request, Source::Backend)

@@ -8,6 +8,7 @@ use futures_util::future::BoxFuture;
 use super::Session;
 use super::flow::Flow;
 use crate::hub::{ConnectionId, Event, Rosters};
+use crate::limit::{Reservation, work};
 use crate::node::Node;
 use crate::protocol::{Cursor, Format, Framing, Push, Reply, ReplyBody};
 use crate::settings::Settings;
@@ -31,6 +32,10 @@ pub enum Effect {
     Event(Arc<Event>),
     /// Where the client will stand once it has the next message.
     Mark(Cursor),
+    /// The client asked for this much more work than its message showed.
+    Spend(u32),
+    /// Keep this until the client has taken what is queued for it.
+    Hold(Reservation),
     /// The client is in: its heartbeats start.
     Admit,
     /// The client answered a heartbeat.
@@ -55,6 +60,21 @@ impl Context<'_> {
     pub(super) fn reply(&mut self, body: ReplyBody) -> Flow {
         self.effects.push(Effect::Reply(Reply { id: self.command, body: Some(body) }));
         Ok(())
+    }
+
+    /// No one request uses up a second, so that an ordinary client is not made to wait.
+    pub(super) fn spend(&mut self, work: u32) {
+        if work > 0 {
+            self.effects.push(Effect::Spend(work.min(self.settings.config.limits.message_rate / 4)));
+        }
+    }
+
+    /// Comes after the answer that `reservation` was made for.
+    pub(super) fn hold_until_sent(&mut self, reservation: Reservation) {
+        self.spend(work::of_bytes(reservation.bytes));
+        if !reservation.is_small() {
+            self.effects.push(Effect::Hold(reservation));
+        }
     }
 
     pub(super) fn client_id(&self) -> String {

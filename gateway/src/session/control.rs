@@ -31,7 +31,9 @@ impl Session {
         }
         // This alone does not wait its turn.
         if let Control::Disconnect(request) = &order.control {
-            return if request.sid.as_ref().is_some_and(|sid| !self.has_sid(sid)) || request.whitelist.contains(&cx.client_id()) {
+            return if request.sid.as_ref().is_some_and(|sid| !self.has_sid(sid))
+                || request.whitelist.contains(&cx.client_id())
+            {
                 Ok(())
             } else {
                 Err(farewell(request))

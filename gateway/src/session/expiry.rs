@@ -193,7 +193,8 @@ impl Session {
         let proxy = cx.settings.config.refresh_proxy().ok_or_else(Disconnect::expired)?;
         let question = Question { is_refresh: true, ..Question::default() };
         self.ask(cx, proxy, question, |session, cx, outcome| {
-            let (claims, lapse) = session.extension(cx, "", outcome)
+            let (claims, lapse) = session
+                .extension(cx, "", outcome)
                 .filter(|(_, lapse)| lapse.ttl > 0)
                 .ok_or_else(Disconnect::expired)?;
             session.extend(cx, &claims, lapse);
@@ -213,9 +214,13 @@ impl Session {
                 Disconnect::subscription_expired(),
             );
         };
-        let question = Question { channel: channel.to_string(), is_refresh: true, ..Question::default() };
+        let question =
+            Question { channel: channel.to_string(), is_refresh: true, ..Question::default() };
         self.ask(cx, proxy, question, move |session, cx, outcome| {
-            match (session.extension(cx, &channel, outcome), session.subscription_named(cx, &channel)) {
+            match (
+                session.extension(cx, &channel, outcome),
+                session.subscription_named(cx, &channel),
+            ) {
                 (Some((claims, lapse)), _) => {
                     session.extend_subscription(cx, &channel, &claims, lapse)
                 }

@@ -1,9 +1,12 @@
 //! Doing one thing at a time, when some things finish on another thread.
 
+use std::sync::Arc;
+
 use futures_util::FutureExt;
 
-use super::{Context, Effect, Outcome, Session, State, Step};
+use super::{Context, Effect, Outcome, Session, State, Step, charges};
 use crate::config::Proxy;
+use crate::limit::Charge;
 use crate::protocol::{Disconnect, Error, Fault, Format, ReplyBody};
 use crate::webhook::{self, Question};
 
@@ -24,6 +27,7 @@ impl Session {
         let flow = first(self, cx);
         settle(cx, flow)?;
         while !self.is_busy() {
+            self.release_charges();
             let Some(next) = self.existing_rare_mut().and_then(|rare| rare.waiting.pop_front())
             else {
                 break;
@@ -58,12 +62,13 @@ impl Session {
         work: impl FnOnce() -> T + Send + 'static,
         then: impl Then<T>,
     ) -> Flow {
-        let (command, charge) = (cx.command, cx.node.limits.input.charge(input_bytes));
+        let charge = charges::take(&self.budget(cx), self.is_admitted(), input_bytes)?;
+        let (command, charges) = (cx.command, self.charges());
         self.state.insert(State::BUSY);
         cx.effects.push(Effect::Compute(Box::new(move || {
             let result = work();
             drop(charge);
-            step(command, result, then)
+            step(command, charges, result, then)
         })));
         Ok(())
     }
@@ -75,10 +80,10 @@ impl Session {
         future: impl Future<Output = T> + Send + 'static,
         then: impl Then<T>,
     ) -> Flow {
-        let command = cx.command;
+        let (command, charges) = (cx.command, self.charges());
         self.state.insert(State::BUSY);
         cx.effects
-            .push(Effect::Await(future.map(move |result| step(command, result, then)).boxed()));
+            .push(Effect::Await(future.map(move |result| step(command, charges, result, then)).boxed()));
         Ok(())
     }
 
@@ -97,13 +102,16 @@ impl Session {
         if let Some(rare) = self.rare() {
             (question.meta, question.headers) = (rare.meta.clone(), rare.headers.clone());
         }
+        // The question is held twice: as it is, and as the body of the call.
+        self.charge(cx, CALL_BYTES + 2 * (question.data.len() + question.headers.footprint()))?;
         let (node, proxy) = (cx.node.clone(), proxy.clone());
         self.after(cx, async move { webhook::ask(&node, &proxy, question).await }, then)
     }
 }
 
-fn step<T: Send + 'static>(command: u32, result: T, then: impl Then<T>) -> Step {
+fn step<T: Send + 'static>(command: u32, charges: Vec<Arc<Charge>>, result: T, then: impl Then<T>) -> Step {
     Box::new(move |session, cx| {
+        drop(charges);
         cx.command = command;
         then(session, cx, result)
     })
@@ -137,3 +145,5 @@ fn settle(cx: &mut Context, flow: Flow) -> Outcome {
 
 /// One message's commands, and as many again from the API.
 const WAITING_MAX: usize = 2048;
+/// A task that waits for a backend.
+pub const CALL_BYTES: usize = 2048;

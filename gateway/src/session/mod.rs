@@ -9,6 +9,7 @@
 
 mod admit;
 mod attach;
+mod charges;
 mod check;
 mod commands;
 mod connect;
@@ -30,7 +31,7 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 
 use crate::hub::{ChannelId, Event};
-use crate::limit::Permit;
+use crate::limit::{Charge, Permit};
 use crate::protocol::{ConnectRequest, Cursor, Disconnect, Format, Payload, Position};
 use crate::webhook::Headers;
 use subscriptions::{Options, Subscription};
@@ -78,6 +79,9 @@ struct General {
 struct Rare {
     /// Its places under the limits per user and per address.
     permits: Vec<Permit>,
+    /// For the request that is under way, or for all that it has sent if it has not signed in.
+    /// Work that is sent away shares them, since it may outlive the session.
+    charges: Vec<Arc<Charge>>,
     info: Payload,
     meta: Payload,
     channel_info: HashMap<ChannelId, Payload>,
@@ -121,7 +125,7 @@ impl Session {
     }
 
     pub fn handle_message(&mut self, cx: &mut Context, message: Vec<u8>) -> Outcome {
-        let charge = cx.node.limits.input.charge(message.len());
+        let charge = self.budget(cx).charge(message.capacity());
         self.run_in_turn(cx, move |session, cx| {
             drop(charge);
             match cx.format {
@@ -205,6 +209,7 @@ impl Rare {
     fn is_empty(&self) -> bool {
         let Self {
             permits,
+            charges,
             info,
             meta,
             channel_info,
@@ -218,6 +223,7 @@ impl Rare {
         } = self;
         [
             permits.len(),
+            charges.len(),
             info.len(),
             meta.len(),
             channel_info.len(),

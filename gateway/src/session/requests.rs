@@ -7,8 +7,9 @@ use super::permission::{self, Action};
 use super::{Context, Session};
 use crate::config::ChannelOptions;
 use crate::engine::{Content, Publish, Retention};
+use crate::limit::{Reservation, work};
 use crate::protocol::{
-    Empty, Error, HistoryRequest, PresenceResult, Publication, PublishRequest, ReplyBody,
+    Empty, Error, HistoryRequest, Publication, PublishRequest, ReplyBody,
     RpcRequest, RpcResult, payload,
 };
 use crate::webhook::{self, Question, Rest};
@@ -54,16 +55,19 @@ impl Session {
             return Err(Error::not_available().into());
         }
         self.require(cx, Action::Presence, options, &channel)?;
-        let engine = cx.node.engine.clone();
+        let node = cx.node.clone();
         let read = async move {
-            let result: PresenceResult = engine.presence(&channel).await?;
-            Ok(if counts_only {
+            let (result, mut reservation) = node.engine.read_presence(&node.limits.replies, &channel).await?;
+            let work = work::of_fanout(result.presence.len() as u32);
+            let reply = if counts_only {
+                reservation.shrink_to(0);
                 ReplyBody::PresenceStats((&result).into())
             } else {
                 ReplyBody::Presence(result)
-            })
+            };
+            Ok((reply, reservation, work))
         };
-        self.reply_after(cx, read)
+        self.reply_after_reading(cx, read)
     }
 
     pub(super) fn history(&mut self, cx: &mut Context, request: HistoryRequest) -> Flow {
@@ -75,14 +79,14 @@ impl Session {
         let limit = usize::try_from(limit)
             .unwrap_or(usize::MAX)
             .min(cx.settings.config.client.history_max_publication_limit);
-        let engine = cx.node.engine.clone();
+        let node = cx.node.clone();
         let read = async move {
-            engine
-                .read_history(&channel, retention, since.as_deref(), limit, reverse)
-                .await
-                .map(ReplyBody::History)
+            let (replies, since) = (&node.limits.replies, since.as_deref());
+            let (result, reservation) =
+                node.engine.read_history(replies, &channel, retention, since, limit, reverse).await?;
+            Ok((ReplyBody::History(result), reservation, 0))
         };
-        self.reply_after(cx, read)
+        self.reply_after_reading(cx, read)
     }
 
     pub(super) fn rpc(&mut self, cx: &mut Context, request: RpcRequest) -> Flow {
@@ -137,10 +141,13 @@ impl Session {
         check_payload(cx, options, &publication)?;
         let content =
             Arc::new(Content { publication, skip_history, idempotency_key, version_epoch });
+        cx.spend(work::of_fanout(cx.node.hub.members(&channel)));
         let batch = [Publish::new(channel.into(), content, options, &cx.settings.config)?];
         let engine = cx.node.engine.clone();
-        self.reply_after(cx, async move {
-            engine.publish(&batch).await.remove(0).map(|_| ReplyBody::Publish(Empty {}))
+        let publish = async move { engine.publish(&batch).await.remove(0) };
+        self.after(cx, publish, |_, cx, published: Result<_, Error>| {
+            published?;
+            cx.reply(ReplyBody::Publish(Empty {}))
         })
     }
 
@@ -157,12 +164,19 @@ impl Session {
         allowed.then_some(()).ok_or_else(Error::permission_denied)
     }
 
-    fn reply_after(
+    /// `read` gives the reply, the memory that was set aside for it, and the work beyond its size.
+    fn reply_after_reading(
         &mut self,
         cx: &mut Context,
-        answer: impl Future<Output = Result<ReplyBody, Error>> + Send + 'static,
+        read: impl Future<Output = Result<(ReplyBody, Reservation, u32), Error>> + Send + 'static,
     ) -> Flow {
-        self.after(cx, answer, |_, cx, answer: Result<ReplyBody, Error>| cx.reply(answer?))
+        self.after(cx, read, |_, cx, read: Result<_, Error>| {
+            let (reply, reservation, work) = read?;
+            cx.reply(reply)?;
+            cx.spend(work);
+            cx.hold_until_sent(reservation);
+            Ok(())
+        })
     }
 }
 

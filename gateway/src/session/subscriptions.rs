@@ -5,6 +5,7 @@ use smallvec::SmallVec;
 
 use super::{Context, Extras, Session};
 use crate::hub::{ChannelId, Event, Hub, Membership, Seat};
+use crate::limit::work;
 use crate::protocol::{ChannelName, ClientInfo, Payload, Position, PushBody, Visit};
 
 #[derive(Clone, Copy)]
@@ -158,7 +159,8 @@ impl Session {
         subscription.options.insert(Options::ANNOUNCED);
         self.store(subscription);
         let info = Some(Box::new(self.client_info(cx, Some(channel))));
-        cx.node.engine.announce(&cx.node.hub.name(channel), PushBody::Join(Visit { info }));
+        let name = cx.node.hub.name(channel);
+        announce(cx, &name, PushBody::Join(Visit { info }));
     }
 
     /// Stops listening, and returns the channel's name.
@@ -170,7 +172,7 @@ impl Session {
         }
         if subscription.has(Options::ANNOUNCED) {
             let info = Some(Box::new(self.client_info(cx, Some(channel))));
-            cx.node.engine.announce(&name, PushBody::Leave(Visit { info }));
+            announce(cx, &name, PushBody::Leave(Visit { info }));
         }
         if let Some(rare) = self.existing_rare_mut() {
             rare.channel_info.remove(&channel);
@@ -245,5 +247,14 @@ impl Session {
             Some(Extras::One(only)) => std::slice::from_ref(only),
             Some(Extras::General(general)) => &general.subscriptions,
         }
+    }
+}
+
+/// Joins and leaves cannot be refused or made to wait, so they get only half of the room for events.
+fn announce(cx: &mut Context, channel: &str, visit: PushBody) {
+    cx.spend(work::of_fanout(cx.node.hub.members(channel)));
+    match cx.node.hub.pending_bytes() < cx.settings.config.limits.pending_event_bytes / 2 {
+        true => cx.node.engine.announce(channel, visit),
+        false => cx.node.metrics.announcements_dropped.inc(),
     }
 }

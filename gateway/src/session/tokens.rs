@@ -1,6 +1,6 @@
 //! Checking a token wherever that costs least: here, on a worker, or after fetching its key.
 
-use super::flow::{Flow, Then};
+use super::flow::{CALL_BYTES, Flow, Then};
 use super::{Context, Session};
 use crate::auth::{Claims, KeyRing, Keys, Token, TokenError, Verifier};
 use crate::ops::throttled;
@@ -30,6 +30,7 @@ impl Session {
             Err(error) => then(self, cx, Err(logged(error))),
             Ok((Keys::Known(keys), token)) => self.check(cx, token, keys, kind, then),
             Ok((Keys::Unfetched { url, id }, token)) => {
+                self.charge(cx, CALL_BYTES + token.len() + id.len())?;
                 let node = cx.node.clone();
                 let fetch = async move { node.jwks.fetch(&node.outbound, &url, &id).await };
                 self.after(cx, fetch, move |session, cx, keys| match keys {

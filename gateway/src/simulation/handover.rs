@@ -61,7 +61,7 @@ fn connections_and_history_of_version_1_go_on() {
     assert_eq!(ann.messages, expected);
     assert_eq!(bob.messages, [json!({"push": news})]);
     assert_eq!(bob.close_code, Some(3012), "he had been pinged");
-    let query = Query { since: Some(6), limit: 10, reverse: false };
+    let query = Query { since: Some(6), limit: 10, ..Query::default() };
     let retention = Retention { meta_ttl: Duration::from_secs(60), ..Retention::default() };
     let page = futures_util::FutureExt::now_or_never(world.local.history("#ann", retention, query));
     let data: Vec<_> =

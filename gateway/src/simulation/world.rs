@@ -87,7 +87,7 @@ impl World {
             Arc::new(MemoryEngine::new(hub.clone(), config.limits.history_bytes, metrics.clone()));
         let engine: Arc<dyn Engine> =
             if fastrand::bool() { Arc::new(LateEngine(local.clone())) } else { local.clone() };
-        let limits = Limits::new(Descriptors::new(usize::MAX, 0), identity.hash_key());
+        let limits = Limits::new(Descriptors::new(usize::MAX, 0), identity.hash_key(), 1 << 30);
         let settings = Settings::new(config).unwrap();
         let node = Arc::new(Node::new(&identity, settings, hub, engine, limits, metrics));
         let reactor = |(index, mailbox): (usize, &Arc<Mailbox>)| {
@@ -123,7 +123,7 @@ impl World {
     pub fn command(&self, method: Method, request: &Value) {
         let timers = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
         let _entered = timers.enter();
-        let command = method.parse(request.to_string().as_bytes()).unwrap();
+        let command = method.parse(request.to_string().as_bytes(), &Default::default()).unwrap();
         let answers = Commands::new(self.node.clone()).execute(vec![command]).now_or_never();
         assert!(answers.iter().flatten().all(Result::is_ok), "{answers:?}");
     }

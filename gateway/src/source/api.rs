@@ -15,6 +15,7 @@ use tokio::time::timeout;
 use super::legacy;
 use crate::command::{self, Answer, BatchEntry, Command, Commands, Method};
 use crate::config::ErrorMode;
+use crate::limit::{Budget, Charge};
 use crate::ops::throttled;
 use crate::protocol::{Error, Reader};
 
@@ -42,6 +43,18 @@ struct Call {
     body: Bytes,
 }
 
+/// Counts a call's body, and its `items` once they are parsed and answered, until it is dropped.
+pub(super) fn charge(commands: &Commands, bytes: usize, items: usize) -> Result<Charge, Rejection> {
+    let node = commands.node();
+    let budget = node.limits.budget(true, &node.settings.get().config.limits);
+    let bytes = 2 * bytes + items * COMMAND_BYTES;
+    if bytes > Budget::SMALL_BYTES && budget.is_tight() {
+        node.metrics.api_throttled.inc();
+        return Err(Rejection::Full);
+    }
+    Ok(budget.charge(bytes))
+}
+
 impl FromRequest<Commands> for Call {
     type Rejection = Response;
 
@@ -66,7 +79,8 @@ async fn single(
     method: Method,
     Call { commands, by_status, body }: Call,
 ) -> Result<Response, Rejection> {
-    let command = method.parse(&body, &Reader::default()).map_err(|error| undecodable(&commands, error))?;
+    let command =
+        method.parse(&body, &Reader::default()).map_err(|error| undecodable(&commands, error))?;
     Ok(match execute(&commands, vec![command]).await?.remove(0) {
         Err(error) if by_status => (status_of(&error), json(&error)).into_response(),
         answer => json(&command::Response::from(answer)),
@@ -76,7 +90,9 @@ async fn single(
 async fn call_legacy(Call { commands, body, .. }: Call) -> Result<Response, Rejection> {
     let mut lines = Vec::new();
     let mut runnable = Vec::new();
-    for (id, command) in legacy::parse(&body, &Reader::default()).map_err(|error| undecodable(&commands, error))? {
+    for (id, command) in
+        legacy::parse(&body, &Reader::default()).map_err(|error| undecodable(&commands, error))?
+    {
         lines.push((id, command.map(|command| runnable.push(command))));
     }
     let mut answers = execute(&commands, runnable).await?.into_iter();
@@ -107,9 +123,13 @@ async fn batch(Call { commands, body, .. }: Call) -> Result<Response, Rejection>
     }
 
     let reader = Reader::default();
-    let parse = |batch: Batch| batch.commands.iter().flatten().map(|entry| entry.parse(&reader)).collect();
-    let requests: Vec<Command> =
-        reader.read_familiar(&body).and_then(parse).map_err(|error| undecodable(&commands, error))?;
+    let parse =
+        |batch: Batch| batch.commands.iter().flatten().map(|entry| entry.parse(&reader)).collect();
+    let requests: Vec<Command> = reader
+        .read_familiar(&body)
+        .and_then(parse)
+        .map_err(|error| undecodable(&commands, error))?;
+    let _charge = charge(&commands, body.len(), reader.items())?;
     let methods: Vec<_> = requests.iter().map(Command::method).collect();
     let answers = execute(&commands, requests).await?;
     let replies: Vec<_> =
@@ -195,6 +215,7 @@ fn encoded(body: serde_json::Result<Vec<u8>>) -> Response {
 pub(super) enum Rejection {
     Undecodable(serde_json::Error),
     Behind,
+    Full,
 }
 
 impl IntoResponse for Rejection {
@@ -204,8 +225,11 @@ impl IntoResponse for Rejection {
                 (StatusCode::BAD_REQUEST, format!("cannot decode the JSON body: {error}\n"))
                     .into_response()
             }
-            Self::Behind => {
-                let text = "events are coming in faster than they can be delivered\n";
+            Self::Behind | Self::Full => {
+                let text = match self {
+                    Self::Full => "this node is at limits.partial_input_bytes\n",
+                    _ => "events are coming in faster than they can be delivered\n",
+                };
                 (StatusCode::TOO_MANY_REQUESTS, [(header::RETRY_AFTER, "1")], text).into_response()
             }
         }
@@ -214,5 +238,7 @@ impl IntoResponse for Rejection {
 
 /// Shorter than the timeouts of callers, so that they hear the 429.
 pub(super) const ROOM_WAIT_MAX: Duration = Duration::from_secs(1);
+/// A command or a channel as it is parsed, checked, answered and encoded.
+const COMMAND_BYTES: usize = 768;
 /// A day.
 const SHED_SECONDS_MAX: f64 = 86_400.0;

@@ -34,7 +34,8 @@ impl SavedRevocations {
 
     /// Reads those that are still in force. It blocks, and so is only for the start.
     pub async fn load(&self, into: &Revocations) -> Result<()> {
-        *self.lines.lock().await = read(&self.folder, into).with_context(|| self.describe("read"))?;
+        *self.lines.lock().await =
+            read(&self.folder, into).with_context(|| self.describe("read"))?;
         Ok(())
     }
 
@@ -75,8 +76,9 @@ impl SavedRevocations {
         if unsaved.is_empty() {
             return Ok(());
         }
-        append(&self.folder, &unsaved)
-            .inspect_err(|_| unsaved.iter().for_each(|failed| _ = self.unsaved.lock().add(failed)))?;
+        append(&self.folder, &unsaved).inspect_err(|_| {
+            unsaved.iter().for_each(|failed| _ = self.unsaved.lock().add(failed))
+        })?;
         *lines += unsaved.len();
         Ok(())
     }
@@ -106,7 +108,9 @@ impl SavedRevocations {
 /// Returns the number of lines.
 fn read(folder: &Folder, into: &Revocations) -> Result<usize> {
     let file = match File::open(folder.path(NAME)) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound || !folder.0.is_dir() => return Ok(0),
+        Err(error) if error.kind() == io::ErrorKind::NotFound || !folder.0.is_dir() => {
+            return Ok(0);
+        }
         file => file?,
     };
     let mut lines = BufReader::new(file).split(b'\n');
@@ -118,7 +122,9 @@ fn read(folder: &Folder, into: &Revocations) -> Result<usize> {
         match serde_json::from_slice::<Revocation>(&line?) {
             Ok(revocation) if revocation.until > now => _ = into.add(&revocation),
             Ok(_) => {}
-            Err(_) => throttled!(warn, line = count + 1, "state_dir: passed over a broken revocation"),
+            Err(_) => {
+                throttled!(warn, line = count + 1, "state_dir: passed over a broken revocation")
+            }
         }
     }
     Ok(count)

@@ -97,7 +97,7 @@ async fn figures(State(status): Shared) -> Response {
 }
 
 async fn run(State(status): Shared, method: Method, body: Bytes) -> Reply {
-    let command = method.parse(&body).map_err(undecodable)?;
+    let command = method.parse(&body, &Default::default()).map_err(undecodable)?;
     if method == Method::Publish && !status.commands.node().has_room() {
         let cause = "events are coming in faster than they can be delivered";
         return Err((StatusCode::TOO_MANY_REQUESTS, cause.into()));

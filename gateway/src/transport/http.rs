@@ -8,12 +8,15 @@ use ws_codec::Request;
 
 use super::body::Body;
 use super::{Arrival, Refusal};
+use crate::protocol::ITEM_BYTES;
 use crate::settings::Settings;
 
 /// A request whose body is still arriving.
 pub struct Unfinished {
     purpose: Purpose,
+    /// What the head takes in its parsed form.
     head_bytes: usize,
+    pub has_key: bool,
     body: Body,
     /// The client waits for leave to send the body.
     pub expects_continue: bool,
@@ -25,7 +28,7 @@ enum Purpose {
 }
 
 pub enum Finished {
-    Router { request: http::Request<Bytes>, keep_alive: bool },
+    Router { request: http::Request<Bytes>, keep_alive: bool, has_key: bool, bytes: usize },
     Client(Arrival),
 }
 
@@ -40,12 +43,13 @@ impl Unfinished {
         let head = head.body(()).map_err(Refusal::bad_request)?;
 
         // Memory for large bodies is for those who have shown the key.
-        let limit = match settings.api_key.admits(head.uri(), head.headers()) {
+        let has_key = settings.api_key.admits(head.uri(), head.headers());
+        let limit = match has_key {
             true => settings.config.limits.request_body_size,
             false => settings.config.limits.request_body_size.min(KEYLESS_BODY_BYTES_MAX),
         };
         let keep_alive = request.minor_version() > 0 && !request.has_token("connection", "close");
-        Self::new(request, Purpose::Router { head, keep_alive }, limit)
+        Self::new(request, Purpose::Router { head, keep_alive }, has_key, limit)
     }
 
     pub(super) fn for_client(
@@ -53,17 +57,23 @@ impl Unfinished {
         arrival: Arrival,
         body_bytes_max: usize,
     ) -> Result<Box<Self>, Refusal> {
-        Self::new(request, Purpose::Client(arrival), body_bytes_max)
+        Self::new(request, Purpose::Client(arrival), false, body_bytes_max)
     }
 
     fn new(
         request: &Request,
         purpose: Purpose,
+        has_key: bool,
         body_bytes_max: usize,
     ) -> Result<Box<Self>, Refusal> {
+        let parsed = match &purpose {
+            Purpose::Router { head, .. } => head.headers().len() * ITEM_BYTES,
+            Purpose::Client(arrival) => arrival.opening.footprint(),
+        };
         Ok(Box::new(Self {
             purpose,
-            head_bytes: request.head_len(),
+            has_key,
+            head_bytes: size_of::<Self>() + request.head_len() + parsed,
             body: Body::of(request, body_bytes_max)?,
             expects_continue: request.minor_version() > 0
                 && request.has_token("expect", "100-continue"),
@@ -84,10 +94,11 @@ impl Unfinished {
     }
 
     pub fn finish(self) -> Result<Finished, Refusal> {
+        let (bytes, has_key) = (self.held_bytes(), self.has_key);
         let body = self.body.into_bytes();
         match self.purpose {
             Purpose::Router { head, keep_alive } => {
-                Ok(Finished::Router { request: head.map(|()| body.into()), keep_alive })
+                Ok(Finished::Router { request: head.map(|()| body.into()), keep_alive, has_key, bytes })
             }
             Purpose::Client(arrival) => arrival.with_body(body).map(Finished::Client),
         }
@@ -101,12 +112,16 @@ pub fn may_hold_head(bytes: &[u8]) -> bool {
 }
 
 pub fn encode_response(response: &Response<Bytes>, keep_alive: bool) -> Bytes {
+    response_pieces(response, keep_alive).concat().into()
+}
+
+/// The head, and the body, which is shared rather than copied.
+pub fn response_pieces(response: &Response<Bytes>, keep_alive: bool) -> [Bytes; 2] {
     // The answer to HEAD has its own length and no body.
     let has_length = response.headers().contains_key(header::CONTENT_LENGTH)
         || response.status() == StatusCode::NO_CONTENT;
-    let mut out = encode_head(response, (!has_length).then_some(response.body().len()), keep_alive);
-    out.extend_from_slice(response.body());
-    out.into()
+    let head = encode_head(response, (!has_length).then_some(response.body().len()), keep_alive);
+    [head.into(), response.body().clone()]
 }
 
 pub(super) fn encode_head<B>(

@@ -12,7 +12,7 @@ mod stream;
 mod websocket;
 mod wire;
 
-pub use self::http::{Finished, Unfinished, encode_response, may_hold_head};
+pub use self::http::{Finished, Unfinished, encode_response, may_hold_head, response_pieces};
 pub use arrival::Arrival;
 pub use refusal::Refusal;
 pub use route::{Route, route};

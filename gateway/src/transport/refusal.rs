@@ -5,6 +5,8 @@ use http::{HeaderValue, Response, StatusCode, header};
 
 use super::body::BodyError;
 use super::{allow_origin, encode_response};
+use crate::limit::Budget;
+use crate::protocol::Framing;
 
 #[derive(Debug)]
 pub struct Refusal {
@@ -14,11 +16,13 @@ pub struct Refusal {
     pub cause: String,
     allowed_methods: &'static str,
     origin: Option<HeaderValue>,
+    /// It answers a request for server-sent events.
+    is_for_events: bool,
 }
 
 impl Refusal {
     pub fn new(status: StatusCode, reason: &'static str, cause: impl ToString) -> Self {
-        Self { status, reason, cause: cause.to_string(), allowed_methods: "GET", origin: None }
+        Self { status, reason, cause: cause.to_string(), allowed_methods: "GET", origin: None, is_for_events: false }
     }
 
     pub fn bad_request(cause: impl ToString) -> Self {
@@ -28,6 +32,14 @@ impl Refusal {
     /// Tells a client, or its balancer, to try elsewhere or later.
     pub fn unavailable(reason: &'static str, cause: &str) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, reason, cause)
+    }
+
+    pub fn over(budget: &Budget) -> Self {
+        Self::unavailable("partial_input", &format!("this node is at {}", budget.key))
+    }
+
+    pub fn over_framing(self, framing: Framing) -> Self {
+        Self { is_for_events: framing == Framing::Sse, ..self }
     }
 
     pub fn head_too_large(cause: impl ToString) -> Self {
@@ -45,22 +57,28 @@ impl Refusal {
     }
 
     pub fn encode(&self) -> Bytes {
+        let passes = matches!(self.status, StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS);
+        // Spread, so that those turned away together do not come back together.
+        let wait_ms = fastrand::u16(1000..=5000);
+        // Any status but 200 ends a browser's `EventSource` for good, while an empty stream does not.
+        let (status, kind, body) = match passes && self.is_for_events {
+            true => (StatusCode::OK, "text/event-stream", format!(": {}\nretry: {wait_ms}\n\n", self.cause)),
+            false => (self.status, "text/plain; charset=utf-8", format!("{}\n", self.cause)),
+        };
         let response = Response::builder()
-            .status(self.status)
-            .header(header::CONTENT_TYPE, "text/plain; charset=utf-8")
+            .status(status)
+            .header(header::CONTENT_TYPE, kind)
             .header(header::X_CONTENT_TYPE_OPTIONS, "nosniff");
         let response = match self.status {
-            // Spread, so that those turned away together do not come back together.
-            StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS => {
-                response.header(header::RETRY_AFTER, fastrand::u16(1..=5))
-            }
+            _ if passes => response
+                .header(header::RETRY_AFTER, wait_ms.div_ceil(1000))
+                .header(header::CACHE_CONTROL, "no-store"),
             StatusCode::METHOD_NOT_ALLOWED => response.header(header::ALLOW, self.allowed_methods),
             // RFC 6455, section 4.4: a refused upgrade names the version that would do.
             StatusCode::BAD_REQUEST => response.header(header::SEC_WEBSOCKET_VERSION, 13),
             _ => response,
         };
-        let mut response =
-            response.body(format!("{}\n", self.cause).into()).expect("the headers are our own");
+        let mut response = response.body(body.into()).expect("the headers are our own");
         allow_origin(response.headers_mut(), self.origin.as_ref());
         encode_response(&response, false)
     }

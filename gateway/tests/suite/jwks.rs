@@ -47,7 +47,8 @@ fn rotation_brings_the_new_key_in_and_takes_the_old_one_out() {
     let mut client = client.connected();
 
     // Its first token passes, however soon after the last fetch it comes.
-    let (rotated, newcomer) = (json!({"keys": [new.jwk("new")]}), gateway.open(&sign(&new, "EdDSA", "new")));
+    let (rotated, newcomer) =
+        (json!({"keys": [new.jwk("new")]}), gateway.open(&sign(&new, "EdDSA", "new")));
     provider.expect("/keys").answer(rotated.clone());
     newcomer.connected();
     let mut outdated = gateway.open(&sign(&old, "EdDSA", "old"));

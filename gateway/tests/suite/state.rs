@@ -28,7 +28,9 @@ fn folder_is_the_one_that_systemd_gives_or_one_in_the_working_folder() {
     let given = tempfile::tempdir().unwrap();
     let doorbell = Doorbell::new().env("STATE_DIRECTORY", given.path().to_str().unwrap());
     let plain = Doorbell::new();
-    for (file, doorbell) in [(given.path().join(FILE), doorbell), (plain.path("doorbell-state").join(FILE), plain)] {
+    for (file, doorbell) in
+        [(given.path().join(FILE), doorbell), (plain.path("doorbell-state").join(FILE), plain)]
+    {
         let gateway = Gateway::of(doorbell, json!({}));
         log_out(&gateway, "laptop");
         assert_contains(&fs::read_to_string(file).unwrap(), "laptop");
@@ -38,7 +40,8 @@ fn folder_is_the_one_that_systemd_gives_or_one_in_the_working_folder() {
 #[test]
 fn file_of_version_1_opens_though_a_crash_cut_it_short_and_sheds_what_has_run_out() {
     let folder = tempfile::tempdir().unwrap();
-    let line = |sid, until| format!("\n{}", json!({"user": "ann", "sid": sid, "until": until, "at": 1}));
+    let line =
+        |sid, until| format!("\n{}", json!({"user": "ann", "sid": sid, "until": until, "at": 1}));
     let (old, kept) = (line("old", 2).repeat(2000), line("laptop", token::now() + 600));
     let file = folder.path().join(FILE);
     fs::write(&file, format!("{{\"version\":1}}{old}{kept}\n{{\"user\":\"a")).unwrap();
@@ -88,7 +91,8 @@ fn open(gateway: &Gateway, sid: &str) -> Client {
 }
 
 fn log_out(gateway: &Gateway, sid: &str) -> Value {
-    gateway.api("disconnect", json!({"user": "ann", "sid": sid, "revoke_until": token::now() + 600}))
+    gateway
+        .api("disconnect", json!({"user": "ann", "sid": sid, "revoke_until": token::now() + 600}))
 }
 
 const FILE: &str = "revocations.jsonl";

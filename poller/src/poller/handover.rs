@@ -50,7 +50,7 @@ impl<N: Network, T> Poller<N, T> {
     pub fn disown(&mut self, id: SocketId) {
         let Some(mut entry) = self.slots.remove(id) else { return };
         self.wheel.clear(id.slot());
-        self.output.unsent -= self.backlogs.close(&mut entry.backlog);
+        self.output.remove(self.backlogs.close(&mut entry.backlog));
         self.disowned.push(entry.socket);
     }
 

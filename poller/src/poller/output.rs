@@ -103,9 +103,11 @@ impl<N: Network, T> Poller<N, T> {
         let Some(entry) = self.slots.get_mut(id) else { return };
         let backlog = self.backlogs.get_or_open(&mut entry.backlog);
         let before = backlog.bytes();
+        self.output.pieces -= backlog.pieces();
         edit(backlog, entry.flags.has(Flags::BEHIND));
         self.output.unsent += backlog.bytes().saturating_sub(before);
-        self.output.drop(before.saturating_sub(backlog.bytes()));
+        self.output.pieces += backlog.pieces();
+        self.output.drop((before.saturating_sub(backlog.bytes()), 0));
         entry.enqueue_for_flush(id, &mut self.unflushed);
     }
 
@@ -142,7 +144,9 @@ impl<N: Network, T> Poller<N, T> {
         };
         let backlog = self.backlogs.get_or_open(&mut entry.backlog);
         let offered_pieces = backlog.slices().len();
-        let blocked = backlog.advance(written) < offered_pieces;
+        let completed = backlog.advance(written);
+        let blocked = completed < offered_pieces;
+        self.output.pieces -= completed;
         self.output.unsent -= written;
         self.output.written += written as u64;
 
@@ -176,11 +180,23 @@ pub struct Output {
     pub dropped: u64,
     /// Still queued.
     pub unsent: usize,
+    /// The pieces that those are in.
+    pub pieces: usize,
 }
 
 impl Output {
-    pub(super) fn drop(&mut self, bytes: usize) {
+    /// The most memory that what is queued can take.
+    pub fn held(&self) -> usize {
+        self.unsent + self.pieces * crate::backlog::PIECE_BYTES
+    }
+
+    pub(super) fn remove(&mut self, (bytes, pieces): (usize, usize)) {
         self.unsent -= bytes;
+        self.pieces -= pieces;
+    }
+
+    pub(super) fn drop(&mut self, (bytes, pieces): (usize, usize)) {
+        self.remove((bytes, pieces));
         self.dropped += bytes as u64;
     }
 }

@@ -4,6 +4,7 @@
 //! counted from, so nodes that race for an offset cannot both get it. The stream then repeats the
 //! record to all nodes, in that order.
 
+use std::collections::VecDeque;
 use std::error::Error;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
@@ -140,28 +141,44 @@ impl Store {
         channel: &str,
         retention: Retention,
         query: Query,
-    ) -> Result<(Position, Vec<Bytes>)> {
+    ) -> Result<(Position, Option<Vec<Bytes>>)> {
         let stream = &self.stream(link).await?;
         let Last { position: top, message, .. } = self.last(stream, &self.subject(channel)).await?;
-        let (after, newest) = query.reach(retention.size);
-        let count = top.offset.saturating_sub(after).min(newest as u64) as usize;
+        let kept = retention.size.min(top.offset as usize);
+        let wanted = query.select(kept, top.offset);
 
-        let mut records = Vec::new();
-        let mut next = message.filter(|last| count > 0 && is_fresh(last, retention.ttl));
+        // Each event names the one before it, so the walk goes back from the newest. It may end
+        // early, at an event that is gone. So a forward reading keeps the oldest that it has met.
+        let (mut records, mut bytes, mut index) = (VecDeque::<Bytes>::new(), 0, kept);
+        let mut left_out = None;
+        let mut next = message.filter(|last| !wanted.is_empty() && is_fresh(last, retention.ttl));
         while let Some(message) = next.take() {
             // A record with no push marks where the history was emptied.
             if record::split(&message.payload)?.1.is_empty() {
                 break;
             }
-            records.push(message.payload.clone());
+            index -= 1;
+            if !query.reverse || index < wanted.end {
+                bytes += message.payload.len();
+                records.push_front(message.payload.clone());
+            }
+            while records.len() > query.limit || bytes > query.bytes_max {
+                if records.len() <= query.limit {
+                    if index + records.len() <= wanted.end {
+                        return Ok((top, None));
+                    }
+                    left_out = Some(index + records.len() - 1);
+                }
+                bytes -= records.pop_back().map_or(0, |record| record.len());
+            }
             if let Some(previous) = header_of(&message, PREVIOUS).and_then(|text| text.parse().ok())
-                && records.len() < count
+                && index > wanted.start
             {
                 next = found(stream.get_raw_message(previous).await)?;
             }
         }
-        records.reverse();
-        Ok((top, records))
+        let is_whole = left_out.is_none_or(|left_out| left_out - index >= query.limit);
+        Ok((top, is_whole.then(|| records.into())))
     }
 
     pub async fn empty(&self, link: &NatsLink, channel: &str) -> Result<()> {

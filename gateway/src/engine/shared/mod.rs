@@ -228,7 +228,7 @@ impl Engine for SharedEngine {
         query: Query,
     ) -> Pending<'a, Answer<Page>> {
         Box::pin(async move {
-            let (top, newest) = match self.bus.link().map_err(failed)? {
+            let (top, records) = match self.bus.link().map_err(failed)? {
                 Link::Redis(link) => {
                     within_time(self.redis.read(&link, channel, retention, query)).await?
                 }
@@ -236,13 +236,13 @@ impl Engine for SharedEngine {
                     on_stream(&link, self.jetstream.read(&link, channel, retention, query)).await?
                 }
             };
-            let selected = newest[query.select(newest.len(), top.offset)].iter();
+            let Some(records) = records else { return Ok(Page::withheld(top)) };
             let mut publications =
-                selected.map(record::publication).collect::<Result<Vec<_>>>().map_err(failed)?;
+                records.iter().map(record::publication).collect::<Result<Vec<_>>>().map_err(failed)?;
             if query.reverse {
                 publications.reverse();
             }
-            Ok(Page { publications, top })
+            Ok(Page { publications, top, is_withheld: false })
         })
     }
 

@@ -70,7 +70,6 @@ impl Peers {
         self.last_heard.lock().extend(nodes.into_iter().map(|node| (node, Instant::now())));
     }
 
-
     /// Has the others carry out a command, and gathers what those that answer in time report.
     pub async fn ask(&self, question: Vec<u8>) -> Result<Vec<Report>> {
         let mut awaited: HashSet<_> = self.last_heard.lock().keys().cloned().collect();

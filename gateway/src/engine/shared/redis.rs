@@ -67,13 +67,16 @@ impl Store {
         channel: &str,
         retention: Retention,
         query: Query,
-    ) -> Result<(Position, Vec<Bytes>)> {
-        let (after, newest) = query.reach(retention.size);
+    ) -> Result<(Position, Option<Vec<Bytes>>)> {
         let mut call = self.read.prepare_invoke();
         call.key(self.key("position", channel)).key(self.key("events", channel));
-        call.arg(milliseconds(retention.meta_ttl)).arg(fastrand::u64(..)).arg(after).arg(newest);
-        let (head, records): (Vec<u8>, Vec<Vec<u8>>) = redis.invoke(&call).await?;
-        Ok((record::split(&head.into())?.0, records.into_iter().map(Into::into).collect()))
+        call.arg(milliseconds(retention.meta_ttl)).arg(fastrand::u64(..));
+        call.arg(query.since.map(|since| since.to_string()).unwrap_or_default());
+        call.arg(query.limit.min(retention.size)).arg(query.reverse);
+        call.arg(retention.size).arg(query.bytes_max);
+        let (head, records): (Vec<u8>, Option<Vec<Vec<u8>>>) = redis.invoke(&call).await?;
+        let records = records.map(|records| records.into_iter().map(Into::into).collect());
+        Ok((record::split(&head.into())?.0, records))
     }
 
     pub async fn empty(&self, redis: &RedisLink, channel: &str) -> Result<()> {

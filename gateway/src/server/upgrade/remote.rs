@@ -161,7 +161,7 @@ impl Engine for Remote {
             let history = answer.history.unwrap_or_default();
             let top =
                 Position::from_text(history.offset, &history.epoch).ok_or_else(Error::internal)?;
-            Ok(Page { publications: history.publications, top })
+            Ok(Page { publications: history.publications, top, is_withheld: false })
         })
     }
 

@@ -160,7 +160,7 @@ mod tests {
         ]
         .map(|(method, json)| Message {
             id: String::new(),
-            command: Ok(method.parse(json.as_bytes()).unwrap()),
+            command: Ok(method.parse(json.as_bytes(), &Default::default()).unwrap()),
         });
         let lengths: Vec<_> = waves(messages.into()).iter().map(Vec::len).collect();
         assert_eq!(lengths, [2, 2, 1, 1, 1]);

@@ -19,7 +19,7 @@ use super::api;
 use crate::command::{Answer, Command, Commands};
 use crate::config::ErrorMode;
 use crate::ops::throttled;
-use crate::protocol::Error;
+use crate::protocol::{Error, ITEMS_MAX};
 
 /// Answers calls until `stop`. It then tells callers to reconnect, and ends when they have left.
 pub async fn serve(listener: TcpListener, commands: Commands, stop: impl Future<Output = ()>) {
@@ -55,6 +55,14 @@ async fn respond(commands: &Commands, request: http::Request<Body>) -> http::Res
         return Status::unimplemented("no such method").into_http();
     }
     let call = service_fn(|request: tonic::Request<Bytes>| async move {
+        let body = request.get_ref();
+        let items = wire::count_items(body, if decoder.is_some() { 0 } else { 2 });
+        if items > ITEMS_MAX {
+            let cause = format!("over {ITEMS_MAX} commands, channels and tags in all");
+            return Err(Status::invalid_argument(cause));
+        }
+        let _charge = api::charge(commands, body.len(), items)
+            .map_err(|_| Status::resource_exhausted("this node is at limits.partial_input_bytes"))?;
         let response = match decoder {
             Some(decoder) => single(commands, decoder, request.into_inner(), by_status).await?,
             None => batch(commands, request.into_inner()).await?,
