@@ -10,7 +10,9 @@ use crate::auth::Claims;
 use crate::config::Proxy;
 use crate::node::Node;
 use crate::ops::throttled;
-use crate::protocol::{Disconnect, Error, Fault, ITEM_BYTES, Payload, Reader, is_default, nullable, payload};
+use crate::protocol::{
+    Disconnect, Error, Fault, ITEM_BYTES, Payload, Reader, is_default, nullable, payload,
+};
 
 /// What a webhook is told. Empty fields are left out.
 #[derive(Default, Serialize)]

@@ -73,7 +73,10 @@ fn a_backlog_drains_through_a_tiny_buffer_with_the_urgent_frame_at_a_boundary() 
         outcomes.contains(&(id, Flushed::CaughtUp)).then_some(())
     });
     assert!(reader.join().unwrap() == "a".repeat(LARGE) + "!" + &"b".repeat(3000));
-    assert_eq!(server.output(), Output { written: LARGE as u64 + 3001, dropped: 0, unsent: 0 });
+    assert_eq!(
+        server.output(),
+        Output { pieces: 0, written: LARGE as u64 + 3001, dropped: 0, unsent: 0 }
+    );
 }
 
 #[test]

@@ -62,7 +62,9 @@ impl Commands {
                 Command::Broadcast(request) => run.add_broadcast(request, &settings),
                 other => {
                     self.publish_run(std::mem::take(&mut run), &mut answers).await;
-                    answers.push(Box::pin(self.execute_within_limits(other, &mut read, &settings)).await);
+                    answers.push(
+                        Box::pin(self.execute_within_limits(other, &mut read, &settings)).await,
+                    );
                 }
             }
         }
@@ -81,7 +83,12 @@ impl Commands {
     }
 
     /// `read` is the charge for what the call's earlier commands have read.
-    async fn execute_within_limits(&self, command: Command, read: &mut Option<Charge>, settings: &Settings) -> Answer {
+    async fn execute_within_limits(
+        &self,
+        command: Command,
+        read: &mut Option<Charge>,
+        settings: &Settings,
+    ) -> Answer {
         use Command::{Channels, History, Presence};
         tokio::task::coop::consume_budget().await;
         if !matches!(command, History(_) | Presence(_) | Channels(_)) {
@@ -93,7 +100,9 @@ impl Commands {
             return Err(Error::limit_exceeded().because("this call has read over 32 MiB already"));
         }
         if !budget.allows(read.bytes()) {
-            return Err(Error::too_many_requests().because(format!("this node is at {}", budget.key)));
+            return Err(
+                Error::too_many_requests().because(format!("this node is at {}", budget.key))
+            );
         }
         let outcome = self.execute_other(command, settings).await?;
         // It will be held twice: as it is, and as the response.
@@ -173,7 +182,9 @@ impl Commands {
                     .engine
                     .ask_others(json!({"method": "channels", "payload": request}))
                     .await?;
-                return self.count(move |node| census::channels(node, &request.pattern, others)).await?
+                return self
+                    .count(move |node| census::channels(node, &request.pattern, others))
+                    .await?
                     .map(Outcome::Channels);
             }
             Command::Info(Empty {}) => {
@@ -206,7 +217,10 @@ impl Commands {
     }
 
     /// Runs a walk over every channel on a thread of its own, one walk at a time.
-    async fn count<T: Send + 'static>(&self, walk: impl FnOnce(&Node) -> T + Send + 'static) -> Result<T, Error> {
+    async fn count<T: Send + 'static>(
+        &self,
+        walk: impl FnOnce(&Node) -> T + Send + 'static,
+    ) -> Result<T, Error> {
         static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
         let (node, turn) = (self.node.clone(), TURN.lock().await);
         let counted = tokio::task::spawn_blocking(move || (walk(&node), drop(turn)).0);

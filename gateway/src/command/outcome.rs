@@ -32,8 +32,12 @@ impl Outcome {
     pub fn footprint(&self) -> usize {
         match self {
             Self::Presence(result) => result.presence.values().map(|info| info.footprint()).sum(),
-            Self::History(result) => result.publications.iter().map(|found| found.footprint()).sum(),
-            Self::Channels(result) => result.channels.keys().map(|name| name.len() + crate::protocol::ITEM_BYTES).sum(),
+            Self::History(result) => {
+                result.publications.iter().map(|found| found.footprint()).sum()
+            }
+            Self::Channels(result) => {
+                result.channels.keys().map(|name| name.len() + crate::protocol::ITEM_BYTES).sum()
+            }
             _ => 0,
         }
     }

@@ -267,7 +267,6 @@ fn receipt_bytes((channel, key): &(ChannelName, String)) -> usize {
 /// Links, table slots and the allocator's own bookkeeping.
 const ENTRY_OVERHEAD_BYTES: usize = 64;
 
-
 #[cfg(test)]
 mod tests {
     use std::time::Duration;

@@ -139,7 +139,6 @@ impl Retention {
     }
 }
 
-
 /// The failure among `answers` that its publisher will try again after. What was to follow must fail
 /// too, or it would overtake.
 pub fn outage<T>(answers: &[Answer<T>]) -> Option<Error> {

@@ -116,20 +116,30 @@ impl dyn Engine {
             Ok((self.history(channel, retention, query).await?, ()))
         };
         let has_epoch = |page: &Page| since.is_none_or(|since| page.top.is_in(&since.epoch));
-        let (mut pages, reservation) = read_pages(replies, 1, read, |_, page, _| has_epoch(page)).await?;
+        let (mut pages, reservation) =
+            read_pages(replies, 1, read, |_, page, _| has_epoch(page)).await?;
         let (page, ()) = pages.remove(0);
         if !has_epoch(&page) {
             return Err(Error::unrecoverable_position().because("the history has another epoch"));
         }
         if page.is_withheld {
-            return Err(Error::limit_exceeded().because("the events are over 32 MiB; ask for fewer"));
+            return Err(
+                Error::limit_exceeded().because("the events are over 32 MiB; ask for fewer")
+            );
         }
         let Page { publications, top, .. } = page;
-        Ok((HistoryResult { publications, epoch: top.epoch_text(), offset: top.offset }, reservation))
+        Ok((
+            HistoryResult { publications, epoch: top.epoch_text(), offset: top.offset },
+            reservation,
+        ))
     }
 
     /// Its size is known only once it is gathered, so a middling one is set aside for that.
-    pub async fn read_presence(&self, replies: &Replies, channel: &str) -> Answer<(PresenceResult, Reservation)> {
+    pub async fn read_presence(
+        &self,
+        replies: &Replies,
+        channel: &str,
+    ) -> Answer<(PresenceResult, Reservation)> {
         let mut reservation = replies.reserve(Replies::SIZES[1]).await?;
         let result = self.presence(channel).await?;
         match result.presence.values().map(ClientInfo::footprint).sum() {

@@ -51,7 +51,9 @@ impl Event {
         ledger: &Arc<Ledger>,
     ) -> Arc<Self> {
         let parsed = match &body {
-            Body::Push(push) => push.publication().map_or(0, |found| found.footprint() - found.size()),
+            Body::Push(push) => {
+                push.publication().map_or(0, |found| found.footprint() - found.size())
+            }
             Body::Order(_) | Body::Inquiry(_) => 0,
         };
         let _charge = ledger.charge(wire_size(&body) + parsed + size_of::<Self>());

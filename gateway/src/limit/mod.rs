@@ -15,10 +15,10 @@ use crate::config;
 
 pub use budget::Budget;
 pub use descriptors::Descriptors;
-pub use replies::{Replies, Reservation};
 pub use governor::Governor;
 pub use ledger::{Charge, Ledger};
 pub use rate::Rate;
+pub use replies::{Replies, Reservation};
 pub use tally::{Permit, Tally};
 
 pub struct Limits {
@@ -43,7 +43,9 @@ impl Limits {
     /// What a peer's input is charged to. It is known once it has signed in or shown the API key.
     pub fn budget(&self, is_known: bool, config: &config::Limits) -> Budget {
         match is_known {
-            true => Budget::new(&self.input, config.partial_input_bytes, "limits.partial_input_bytes"),
+            true => {
+                Budget::new(&self.input, config.partial_input_bytes, "limits.partial_input_bytes")
+            }
             false => Budget::new(&self.strangers, config.stranger_bytes, "limits.stranger_bytes"),
         }
     }

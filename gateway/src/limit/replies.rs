@@ -41,16 +41,25 @@ impl Replies {
         }
         let (free, kib) = self.share_for(bytes);
         let permit = tokio::time::timeout(WAIT_MAX, free.acquire_many_owned(kib)).await;
-        permit.ok().and_then(Result::ok).map(|permit| Reservation { permit, bytes }).ok_or_else(full)
+        permit
+            .ok()
+            .and_then(Result::ok)
+            .map(|permit| Reservation { permit, bytes })
+            .ok_or_else(full)
     }
 
     pub fn reserve_now(&self, bytes: usize) -> Result<Reservation, Error> {
         let (free, kib) = self.share_for(bytes);
-        free.try_acquire_many_owned(kib).map(|permit| Reservation { permit, bytes }).map_err(|_| full())
+        free.try_acquire_many_owned(kib)
+            .map(|permit| Reservation { permit, bytes })
+            .map_err(|_| full())
     }
 
     pub fn bytes(&self) -> usize {
-        self.shares.iter().map(|(free, whole)| (*whole as usize - free.available_permits()) * 1024).sum()
+        self.shares
+            .iter()
+            .map(|(free, whole)| (*whole as usize - free.available_permits()) * 1024)
+            .sum()
     }
 
     /// An answer that is larger than its whole share has that share to itself.

@@ -14,6 +14,10 @@ use super::Position;
 pub struct Cursor(Vec<(u64, Position)>);
 
 impl Cursor {
+    pub fn footprint(&self) -> usize {
+        self.0.capacity() * size_of::<(u64, Position)>()
+    }
+
     pub fn parse(text: &str) -> Option<Self> {
         let bytes = BASE64_URL_SAFE_NO_PAD.decode(text.strip_prefix("1.")?).ok()?;
         let entry = |entry: &[u8]| {

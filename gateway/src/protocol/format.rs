@@ -34,7 +34,9 @@ impl Format {
         };
         match self {
             Self::Protobuf => std::iter::from_fn(next).take(COMMANDS_MAX).count(),
-            Self::Json => message.trim_ascii_end().split(|&byte| byte == b'\n').take(COMMANDS_MAX).count(),
+            Self::Json => {
+                message.trim_ascii_end().split(|&byte| byte == b'\n').take(COMMANDS_MAX).count()
+            }
             Self::Notify | Self::Unidirectional => 1,
         }
     }

@@ -99,10 +99,12 @@ impl<N: Network> Reactor<N> {
             return Ok(None);
         };
         let owner = subscriber(peer);
-        self.node.limits.tally.take_for_address("address", owner, limit).map(Some).ok_or_else(|| {
-            let cause = format!("{owner} is at limits.address_connection_limit");
-            Refusal::new(StatusCode::TOO_MANY_REQUESTS, "address_limit", cause)
-        })
+        self.node.limits.tally.take_for_address("address", owner, limit).map(Some).ok_or_else(
+            || {
+                let cause = format!("{owner} is at limits.address_connection_limit");
+                Refusal::new(StatusCode::TOO_MANY_REQUESTS, "address_limit", cause)
+            },
+        )
     }
 
     /// Leaves arrivals in the kernel's queue until the next tick, so that the loop can sleep.

@@ -77,7 +77,8 @@ impl Connection {
     /// Whether it has signed in, or shown the API key in the request that `partial` holds.
     pub fn is_known(&self, partial: Option<&Partial>) -> bool {
         let request = partial.and_then(|partial| partial.request.as_ref());
-        matches!(self.stage, Stage::Open | Stage::Pinged) || request.is_some_and(|request| request.has_key)
+        matches!(self.stage, Stage::Open | Stage::Pinged)
+            || request.is_some_and(|request| request.has_key)
     }
 
     pub fn message_due(&self) -> Tick {

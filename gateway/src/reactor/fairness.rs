@@ -39,7 +39,10 @@ impl<N: Network> Reactor<N> {
         let (client_rate, user_rate) = self.rates();
         self.fairness.by_client.get(&id).is_some_and(|&owed| owed >= client_rate)
             || (!self.fairness.by_user.is_empty()
-                && self.user_key(id).and_then(|user| self.fairness.by_user.get(&user)).is_some_and(|&owed| owed >= user_rate))
+                && self
+                    .user_key(id)
+                    .and_then(|user| self.fairness.by_user.get(&user))
+                    .is_some_and(|&owed| owed >= user_rate))
     }
 
     fn user_key(&mut self, id: SocketId) -> Option<u64> {
@@ -48,8 +51,12 @@ impl<N: Network> Reactor<N> {
 
     /// For a client, and for a user on this reactor.
     fn rates(&self) -> (u32, u32) {
-        let (limits, reactors) = (&self.settings.config.limits, self.settings.config.runtime.reactors);
-        (limits.message_rate, (limits.user_message_rate / reactors.get() as u32).max(limits.message_rate))
+        let (limits, reactors) =
+            (&self.settings.config.limits, self.settings.config.runtime.reactors);
+        (
+            limits.message_rate,
+            (limits.user_message_rate / reactors.get() as u32).max(limits.message_rate),
+        )
     }
 
     /// Pauses a connection that has used up its second, or has had `frames` too many in this turn.

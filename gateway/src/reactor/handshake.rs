@@ -97,7 +97,9 @@ impl<N: Network> Reactor<N> {
     fn handle_request(&mut self, id: SocketId, request: Finished) -> Result<(), Refusal> {
         let (request, mut keep_alive, has_key, bytes) = match request {
             Finished::Client(arrival) => return self.open(id, arrival),
-            Finished::Router { request, keep_alive, has_key, bytes } => (request, keep_alive, has_key, bytes),
+            Finished::Router { request, keep_alive, has_key, bytes } => {
+                (request, keep_alive, has_key, bytes)
+            }
         };
         if has_key {
             self.forget_visitor(id);

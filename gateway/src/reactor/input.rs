@@ -20,8 +20,10 @@ impl<N: Network> Reactor<N> {
     pub(super) fn read(&mut self, id: SocketId) {
         let mut buffer = mem::take(&mut self.scratch.read_buffer);
         // What is read must be kept if the connection then pauses, so with no budget left, little is.
-        let is_known = self.poller.get(id).is_some_and(|found| found.is_known(found.partial.as_deref()));
-        let length = if self.input_budget(is_known).is_tight() { SHORT_READ_BYTES } else { buffer.len() };
+        let is_known =
+            self.poller.get(id).is_some_and(|found| found.is_known(found.partial.as_deref()));
+        let length =
+            if self.input_budget(is_known).is_tight() { SHORT_READ_BYTES } else { buffer.len() };
         match self.poller.receive(id, &mut buffer[..length]) {
             Received::Bytes(length) => self.consume(id, &mut buffer[..length]),
             Received::Nothing => {}

@@ -46,7 +46,10 @@ impl<N: Network> Reactor<N> {
 
     /// The socket has become a client, shown the key or closed.
     pub(super) fn forget_visitor(&mut self, id: SocketId) {
-        if !self.visitors.is_empty() && self.visitors.remove(&id).is_some() && self.visitors.len() * 8 < self.visitors.capacity() {
+        if !self.visitors.is_empty()
+            && self.visitors.remove(&id).is_some()
+            && self.visitors.len() * 8 < self.visitors.capacity()
+        {
             self.visitors.shrink_to(VISITORS_ROOM_MIN);
         }
     }
@@ -56,7 +59,11 @@ impl<N: Network> Reactor<N> {
         let limit = self.settings.config.limits.address_connection_limit;
         let peer = (limit > 0).then(|| self.poller.peer(id)).flatten();
         let peer = peer.filter(|&peer| !self.settings.is_proxy(Some(peer)))?;
-        Some(self.node.limits.tally.take_for_address(what, subscriber(peer), limit.saturating_add(spare)))
+        Some(self.node.limits.tally.take_for_address(
+            what,
+            subscriber(peer),
+            limit.saturating_add(spare),
+        ))
     }
 }
 

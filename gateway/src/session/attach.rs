@@ -8,15 +8,14 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use futures_util::future::try_join_all;
 
-
 use super::expiry::Lapse;
 use super::flow::{Flow, Then};
 use super::{Context, Options, Session, State, Subscription};
 use crate::auth::Claims;
 use crate::config::{ChannelOptions, RecoveryMode};
 use crate::engine::{Page, Query, Retention, read_pages};
-use crate::limit::Reservation;
 use crate::hub::{ChannelId, Event, Seat};
+use crate::limit::Reservation;
 use crate::node::Node;
 use crate::ops::throttled;
 use crate::protocol::api::{BoolValue, Override};
@@ -67,7 +66,9 @@ impl Read {
         let missed = self.query.since.and_then(|since| page.top.offset.checked_sub(since));
         let reach = self.query.limit.min(self.retention.size) as u64;
         // `room` counts the events' own bytes, and an allowance counts their memory.
-        let fits = |missed: u64| missed <= reach && allowance < room + missed as usize * EVENT_OVERHEAD_BYTES;
+        let fits = |missed: u64| {
+            missed <= reach && allowance < room + missed as usize * EVENT_OVERHEAD_BYTES
+        };
         self.epoch.as_ref().is_none_or(|epoch| page.top.is_in(epoch) && missed.is_some_and(fits))
     }
 }
@@ -157,10 +158,13 @@ impl Joining {
     /// What to read of the history, if anything.
     fn read(&self, id: ChannelId, limit: usize) -> Option<Read> {
         let (query, epoch) = match self.recovery.zip(self.resume.as_ref()) {
-            Some((RecoveryMode::Stream, resume)) => {
-                (Query { since: Some(resume.offset), limit, ..Query::default() }, Some(resume.epoch.clone()))
+            Some((RecoveryMode::Stream, resume)) => (
+                Query { since: Some(resume.offset), limit, ..Query::default() },
+                Some(resume.epoch.clone()),
+            ),
+            Some((RecoveryMode::Cache, _)) => {
+                (Query { limit: 1, reverse: true, ..Query::default() }, None)
             }
-            Some((RecoveryMode::Cache, _)) => (Query { limit: 1, reverse: true, ..Query::default() }, None),
             None => (Query::default(), None),
         };
         let retention = self.retention.filter(|_| self.options.contains(Options::POSITIONED))?;
@@ -243,11 +247,16 @@ impl Session {
                 (try_join_all(reads.iter().map(|read| read.make(&node, 0))).await?, None)
             } else {
                 let make = |index: usize, bytes| reads[index].make(&node, bytes);
-                let wants_more = |index: usize, page: &Page, bytes| reads[index].wants_more(page, bytes, room);
-                let (pages, reservation) = read_pages(&node.limits.replies, reads.len(), make, wants_more).await?;
+                let wants_more =
+                    |index: usize, page: &Page, bytes| reads[index].wants_more(page, bytes, room);
+                let (pages, reservation) =
+                    read_pages(&node.limits.replies, reads.len(), make, wants_more).await?;
                 (pages, Some(reservation))
             };
-            Ok((pages.into_iter().map(|(page, sequence)| Reading { page, sequence }).collect(), reservation))
+            Ok((
+                pages.into_iter().map(|(page, sequence)| Reading { page, sequence }).collect(),
+                reservation,
+            ))
         });
         if at_once && let Some(pages) = (&mut reading).now_or_never() {
             return self.finish_attach(cx, joinings, &channels, pages, then);

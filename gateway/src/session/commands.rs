@@ -16,17 +16,22 @@ impl Session {
             let parsed: usize = commands.iter().map(Command::footprint).sum();
             Ok((commands, Arc::new(charges::take(&budget, is_admitted, bytes + parsed)?)))
         };
-        self.compute(cx, bytes, read, |session, _, read: Result<(Vec<Command>, Arc<Charge>), Disconnect>| {
-            let (commands, charge) = read?;
-            for command in commands.into_iter().rev() {
-                let charge = charge.clone();
-                session.rare_mut().waiting.push_front(Box::new(|session, cx| {
-                    session.rare_mut().charges.push(charge);
-                    session.execute(cx, command)
-                }));
-            }
-            Ok(())
-        })
+        self.compute(
+            cx,
+            bytes,
+            read,
+            |session, _, read: Result<(Vec<Command>, Arc<Charge>), Disconnect>| {
+                let (commands, charge) = read?;
+                for command in commands.into_iter().rev() {
+                    let charge = charge.clone();
+                    session.rare_mut().waiting.push_front(Box::new(|session, cx| {
+                        session.rare_mut().charges.push(charge);
+                        session.execute(cx, command)
+                    }));
+                }
+                Ok(())
+            },
+        )
     }
 
     fn execute(&mut self, cx: &mut Context, command: Command) -> Flow {

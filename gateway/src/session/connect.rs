@@ -8,8 +8,8 @@ use super::check::check;
 use super::flow::{CALL_BYTES, Flow};
 use super::tokens::{self, Kind, Verified};
 use super::{Context, Session, State, charges};
-use crate::limit::Charge;
 use crate::auth::{Claims, TokenError};
+use crate::limit::Charge;
 use crate::ops::throttled;
 use crate::protocol::{ConnectRequest, Cursor, Disconnect, Error, Format, from_json_object};
 use crate::webhook::{self, Headers, Question};
@@ -127,7 +127,8 @@ impl Session {
         }
         let (bytes, budget) = (message.len(), self.budget(cx));
         let parse = move || {
-            let request: ConnectRequest = from_json_object(&message).map_err(|_| Disconnect::bad_request())?;
+            let request: ConnectRequest =
+                from_json_object(&message).map_err(|_| Disconnect::bad_request())?;
             Ok((charges::take(&budget, false, request.footprint())?, request))
         };
         self.compute(cx, bytes, parse, |session, cx, parsed: Result<(Charge, _), Disconnect>| {

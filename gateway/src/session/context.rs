@@ -65,7 +65,8 @@ impl Context<'_> {
     /// No one request uses up a second, so that an ordinary client is not made to wait.
     pub(super) fn spend(&mut self, work: u32) {
         if work > 0 {
-            self.effects.push(Effect::Spend(work.min(self.settings.config.limits.message_rate / 4)));
+            self.effects
+                .push(Effect::Spend(work.min(self.settings.config.limits.message_rate / 4)));
         }
     }
 

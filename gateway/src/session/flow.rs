@@ -82,8 +82,9 @@ impl Session {
     ) -> Flow {
         let (command, charges) = (cx.command, self.charges());
         self.state.insert(State::BUSY);
-        cx.effects
-            .push(Effect::Await(future.map(move |result| step(command, charges, result, then)).boxed()));
+        cx.effects.push(Effect::Await(
+            future.map(move |result| step(command, charges, result, then)).boxed(),
+        ));
         Ok(())
     }
 
@@ -109,7 +110,12 @@ impl Session {
     }
 }
 
-fn step<T: Send + 'static>(command: u32, charges: Vec<Arc<Charge>>, result: T, then: impl Then<T>) -> Step {
+fn step<T: Send + 'static>(
+    command: u32,
+    charges: Vec<Arc<Charge>>,
+    result: T,
+    then: impl Then<T>,
+) -> Step {
     Box::new(move |session, cx| {
         drop(charges);
         cx.command = command;

@@ -9,8 +9,8 @@ use crate::config::ChannelOptions;
 use crate::engine::{Content, Publish, Retention};
 use crate::limit::{Reservation, work};
 use crate::protocol::{
-    Empty, Error, HistoryRequest, Publication, PublishRequest, ReplyBody,
-    RpcRequest, RpcResult, payload,
+    Empty, Error, HistoryRequest, Publication, PublishRequest, ReplyBody, RpcRequest, RpcResult,
+    payload,
 };
 use crate::webhook::{self, Question, Rest};
 
@@ -57,7 +57,8 @@ impl Session {
         self.require(cx, Action::Presence, options, &channel)?;
         let node = cx.node.clone();
         let read = async move {
-            let (result, mut reservation) = node.engine.read_presence(&node.limits.replies, &channel).await?;
+            let (result, mut reservation) =
+                node.engine.read_presence(&node.limits.replies, &channel).await?;
             let work = work::of_fanout(result.presence.len() as u32);
             let reply = if counts_only {
                 reservation.shrink_to(0);
@@ -82,8 +83,10 @@ impl Session {
         let node = cx.node.clone();
         let read = async move {
             let (replies, since) = (&node.limits.replies, since.as_deref());
-            let (result, reservation) =
-                node.engine.read_history(replies, &channel, retention, since, limit, reverse).await?;
+            let (result, reservation) = node
+                .engine
+                .read_history(replies, &channel, retention, since, limit, reverse)
+                .await?;
             Ok((ReplyBody::History(result), reservation, 0))
         };
         self.reply_after_reading(cx, read)

@@ -255,6 +255,6 @@ fn announce(cx: &mut Context, channel: &str, visit: PushBody) {
     cx.spend(work::of_fanout(cx.node.hub.members(channel)));
     match cx.node.hub.pending_bytes() < cx.settings.config.limits.pending_event_bytes / 2 {
         true => cx.node.engine.announce(channel, visit),
-        false => cx.node.metrics.announcements_dropped.inc(),
+        false => _ = cx.node.metrics.announcements_dropped.inc(),
     }
 }

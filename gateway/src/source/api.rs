@@ -79,8 +79,9 @@ async fn single(
     method: Method,
     Call { commands, by_status, body }: Call,
 ) -> Result<Response, Rejection> {
-    let command =
-        method.parse(&body, &Reader::default()).map_err(|error| undecodable(&commands, error))?;
+    let reader = Reader::default();
+    let command = method.parse(&body, &reader).map_err(|error| undecodable(&commands, error))?;
+    let _charge = charge(&commands, body.len(), reader.items())?;
     Ok(match execute(&commands, vec![command]).await?.remove(0) {
         Err(error) if by_status => (status_of(&error), json(&error)).into_response(),
         answer => json(&command::Response::from(answer)),
@@ -90,9 +91,10 @@ async fn single(
 async fn call_legacy(Call { commands, body, .. }: Call) -> Result<Response, Rejection> {
     let mut lines = Vec::new();
     let mut runnable = Vec::new();
-    for (id, command) in
-        legacy::parse(&body, &Reader::default()).map_err(|error| undecodable(&commands, error))?
-    {
+    let reader = Reader::default();
+    let entries = legacy::parse(&body, &reader).map_err(|error| undecodable(&commands, error))?;
+    let _charge = charge(&commands, body.len(), reader.items())?;
+    for (id, command) in entries {
         lines.push((id, command.map(|command| runnable.push(command))));
     }
     let mut answers = execute(&commands, runnable).await?.into_iter();

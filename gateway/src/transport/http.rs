@@ -97,9 +97,12 @@ impl Unfinished {
         let (bytes, has_key) = (self.held_bytes(), self.has_key);
         let body = self.body.into_bytes();
         match self.purpose {
-            Purpose::Router { head, keep_alive } => {
-                Ok(Finished::Router { request: head.map(|()| body.into()), keep_alive, has_key, bytes })
-            }
+            Purpose::Router { head, keep_alive } => Ok(Finished::Router {
+                request: head.map(|()| body.into()),
+                keep_alive,
+                has_key,
+                bytes,
+            }),
             Purpose::Client(arrival) => arrival.with_body(body).map(Finished::Client),
         }
     }

@@ -22,7 +22,14 @@ pub struct Refusal {
 
 impl Refusal {
     pub fn new(status: StatusCode, reason: &'static str, cause: impl ToString) -> Self {
-        Self { status, reason, cause: cause.to_string(), allowed_methods: "GET", origin: None, is_for_events: false }
+        Self {
+            status,
+            reason,
+            cause: cause.to_string(),
+            allowed_methods: "GET",
+            origin: None,
+            is_for_events: false,
+        }
     }
 
     pub fn bad_request(cause: impl ToString) -> Self {
@@ -57,12 +64,17 @@ impl Refusal {
     }
 
     pub fn encode(&self) -> Bytes {
-        let passes = matches!(self.status, StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS);
+        let passes =
+            matches!(self.status, StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS);
         // Spread, so that those turned away together do not come back together.
         let wait_ms = fastrand::u16(1000..=5000);
         // Any status but 200 ends a browser's `EventSource` for good, while an empty stream does not.
         let (status, kind, body) = match passes && self.is_for_events {
-            true => (StatusCode::OK, "text/event-stream", format!(": {}\nretry: {wait_ms}\n\n", self.cause)),
+            true => (
+                StatusCode::OK,
+                "text/event-stream",
+                format!(": {}\nretry: {wait_ms}\n\n", self.cause),
+            ),
             false => (self.status, "text/plain; charset=utf-8", format!("{}\n", self.cause)),
         };
         let response = Response::builder()

@@ -122,7 +122,7 @@ fn issuer_fills_in_one_segment_of_the_path() {
     client.connected();
 }
 
-fn start(mut settings: Value) -> (Backend, Gateway, Key) {
+fn start(mut settings: Value) -> (Backend, Gateway, Key<'static>) {
     let provider = Backend::start();
     settings["client.token.jwks_public_endpoint"] = json!(provider.url("/keys"));
     (provider, Gateway::with(settings), Key::ed25519())

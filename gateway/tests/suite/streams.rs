@@ -91,8 +91,27 @@ fn emulation_on_one_node_reaches_a_stream_on_another(kind: BrokerKind) {
     let nodes = [Gateway::with(settings.clone()), Gateway::with(settings)];
     nodes.iter().for_each(Gateway::wait_until_ready);
     let mut ann = open(post(&nodes[0], "sse", &connect()));
-    assert_eq!(emulate(&nodes[1], &ann.expect("/connect"), &subscribe(2)), 204);
+    let connected = ann.expect("/connect");
+    eventually("the nodes have met", || emulate(&nodes[1], &connected, &subscribe(2)) == 204);
     assert_eq!(ann.expect(""), json!({"id": 2, "subscribe": {}}));
+
+    // What no node issued is not relayed.
+    for field in ["node", "session"] {
+        let mut invented = connected.clone();
+        invented[field] = "11111111-2222-4333-8444-555555555555".into();
+        assert_eq!(emulate(&nodes[1], &invented, &subscribe(3)), 404);
+    }
+}
+
+#[test]
+fn full_node_has_an_event_source_come_back() {
+    let gateway = Gateway::with(json!({"client.connection_limit": 1}));
+    let _ann = gateway.connect("ann");
+    let request = http().get(gateway.url(&format!("/notify?token={}", token::of("bob"))));
+    let response = request.header("Accept", "text/event-stream").send().unwrap();
+    assert_eq!(response.status(), 200);
+    assert_eq!(response.headers()["content-type"], "text/event-stream");
+    assert_contains(&response.text().unwrap(), "client.connection_limit\nretry: ");
 }
 
 #[test]

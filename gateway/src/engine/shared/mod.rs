@@ -237,8 +237,11 @@ impl Engine for SharedEngine {
                 }
             };
             let Some(records) = records else { return Ok(Page::withheld(top)) };
-            let mut publications =
-                records.iter().map(record::publication).collect::<Result<Vec<_>>>().map_err(failed)?;
+            let mut publications = records
+                .iter()
+                .map(record::publication)
+                .collect::<Result<Vec<_>>>()
+                .map_err(failed)?;
             if query.reverse {
                 publications.reverse();
             }

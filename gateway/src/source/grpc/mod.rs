@@ -61,8 +61,9 @@ async fn respond(commands: &Commands, request: http::Request<Body>) -> http::Res
             let cause = format!("over {ITEMS_MAX} commands, channels and tags in all");
             return Err(Status::invalid_argument(cause));
         }
-        let _charge = api::charge(commands, body.len(), items)
-            .map_err(|_| Status::resource_exhausted("this node is at limits.partial_input_bytes"))?;
+        let _charge = api::charge(commands, body.len(), items).map_err(|_| {
+            Status::resource_exhausted("this node is at limits.partial_input_bytes")
+        })?;
         let response = match decoder {
             Some(decoder) => single(commands, decoder, request.into_inner(), by_status).await?,
             None => batch(commands, request.into_inner()).await?,

@@ -90,7 +90,9 @@ pub fn count_items(mut message: &[u8], depth: u8) -> usize {
     while let Ok((tag, kind)) = decode_key(&mut message) {
         if depth > 0 && kind == WireType::LengthDelimited {
             let length = prost::decode_length_delimiter(&mut message);
-            let Some(inner) = length.ok().and_then(|length| message.split_off(..length)) else { break };
+            let Some(inner) = length.ok().and_then(|length| message.split_off(..length)) else {
+                break;
+            };
             items += count_items(inner, depth - 1).max(1);
         } else if skip_field(kind, tag, &mut message, DecodeContext::default()).is_ok() {
             items += 1;

@@ -4,7 +4,9 @@ mod accounting;
 mod admission;
 mod descriptors;
 mod fanout;
+mod greed;
 mod input;
+mod memory;
 mod slow;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};

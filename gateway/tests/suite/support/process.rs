@@ -112,6 +112,13 @@ impl Process {
         line.trim_end_matches("kB").trim().parse::<u64>().unwrap() * 1024
     }
 
+    /// The most that has been resident at any moment, the program's own pages included.
+    pub fn peak_resident_bytes(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+        line.trim_end_matches("kB").trim().parse::<u64>().unwrap() * 1024
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
