@@ -1,5 +1,6 @@
 /**
  * Listens to a gateway's `/notify` until it is closed, reconnecting as needed.
+ * It hears one user for life, and stops if the credentials become another's.
  * @param url Absolute (`https:` or `wss:`), or relative to the page.
  */
 export function listen(url: string | URL, options?: Options): Listener;
@@ -17,7 +18,9 @@ export interface Options {
   onStatus?: (status: Status) => void;
   /** Fetches a fresh JWT. If it throws, it is called again later. Without it, the cookie signs in. */
   getToken?: () => string | Promise<string>;
-  /** Tabs with the same URL and name share a connection, so name the user. `false` shares nothing. */
+  /** The id of the user that the page is for. By default, whoever the listener first signs in as. */
+  user?: string;
+  /** Tabs with the same URL, user and name share a connection. `false` shares nothing. */
   share?: string | false;
   /** Those to try, in order. By default `["websocket", "sse", "poll"]`. */
   transports?: Transport[];
@@ -33,13 +36,13 @@ export interface Publication {
 }
 
 export interface Status {
-  /** `closed` is final: the gateway said not to come back. */
+  /** `closed` is final. */
   state: "connecting" | "live" | "closed";
   /** When live, what carries the events. */
   transport?: Transport;
   /** The gateway's close code, if it ended the last connection. */
   code?: number;
-  /** Why the last connection ended, for people to read. */
+  /** Why the last connection ended, for people to read. Programs may test for `"user changed"`. */
   reason?: string;
   /** The wait before the next attempt. */
   retryMs?: number;

@@ -3,7 +3,7 @@
 // transport only carries pushes.
 
 /** @import { Listener, Options, Status, Transport } from "./doorbell.js" */
-/** @import { Attempt, Ending, Note, Position, Push } from "./internal.js" */
+/** @import { Attempt, Client, Ending, Note, Position, Push } from "./internal.js" */
 
 const RETRY_MIN_MS = 2000;
 const RETRY_MAX_MS = 30_000;
@@ -15,8 +15,14 @@ const SLACK_MS = 8000;
 const GRACE_MS = 2000;
 /** A day, since a delay that overflows 31 bits fires at once. */
 const DELAY_MAX_MS = 86_400_000;
+/** A new tab at the user's connection limit asks this often for a place, and waits this long each time. */
+const KNOCKS_MAX = 3;
+const KNOCK_MS = 1000;
 const EXPIRED = 3005;
 const FINAL_MIN = 3500;
+const CONNECTION_LIMIT = 3504;
+/** @type {Ending} */
+const USER_CHANGED = { reason: "user changed", stopsTab: true };
 const TRANSPORTS = { websocket, sse, poll };
 
 /**
@@ -25,7 +31,7 @@ const TRANSPORTS = { websocket, sse, poll };
  * @returns {Listener}
  */
 export function listen(url, options = {}) {
-  const { share = "", transports = ["websocket", "sse", "poll"] } = options;
+  const { getToken, user, share = "", transports = ["websocket", "sse", "poll"] } = options;
   const endpoint = new URL(url, globalThis.location?.href);
   endpoint.protocol = endpoint.protocol.replace("ws", "http");
   if (!transports.length || !transports.every((name) => Object.hasOwn(TRANSPORTS, name))) {
@@ -44,6 +50,18 @@ export function listen(url, options = {}) {
   let status = { state: "connecting" };
   /** @type {BroadcastChannel | undefined} */
   let tabs;
+  /** @type {Client} */
+  const client = {
+    endpoint,
+    transports,
+    getToken,
+    user: user === undefined ? undefined : String(user),
+    positions: () => positions,
+    knock(isRefused) {
+      tabs?.postMessage({ knock: { subject: client.subject, isRefused } });
+      return Boolean(tabs);
+    },
+  };
 
   const { signal } = lifetime;
   globalThis.addEventListener?.("pagehide", leave, { signal });
@@ -64,21 +82,76 @@ export function listen(url, options = {}) {
     const locks = globalThis.navigator?.locks;
     /** @type {number | undefined} The tab that has the connection. */
     let owner;
-    const own = () => {
-      if (signal.aborted) return;
-      owner = tab;
-      tell({ claim: true, status: { state: "connecting" } });
-      return stayConnected(endpoint, transports, options.getToken, () => positions, tell, signal);
-    };
     if (share === false || !locks) return void own();
 
-    const name = `doorbell 1 ${endpoint} ${share}`;
-    tabs = new BroadcastChannel(name);
-    tabs.onmessage = (/** @type {MessageEvent<Note>} */ { data: note }) => {
-      if (note.hello) {
+    const group = `doorbell 2 ${JSON.stringify([endpoint, share])}`;
+    const lock = () => `${group} ${client.user}`;
+    tabs = new BroadcastChannel(group);
+    tabs.onmessage = ({ data }) => handleNote(data);
+    if (client.user === undefined) identify();
+    else follow();
+
+    /**
+     * Only the gateway can say whose credentials these are, so a new tab signs in by itself. It
+     * keeps that connection unless another tab has one for the same user.
+     */
+    function identify() {
+      const trial = new AbortController();
+      signal.addEventListener("abort", () => trial.abort());
+      /** @type {Note[]} What comes between the greeting and the answer about the lock. */
+      const held = [];
+      const connection = stayConnected(client, trial.signal, (note) => {
+        if (owner === tab) tell(note);
+        else if (client.user === undefined) hear(note);
+        else if (held.push(note) === 1) contend();
+      });
+
+      function contend() {
+        locks.request(lock(), { ifAvailable: true }, (granted) => {
+          if (granted) return keep();
+          trial.abort();
+          follow();
+        });
+      }
+
+      function keep() {
+        if (signal.aborted) return;
+        claim();
+        held.splice(0).forEach(tell);
+        return connection;
+      }
+    }
+
+    /** Hears the tab that has the user's connection, and waits in line to take its place. */
+    function follow() {
+      if (signal.aborted) return;
+      post({ hello: true });
+      locks.request(lock(), { signal }, own).catch((error) => {
+        if (!signal.aborted) throw error;
+      });
+    }
+
+    function own() {
+      if (signal.aborted) return;
+      claim();
+      return stayConnected(client, signal, tell);
+    }
+
+    function claim() {
+      owner = tab;
+      tell({ claim: true, status: { state: "connecting" } });
+    }
+
+    /** @param {Note} note */
+    function handleNote(note) {
+      if (note.knock) {
+        if (note.knock.subject === client.subject) client.onKnock?.(note.knock.isRefused);
+      } else if (note.user !== client.user) {
+        return;
+      } else if (note.hello) {
         if (owner !== tab) return;
         const push = status.state === "live" ? { connect: { subs: Object.fromEntries(positions) } } : undefined;
-        tabs?.postMessage({ from: tab, to: note.from, claim: true, status, push });
+        post({ to: note.from, claim: true, status, push });
       } else if (owner && note.status?.state === "closed") {
         // The lock can get here before its last holder's final word does.
         tell({ status: note.status });
@@ -86,11 +159,7 @@ export function listen(url, options = {}) {
         if (note.claim) owner = note.from;
         if (note.from === owner) hear(note);
       }
-    };
-    tabs.postMessage({ from: tab, hello: true });
-    locks.request(name, { signal }, own).catch((error) => {
-      if (!signal.aborted) throw error;
-    });
+    }
   }
 
   /** Holds nothing open, so that the page may enter the back/forward cache. */
@@ -108,8 +177,13 @@ export function listen(url, options = {}) {
 
   /** @param {Note} note */
   function tell(note) {
-    tabs?.postMessage({ ...note, from: tab });
+    if (!note.isPrivate) post(note);
     hear(note);
+  }
+
+  /** @param {Note} note */
+  function post(note) {
+    tabs?.postMessage({ ...note, from: tab, user: client.user });
   }
 
   /** @param {Note} note */
@@ -153,8 +227,7 @@ export function listen(url, options = {}) {
         if (offset <= position.seen) return;
         position.seen = 0;
       }
-      const bytes = b64data === undefined ? undefined : Uint8Array.from(atob(b64data), (byte) => byte.charCodeAt(0));
-      call(options.onEvent, { channel, data: bytes ?? data, tags });
+      call(options.onEvent, { channel, data: b64data === undefined ? data : fromBase64(b64data), tags });
     }
     if (subscribe) {
       positions.set(channel, { epoch: subscribe.epoch, offset: subscribe.offset ?? 0, seen: 0 });
@@ -181,37 +254,51 @@ export function listen(url, options = {}) {
 
 /**
  * Connects again and again, until `signal` is aborted.
- * @param {URL} endpoint
- * @param {Transport[]} transports
- * @param {Options["getToken"]} getToken
- * @param {() => Map<string, Position>} positions
- * @param {(note: Note) => void} tell
+ * @param {Client} client
  * @param {AbortSignal} signal
+ * @param {(note: Note) => void} tell
  */
-async function stayConnected(endpoint, transports, getToken, positions, tell, signal) {
+async function stayConnected(client, signal, tell) {
+  const { endpoint, transports, getToken, positions } = client;
   /** @type {string | undefined} Kept between attempts, so that an outage is no load on the backend. */
   let token;
   let failures = 0;
   let index = 0;
+  let knocks = 0;
+  let knockedAt = -Infinity;
 
   while (!signal.aborted) {
     const started = performance.now();
-    const { code, reason, hintMs = 0, blocked, renewed, wasLive } = await attempt(transports[index]);
+    const ending = await attempt(transports[index]);
     if (signal.aborted) return;
-    if (code && code >= FINAL_MIN) return tell({ status: { state: "closed", code, reason } });
+    const { code, reason, hintMs = 0, blocked, renewed, wasLive, stopsTab } = ending;
+    const turnMs = ending.turnMs ?? (code === CONNECTION_LIMIT ? takeTurns() : undefined);
+    if (stopsTab || (code && code >= FINAL_MIN && !turnMs)) {
+      return tell({ status: { state: "closed", code, reason }, isPrivate: stopsTab });
+    }
     if (code === EXPIRED) token = undefined;
     if (wasLive && performance.now() - started >= STABLE_MS) failures = 0;
     if (renewed || (blocked && ++index < transports.length)) continue;
 
     // Each round starts with the best transport, so an outage leaves nobody on a fallback.
     index = 0;
-    const retryMs = Math.round(hintMs + jitter(Math.min(RETRY_MIN_MS * 2 ** failures++, RETRY_MAX_MS)));
+    const retryMs = Math.round(turnMs ?? hintMs + jitter(Math.min(RETRY_MIN_MS * 2 ** failures++, RETRY_MAX_MS)));
     tell({ status: { state: "connecting", code, reason, retryMs } });
     await new Promise((resolve) => {
       const wake = () => resolve((clearTimeout(timer), signal.removeEventListener("abort", wake)));
       const timer = setTimeout(wake, retryMs);
       signal.addEventListener("abort", wake);
     });
+  }
+
+  /**
+   * Where a user may have few connections, a new tab's may displace the owner's, or be refused.
+   * @returns {number | undefined} The wait, if that may be why the limit was reached.
+   */
+  function takeTurns() {
+    const isDisplaced = performance.now() - knockedAt < SLACK_MS;
+    const hasAsked = client.user === undefined && knocks++ < KNOCKS_MAX && client.knock(true);
+    return isDisplaced || hasAsked ? jitter(KNOCK_MS) : undefined;
   }
 
   /**
@@ -233,12 +320,18 @@ async function stayConnected(endpoint, transports, getToken, positions, tell, si
       const link = { url: new URL(endpoint), signal: over.signal, receive, end };
 
       signal.addEventListener("abort", () => end({}), { signal: over.signal });
+      client.onKnock = (isRefused) => {
+        if (!isRefused) knockedAt = performance.now();
+        else if (wasLive) end({ reason: "making room for a new tab", turnMs: KNOCKS_MAX * KNOCK_MS });
+      };
       watch();
       dial().catch(fail);
 
       async function dial() {
-        link.token = token ??= await getToken?.();
+        if (token === undefined) await fetchToken();
         if (over.signal.aborted) return;
+        link.token = token;
+        if (client.user === undefined) client.knock(false);
         const known = [...positions()].filter(([, { epoch }]) => epoch);
         const subs = Object.fromEntries(known.map(([name, { epoch, offset }]) => [name, { recover: true, epoch, offset }]));
         if (known.length) link.url.searchParams.set("cf_connect", JSON.stringify({ subs }));
@@ -247,12 +340,22 @@ async function stayConnected(endpoint, transports, getToken, positions, tell, si
         await TRANSPORTS[transport](link);
       }
 
+      async function fetchToken() {
+        if (!getToken) return;
+        const fresh = await getToken();
+        const subject = subjectOf(fresh);
+        if (subject !== (client.subject ??= subject)) return end(USER_CHANGED);
+        token = fresh;
+      }
+
       /** @param {Push} push */
       function receive(push) {
         if (over.signal.aborted) return;
         const { connect, refresh, disconnect } = push;
         if (disconnect) return end(disconnect);
         if (connect) {
+          if (connect.user === undefined) return fail("the greeting names no user");
+          if (connect.user !== (client.user ??= connect.user)) return end(USER_CHANGED);
           wasLive = true;
           pingMs = (connect.ping ?? 25) * 1000;
           tell({ status: { state: "live", transport }, push });
@@ -275,9 +378,8 @@ async function stayConnected(endpoint, transports, getToken, positions, tell, si
         if (over.signal.aborted) return;
         renewal = setTimeout(async () => {
           try {
-            const fresh = await getToken?.();
+            await fetchToken();
             if (over.signal.aborted) return;
-            token = fresh;
             if (link.send) link.send({ token });
             else end({ renewed: true });
           } catch {
@@ -370,6 +472,21 @@ async function get({ url, token, signal, end }, accept) {
   const hintMs = Number(response.headers.get("retry-after")) * 1000;
   if (hintMs > 0) end({ reason, hintMs: Math.min(hintMs, DELAY_MAX_MS) });
   throw new Error(reason);
+}
+
+/**
+ * A JWT's `sub`, unverified. It shows a change of user before the gateway has answered.
+ * @param {string} token
+ * @returns {string}
+ */
+function subjectOf(token) {
+  const claims = token.split(".")[1].replaceAll("-", "+").replaceAll("_", "/");
+  return String(JSON.parse(new TextDecoder().decode(fromBase64(claims))).sub);
+}
+
+/** @param {string} text */
+function fromBase64(text) {
+  return Uint8Array.from(atob(text), (byte) => byte.charCodeAt(0));
 }
 
 /** @param {number} ms */

@@ -1,10 +1,25 @@
 // Types that only doorbell.js itself uses.
 
-import type { Status } from "./doorbell.js";
+import type { Options, Status, Transport } from "./doorbell.js";
+
+/** What a listener's connections have in common, for as long as the listener lives. */
+export interface Client {
+  endpoint: URL;
+  transports: Transport[];
+  getToken: Options["getToken"];
+  /** From the options, or else from the first greeting. It never changes. */
+  user?: string;
+  /** The `sub` of the first token. It never changes. */
+  subject?: string;
+  positions(): Map<string, Position>;
+  /** Sends the other tabs a `knock`, and returns whether this listener shares at all. */
+  knock(isRefused: boolean): boolean;
+  onKnock?: (isRefused: boolean) => void;
+}
 
 /** A message from `/notify`. */
 export interface Push {
-  connect?: { subs: Record<string, Subscription>; ping?: number; ttl?: number };
+  connect?: { user?: string; subs: Record<string, Subscription>; ping?: number; ttl?: number };
   channel?: string;
   pub?: { data?: unknown; b64data?: string; tags?: Record<string, string>; offset?: number };
   subscribe?: Subscription;
@@ -33,12 +48,18 @@ export interface Position {
 export interface Note {
   from?: number;
   to?: number;
+  /** The sender's user. Other users' tabs ignore the note. */
+  user?: string;
+  /** A tab that does not know its user yet is signing in, or was refused at the connection limit. */
+  knock?: { subject?: string; isRefused: boolean };
   /** The sender has just come, and asks where the connection stands. */
   hello?: boolean;
   /** The sender has the connection. */
   claim?: boolean;
   status?: Status;
   push?: Push;
+  /** It concerns this tab alone, and is not sent. */
+  isPrivate?: boolean;
 }
 
 /** What a transport is given. It runs until `signal` is aborted, and rejects if it breaks. */
@@ -62,4 +83,8 @@ export interface Ending {
   /** It ended only so that a new token can be shown. */
   renewed?: boolean;
   wasLive?: boolean;
+  /** The wait that lets another tab sign in. It takes the place of the backoff. */
+  turnMs?: number;
+  /** This tab's credentials are of no more use. Other tabs try their own. */
+  stopsTab?: boolean;
 }

@@ -136,7 +136,7 @@ export async function startMock(t, { retryAfter } = {}) {
     server.on("upgrade", ({ headers }, socket) => {
       const key = `${headers["sec-websocket-key"]}258EAFA5-E914-47DA-95CA-C5AB0DC85B11`;
       const accept = createHash("sha1").update(key).digest("base64");
-      const greeting = JSON.stringify({ connect: { subs: { "#ann": {} }, ping: 25 } });
+      const greeting = JSON.stringify({ connect: { user: "ann", subs: { "#ann": {} }, ping: 25 } });
       socket.on("error", () => {}).resume();
       socket.write(`HTTP/1.1 101 OK\r\nUpgrade: websocket\r\nConnection: Upgrade\r\nSec-WebSocket-Accept: ${accept}\r\n\r\n`);
       socket.end(Buffer.from([0x81, greeting.length, ...Buffer.from(greeting), 0x88, 0]));

@@ -9,7 +9,7 @@ import { after } from "node:test";
 import { chromium } from "playwright-core";
 import { eventually, serve, sign } from "./client-network.js";
 
-/** @import { Options, Status } from "../../../client/doorbell.js" */
+/** @import { Options, Status, Transport } from "../../../client/doorbell.js" */
 
 /**
  * @typedef {object} Notes
@@ -20,6 +20,12 @@ import { eventually, serve, sign } from "./client-network.js";
  * @property {number} heartbeats Those that came by WebSocket.
  * @property {number} tokens Calls of `getToken`.
  */
+
+/** @type {Transport[]} */
+export const TRANSPORTS = ["websocket", "sse", "poll"];
+
+/** @type {(transport?: Transport) => {status: Status}} */
+export const live = (transport = "websocket") => ({ status: { state: "live", transport } });
 
 const CLIENT = readFileSync(new URL("../../../client/doorbell.js", import.meta.url));
 const PAGE = `<!doctype html><script type="module">
@@ -45,7 +51,7 @@ const PAGE = `<!doctype html><script type="module">
     getToken: cookie ? undefined : getToken,
     onEvent: ({ data }) => notes.events.push(data instanceof Uint8Array ? { bytes: [...data] } : data),
     onResync: (reason) => notes.resyncs.push(reason),
-    onStatus: (status) => (notes.status = status),
+    onStatus: (status) => (notes.status = JSON.parse(JSON.stringify(status))),
   });
 </script>`;
 
@@ -84,7 +90,7 @@ export async function openProfile(t, token = () => sign(), tls) {
 
   /**
    * @param {string} url
-   * @param {Pick<Options, "share" | "transports"> & {cookie?: boolean}} options
+   * @param {Pick<Options, "share" | "transports" | "user"> & {cookie?: boolean}} options
    */
   async function open(url, options = {}) {
     const page = await context.newPage();
@@ -124,5 +130,11 @@ export async function openProfile(t, token = () => sign(), tls) {
       },
     };
   }
-  return { open, context, clock: context.clock };
+  return {
+    open,
+    context,
+    clock: context.clock,
+    /** @param {string} value */
+    setCookie: (value) => context.addCookies([{ name: "doorbell_token", value, url: origin }]),
+  };
 }

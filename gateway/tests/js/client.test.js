@@ -5,9 +5,9 @@ import { execFileSync } from "node:child_process";
 import { test } from "node:test";
 import { listen } from "../../../client/doorbell.js";
 import { eventually, sign, startGateway, startMock, startProxy } from "./client-network.js";
-import { openProfile } from "./client-tabs.js";
+import { live, openProfile } from "./client-tabs.js";
 
-/** @import { Status, Transport } from "../../../client/doorbell.js" */
+/** @import { Transport } from "../../../client/doorbell.js" */
 
 /** @type {[Transport, RegExp | undefined][]} Each transport, and a network that leaves none better. */
 const NETWORKS = [
@@ -16,9 +16,6 @@ const NETWORKS = [
   ["poll", /upgrade: websocket|text\/event-stream/i],
 ];
 const now = () => Math.floor(Date.now() / 1000);
-
-/** @type {(transport?: Transport) => {status: Status}} */
-const live = (transport = "websocket") => ({ status: { state: "live", transport } });
 
 test("every transport works over TLS, signed in by cookie", async (t) => {
   const command = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=localhost -keyout -";
@@ -191,12 +188,12 @@ test("five tabs hold one socket, and miss nothing when its owner goes", async (t
     events.push(...burst);
     await gateway.publish(...burst);
     await left;
-    await eventually(async () => assert.equal((await tabs[0].notes()).requests.length, 1));
+    await eventually(async () => assert.equal((await tabs[0].notes()).requests.length, 2));
     for (const tab of tabs) await tab.shows({ ...live(), events, resyncs: ["start"] });
     await gateway.holds(1);
   }
 
-  const stranger = await open(gateway.url, { share: "another user" });
+  const stranger = await open(gateway.url, { share: "another name" });
   await stranger.shows(live());
   await gateway.holds(2);
   const farewell = { code: 4501, reason: "signed out" };

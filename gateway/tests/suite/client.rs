@@ -5,8 +5,18 @@ use std::process::Command;
 #[test]
 #[ignore = "needs Node.js, Chromium and openssl; run scripts/test"]
 fn client_connects_resumes_and_shares_in_chromium() {
+    run("client.test.js");
+}
+
+#[test]
+#[ignore = "needs Node.js and Chromium; run scripts/test"]
+fn listener_hears_one_user_for_life() {
+    run("client-identity.test.js");
+}
+
+fn run(file: &str) {
     let output = Command::new("node")
-        .arg("client.test.js")
+        .arg(file)
         .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/js"))
         .env("DOORBELL", env!("CARGO_BIN_EXE_doorbell"))
         .output()
