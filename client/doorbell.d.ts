@@ -16,8 +16,11 @@ export interface Options {
   /** Read your state now: listening has begun (`"start"`), or events may have been missed. */
   onResync?: (reason: string) => void;
   onStatus?: (status: Status) => void;
-  /** Fetches a fresh JWT. If it throws, it is called again later. Without it, the cookie signs in. */
-  getToken?: () => string | Promise<string>;
+  /**
+   * Fetches a fresh JWT, or gives `null` if the user has logged out, which stops the listener.
+   * If it throws or gives anything else, it is called again later. Without it, the cookie signs in.
+   */
+  getToken?: () => string | null | Promise<string | null>;
   /** The id of the user that the page is for. By default, whoever the listener first signs in as. */
   user?: string;
   /** Tabs with the same URL, user and name share a connection. `false` shares nothing. */
@@ -42,7 +45,7 @@ export interface Status {
   transport?: Transport;
   /** The gateway's close code, if it ended the last connection. */
   code?: number;
-  /** Why the last connection ended, for people to read. Programs may test for `"user changed"`. */
+  /** Why the last connection ended, for people to read. Programs may test for `"user changed"` and `"logged out"`. */
   reason?: string;
   /** The wait before the next attempt. */
   retryMs?: number;

@@ -15,14 +15,19 @@ const SLACK_MS = 8000;
 const GRACE_MS = 2000;
 /** A day, since a delay that overflows 31 bits fires at once. */
 const DELAY_MAX_MS = 86_400_000;
-/** A new tab at the user's connection limit asks this often for a place, and waits this long each time. */
-const KNOCKS_MAX = 3;
-const KNOCK_MS = 1000;
+/** How often a new tab that is refused at the user's connection limit asks the owner to make room. */
+const ROOM_REQUESTS_MAX = 3;
+/** The longest wait after each of those requests. */
+const ROOM_WAIT_MS = 1000;
 const EXPIRED = 3005;
 const FINAL_MIN = 3500;
+const INVALID_TOKEN = 3500;
+const STALE = 3502;
 const CONNECTION_LIMIT = 3504;
 /** @type {Ending} */
 const USER_CHANGED = { reason: "user changed", stopsTab: true };
+/** @type {Ending} */
+const LOGGED_OUT = { reason: "logged out", stopsTab: true };
 const TRANSPORTS = { websocket, sse, poll };
 
 /**
@@ -55,10 +60,10 @@ export function listen(url, options = {}) {
     endpoint,
     transports,
     getToken,
-    user: user === undefined ? undefined : String(user),
+    user: user?.toString(),
     positions: () => positions,
-    knock(isRefused) {
-      tabs?.postMessage({ knock: { subject: client.subject, isRefused } });
+    announce(signIn) {
+      tabs?.postMessage({ signIn });
       return Boolean(tabs);
     },
   };
@@ -107,11 +112,14 @@ export function listen(url, options = {}) {
       });
 
       function contend() {
-        locks.request(lock(), { ifAvailable: true }, (granted) => {
-          if (granted) return keep();
-          trial.abort();
-          follow();
-        });
+        locks
+          .request(lock(), { ifAvailable: true }, (granted) => (granted ? keep() : giveUp()))
+          .catch(() => goAlone(keep));
+      }
+
+      function giveUp() {
+        trial.abort();
+        follow();
       }
 
       function keep() {
@@ -126,9 +134,18 @@ export function listen(url, options = {}) {
     function follow() {
       if (signal.aborted) return;
       post({ hello: true });
-      locks.request(lock(), { signal }, own).catch((error) => {
-        if (!signal.aborted) throw error;
-      });
+      locks.request(lock(), { signal }, own).catch(() => goAlone(own));
+    }
+
+    /**
+     * A page that is denied storage gets no lock, so it shares nothing.
+     * @param {() => unknown} connect
+     */
+    function goAlone(connect) {
+      if (signal.aborted) return;
+      tabs?.close();
+      tabs = undefined;
+      connect();
     }
 
     function own() {
@@ -144,8 +161,8 @@ export function listen(url, options = {}) {
 
     /** @param {Note} note */
     function handleNote(note) {
-      if (note.knock) {
-        if (note.knock.subject === client.subject) client.onKnock?.(note.knock.isRefused);
+      if (note.signIn) {
+        client.onOtherSignIn?.(note.signIn);
       } else if (note.user !== client.user) {
         return;
       } else if (note.hello) {
@@ -262,22 +279,25 @@ async function stayConnected(client, signal, tell) {
   const { endpoint, transports, getToken, positions } = client;
   /** @type {string | undefined} Kept between attempts, so that an outage is no load on the backend. */
   let token;
+  /** The token was fetched since the last wait, so `getToken` has no better one. */
+  let isFresh = false;
   let failures = 0;
   let index = 0;
-  let knocks = 0;
-  let knockedAt = -Infinity;
+  let roomRequests = 0;
+  let otherSignInAt = -Infinity;
 
   while (!signal.aborted) {
     const started = performance.now();
     const ending = await attempt(transports[index]);
     if (signal.aborted) return;
-    const { code, reason, hintMs = 0, blocked, renewed, wasLive, stopsTab } = ending;
+    const { code, reason, hintMs = 0, renewed, wasLive, stopsTab } = ending;
     const turnMs = ending.turnMs ?? (code === CONNECTION_LIMIT ? takeTurns() : undefined);
-    if (stopsTab || (code && code >= FINAL_MIN && !turnMs)) {
+    if (stopsTab || (!turnMs && isVerdict(ending))) {
       return tell({ status: { state: "closed", code, reason }, isPrivate: stopsTab });
     }
-    if (code === EXPIRED) token = undefined;
+    if (code === EXPIRED || code === INVALID_TOKEN) token = undefined;
     if (wasLive && performance.now() - started >= STABLE_MS) failures = 0;
+    const blocked = ending.blocked || code === STALE;
     if (renewed || (blocked && ++index < transports.length)) continue;
 
     // Each round starts with the best transport, so an outage leaves nobody on a fallback.
@@ -289,6 +309,29 @@ async function stayConnected(client, signal, tell) {
       const timer = setTimeout(wake, retryMs);
       signal.addEventListener("abort", wake);
     });
+    isFresh = false;
+  }
+
+  /**
+   * Whether the gateway has judged this client. Some final codes can also come of a failure.
+   * @param {Ending} ending
+   */
+  function isVerdict({ code = 0, wasLive, isRenewing }) {
+    switch (code) {
+      case INVALID_TOKEN:
+        if (!getToken) return true;
+        // The signing key may have changed since the token was fetched. Every poll shows the token
+        // again. A renewal is also refused if it is another user's, which only a sign-in reveals.
+        return wasLive ? transports[index] !== "poll" && !isRenewing : isFresh;
+      case STALE:
+        // If there was a token, the network held it up.
+        return !getToken;
+      case CONNECTION_LIMIT:
+        // After a break, the gateway may still count the connection that this one replaces.
+        return wasLive || !positions().size;
+      default:
+        return code >= FINAL_MIN;
+    }
   }
 
   /**
@@ -296,9 +339,9 @@ async function stayConnected(client, signal, tell) {
    * @returns {number | undefined} The wait, if that may be why the limit was reached.
    */
   function takeTurns() {
-    const isDisplaced = performance.now() - knockedAt < SLACK_MS;
-    const hasAsked = client.user === undefined && knocks++ < KNOCKS_MAX && client.knock(true);
-    return isDisplaced || hasAsked ? jitter(KNOCK_MS) : undefined;
+    const isDisplaced = performance.now() - otherSignInAt < SLACK_MS;
+    const hasAsked = client.user === undefined && roomRequests++ < ROOM_REQUESTS_MAX && client.announce("refused");
+    return isDisplaced || hasAsked ? jitter(ROOM_WAIT_MS) : undefined;
   }
 
   /**
@@ -312,6 +355,7 @@ async function stayConnected(client, signal, tell) {
       let pingMs = 0;
       let wasLive = false;
       let isDialing = false;
+      let isRenewing = false;
       /** @type {ReturnType<typeof setTimeout> | undefined} */
       let watchdog;
       /** @type {typeof watchdog} */
@@ -320,9 +364,9 @@ async function stayConnected(client, signal, tell) {
       const link = { url: new URL(endpoint), signal: over.signal, receive, end };
 
       signal.addEventListener("abort", () => end({}), { signal: over.signal });
-      client.onKnock = (isRefused) => {
-        if (!isRefused) knockedAt = performance.now();
-        else if (wasLive) end({ reason: "making room for a new tab", turnMs: KNOCKS_MAX * KNOCK_MS });
+      client.onOtherSignIn = (signIn) => {
+        if (signIn === "started") otherSignInAt = performance.now();
+        else if (wasLive) end({ reason: "making room for a new tab", turnMs: ROOM_REQUESTS_MAX * ROOM_WAIT_MS });
       };
       watch();
       dial().catch(fail);
@@ -331,7 +375,7 @@ async function stayConnected(client, signal, tell) {
         if (token === undefined) await fetchToken();
         if (over.signal.aborted) return;
         link.token = token;
-        if (client.user === undefined) client.knock(false);
+        client.announce("started");
         const known = [...positions()].filter(([, { epoch }]) => epoch);
         const subs = Object.fromEntries(known.map(([name, { epoch, offset }]) => [name, { recover: true, epoch, offset }]));
         if (known.length) link.url.searchParams.set("cf_connect", JSON.stringify({ subs }));
@@ -343,9 +387,14 @@ async function stayConnected(client, signal, tell) {
       async function fetchToken() {
         if (!getToken) return;
         const fresh = await getToken();
+        if (fresh === null) return end(LOGGED_OUT);
         const subject = subjectOf(fresh);
-        if (subject !== (client.subject ??= subject)) return end(USER_CHANGED);
+        client.subject ??= subject;
+        // Where the gateway takes the user from another claim, only its greeting can tell.
+        const namesUser = client.user === undefined || client.user === client.subject;
+        if (namesUser && subject !== client.subject) return end(USER_CHANGED);
         token = fresh;
+        isFresh = true;
       }
 
       /** @param {Push} push */
@@ -363,7 +412,10 @@ async function stayConnected(client, signal, tell) {
           tell({ push });
         }
         const grant = connect ?? refresh;
-        if (grant) clearTimeout(renewal);
+        if (grant) {
+          clearTimeout(renewal);
+          isFresh = isRenewing = false;
+        }
         if (grant?.ttl && getToken) renewIn(grant.ttl * 900);
         watch();
       }
@@ -380,8 +432,9 @@ async function stayConnected(client, signal, tell) {
           try {
             await fetchToken();
             if (over.signal.aborted) return;
-            if (link.send) link.send({ token });
-            else end({ renewed: true });
+            if (!link.send) return end({ renewed: true });
+            isRenewing = true;
+            link.send({ token });
           } catch {
             renewIn(SLACK_MS);
           }
@@ -390,7 +443,8 @@ async function stayConnected(client, signal, tell) {
 
       /** @param {unknown} error */
       function fail(error) {
-        end({ reason: String(error), blocked: isDialing && !wasLive });
+        if (link.hintMs && !wasLive) end({ reason: "the gateway is unavailable", hintMs: link.hintMs });
+        else end({ reason: String(error), blocked: isDialing && !wasLive });
       }
 
       /** @param {Ending} ending */
@@ -398,7 +452,7 @@ async function stayConnected(client, signal, tell) {
         over.abort();
         clearTimeout(watchdog);
         clearTimeout(renewal);
-        resolve({ ...ending, wasLive });
+        resolve({ ...ending, wasLive, isRenewing });
       }
     });
   }
@@ -434,8 +488,10 @@ function websocket(link) {
  * @param {Attempt} link
  */
 async function sse(link) {
-  const { body } = await get(link, "text/event-stream");
-  const reader = body?.pipeThrough(new TextDecoderStream()).getReader();
+  const response = await get(link, "text/event-stream");
+  // A full or draining node answers 200 and ends the stream, since a 503 stops `EventSource` for good.
+  link.hintMs = retryAfterMs(response);
+  const reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
   for (let chunk; (chunk = (await reader?.read())?.value) !== undefined; ) {
     const lines = chunk.split("\n");
@@ -469,19 +525,33 @@ async function get({ url, token, signal, end }, accept) {
   const response = await fetch(url, { headers, signal, credentials: "include", cache: "no-store" });
   if (response.ok) return response;
   const reason = `status ${response.status}`;
-  const hintMs = Number(response.headers.get("retry-after")) * 1000;
-  if (hintMs > 0) end({ reason, hintMs: Math.min(hintMs, DELAY_MAX_MS) });
+  const hintMs = retryAfterMs(response);
+  if (hintMs) end({ reason, hintMs });
   throw new Error(reason);
 }
 
 /**
+ * @param {Response} response
+ * @returns {number} 0 if there is no such header in seconds.
+ */
+function retryAfterMs({ headers }) {
+  const ms = Number(headers.get("retry-after")) * 1000;
+  return ms > 0 ? Math.min(ms, DELAY_MAX_MS) : 0;
+}
+
+/**
  * A JWT's `sub`, unverified. It shows a change of user before the gateway has answered.
+ * Anything else throws, so that a backend's error page is not sent and refused as a token.
  * @param {string} token
  * @returns {string}
  */
 function subjectOf(token) {
-  const claims = token.split(".")[1].replaceAll("-", "+").replaceAll("_", "/");
-  return String(JSON.parse(new TextDecoder().decode(fromBase64(claims))).sub);
+  try {
+    const claims = token.split(".")[1].replaceAll("-", "+").replaceAll("_", "/");
+    return String(JSON.parse(new TextDecoder().decode(fromBase64(claims))).sub);
+  } catch {
+    throw new TypeError("getToken gave neither a JWT nor null");
+  }
 }
 
 /** @param {string} text */

@@ -12,10 +12,13 @@ export interface Client {
   /** The `sub` of the first token. It never changes. */
   subject?: string;
   positions(): Map<string, Position>;
-  /** Sends the other tabs a `knock`, and returns whether this listener shares at all. */
-  knock(isRefused: boolean): boolean;
-  onKnock?: (isRefused: boolean) => void;
+  /** Tells the other tabs of a sign-in, and returns whether this listener shares at all. */
+  announce(signIn: SignIn): boolean;
+  onOtherSignIn?: (signIn: SignIn) => void;
 }
+
+/** A tab has started to sign in, or a new tab was refused at the user's connection limit. */
+type SignIn = "started" | "refused";
 
 /** A message from `/notify`. */
 export interface Push {
@@ -50,8 +53,8 @@ export interface Note {
   to?: number;
   /** The sender's user. Other users' tabs ignore the note. */
   user?: string;
-  /** A tab that does not know its user yet is signing in, or was refused at the connection limit. */
-  knock?: { subject?: string; isRefused: boolean };
+  /** For every user's tabs, since the sender cannot know yet whose credentials it has. */
+  signIn?: SignIn;
   /** The sender has just come, and asks where the connection stands. */
   hello?: boolean;
   /** The sender has the connection. */
@@ -71,6 +74,8 @@ export interface Attempt {
   end(ending: Ending): void;
   /** Set by a transport that can talk back. */
   send?: (message: object) => void;
+  /** From a stream's `Retry-After`. It counts if the stream ends before the greeting. */
+  hintMs?: number;
 }
 
 export interface Ending {
@@ -83,6 +88,8 @@ export interface Ending {
   /** It ended only so that a new token can be shown. */
   renewed?: boolean;
   wasLive?: boolean;
+  /** A new token had been sent on the open connection, and was not yet accepted. */
+  isRenewing?: boolean;
   /** The wait that lets another tab sign in. It takes the place of the backoff. */
   turnMs?: number;
   /** This tab's credentials are of no more use. Other tabs try their own. */

@@ -66,7 +66,7 @@ function showStatus({ state, code = 0, reason }) {
     showNotice(SIGN_IN_HINT);
   } else if (state === "closed") {
     showState("closed", "Disconnected");
-    showNotice(`The gateway closed the connection: ${reason} (${code}).`);
+    showNotice(code ? `The gateway closed the connection: ${reason} (${code}).` : `Stopped listening: ${reason}.`);
   } else {
     showState("connecting", reason ? "Reconnecting" : "Connecting");
   }

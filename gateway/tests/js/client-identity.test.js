@@ -126,6 +126,36 @@ test("tokens with one sub are told apart by the claim that names the user", asyn
   for (const { tab, mailbox } of tabs) await tab.shows({ events: [mailbox] });
 });
 
+test("where another claim names the user, a renewal may change sub but not that claim", async (t) => {
+  const gateway = await startGateway(t, { CLIENT_TOKEN_USER_ID_CLAIM: "mailbox", CLIENT_PING_INTERVAL: "1h" });
+  const exp = Math.floor(Date.now() / 1000) + 600;
+  const claims = [{ sub: "1", mailbox: "ann" }, { sub: "2", mailbox: "ann", channels: ["news"] }];
+  const { open, clock } = await openProfile(t, (call) => sign({ exp, ...(claims[call] ?? { sub: "2", mailbox: "sales" }) }));
+  const tab = await open(gateway.url);
+  await tab.shows(live());
+  await clock.runFor(540_000);
+  await tab.shows({ ...live(), resyncs: ["start", "subscribe"] });
+  await clock.runFor(540_000);
+  assert.equal((await tab.retry()).code, 3500);
+  await tab.shows(CHANGED);
+});
+
+test("a tab that finds another's cookie does not end that user's single connection for good", async (t) => {
+  const gateway = await startGateway(t, { CLIENT_SUBSCRIBE_TO_USER_PERSONAL_CHANNEL_SINGLE_CONNECTION: "true" });
+  const { open, signIn, clock } = await openSharedProfile(t);
+  const anns = await open(gateway.url, { cookie: true });
+  await anns.shows(live());
+  await signIn(BOB);
+  const bobs = await open(gateway.url, { cookie: true });
+  await bobs.shows(live());
+  await clock.runFor(9000);
+  await gateway.api("disconnect", { user: "ann", disconnect: { code: 3011, reason: "force reconnect" } });
+  await anns.retry();
+  await anns.shows(CHANGED);
+  assert.equal((await bobs.retry()).code, 3504);
+  await bobs.shows(live());
+});
+
 test("a page that names its user needs no connection of its own, and never hears another", async (t) => {
   const gateway = await startGateway(t);
   const { open, signIn } = await openSharedProfile(t);

@@ -98,14 +98,19 @@ export async function startProxy(t, port) {
     near.once("data", (head) => {
       if (proxy.blocks?.test(String(head))) return void near.end("HTTP/1.1 403 Forbidden\r\nConnection: close\r\n\r\n");
       if (proxy.swallows?.test(String(head))) return;
-      const far = connect(port, "127.0.0.1").on("error", () => near.destroy());
+      const far = connect(proxy.port, "127.0.0.1").on("error", () => near.destroy());
       sockets.add(far);
       far.write(head);
-      near.pipe(far).pipe(near);
+      far.pipe(near);
+      if (!proxy.mutes?.test(String(head))) near.pipe(far);
     });
   });
   const proxy = {
     url: `${await serve(t, server)}/notify`,
+    /** Where new connections go. */
+    port,
+    /** @type {RegExp | undefined} Requests after which nothing more reaches the gateway. */
+    mutes: undefined,
     /** @type {RegExp | undefined} Requests that are refused. */
     blocks: undefined,
     /** @type {RegExp | undefined} Requests that are never answered. */
@@ -120,17 +125,17 @@ export async function startProxy(t, port) {
 /**
  * A server that greets each WebSocket and hangs up, or else turns every request away.
  * @param {TestContext} t
- * @param {{retryAfter?: number}} options
+ * @param {{retryAfter?: number, status?: number}} options With a status of 200, a refusal is an empty event stream.
  */
-export async function startMock(t, { retryAfter } = {}) {
+export async function startMock(t, { retryAfter, status = 503 } = {}) {
   const server = createHttpServer((request, response) => {
-    response.writeHead(503, {
+    response.writeHead(status, {
       "Retry-After": String(retryAfter),
       "Access-Control-Allow-Origin": String(request.headers.origin),
       "Access-Control-Allow-Credentials": "true",
       "Access-Control-Expose-Headers": "Retry-After",
     });
-    response.end();
+    response.end(status === 200 ? "retry: 1000\n\n" : "");
   });
   if (!retryAfter) {
     server.on("upgrade", ({ headers }, socket) => {

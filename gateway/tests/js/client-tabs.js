@@ -44,7 +44,8 @@ const PAGE = `<!doctype html><script type="module">
   async function getToken() {
     const response = await plainFetch("/token?" + notes.tokens++);
     if (!response.ok) throw new Error("no token");
-    return response.text();
+    const text = await response.text();
+    return text === "null" ? null : text;
   }
   window.listener = listen(url, {
     ...options,
@@ -65,7 +66,7 @@ after(() => browser.close());
  * A browser profile and its site. The pages' clock stands still unless a test moves it, so a busy
  * machine fires no timer.
  * @param {import("node:test").TestContext} t
- * @param {(call: number) => string | undefined} token The site's answer to each `getToken` of a tab.
+ * @param {(call: number) => string | undefined} token The site's answer to each `getToken` of a tab. The page turns `"null"` into `null`.
  * @param {{key: string, cert: string}} [tls] Puts the site on HTTPS.
  */
 export async function openProfile(t, token = () => sign(), tls) {

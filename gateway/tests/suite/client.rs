@@ -14,6 +14,12 @@ fn listener_hears_one_user_for_life() {
     run("client-identity.test.js");
 }
 
+#[test]
+#[ignore = "needs Node.js and Chromium; run scripts/test"]
+fn listener_stops_only_for_a_verdict() {
+    run("client-verdicts.test.js");
+}
+
 fn run(file: &str) {
     let output = Command::new("node")
         .arg(file)
