@@ -134,6 +134,19 @@ test("a stream that ends before its greeting is a refusal, and its Retry-After i
   assert.doesNotMatch(String((await tab.notes()).requests), /poll/);
 });
 
+test("a full node's stream is a refusal, and the listener gets in once there is room", async (t) => {
+  const gateway = await startGateway(t, { CLIENT_CONNECTION_LIMIT: "1" });
+  const { open } = await openProfile(t);
+  const first = await open(gateway.url, { share: false });
+  await first.shows(live());
+  const second = await open(gateway.url, { share: false });
+  await eventually(async () => assert.equal((await second.notes()).status.reason, "the gateway is unavailable"));
+  await first.page.close();
+  await gateway.holds(0);
+  await second.retry();
+  await second.shows(live());
+});
+
 test("a page that is denied locks has a connection of its own", async (t) => {
   const gateway = await startGateway(t);
   const { open, context } = await openProfile(t);
