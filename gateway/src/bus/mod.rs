@@ -4,6 +4,7 @@
 //! protocol and its load does not grow with users. A broker may drop a subscriber without a word,
 //! so the link is probed, and any doubt about it is reported as a [`Signal::Gap`].
 
+mod address;
 mod handover;
 mod nats;
 mod overlap;
@@ -29,6 +30,7 @@ use overlap::Overlap;
 use queue::Queue;
 
 pub use self::redis::Link as RedisLink;
+pub use address::{redis_address, refuse_options};
 pub use nats::{Link as NatsLink, options as nats_options};
 pub use queue::Signal;
 
@@ -76,7 +78,9 @@ impl Broker {
         let url = Url::parse(url)
             .ok()
             .filter(|url| ["nats", "tls"].contains(&url.scheme()) && url.has_host());
-        Ok(Self::Nats { url: url.context("it must look like nats://HOST:PORT")?, requests })
+        let url = url.context("it must look like nats://HOST:PORT")?;
+        refuse_options(&url, &[])?;
+        Ok(Self::Nats { url, requests })
     }
 
     pub fn redis(config: &config::Redis) -> Result<Self> {

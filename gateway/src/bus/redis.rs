@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use futures_util::StreamExt;
 use parking_lot::Mutex;
@@ -15,10 +15,10 @@ use redis::cluster::ClusterClient;
 use redis::cluster_async::ClusterConnection;
 use redis::{
     AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, FromRedisValue,
-    IntoConnectionInfo, ScriptInvocation, TlsCertificates, Value,
+    ScriptInvocation, TlsCertificates, Value,
 };
 
-use super::{Messages, PROBE_INTERVAL, SILENCE_MAX};
+use super::{Messages, PROBE_INTERVAL, SILENCE_MAX, redis_address};
 use crate::config::{self, RedisTls, Secret};
 
 /// Where the servers are.
@@ -128,12 +128,16 @@ impl Servers {
     pub fn describe(&self) -> String {
         let address = |client: &Client| client.get_connection_info().addr().to_string();
         let list = |clients: &[Client]| clients.iter().map(address).collect::<Vec<_>>().join(", ");
-        match &self.topology {
+        let servers = match &self.topology {
             Topology::Single(client) => address(client),
             Topology::Cluster(nodes) => format!("the Redis Cluster at {}", list(nodes)),
             Topology::Sentinel { name, sentinels, .. } => {
                 format!("the Redis master {name} of {}", list(sentinels))
             }
+        };
+        match self.db() {
+            0 => servers,
+            db => format!("{servers}, db {db}"),
         }
     }
 
@@ -181,12 +185,12 @@ impl Servers {
         }
 
         let (mut subscriber, stream) = client.get_async_pubsub().await?.split();
-        for subject in subjects {
-            subscriber.subscribe(subject).await?;
+        let channels: Vec<_> = subjects.iter().map(|subject| self.channel(subject)).collect();
+        for channel in &channels {
+            subscriber.subscribe(channel).await?;
         }
-        let subjects = subjects.to_vec();
         let messages = stream.map(move |message| {
-            let subject = subjects.iter().position(|subject| subject == message.get_channel_name());
+            let subject = channels.iter().position(|channel| channel == message.get_channel_name());
             Ok((subject.unwrap_or_default(), Bytes::copy_from_slice(message.get_payload_bytes())))
         });
         Ok((
@@ -200,6 +204,23 @@ impl Servers {
             },
             messages.boxed(),
         ))
+    }
+
+    /// The pub/sub channel that carries `subject`. Redis shares its channels between all databases,
+    /// so the name has to keep them apart. No configured subject can hold an `@`.
+    fn channel(&self, subject: &str) -> String {
+        match self.db() {
+            0 => subject.to_owned(),
+            db => format!("{subject}@{db}"),
+        }
+    }
+
+    fn db(&self) -> i64 {
+        match &self.topology {
+            Topology::Single(client) => client.get_connection_info().redis_settings().db(),
+            Topology::Sentinel { master, .. } => master.redis_settings().db(),
+            Topology::Cluster(nodes) => nodes[0].get_connection_info().redis_settings().db(),
+        }
     }
 
     /// A text that changes with a failover, which may lose messages though our own link holds.
@@ -235,15 +256,20 @@ impl Link {
         Ok(result?)
     }
 
+    /// The pub/sub channel on which a script must publish for `subject` to be heard.
+    pub fn channel(&self, subject: &str) -> String {
+        self.servers.channel(subject)
+    }
+
     /// Whether the library may send a script again after losing its answer.
     pub fn may_repeat(&self) -> bool {
         self.cluster.is_some()
     }
 
     pub(super) async fn send(&self, subject: &str, messages: Vec<Bytes>) -> Result<()> {
-        let mut pipeline = redis::pipe();
+        let (channel, mut pipeline) = (self.channel(subject), redis::pipe());
         for message in &messages {
-            pipeline.publish(subject, &message[..]).ignore();
+            pipeline.publish(&channel, &message[..]).ignore();
         }
         Ok(pipeline.exec_async(&mut self.direct.clone()).await?)
     }
@@ -296,11 +322,7 @@ fn info(
     password: &Secret,
     db: u32,
 ) -> Result<ConnectionInfo> {
-    let (scheme, rest) = address.split_once("://").unwrap_or(("redis", address));
-    let scheme = if tls && scheme == "redis" { "rediss" } else { scheme };
-    let info = format!("{scheme}://{rest}").into_connection_info();
-    let info =
-        info.map_err(|_| anyhow!("an address must be HOST:PORT, or a redis:// or rediss:// URL"))?;
+    let info = redis_address(address, tls)?;
     let mut login = info.redis_settings().clone();
     if !user.is_empty() {
         login = login.set_username(user);

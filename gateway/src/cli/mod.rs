@@ -16,7 +16,7 @@ use clap::{Args, CommandFactory, Parser};
 use clap_complete::Shell;
 
 use crate::clock;
-use crate::config::{self, Config, Ignored, Loaded, Secret};
+use crate::config::{self, Config, Loaded, Secret};
 use crate::settings::Settings;
 use crate::source::consumer::Consumers;
 use crate::source::ingest;
@@ -112,16 +112,18 @@ pub fn run() -> Result<()> {
 }
 
 fn serve(file: &ConfigFile, overrides: &Overrides) -> Result<()> {
-    let Loaded { mut config, ignored } = file.load()?;
-    overrides.apply(&mut config);
-    let _log = ops::start_logging(config.log.level);
-    review(&ignored, |key| tracing::warn!("{key}"))?;
-    let reread = || {
-        let Loaded { mut config, ignored } = file.load()?;
-        overrides.apply(&mut config);
-        review(&ignored, |key| tracing::warn!("{key}")).map(|()| config)
+    let load = || {
+        let mut loaded = file.load()?;
+        overrides.apply(&mut loaded.config);
+        anyhow::Ok(loaded)
     };
-    server::run(Settings::new(config)?, reread, |_, _| Ok(Router::new()))
+    let warn = |loaded: Loaded| {
+        loaded.warnings().for_each(|warning| tracing::warn!("{warning}"));
+        loaded.config
+    };
+    let loaded = load()?;
+    let _log = ops::start_logging(loaded.config.log.level);
+    server::run(Settings::new(warn(loaded))?, || load().map(warn), |_, _| Ok(Router::new()))
 }
 
 fn init(path: &Path) -> Result<()> {
@@ -138,22 +140,13 @@ fn init(path: &Path) -> Result<()> {
 }
 
 fn check(file: &ConfigFile) -> Result<()> {
-    let Loaded { config, ignored } = file.load()?;
-    review(&ignored, |key| eprintln!("warning: {key}"))?;
-    Consumers::new(&config)?;
-    let settings = Settings::new(config)?;
+    let loaded = file.load()?;
+    loaded.warnings().for_each(|warning| eprintln!("warning: {warning}"));
+    Consumers::new(&loaded.config)?;
+    let settings = Settings::new(loaded.config)?;
     ingest::check(&settings)?;
     server::Setup::of(&settings.config)?;
     println!("The configuration is valid.");
-    Ok(())
-}
-
-/// Warns of the keys that can be passed over, and fails on those that cannot.
-fn review(ignored: &[Ignored], warn: impl Fn(&Ignored)) -> Result<()> {
-    ignored.iter().filter(|key| !key.essential).for_each(warn);
-    let essential: Vec<_> =
-        ignored.iter().filter(|key| key.essential).map(Ignored::to_string).collect();
-    ensure!(essential.is_empty(), essential.join("\n"));
     Ok(())
 }
 

@@ -1,144 +1,59 @@
 //! From a file and the environment to a [`Config`].
 
-use std::fs::File;
-use std::io::Read;
+use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use config::FileFormat;
-use serde_json::{Map, Value, json};
+use anyhow::{Context, Result, anyhow};
+use serde_json::json;
 
-use super::ignored::Ignored;
+use super::conform::Conformer;
+use super::review::Review;
 use super::schema::schema;
-use super::{Config, MIB, environment};
+use super::{Config, environment, file};
 
-/// A configuration, and what was ignored on the way to it.
+/// A configuration, and the keys and variables that were ignored on the way to it.
 pub struct Loaded {
     pub config: Config,
-    pub ignored: Vec<Ignored>,
+    ignored: Vec<String>,
 }
 
-/// Reads `file`, if any, and lays `variables` over it.
+impl Loaded {
+    /// All that the operator should be told, though the node can run.
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        self.ignored.iter().cloned().chain(self.config.advice())
+    }
+}
+
+/// Reads the file at `path`, if any, and lays `variables` over it.
 pub fn load(
-    file: Option<&Path>,
+    path: Option<&Path>,
     variables: impl IntoIterator<Item = (String, String)>,
 ) -> Result<Loaded> {
-    let mut tree = match file {
-        Some(path) => read(path).with_context(|| format!("cannot read {}", path.display()))?,
+    let mut tree = match path {
+        Some(path) => {
+            file::read(path).with_context(|| format!("cannot read {}", path.display()))?
+        }
         None => json!({}),
     };
+    let variables: &BTreeMap<_, _> =
+        &variables.into_iter().filter(|(_, value)| !value.is_empty()).collect();
     let schema = schema();
-    let mut ignored = environment::overlay(&mut tree, &schema, variables)?;
-    conform(&mut tree, &schema, "", &mut ignored)?;
-    let config = serde_path_to_error::deserialize(tree)
+    let mut review = Review::new(&schema);
+    environment::overlay(&mut tree, &schema, variables, &mut review)?;
+    let tree = Conformer { variables, review: &mut review }.conform(tree, &schema, "")?;
+    let ignored = review.finish()?;
+    let config = serde_path_to_error::deserialize(tree.unwrap_or_default())
         .map_err(|error| anyhow!("{}: {}", error.path(), error.inner()))?;
     Ok(Loaded { config, ignored })
 }
-
-fn read(path: &Path) -> Result<Value> {
-    let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
-    let format = match extension.to_str() {
-        Some("toml") => FileFormat::Toml,
-        Some("yaml" | "yml") => FileFormat::Yaml,
-        Some("json") => FileFormat::Json,
-        _ => bail!("the name must end in .toml, .yaml or .json"),
-    };
-    let mut text = String::new();
-    File::open(path)?.take(FILE_BYTES_MAX as u64 + 1).read_to_string(&mut text)?;
-    ensure!(text.len() <= FILE_BYTES_MAX, "it is larger than {FILE_BYTES_MAX} bytes");
-    let source = config::File::from_str(text.trim_start_matches('\u{feff}'), format);
-    let parsed = config::Config::builder().add_source(source).build().map_err(|error| {
-        // A TOML error quotes the faulty line in a gutter, and that line may hold a secret.
-        let report = error.to_string();
-        let is_quote = |line: &str| {
-            line.trim_start().trim_start_matches(char::is_numeric).trim_start().starts_with('|')
-        };
-        anyhow!(report.lines().filter(|line| !is_quote(line)).collect::<Vec<_>>().join(": "))
-    })?;
-    Ok(parsed.try_deserialize()?)
-}
-
-/// Shapes `value` like `schema`: drops unknown and unset keys, and converts scalars that a
-/// variable or a loosely typed format gave as another type.
-fn conform(
-    value: &mut Value,
-    schema: &Value,
-    path: &str,
-    ignored: &mut Vec<Ignored>,
-) -> Result<()> {
-    match (&mut *value, schema) {
-        // A section with no keys of its own is a map of the user's.
-        (Value::Object(_), Value::Object(known)) if known.is_empty() => {}
-        (Value::Object(given), Value::Object(known)) => {
-            conform_section(given, known, path, ignored)?
-        }
-        (_, Value::Object(_)) => bail!("{path}: expected a section of keys"),
-        (Value::Array(items), Value::Array(known)) => {
-            for (index, item) in items.iter_mut().enumerate() {
-                let schema = known.first().cloned().unwrap_or_else(|| json!(""));
-                conform(item, &schema, &format!("{path}[{index}]"), ignored)?;
-            }
-        }
-        (Value::String(text), Value::Array(_)) => *value = text.split_whitespace().collect(),
-        (Value::String(text), Value::Number(_)) => {
-            let number = text.trim().parse::<i64>();
-            *value = number.map_err(|_| anyhow!("{path}: {text:?} is not a whole number"))?.into();
-        }
-        (Value::String(text), Value::Bool(_)) => {
-            *value = Value::Bool(match text.trim().to_lowercase().as_str() {
-                "true" | "1" | "yes" | "on" => true,
-                "false" | "0" | "no" | "off" => false,
-                _ => bail!("{path}: {text:?} is neither true nor false"),
-            });
-        }
-        (Value::Number(number), Value::String(_)) => *value = number.to_string().into(),
-        _ => {}
-    }
-    Ok(())
-}
-
-fn conform_section(
-    given: &mut Map<String, Value>,
-    known: &Map<String, Value>,
-    path: &str,
-    ignored: &mut Vec<Ignored>,
-) -> Result<()> {
-    let path_of =
-        |key: &str| if path.is_empty() { key.to_owned() } else { format!("{path}.{key}") };
-    for (key, mut value) in std::mem::take(given) {
-        if value.is_null() || value == "" {
-            continue;
-        }
-        let Some(schema) = known.get(&key) else {
-            let nearest = nearest(&key, known.keys()).map(path_of).unwrap_or_default();
-            Ignored::all(path_of(&key), &value, &nearest, ignored);
-            continue;
-        };
-        conform(&mut value, schema, &path_of(&key), ignored)?;
-        // Zero stands for the default, except that port 0 is any free port.
-        if key.ends_with("port") || !is_zero(&value, schema) {
-            given.insert(key, value);
-        }
-    }
-    Ok(())
-}
-
-fn is_zero(value: &Value, schema: &Value) -> bool {
-    let duration = |value: &Value| humantime::parse_duration(value.as_str()?).ok();
-    value == 0 || (duration(schema).is_some() && duration(value).is_some_and(|span| span.is_zero()))
-}
-
-pub(super) fn nearest<'a>(name: &str, known: impl Iterator<Item = &'a String>) -> Option<&'a str> {
-    known.min_by_key(|candidate| strsim::damerau_levenshtein(name, candidate)).map(String::as_str)
-}
-
-const FILE_BYTES_MAX: usize = 4 * MIB;
 
 #[cfg(test)]
 mod tests {
     use std::time::Duration;
 
     use super::*;
+    use crate::config::catalog::{Catalog, flat};
+    use crate::config::environment::Unused;
 
     fn load_text(name: &str, text: &str, variables: &[(&str, &str)]) -> Result<Loaded> {
         let folder = tempfile::tempdir()?;
@@ -173,6 +88,27 @@ mod tests {
         );
         assert_eq!(config.client.allowed_origins, ["https://a.example", "https://b.example"]);
         assert_eq!((config.http_api.key.expose(), config.bus.subject.as_str()), ("007", "kept"));
+    }
+
+    #[test]
+    fn every_default_is_within_its_range() {
+        let text = serde_json::to_string(&schema()).unwrap();
+        assert!(load_text("a.json", &text, &[]).unwrap().ignored.is_empty());
+    }
+
+    #[test]
+    fn every_key_of_centrifugo_is_known_in_a_file_and_as_a_variable() {
+        let schema = schema();
+        let (catalog, mut review) = (Catalog::new(&schema), Review::new(&schema));
+        let keys = include_str!("centrifugo_keys.txt").lines().skip(1);
+        for key in keys.filter(|key| !catalog.is_ours(key)) {
+            review.handle_key(&key.replace("[]", "[0]"), &json!(false));
+            let value = if key.ends_with("subscription_type") { "stream" } else { "0" };
+            let variable = Unused { name: key.into(), key: flat(key), value: value.into() };
+            review.handle_variable(&variable, |_| false);
+        }
+        let warnings = review.finish().unwrap();
+        assert!(warnings.iter().all(|warning| warning.contains("unsupported key")));
     }
 
     #[test]

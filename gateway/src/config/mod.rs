@@ -3,20 +3,28 @@
 //! Every field here is a public name. The defaults double as the schema: they are what tells a
 //! known key from an unknown one, and which variables to look for.
 
+mod advice;
+mod catalog;
 mod channel;
 mod client;
+mod conform;
 mod engine;
 mod environment;
-mod ignored;
+mod file;
 mod ingest;
 mod load;
 mod pattern;
 mod proxy;
+mod range;
+mod renamed;
+mod review;
 mod schema;
 mod secret;
 mod source;
+mod text;
 mod transport;
 mod validate;
+mod yaml;
 
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::time::Duration;
@@ -26,7 +34,6 @@ use serde::{Deserialize, Serialize};
 pub use channel::{ChannelOptions, Channels, DataFormat, RecoveryMode};
 pub use client::{Client, Token};
 pub use engine::{Engine, EngineType, Redis, RedisTls};
-pub use ignored::Ignored;
 pub use ingest::{Ingest, Preset};
 pub use load::{Loaded, load};
 pub use pattern::Pattern;

@@ -36,7 +36,7 @@ pub fn schema() -> Value {
 }
 
 /// Sections that share a type, and the keys of that type which each has no use for. Left out of the
-/// schema, they are warned of like any unknown key.
+/// schema, they are refused like any unknown key.
 const MEANINGLESS: &[(&str, &[&str])] = &[
     ("/websocket", &["enabled", "disable_disconnect_push", "disable_closing_handshake"]),
     ("/uni_websocket", &["disabled"]),

@@ -94,8 +94,9 @@ section! {
         /// Empty means every interface.
         address: String,
         port: u16 = 10000,
-        /// Empty lets anyone call.
         key: Secret,
+        /// Calls need no key.
+        insecure: bool,
         error_mode: ErrorMode,
     }
 }
@@ -110,6 +111,12 @@ impl Config {
         ensure!(
             cfg!(feature = "grpc") || !self.grpc_api.enabled,
             "grpc_api.enabled: this build has no gRPC; build with `--features grpc`"
+        );
+        let grpc = &self.grpc_api;
+        ensure!(
+            !grpc.enabled || grpc.insecure || !grpc.key.is_empty(),
+            "grpc_api.enabled needs grpc_api.key, since http_api.key does not apply to gRPC. To let \
+             anyone who reaches the port call the API, set grpc_api.insecure"
         );
         let mut names = HashSet::new();
         for Consumer { name, .. } in self.enabled_consumers() {

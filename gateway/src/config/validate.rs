@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use anyhow::{Context, Result, ensure};
 
 use super::channel::DEFAULT_PROXY;
-use super::{ChannelOptions, Config, EngineType, Proxy, REACTORS_MAX, RecoveryMode};
+use super::{ChannelOptions, Config, EngineType, Proxy, RecoveryMode};
 
 impl Config {
     /// Fails on the first value that could not work, and says what to set.
@@ -14,10 +14,6 @@ impl Config {
         self.validate_client()?;
         self.validate_paths()?;
         self.validate_sources()?;
-        ensure!(
-            self.runtime.reactors <= REACTORS_MAX,
-            "runtime.reactors is at most {REACTORS_MAX}"
-        );
         ensure!(
             self.bus.subject.split('.').all(|part| is_name(part, &['-', '_', ':'])),
             "bus.subject must be words of letters, digits, '-', '_' and ':', joined by dots"
@@ -64,7 +60,6 @@ impl Config {
 
     fn validate_client(&self) -> Result<()> {
         let client = &self.client;
-        ensure!(client.max_age_jitter_percent < 100, "client.max_age_jitter_percent is at most 99");
         ensure!(
             client.token.has_key()
                 || self.connect_proxy().is_some()
@@ -101,10 +96,6 @@ impl Config {
     }
 
     fn validate_paths(&self) -> Result<()> {
-        ensure!(
-            self.websocket.compression_level.max(self.uni_websocket.compression_level) <= 9,
-            "compression_level must be from 1 to 9"
-        );
         let paths = [
             ("http_server.path_prefix", &self.http_server.path_prefix),
             ("http_api.handler_prefix", &self.http_api.handler_prefix),

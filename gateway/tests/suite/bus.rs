@@ -11,6 +11,23 @@ crate::on_both_brokers!(
     only_the_configured_subject_is_heard,
 );
 
+#[test]
+#[ignore = "needs redis-server; run scripts/test"]
+fn buses_on_different_redis_databases_do_not_hear_each_other() {
+    let broker = Broker::running(BrokerKind::Redis);
+    let nodes =
+        [0, 1].map(|db| Gateway::with(json!({"bus.url": format!("{}/{db}", broker.url())})));
+    nodes.iter().for_each(Gateway::wait_until_ready);
+    let mut tabs = nodes.each_ref().map(|node| node.connect("ann"));
+    for (db, subject) in ["doorbell.publish", "doorbell.publish@1"].into_iter().enumerate() {
+        nodes[db].publish("#ann", db);
+        broker.send(subject, json!({"channel": "#ann", "data": subject}).to_string());
+        assert_eq!([tabs[db].data(), tabs[db].data()], [json!(db), json!(subject)]);
+    }
+    nodes[0].assert_reaches("#ann", &mut tabs[0]);
+    nodes[1].process.wait_for_log("must publish to doorbell.publish@1");
+}
+
 fn event_on_the_bus_reaches_every_node(kind: BrokerKind) {
     let broker = Broker::running(kind);
     let nodes = [broker.gateway(), broker.gateway()];

@@ -68,34 +68,6 @@ fn zero_means_the_default() {
 }
 
 #[test]
-fn unknown_key_is_a_warning_that_names_the_nearest() {
-    let doorbell = Doorbell::new().env("DOORBELL_BUS_SUBJCT", "mail");
-    let gateway = serve(doorbell, "c.toml", &TOML.replace("ping_interval", "ping_intervl"));
-    assert_contains(&gateway.process.wait_for_log("client.ping_intervl"), "client.ping_interval");
-    let suggestion = gateway.process.wait_for_log("DOORBELL_BUS_SUBJCT");
-    assert_contains(&suggestion.to_lowercase(), "subject");
-    assert_eq!(gateway.connect("ann").connect["ping"], 25);
-}
-
-#[test]
-fn key_that_would_do_nothing_where_it_stands_is_a_warning() {
-    for (line, key) in [
-        ("websocket.enabled = false", "websocket.enabled"),
-        ("websocket.disable_disconnect_push = true", "websocket.disable_disconnect_push"),
-        ("uni_websocket.disabled = true", "uni_websocket.disabled"),
-        ("client.token.enabled = false", "client.token.enabled"),
-        ("channel.proxy.publish.enabled = true", "channel.proxy.publish.enabled"),
-        ("proxies = [{name = 'a', enabled = false}]", "proxies[0].enabled"),
-        ("health.enabled = false", "health.enabled"),
-    ] {
-        let doorbell = Doorbell::new()
-            .env("DOORBELL_CLIENT_TOKEN_HMAC_SECRET_KEY", token::SECRET)
-            .file("c.toml", line);
-        assert_contains(&doorbell.run("check --config c.toml").stderr(), &format!("key {key:?}"));
-    }
-}
-
-#[test]
 fn bad_value_is_refused_by_name() {
     for (line, key) in [
         ("http_server.port = 70000", "http_server.port"),
@@ -109,10 +81,7 @@ fn bad_value_is_refused_by_name() {
         ("bus = {url = 'nats://127.0.0.1', subject = 'a b'}", "bus.subject"),
         ("log.level = 'loud'", "log.level"),
     ] {
-        let doorbell = Doorbell::new()
-            .env("DOORBELL_CLIENT_TOKEN_HMAC_SECRET_KEY", token::SECRET)
-            .file("c.toml", line);
-        assert_contains(&doorbell.fail("check --config c.toml"), key);
+        assert_contains(&refusal(line), key);
     }
 }
 
@@ -123,6 +92,17 @@ fn syntax_error_names_the_file_and_line() {
         assert_contains(&complaint, name);
         assert_contains(&complaint, "line 2");
     }
+}
+
+/// Valid with no file.
+pub fn doorbell() -> Doorbell {
+    Doorbell::new().env("DOORBELL_CLIENT_TOKEN_HMAC_SECRET_KEY", token::SECRET)
+}
+
+/// What `check` says of a TOML file that it must refuse.
+#[track_caller]
+pub fn refusal(text: &str) -> String {
+    doorbell().file("doorbell.toml", text).fail("check")
 }
 
 fn serve(doorbell: Doorbell, name: &str, text: &str) -> Gateway {

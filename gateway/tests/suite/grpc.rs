@@ -85,6 +85,28 @@ fn the_key_is_needed_and_errors_can_be_statuses() {
 }
 
 #[test]
+fn api_without_a_key_of_its_own_is_refused() {
+    let doorbell = Doorbell::new()
+        .env("DOORBELL_CLIENT_TOKEN_HMAC_SECRET_KEY", token::SECRET)
+        .env("DOORBELL_HTTP_API_KEY", API_KEY)
+        .file("doorbell.toml", "grpc_api = {enabled = true, address = '127.0.0.1', port = 0}");
+    for command in ["check", "serve -a 127.0.0.1 -p 0"] {
+        assert_contains(&doorbell.fail(command), "needs grpc_api.key");
+    }
+}
+
+#[test]
+#[ignore = "needs Python's grpcio-tools; run scripts/test"]
+fn insecure_api_needs_no_key() {
+    let section = json!({"enabled": true, "address": "127.0.0.1", "port": 0, "insecure": true});
+    let gateway = Gateway::with(json!({"grpc_api": section}));
+    let address = gateway.process.wait_for_log("grpc_address=");
+    let request = json!({"channel": "#ann", "data": bytes("1")});
+    assert_eq!(Caller::start(&address, "Publish", &[]).call(&request), json!({"result": {}}));
+    gateway.process.wait_for_log("grpc_api.insecure is set");
+}
+
+#[test]
 #[ignore = "needs Python's grpcio-tools; run scripts/test"]
 fn no_call_fails_across_upgrades_and_the_old_processes_end() {
     let node = Node::with(json!({"grpc_api": section()}));

@@ -16,6 +16,8 @@ mod closing;
 mod commands;
 mod compression;
 mod config;
+mod config_keys;
+mod config_values;
 mod consumers;
 mod delivery;
 mod demo;

@@ -26,6 +26,7 @@ const CONFIG: &str = r#"{
     "without_namespace": {"proxy_enabled": true},
     "proxy": {"timeout": "20s", "http": {"static_headers": {"X-Key": "key ${CENTRIFUGO_VAR_KEY}"}}}
   },
+  "proxies": [{"name": "spare", "http": {"static_headers": [{"key": "X-App", "value": "bell"}]}}],
   "consumers": [{"name": "events", "enabled": false, "type": "kafka"}]
 }"#;
 
@@ -53,6 +54,7 @@ fn check_names_each_key_that_is_not_supported_and_no_value() {
     for key in [
         "admin.enabled",
         "admin.password",
+        "health.enabled",
         "usage_stats.disabled",
         "websocket.use_write_buffer_pool",
         "client.concurrency",
@@ -76,6 +78,8 @@ fn key_whose_loss_would_widen_access_or_lose_events_is_refused() {
             "subscribe_stream",
         ),
         (file("http_server.tls_autocert.enabled = true"), "tls_autocert"),
+        (file("controller.enabled = true"), "controller.enabled"),
+        (file("consumers = [{name = 'a', redis_stream.password = 'b'}]"), "redis_stream.password"),
         (file("token_audience = 'mail'"), "token_audience"),
         (file("client.proxy.connect = {enabled = true, endpoint = 'grpc://localhost:1'}"), "gRPC"),
         (doorbell().env("CENTRIFUGO_BROKER_ENABLED", "true"), "CENTRIFUGO_BROKER_ENABLED"),

@@ -239,7 +239,6 @@ fn start(key: &str, mut settings: Value) -> (Backend, Gateway) {
     let forbidden =
         json!({"status_code": 403, "to_disconnect": {"code": 4503, "reason": "forbidden"}});
     settings[key] = json!({
-        "enabled": true,
         "endpoint": backend.url("/hook"),
         "timeout": "20s",
         "http_headers": ["Cookie"],
@@ -247,5 +246,9 @@ fn start(key: &str, mut settings: Value) -> (Backend, Gateway) {
         "include_connection_meta": true,
         "http": {"static_headers": {"X-Static": "fixed"}, "status_to_code_transforms": [forbidden]},
     });
+    // A namespace switches the other webhooks on.
+    if key.starts_with("client.") {
+        settings[key]["enabled"] = true.into();
+    }
     (backend, Gateway::with(settings))
 }

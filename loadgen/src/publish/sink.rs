@@ -45,7 +45,12 @@ impl Sink {
                 let client = redis::Client::open(url.as_str())?;
                 let connection = client.get_multiplexed_async_connection_with_config(&config).await;
                 let connection = connection.context("Redis (check --bus)")?;
-                Ok(Self::Redis { connection, subject: subject.clone() })
+                // A gateway keeps Redis's databases apart by the channel's name.
+                let subject = match client.get_connection_info().redis_settings().db() {
+                    0 => subject.clone(),
+                    db => format!("{subject}@{db}"),
+                };
+                Ok(Self::Redis { connection, subject })
             }
             _ => bail!("--bus must start with nats:// or redis://"),
         }

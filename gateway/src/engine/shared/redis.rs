@@ -51,7 +51,7 @@ impl Store {
         call.key(self.key("position", channel)).key(self.key("events", channel));
         // The length keeps one pair of channel and key from reading as another.
         call.key(self.key(&format!("receipt.{}", channel.len()), channel) + key);
-        call.arg(&self.names.events).arg(body).arg(retention.size);
+        call.arg(redis.channel(&self.names.events)).arg(body).arg(retention.size);
         call.arg(milliseconds(retention.ttl)).arg(milliseconds(retention.meta_ttl)).arg(seed);
         call.arg(milliseconds(receipt_ttl));
         call.arg(if version == 0 { String::new() } else { format!("{version:020}") })

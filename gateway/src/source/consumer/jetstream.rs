@@ -17,7 +17,7 @@ use serde_json::json;
 use super::format::Format;
 use super::intake::{Intake, Message};
 use super::{Reader, TAKEOVER, answer};
-use crate::bus::nats_options;
+use crate::bus::{nats_options, refuse_options};
 use crate::config::JetStream;
 
 struct Durable {
@@ -40,8 +40,11 @@ pub fn reader(config: &JetStream) -> Result<Box<dyn Reader>> {
         ["new", "all"].contains(&config.deliver_policy.as_str()),
         "nats_jetstream.deliver_policy must be new or all"
     );
-    let servers: Result<_, _> =
-        config.url.expose().split(',').map(|url| url.trim().parse()).collect();
+    let server = |url: &str| {
+        let server: ServerAddr = url.trim().parse()?;
+        refuse_options(&server.clone().into_inner(), &[]).map(|()| server)
+    };
+    let servers: Result<_> = config.url.expose().split(',').map(server).collect();
     let method = config.method_header.clone();
     Ok(Box::new(Durable {
         servers: servers.context("nats_jetstream.url")?,

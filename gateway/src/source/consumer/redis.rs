@@ -12,6 +12,7 @@ use tokio::time::sleep;
 use super::format::{Fields, Format};
 use super::intake::{Intake, Message};
 use super::{POLL_INTERVAL, Reader, SILENCE_MAX};
+use crate::bus::redis_address;
 use crate::config::RedisStream;
 
 struct Stream {
@@ -32,9 +33,8 @@ pub fn readers(config: &RedisStream) -> Result<Vec<Box<dyn Reader>>> {
         "redis_stream.visibility_timeout must be over {POLL_INTERVAL:?}"
     );
     let [address] = &config.address[..] else { bail!("redis_stream.address must be one address") };
-    let scheme = if address.expose().contains("://") { "" } else { "redis://" };
     let client =
-        Client::open(format!("{scheme}{}", address.expose())).context("redis_stream.address")?;
+        Client::open(redis_address(address.expose(), false).context("redis_stream.address")?)?;
     let reader = |key: &String| -> Box<dyn Reader> {
         let (method, data_mode) =
             (config.method_value.clone(), config.publication_data_mode.clone());

@@ -23,8 +23,8 @@ use crate::protocol::{Error, ITEMS_MAX};
 
 /// Answers calls until `stop`. It then tells callers to reconnect, and ends when they have left.
 pub async fn serve(listener: TcpListener, commands: Commands, stop: impl Future<Output = ()>) {
-    if commands.node().settings.get().config.grpc_api.key.is_empty() {
-        tracing::warn!("grpc_api.key is not set, so whoever reaches the port can call the API");
+    if commands.node().settings.get().config.grpc_api.insecure {
+        tracing::warn!("grpc_api.insecure is set, so whoever reaches the port can call the API");
     }
     let service = service_fn(move |request| {
         let commands = commands.clone();
@@ -41,7 +41,8 @@ async fn respond(commands: &Commands, request: http::Request<Body>) -> http::Res
     let settings = commands.node().settings.get();
     let config = &settings.config.grpc_api;
     let offered = metadata(&request, "authorization").strip_prefix(b"apikey ").unwrap_or_default();
-    if !config.key.is_empty() && !bool::from(offered.ct_eq(config.key.expose().as_bytes())) {
+    let is_key = !offered.is_empty() && bool::from(offered.ct_eq(config.key.expose().as_bytes()));
+    if !config.insecure && !is_key {
         commands.node().metrics.count_refusal("api_key");
         throttled!(info, "refused a call without the key in grpc_api.key");
         return Status::unauthenticated("send the metadata `authorization: apikey KEY`")

@@ -25,6 +25,13 @@ fn password_and_tls_are_used() {
     one.publish("#ann", 1);
     assert_eq!((client.data(), kept(&other, "#ann")), (json!(1), json!([1])));
 
+    let url = format!("redis://:open-sesame@{}?tls_enabled=true", secure.address);
+    let by_url = node(&json!({
+        "engine.type": "redis",
+        "engine.redis": {"address": url, "tls": {"server_ca_pem": certificate.pem()}},
+    }));
+    assert_eq!(kept(&by_url, "#ann"), json!([1]));
+
     for (password, trusted, cause) in
         [("open-barley", &certificate, "wrongpass"), ("open-sesame", &stranger, "certificate")]
     {
@@ -33,6 +40,37 @@ fn password_and_tls_are_used() {
         assert!(!refused.process.stderr().contains(password));
         assert_eq!(refused.status("/ready"), 503);
     }
+}
+
+#[test]
+#[ignore = "needs redis-server; run scripts/test"]
+fn engines_on_different_databases_do_not_hear_each_other() {
+    let broker = store(BrokerKind::Redis);
+    let at = |path: &str, db: u32| {
+        let address = format!("{}{path}", broker.url());
+        json!({"engine.type": "redis", "engine.redis": {"address": address, "db": db}})
+    };
+    // The last two are one installation, whose database is given in either way.
+    let nodes = [at("", 0), at("", 1), at("/2", 0), at("", 2)].map(|settings| node(&settings));
+    let token = token::with(json!({"sub": "ann", "channels": ["plain:a"]}));
+    let mut tabs = nodes.each_ref().map(|node| node.open(&token).connected());
+    for channel in ["#ann", "plain:a"] {
+        for (db, node) in nodes[..3].iter().enumerate() {
+            publish(node, channel, db);
+        }
+        assert_eq!(tabs.each_mut().map(|tab| tab.data()), [0, 1, 2, 2]);
+    }
+    nodes[2..].iter().for_each(|node| wait_until_met(node, 2));
+    call(&nodes[2], "disconnect", json!({"user": "ann"}));
+    for (node, tab) in nodes[..2].iter().zip(&mut tabs) {
+        node.assert_reaches("plain:a", tab);
+    }
+
+    assert_eq!(
+        broker.redis_cli("PUBSUB NUMSUB doorbell.v1.events doorbell.v1.events@2"),
+        "doorbell.v1.events\n1\ndoorbell.v1.events@2\n2"
+    );
+    assert_eq!(broker.redis_cli("-n 2 LLEN doorbell.v1.events{c#ann}"), "1");
 }
 
 #[test]
