@@ -18,8 +18,6 @@ pub struct Subscription {
     pub position: Position,
     /// Unix seconds. Zero is never.
     pub expires: u32,
-    /// How often `expires` has been put off because the backend did not answer.
-    pub reprieves: u8,
     pub options: Options,
 }
 
@@ -46,8 +44,8 @@ bitflags::bitflags! {
 impl Subscription {
     /// One that does not listen yet.
     pub fn new(membership: Membership) -> Self {
-        let (unheard, position, expires, reprieves, options) = Default::default();
-        Self { membership, unheard, position, expires, reprieves, options }
+        let (unheard, position, expires, options) = Default::default();
+        Self { membership, unheard, position, expires, options }
     }
 
     /// Whether `event` came after the join. If not, its channel's id may have been another's.
