@@ -7,6 +7,7 @@ use poller::{Network, SocketId};
 
 use super::Reactor;
 use super::connection::Stage;
+use crate::limit::Budget;
 use crate::ops::throttled;
 use crate::protocol::{Disconnect, Framing};
 use crate::transport::Refusal;
@@ -48,7 +49,8 @@ impl<N: Network> Reactor<N> {
     pub(super) fn handle_blocked(&mut self, id: SocketId, waiting_bytes: usize) {
         let Some(stage) = self.poller.get(id).map(|connection| connection.stage) else { return };
         // All that a client is sent before it signs in is pongs, and no honest one piles those up.
-        if stage == Stage::Greeting || !self.charge_visitor(id, self.poller.unsent_bytes(id)) {
+        let hoards = stage == Stage::Greeting && waiting_bytes > Budget::SMALL_BYTES;
+        if hoards || !self.charge_visitor(id, self.poller.unsent_bytes(id)) {
             return self.drop_connection(id, "slow");
         }
         let config = &self.settings.config;
