@@ -138,7 +138,9 @@ impl Session {
             return Ok(());
         }
         if self.subscriptions().count() >= cx.settings.config.client.channel_limit {
-            return Err(Disconnect::channel_limit().into());
+            // The backend asked for it, so it is no verdict on the client, which starts afresh.
+            throttled!(warn, "cannot subscribe a client that is at client.channel_limit");
+            return Err(Disconnect::insufficient_state().into());
         }
         let resume = recover_since.map(|since| {
             Box::new(SubscribeRequest {

@@ -68,8 +68,12 @@ impl Session {
 
     /// An SDK's new token.
     pub(super) fn refresh(&mut self, cx: &mut Context, token: String) -> Flow {
-        if token.is_empty() || cx.settings.config.refresh_proxy().is_some() {
+        if token.is_empty() {
             return Err(Disconnect::bad_request().into());
+        }
+        // It may have been told to renew before a reload turned the webhook on.
+        if cx.settings.config.refresh_proxy().is_some() {
+            return Err(Disconnect::reconnect().into());
         }
         self.verify(cx, token, Kind::Connection, |session, cx, verified| {
             let (mut claims, lapse) = session.check_renewal(cx, verified)?;
@@ -114,10 +118,11 @@ impl Session {
         let SubRefreshRequest { channel, token } = request;
         let subscription =
             self.subscription_named(cx, &channel).ok_or_else(Error::permission_denied)?;
-        if subscription.has(Options::SERVER_SIDE)
-            || cx.settings.options(&channel)?.sub_refresh_proxy_enabled
-        {
+        if subscription.has(Options::SERVER_SIDE) {
             return Err(Disconnect::bad_request().into());
+        }
+        if cx.settings.options(&channel)?.sub_refresh_proxy_enabled {
+            return Err(Disconnect::reconnect().into());
         }
         if token.is_empty() {
             return Err(Error::bad_request().into());

@@ -60,4 +60,5 @@ mod streams;
 mod tls;
 mod unidirectional;
 mod upgrade;
+mod verdicts;
 mod webhooks;

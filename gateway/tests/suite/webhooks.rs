@@ -125,7 +125,7 @@ fn refresh_extends_or_ends_a_connection_and_a_failure_does_not_end_it() {
     backend.expect("/hook").answer(json!({"result": {"expired": true}}));
     assert_eq!(ann.close_code(), 3005);
     bob.assert_hears(&gateway, "news");
-    assert_eq!(bob.send("refresh", json!({"token": token::of("bob")})).close_code(), 3501);
+    assert_eq!(bob.send("refresh", json!({"token": token::of("bob")})).close_code(), 3011);
 }
 
 #[test]
