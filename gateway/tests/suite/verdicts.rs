@@ -16,6 +16,8 @@ fn another_members_binary_info_does_not_close_a_json_client() {
     let gateway = Gateway::with(json!({"channel.without_namespace": options}));
     let mut ann = Sdk::with_claims(&gateway, json!({"sub": "ann", "channels": ["room"]}));
     assert!(ann.push().get("join").is_some());
-    let _bob = gateway.open(&token::with(json!({"sub": "bob", "channels": ["room"], "b64info": "/w=="}))).connected();
+    let _bob = gateway
+        .open(&token::with(json!({"sub": "bob", "channels": ["room"], "b64info": "/w=="})))
+        .connected();
     ann.assert_hears(&gateway, "room");
 }

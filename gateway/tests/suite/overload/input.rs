@@ -37,7 +37,8 @@ fn thousands_that_stall_halfway_hold_no_worker() {
 #[test]
 fn input_beyond_the_budget_ends_its_own_connection() {
     const HALF: usize = 10_000;
-    let gateway = gateway(json!({"limits.partial_input_bytes": 3 * HALF / 2}));
+    let gateway =
+        gateway(json!({"limits.partial_input_bytes": 2 * HALF, "limits.stranger_bytes": HALF}));
     let message = renewal("ann", 2 * HALF);
     let mut within = Raw::sign_in(&gateway, "ann");
     within.send(&message[..HALF]);
@@ -46,7 +47,7 @@ fn input_beyond_the_budget_ends_its_own_connection() {
     assert_eq!(Raw::sign_in(&gateway, "ann").send(&message[..HALF]).close_code(), Some(3013));
     let head = format!("GET /notify HTTP/1.1\r\nCookie: {}", "a".repeat(HALF));
     let response = Raw::connect(gateway.address).send(head).response();
-    assert_turned_away(&response, 503, "limits.partial_input_bytes");
+    assert_turned_away(&response, 503, "limits.stranger_bytes");
     assert_eq!(gateway.metric(&closed("too_many_requests")), 1.0);
     assert_eq!(gateway.metric(&refused("partial_input")), 1.0);
 

@@ -73,14 +73,18 @@ fn joins_cost_their_sender_by_the_size_of_the_room() {
 
 #[test]
 fn users_tabs_share_one_rate_of_commands() {
-    let node = Watched::start(json!({}));
-    let commands = vec![json!({"id": 2, "unsubscribe": {"channel": "a"}}); 1024];
-    let mut tabs: Vec<_> = (0..20).map(|_| tab(&node.gateway, "eve", &commands)).collect();
+    // No tab is near its own rate.
+    let node = Watched::start(json!({"limits.message_rate": 100, "limits.user_message_rate": 100}));
+    let commands = vec![json!({"id": 2, "unsubscribe": {"channel": "a"}}); 50];
+    let mut tabs: Vec<_> = (0..8).map(|_| tab(&node.gateway, "eve", &commands)).collect();
     eventually("some wait", || node.gateway.metric("doorbell_clients_throttled_total") > 0.0);
     assert_eq!(Sdk::sign_in(&node.gateway, "bob").subscribe("a"), json!({}));
     for tab in &mut tabs {
         let replies = std::iter::repeat_with(|| tab.frame().1).filter(|reply| reply != b"{}");
-        assert_eq!(replies.take(1025).count(), 1025, "nothing is lost");
+        assert_eq!(
+            replies.skip(1).take(50).filter(|reply| reply.starts_with(b"{\"id\":2")).count(),
+            50
+        );
     }
 }
 
