@@ -188,16 +188,17 @@ fn assert_works_at_the_limits(mut settings: Value) {
     let durations = "channel.history_meta_ttl channel.without_namespace.history_ttl \
         client.ping_interval client.stale_close_delay client.expired_close_delay \
         client.expired_sub_close_delay client.max_age limits.handshake_timeout \
-        limits.message_timeout limits.fanout_timeout shutdown.timeout";
+        limits.message_timeout limits.fanout_timeout limits.refresh_outage shutdown.timeout";
     let sizes = "channel.without_namespace.history_size client.queue_max_size limits.header_size \
         limits.request_body_size limits.payload_size limits.socket_send_buffer runtime.queue_size \
         uni_websocket.message_size_limit uni_websocket.decompressed_message_size_limit";
     let budgets = "limits.partial_input_bytes limits.unsent_bytes limits.kernel_tcp_bytes \
-        limits.history_bytes limits.pending_event_bytes limits.fanout_min_rate";
+        limits.history_bytes limits.pending_event_bytes limits.fanout_min_rate \
+        limits.stranger_bytes limits.reply_bytes";
     let counts = "client.channel_limit client.connection_limit client.user_connection_limit \
         client.connection_rate_limit client.history_max_publication_limit notify.resync_rate \
         client.recovery_max_publication_limit limits.message_rate limits.address_connection_limit \
-        limits.revocations limits.webhook_calls upgrade.drain_rate";
+        limits.revocations limits.webhook_calls limits.user_message_rate upgrade.drain_rate";
     for (keys, limit) in [
         (durations, json!("10y")),
         (sizes, json!(1 << 30)),
