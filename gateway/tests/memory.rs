@@ -214,7 +214,7 @@ mod transports {
     const TLS_BYTES_MAX: f64 = 3_600.0;
 
     #[test]
-    #[ignore = "needs openssl and 4,600 descriptors; run scripts/test"]
+    #[ignore = "needs 4,600 descriptors; run scripts/test"]
     fn tls_adds_no_more_than_its_budget() {
         let _turn = DESCRIPTORS.lock();
         let certificate = Certificate::new();

@@ -94,7 +94,6 @@ fn proxy_header_is_required_of_a_proxy_and_refused_from_others() {
 }
 
 #[test]
-#[ignore = "needs openssl; run scripts/test"]
 fn proxy_header_comes_before_tls() {
     let certificate = Certificate::new();
     let (gateway, client) = (certificate.gateway(settings(true)), certificate.client(&TLS13));

@@ -9,7 +9,6 @@ use crate::support::*;
 use crate::tls::sign_in;
 
 #[test]
-#[ignore = "needs openssl; run scripts/test"]
 fn new_certificate_serves_newcomers_and_disturbs_nobody() {
     let certificate = Certificate::new();
     let gateway = certificate.gateway(json!({}));
@@ -24,7 +23,6 @@ fn new_certificate_serves_newcomers_and_disturbs_nobody() {
 }
 
 #[test]
-#[ignore = "needs openssl; run scripts/test"]
 fn bad_certificate_keeps_the_old_one_and_says_why() {
     for (pem, cause) in [
         ("not PEM".to_owned(), "cert_pem holds no certificate"),

@@ -13,7 +13,6 @@ use crate::support::raw::{CLOSE, FIN, PING, TEXT};
 use crate::support::*;
 
 #[test]
-#[ignore = "needs openssl; run scripts/test"]
 fn both_versions_carry_pushes_of_any_size_and_end_cleanly() {
     let certificate = Certificate::new();
     let gateway = certificate.gateway(json!({}));
@@ -33,7 +32,6 @@ fn both_versions_carry_pushes_of_any_size_and_end_cleanly() {
 }
 
 #[test]
-#[ignore = "needs openssl; run scripts/test"]
 fn every_cipher_carries_both_ways_changes_keys_and_refuses_a_forged_record() {
     let certificate = Certificate::new();
     let gateway = certificate.gateway(json!({}));
@@ -60,7 +58,6 @@ fn every_cipher_carries_both_ways_changes_keys_and_refuses_a_forged_record() {
 }
 
 #[test]
-#[ignore = "needs openssl; run scripts/test"]
 fn key_update_that_comes_with_the_end_of_the_handshake_is_answered() {
     let certificate = Certificate::new();
     let gateway = certificate.gateway(json!({}));
@@ -77,7 +74,6 @@ fn key_update_that_comes_with_the_end_of_the_handshake_is_answered() {
 }
 
 #[test]
-#[ignore = "needs openssl; run scripts/test"]
 fn each_bad_record_gets_the_alert_that_names_its_fault() {
     use AlertDescription::{RecordOverflow, UnexpectedMessage};
     let certificate = Certificate::new();
@@ -93,7 +89,6 @@ fn each_bad_record_gets_the_alert_that_names_its_fault() {
 }
 
 #[test]
-#[ignore = "needs openssl; run scripts/test"]
 fn flood_of_key_updates_ends_the_connection() {
     let certificate = Certificate::new();
     let gateway = certificate.gateway(json!({}));
@@ -104,7 +99,6 @@ fn flood_of_key_updates_ends_the_connection() {
 }
 
 #[test]
-#[ignore = "needs openssl; run scripts/test"]
 fn large_requests_are_read_to_their_end() {
     let certificate = Certificate::new();
     let gateway = certificate.gateway(json!({"http_api.external": true}));
@@ -122,7 +116,6 @@ fn large_requests_are_read_to_their_end() {
 }
 
 #[test]
-#[ignore = "needs openssl; run scripts/test"]
 fn slow_reader_gets_an_unbroken_prefix_and_then_3008() {
     let certificate = Certificate::new();
     let gateway = certificate.gateway(json!({"client.queue_max_size": 200_000}));
@@ -149,7 +142,6 @@ fn slow_reader_gets_an_unbroken_prefix_and_then_3008() {
 }
 
 #[test]
-#[ignore = "needs openssl; run scripts/test"]
 fn session_resumes_on_its_node_and_on_those_with_its_ticket_key() {
     use HandshakeKind::{Full, Resumed};
     let certificate = Certificate::new();
@@ -171,7 +163,6 @@ fn session_resumes_on_its_node_and_on_those_with_its_ticket_key() {
 }
 
 #[test]
-#[ignore = "needs openssl; run scripts/test"]
 fn plain_request_and_stalled_handshake_are_dropped() {
     let certificate = Certificate::new();
     let gateway = certificate.gateway(json!({"limits.handshake_timeout": "500ms"}));

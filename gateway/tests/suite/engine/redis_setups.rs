@@ -3,7 +3,7 @@
 use super::*;
 
 #[test]
-#[ignore = "needs redis-server and openssl; run scripts/test"]
+#[ignore = "needs redis-server; run scripts/test"]
 fn password_and_tls_are_used() {
     let (certificate, stranger) = (Certificate::new(), Certificate::new());
     let [mut broker, secure] = [(); 2].map(|()| Broker::stopped(BrokerKind::Redis));

@@ -1,10 +1,11 @@
-//! A fresh self-signed certificate for 127.0.0.1, made by `openssl`.
+//! A fresh self-signed certificate for 127.0.0.1.
 
 use std::fs;
+use std::ops::Range;
 use std::path::PathBuf;
-use std::process::Command;
 use std::sync::Arc;
 
+use rcgen::{CertificateParams, KeyPair, date_time_ymd};
 use rustls::crypto::CryptoProvider;
 use rustls::crypto::aws_lc_rs::{ALL_CIPHER_SUITES, default_provider};
 use rustls::pki_types::CertificateDer;
@@ -12,7 +13,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore, SupportedCipherSuite, SupportedProtocolVersion};
 use tempfile::TempDir;
 
-use super::{Gateway, Process, Value};
+use super::{Gateway, Value};
 
 pub struct Certificate(TempDir);
 
@@ -25,12 +26,17 @@ impl Certificate {
 
     /// Writes another certificate and key over this one's files.
     pub fn renew(&self) {
-        let args = "req -x509 -config /dev/null -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes \
-            -subj /CN=test -addext subjectAltName=IP:127.0.0.1 -out site.pem -keyout site.pem.key";
-        let mut openssl = Command::new("openssl");
-        assert!(
-            Process::spawn(openssl.args(args.split(' ')).current_dir(&self.0)).wait().success()
-        );
+        self.renew_for(2000..2100);
+    }
+
+    /// Like [`Self::renew`], for the time from the start of one year to the start of another.
+    pub fn renew_for(&self, years: Range<i32>) {
+        let mut params = CertificateParams::new(["127.0.0.1".into()]).unwrap();
+        params.not_before = date_time_ymd(years.start, 1, 1);
+        params.not_after = date_time_ymd(years.end, 1, 1);
+        let key = KeyPair::generate().unwrap();
+        fs::write(self.path(), params.self_signed(&key).unwrap().pem()).unwrap();
+        fs::write(self.key_path(), key.serialize_pem()).unwrap();
     }
 
     pub fn path(&self) -> PathBuf {

@@ -6,7 +6,6 @@ use super::*;
 use crate::support::raw::{FIN, TEXT};
 
 #[test]
-#[ignore = "needs openssl; run scripts/test"]
 fn tls_clients_get_every_event_until_they_are_drained() {
     let (certificate, mut node) = secure(json!({"channel.without_namespace": history()}));
     let mut clients: Vec<_> = (0..4).map(|_| sign_in(&node, &certificate)).collect();
@@ -32,7 +31,6 @@ fn tls_clients_get_every_event_until_they_are_drained() {
 }
 
 #[test]
-#[ignore = "needs openssl; run scripts/test"]
 fn tls_clients_commands_and_presence_go_to_the_new_process() {
     let options = json!({"history_size": 10, "history_ttl": "1h", "presence": true,
         "force_recovery": true, "allow_subscribe_for_client": true, "allow_publish_for_client": true});
@@ -69,7 +67,6 @@ fn tls_clients_commands_and_presence_go_to_the_new_process() {
 }
 
 #[test]
-#[ignore = "needs openssl; run scripts/test"]
 fn tls_clients_are_sent_away_when_the_new_process_stops_or_dies() {
     for signal in [Signal::TERM, Signal::KILL] {
         let (certificate, mut node) = secure(json!({}));
