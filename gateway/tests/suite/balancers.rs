@@ -4,6 +4,7 @@ use std::fs;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpStream};
 use std::process::Command;
 
+use rustix::process::Signal;
 use rustls::version::TLS13;
 use socket2::{Domain, Socket, Type};
 use tempfile::TempDir;
@@ -12,34 +13,36 @@ use crate::notify_sse::history;
 use crate::support::*;
 
 #[test]
-#[ignore = "needs nginx and openssl; run scripts/test"]
+#[ignore = "needs nginx; run scripts/test"]
 fn every_transport_works_behind_nginx() {
     let site = Site::new(false);
-    let server = site.localize(
-        include_str!("../../../deploy/nginx.conf"),
-        &[("listen 443", format!("listen {}", site.address)), ("listen [::]:443", "#".into())],
-    );
-    let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"];
-    let temporary = temporary.map(|kind| format!("{kind}_temp_path {kind};")).concat();
-    let main = "daemon off; master_process off; pid pid; events {}";
-    let config = format!("{main} http {{ access_log off; {temporary} {server} }}");
-    site.check(Command::new("nginx").args(["-e", "stderr", "-p", ".", "-c", "config"]), &config);
+    let _proxy = site.start_nginx();
+    site.check_transports();
 }
 
 #[test]
-#[ignore = "needs haproxy and openssl; run scripts/test"]
+#[ignore = "needs haproxy; run scripts/test"]
 fn every_transport_works_behind_haproxy() {
     let site = Site::new(true);
-    let config = site.localize(
-        include_str!("../../../deploy/haproxy.cfg"),
-        &[
-            (":::443 v4v6", site.address.to_string()),
-            ("port 9000", format!("port {}", site.gateway.internal_address.port())),
-        ],
-    );
-    // The file's own limit needs more descriptors than a test may have.
-    let config = config.replace("maxconn 50000", "maxconn 100");
-    site.check(Command::new("haproxy").args(["-db", "-f", "config"]), &config);
+    let _proxy = site.start_haproxy();
+    site.check_transports();
+}
+
+#[test]
+#[ignore = "needs nginx; run scripts/test"]
+fn nginx_logs_a_failure_without_its_token() {
+    let mut site = Site::new(false);
+    let proxy = site.start_nginx();
+    let logs = site.logs_of_an_outage(proxy, 502);
+    assert_contains(&logs, "GET /notify 502");
+}
+
+#[test]
+#[ignore = "needs haproxy; run scripts/test"]
+fn haproxy_logs_no_token() {
+    let mut site = Site::new(true);
+    let proxy = site.start_haproxy();
+    site.logs_of_an_outage(proxy, 503);
 }
 
 struct Site {
@@ -47,6 +50,8 @@ struct Site {
     address: SocketAddr,
     gateway: Gateway,
     certificate: Certificate,
+    /// The proxy's working folder.
+    folder: TempDir,
     /// Bound but not listening, which keeps the port for the proxy.
     _reservation: Socket,
 }
@@ -66,8 +71,36 @@ impl Site {
             address: socket.local_addr().unwrap().as_socket().unwrap(),
             gateway: Gateway::with(settings),
             certificate: Certificate::new(),
+            folder: TempDir::new().unwrap(),
             _reservation: socket,
         }
+    }
+
+    /// The main configuration logs all that it can, short of debugging.
+    fn start_nginx(&self) -> Process {
+        let server = self.localize(
+            include_str!("../../../deploy/nginx.conf"),
+            &[("listen 443", format!("listen {}", self.address)), ("listen [::]:443", "#".into())],
+        );
+        let server = server.replace("/var/log/nginx/", "");
+        let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"];
+        let temporary = temporary.map(|kind| format!("{kind}_temp_path {kind};")).concat();
+        let main = "daemon off; master_process off; pid pid; error_log stderr info; events {}";
+        let config = format!("{main} http {{ access_log access.log; {temporary} {server} }}");
+        self.start(Command::new("nginx").args(["-e", "stderr", "-p", ".", "-c", "config"]), &config)
+    }
+
+    fn start_haproxy(&self) -> Process {
+        let config = self.localize(
+            include_str!("../../../deploy/haproxy.cfg"),
+            &[
+                (":::443 v4v6", self.address.to_string()),
+                ("port 9000", format!("port {}", self.gateway.internal_address.port())),
+            ],
+        );
+        // The file's own limit needs more descriptors than a test may have.
+        let config = config.replace("maxconn 50000", "maxconn 100");
+        self.start(Command::new("haproxy").args(["-db", "-f", "config"]), &config)
     }
 
     fn localize(&self, config: &str, own: &[(&str, String)]) -> String {
@@ -81,12 +114,37 @@ impl Site {
         })
     }
 
-    /// Each client has an address of its own, so none gets in unless the proxy passes that on.
-    fn check(&self, proxy: &mut Command, config: &str) {
-        let folder = TempDir::new().unwrap();
-        fs::write(folder.path().join("config"), config).unwrap();
-        let _proxy = Process::spawn(proxy.current_dir(&folder));
+    fn start(&self, proxy: &mut Command, config: &str) -> Process {
+        fs::write(self.folder.path().join("config"), config).unwrap();
+        let proxy = Process::spawn(proxy.current_dir(&self.folder));
         eventually("the proxy listens", || TcpStream::connect(self.address).is_ok());
+        proxy
+    }
+
+    /// Kills the gateway under one client, and has another get `status`. Returns all that the proxy
+    /// logged, which must not hold their token.
+    fn logs_of_an_outage(&mut self, mut proxy: Process, status: u16) -> String {
+        let (token, tls) = (token::of("ann"), self.certificate.client(&TLS13));
+        let mut connected = Raw::connect_from(2, self.address).secured(&tls);
+        connected.send(raw::upgrade(&token)).expect_connected();
+        self.gateway.process.signal(Signal::KILL);
+        self.gateway.process.wait();
+        let url = format!("https://{}/notify?token={token}", self.address);
+        let late = self.browser(3).get(&url).header("Referer", &url);
+        assert_eq!(late.send().unwrap().status(), status);
+
+        proxy.signal(Signal::TERM);
+        proxy.wait();
+        let files = fs::read_dir(&self.folder).unwrap().map(|entry| entry.unwrap().path());
+        let files = files.filter(|file| file.extension().is_some_and(|ending| ending == "log"));
+        let files = files.map(|file| fs::read_to_string(file).unwrap());
+        let logs: String = files.chain([proxy.stdout(), proxy.stderr()]).collect();
+        assert!(!logs.contains(&token), "the token is in:\n{logs}");
+        logs
+    }
+
+    /// Each client has an address of its own, so none gets in unless the proxy passes that on.
+    fn check_transports(&self) {
         let token = token::of("ann");
         let url = |path: &str| format!("https://{}{path}", self.address);
 
