@@ -195,6 +195,26 @@ tests:
           - exp_labels: { job: doorbell, instance: failing, severity: warning }
             exp_annotations: { summary: "10% of calls to webhooks fail." }
 
+  - name: a certificate in its last week or past it, but not a gateway without one
+    interval: 1m
+    input_series:
+      - series: doorbell_tls_certificate_expiry_timestamp_seconds{job="doorbell", instance="soon"}
+        values: 518520x2
+      - series: doorbell_tls_certificate_expiry_timestamp_seconds{job="doorbell", instance="past"}
+        values: 60x2
+      - series: doorbell_tls_certificate_expiry_timestamp_seconds{job="doorbell", instance="later"}
+        values: 691320x2
+      - series: doorbell_tls_certificate_expiry_timestamp_seconds{job="doorbell", instance="plain"}
+        values: 0x2
+    alert_rule_test:
+      - alertname: DoorbellCertificateExpiring
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { job: doorbell, instance: soon, severity: warning }
+            exp_annotations: { summary: "Time left for the TLS certificate in use: 6d 0h 0m 0s." }
+          - exp_labels: { job: doorbell, instance: past, severity: warning }
+            exp_annotations: { summary: "Time left for the TLS certificate in use: -1m 0s." }
+
   - name: a failed reload, for a quarter of an hour
     interval: 1m
     input_series:

@@ -69,6 +69,12 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of calls to webhooks fail."
 
+      - alert: DoorbellCertificateExpiring
+        expr: (doorbell_tls_certificate_expiry_timestamp_seconds > 0) - time() < 7 * 86400
+        labels: { severity: warning }
+        annotations:
+          summary: "Time left for the TLS certificate in use: {{ $value | humanizeDuration }}."
+
       - alert: DoorbellReloadFailed
         expr: increase(doorbell_reload_failures_total[15m]) > 0
         labels: { severity: warning }

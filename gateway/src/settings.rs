@@ -69,6 +69,11 @@ impl Settings {
         })
     }
 
+    /// Fails if TLS is on, and its certificate has expired or is not valid yet.
+    pub fn check_certificate(&self) -> Result<()> {
+        self.tls.as_ref().map_or(Ok(()), |tls| tls.validity.check())
+    }
+
     /// Whether what a peer says of its clients is believed. One with no address is on a Unix socket.
     pub fn is_proxy(&self, peer: Option<IpAddr>) -> bool {
         peer.is_none_or(|peer| {

@@ -144,6 +144,7 @@ fn check(file: &ConfigFile) -> Result<()> {
     loaded.warnings().for_each(|warning| eprintln!("warning: {warning}"));
     Consumers::new(&loaded.config)?;
     let settings = Settings::new(loaded.config)?;
+    settings.check_certificate()?;
     ingest::check(&settings)?;
     server::Setup::of(&settings.config)?;
     println!("The configuration is valid.");

@@ -124,6 +124,8 @@ metrics! {
     webhook_calls_in_flight: Gauge,
     /// Reloads that were refused, so that the old settings stayed.
     reload_failures: Counter,
+    /// When the TLS certificate in use expires, in Unix seconds, or zero without TLS.
+    tls_certificate_expiry_timestamp_seconds: Gauge,
     /// Upgrades that failed, so that this process went on serving.
     upgrade_failures: Counter,
     /// How long clients waited while this process took them over, or zero if it took over none.

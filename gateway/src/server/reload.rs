@@ -10,8 +10,7 @@ use crate::source::ingest;
 /// Puts `loaded` in force. If anything is wrong with it, all stays as it was.
 pub fn apply(node: &Node, loaded: Result<Config>) {
     let old = node.settings.get();
-    let settings = loaded.and_then(|config| Settings::new(keep_fixed(config, &old.config)));
-    match settings.and_then(|settings| ingest::check(&settings).map(|()| settings)) {
+    match loaded.and_then(|config| checked(keep_fixed(config, &old.config))) {
         Ok(mut settings) => {
             settings.loopback_only = old.loopback_only;
             node.settings.set(settings);
@@ -22,6 +21,13 @@ pub fn apply(node: &Node, loaded: Result<Config>) {
             tracing::error!(cause = ?format!("{error:#}"), "cannot reload; keeping the old settings");
         }
     }
+}
+
+fn checked(config: Config) -> Result<Settings> {
+    let settings = Settings::new(config)?;
+    settings.check_certificate()?;
+    ingest::check(&settings)?;
+    Ok(settings)
 }
 
 /// Puts back the keys that sockets, threads, routes or stored names were made from.

@@ -56,6 +56,8 @@ async fn metrics(State(commands): State<Commands>, uri: Uri, headers: HeaderMap)
     metrics.connections_max.set(clients_max as i64);
     metrics.webhook_calls_in_flight.set(node.outbound.calls_in_flight() as i64);
     metrics.revocations.set(node.revocations.count() as i64);
+    let expiry = settings.tls.as_ref().map_or(0, |tls| tls.validity.expiry_unix_seconds());
+    metrics.tls_certificate_expiry_timestamp_seconds.set(expiry);
     metrics.reactors.set(config.runtime.reactors.get() as i64);
     metrics.ping_interval_seconds.set(config.client.ping_interval.as_secs_f64());
     ([(header::CONTENT_TYPE, OPEN_METRICS)], metrics.render()).into_response()

@@ -32,6 +32,11 @@ impl Server {
             Some((predecessor, identity, listeners)) => (Some(predecessor), identity, listeners),
             None => (None, Identity::random(), Vec::new()),
         };
+        match settings.check_certificate() {
+            // A fresh start has no better certificate to keep, and the clock may be wrong at boot.
+            Err(error) if predecessor.is_none() => tracing::error!("{error}"),
+            checked => checked?,
+        }
         let config = settings.config.clone();
         source::ingest::check(&settings)?;
         let setup = Setup::of(&config)?;

@@ -24,7 +24,7 @@ enum Phase {
 impl Connection {
     pub fn new(identity: &Identity) -> io::Result<Self> {
         let handshake =
-            UnbufferedServerConnection::new(identity.0.clone()).map_err(io::Error::other)?;
+            UnbufferedServerConnection::new(identity.server.clone()).map_err(io::Error::other)?;
         Ok(Self { phase: Phase::Handshake(Box::new(handshake)), ended: false })
     }
 

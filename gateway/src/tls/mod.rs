@@ -3,6 +3,7 @@
 mod connection;
 mod records;
 mod tickets;
+mod validity;
 
 use std::sync::Arc;
 
@@ -18,9 +19,13 @@ use tickets::SharedTickets;
 
 pub use connection::Connection;
 pub use records::PLAINTEXT_BYTES_MAX;
+pub use validity::Validity;
 
 /// A certificate and its key, ready to serve with.
-pub struct Identity(Arc<ServerConfig>);
+pub struct Identity {
+    server: Arc<ServerConfig>,
+    pub validity: Validity,
+}
 
 impl Identity {
     pub fn load(config: &config::Tls) -> Result<Self> {
@@ -29,6 +34,9 @@ impl Identity {
             CertificateDer::pem_slice_iter(&certificates).collect();
         let certificates = certificates.ok().filter(|chain| !chain.is_empty());
         let certificates = certificates.context("http_server.tls.cert_pem holds no certificate")?;
+        // Only the server's own certificate counts. Clients find a way around an expired
+        // cross-signature, and some authorities have put one in their chains on purpose.
+        let validity = Validity::of(&certificates[0])?;
         let key = read_pem(config.key_pem.expose()).context("http_server.tls.key_pem")?;
         // The parser's message could quote the key.
         let key = PrivateKeyDer::from_pem_slice(&key)
@@ -50,7 +58,7 @@ impl Identity {
                 Arc::new(SharedTickets::new(secrets).context("http_server.tls.ticket_keys")?)
             }
         };
-        Ok(Self(Arc::new(server)))
+        Ok(Self { server: Arc::new(server), validity })
     }
 }
 

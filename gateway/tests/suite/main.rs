@@ -10,6 +10,7 @@ mod browser;
 mod bus;
 mod bus_control;
 mod bus_outage;
+mod certificate_dates;
 mod cli;
 mod client;
 mod closing;

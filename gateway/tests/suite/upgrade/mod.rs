@@ -59,6 +59,8 @@ impl Node {
     #[track_caller]
     pub fn fail_to_replace(&self) -> String {
         let (old, outcome) = (self.pid(), self.attempt());
+        // If it succeeded after all, the new process must end with the test too.
+        self.follow();
         assert_contains(&outcome, "cannot upgrade");
         assert_eq!(self.pid(), old);
         outcome
