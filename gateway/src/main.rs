@@ -34,12 +34,8 @@ mod webhook;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    match cli::run() {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("doorbell: {error:#}");
-            server::refuse_upgrade(&error);
-            ExitCode::FAILURE
-        }
-    }
+    // A failed upgrade is reported before the log is flushed, since clients may be paused for it.
+    let failure = cli::run().inspect_err(server::refuse_upgrade).err();
+    ops::end_logging(failure.as_ref());
+    if failure.is_some() { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }

@@ -32,7 +32,7 @@ pub fn run(port: u16, bus: Option<&str>) -> Result<()> {
     let mut settings = Settings::new(config.clone())?;
     settings.loopback_only = true;
 
-    let _log = ops::start_logging(LogLevel::Info);
+    ops::start_logging(LogLevel::Info);
     server::run(
         settings,
         || Ok(config.clone()),

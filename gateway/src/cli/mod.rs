@@ -122,7 +122,7 @@ fn serve(file: &ConfigFile, overrides: &Overrides) -> Result<()> {
         loaded.config
     };
     let loaded = load()?;
-    let _log = ops::start_logging(loaded.config.log.level);
+    ops::start_logging(loaded.config.log.level);
     server::run(Settings::new(warn(loaded))?, || load().map(warn), |_, _| Ok(Router::new()))
 }
 

@@ -1,5 +1,11 @@
-//! Logs that cannot stall a reactor, and that a flood of bad input cannot drown.
+//! Logs that cannot stall a reactor or keep the process from ending, and that a flood of bad input
+//! cannot drown.
 
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+use std::{panic, process, thread};
+
+use parking_lot::Mutex;
 use tracing::level_filters::LevelFilter;
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::filter::Targets;
@@ -9,8 +15,8 @@ use crate::clock;
 use crate::config::LogLevel;
 use crate::limit::Rate;
 
-/// Sends logs to standard error from a thread of their own, until the guard is dropped.
-pub fn start_logging(level: LogLevel) -> WorkerGuard {
+/// Sends logs to standard error from a thread of their own, until [`end_logging`].
+pub fn start_logging(level: LogLevel) {
     let level = match level {
         LogLevel::Trace => LevelFilter::TRACE,
         LogLevel::Debug => LevelFilter::DEBUG,
@@ -25,8 +31,37 @@ pub fn start_logging(level: LogLevel) -> WorkerGuard {
     let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
     let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(writer);
     tracing_subscriber::registry().with(lines).with(ours).init();
-    guard
+    *WRITER.lock() = Some(guard);
+
+    // A panic is reported before it aborts the process, and that report may block too.
+    let report = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| write_or_end(|| report(panic), || process::abort())));
 }
+
+/// Writes the lines that are still queued, and then `failure`. If nobody reads them, this ends the
+/// process, with the exit code that it would have had.
+pub fn end_logging(failure: Option<&anyhow::Error>) {
+    let code = failure.is_some().into();
+    let write = || {
+        drop(WRITER.lock().take());
+        failure.inspect(|error| eprintln!("doorbell: {error:#}"));
+    };
+    write_or_end(write, move || process::exit(code));
+}
+
+/// A write to a full pipe cannot be given up, so another thread calls `end` if it takes too long.
+fn write_or_end(write: impl FnOnce(), end: impl FnOnce() + Send + 'static) {
+    let (_writing, written) = mpsc::channel::<()>();
+    let _ = thread::Builder::new().spawn(move || {
+        if written.recv_timeout(LAST_WRITE_MAX) == Err(RecvTimeoutError::Timeout) {
+            end();
+        }
+    });
+    write();
+}
+
+/// Dropping it flushes the queue.
+static WRITER: Mutex<Option<WorkerGuard>> = Mutex::new(None);
 
 /// Logs as `tracing`'s macro of that level does, but only a few lines a second from this place.
 /// It is for whatever a peer can cause at will. The metrics count every one.
@@ -47,3 +82,5 @@ pub fn may_log(rate: &Rate) -> bool {
 /// Beyond this, lines are dropped rather than waited for.
 const LINES_QUEUED_MAX: usize = 2048;
 const LINES_PER_SECOND: u32 = 20;
+/// Longer than the 1.1 s for which `WorkerGuard` waits for its queue to be written.
+const LAST_WRITE_MAX: Duration = Duration::from_secs(2);

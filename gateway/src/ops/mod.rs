@@ -10,6 +10,6 @@ mod system;
 pub use health::Health;
 pub use kernel::TcpMemory;
 pub(crate) use log::throttled;
-pub use log::{may_log, start_logging};
+pub use log::{end_logging, may_log, start_logging};
 pub use metrics::Metrics;
 pub use shedding::{Shed, Shedding};

@@ -60,6 +60,7 @@ mod status;
 mod streams;
 mod tls;
 mod unidirectional;
+mod unread_log;
 mod upgrade;
 mod verdicts;
 mod webhooks;

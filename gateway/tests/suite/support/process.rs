@@ -1,6 +1,7 @@
 //! Child processes, and the `doorbell` command line.
 
 use std::fs;
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::thread;
@@ -46,9 +47,14 @@ impl Doorbell {
 
     /// Starts a command, given as words separated by spaces.
     pub fn spawn(&self, args: &str) -> Process {
+        Process::spawn(&mut self.command(args))
+    }
+
+    pub fn command(&self, args: &str) -> Command {
         let mut command = Command::new(&self.program);
         command.args(args.split_whitespace()).current_dir(&self.folder);
-        Process::spawn(command.env_clear().envs(self.env.clone()))
+        command.env_clear().envs(self.env.clone());
+        command
     }
 
     /// Runs a command that must succeed.
@@ -78,11 +84,20 @@ pub struct Process {
 
 impl Process {
     pub fn spawn(command: &mut Command) -> Self {
+        Self::spawn_with(command, |file| file.reopen().unwrap().into())
+    }
+
+    /// Sends both outputs to `output`, so that `stdout` and `stderr` stay empty.
+    pub fn spawn_into(command: &mut Command, output: OwnedFd) -> Self {
+        Self::spawn_with(command, |_| output.try_clone().unwrap().into())
+    }
+
+    fn spawn_with(command: &mut Command, output: impl Fn(&NamedTempFile) -> Stdio) -> Self {
         let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
         let child = command
             .stdin(Stdio::null())
-            .stdout(stdout.reopen().unwrap())
-            .stderr(stderr.reopen().unwrap())
+            .stdout(output(&stdout))
+            .stderr(output(&stderr))
             .spawn()
             .unwrap_or_else(|error| panic!("cannot run {:?}: {error}", command.get_program()));
         Self { child, stdout, stderr }
