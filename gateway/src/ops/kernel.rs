@@ -52,20 +52,23 @@ impl TcpMemory {
     }
 
     /// The use at which the kernel starts to shrink every socket's buffers.
-    pub fn pressure_bytes(&self) -> Option<u64> {
-        let pages = read(self.tcp_mem.as_ref()?)?.split_whitespace().nth(1)?.parse::<u64>().ok()?;
-        Some(pages * procfs::page_size())
+    ///
+    /// The setting holds for the whole host, but a container's network namespace hides it. There
+    /// this is the kernel's default, a sixteenth of memory (`tcp_init_mem` in `net/ipv4/tcp.c`).
+    pub fn pressure_bytes(&self) -> u64 {
+        let setting = self.tcp_mem.as_ref().and_then(read);
+        let pages = setting.and_then(|text| text.split_whitespace().nth(1)?.parse::<u64>().ok());
+        pages.map_or_else(|| host_memory_bytes() / 16, |pages| pages * procfs::page_size())
     }
 
     /// The host's budget: `configured`, or else three quarters of the way to pressure.
-    pub fn budget_bytes(&self, configured: u64) -> Option<u64> {
-        Some(configured).filter(|&bytes| bytes > 0).or_else(|| Some(self.pressure_bytes()? / 4 * 3))
+    pub fn budget_bytes(&self, configured: u64) -> u64 {
+        if configured > 0 { configured } else { self.pressure_bytes() / 4 * 3 }
     }
 
     /// What is left under the tightest limit that can be read.
     pub fn headroom_bytes(&self, configured: u64) -> u64 {
-        let host = self.budget_bytes(configured).zip(self.used_bytes());
-        let host = host.map(|(budget, used)| budget.saturating_sub(used));
+        let host = self.used_bytes().map(|used| self.budget_bytes(configured).saturating_sub(used));
         self.groups.iter().filter_map(Group::headroom_bytes).chain(host).min().unwrap_or(u64::MAX)
     }
 
@@ -99,6 +102,12 @@ impl Group {
         let cache = self.stat.as_ref().and_then(|stat| value_after(&read(stat)?, "file"));
         Some((self.limit / 10 * 9).saturating_sub(usage.saturating_sub(cache.unwrap_or(0))))
     }
+}
+
+/// Not from `/proc/meminfo`, where some containers show their own limit.
+fn host_memory_bytes() -> u64 {
+    let host = rustix::system::sysinfo();
+    host.totalram as u64 * u64::from(host.mem_unit)
 }
 
 fn read(file: &File) -> Option<String> {

@@ -63,7 +63,7 @@ impl Collector for System {
             (
                 "host_tcp_memory_pressure_bytes",
                 "The size of TCP buffers at which the kernel starts to starve sockets.",
-                tcp.pressure_bytes(),
+                Some(tcp.pressure_bytes()),
             ),
         ] {
             // A figure that cannot be read is left out, as when descriptors have run out.

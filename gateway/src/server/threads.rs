@@ -161,9 +161,7 @@ fn sample(node: &Node, threads: &Threads) {
     let memory = TcpMemory::open();
     loop {
         let configured = node.settings.get().config.limits.kernel_tcp_bytes;
-        node.metrics
-            .kernel_tcp_budget_bytes
-            .set(memory.budget_bytes(configured).unwrap_or(0) as i64);
+        node.metrics.kernel_tcp_budget_bytes.set(memory.budget_bytes(configured) as i64);
         node.metrics.jobs_queued.set(threads.pool.queued() as i64);
         let headroom = memory.headroom_bytes(configured);
         if node.limits.governor.renew(headroom, threads.mailboxes.len()) {

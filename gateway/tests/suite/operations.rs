@@ -1,5 +1,7 @@
 //! Health, metrics, the internal port and shutdown.
 
+use std::process::Command;
+
 use rustix::process::Signal;
 
 use crate::support::*;
@@ -51,6 +53,32 @@ fn memory_metric_agrees_with_the_kernel() {
     let reported = gateway.metric("doorbell_process_anonymous_memory_bytes");
     let ratio = reported / gateway.process.resident_bytes() as f64;
     assert!((0.7..1.3).contains(&ratio), "{ratio}");
+}
+
+#[test]
+#[ignore = "needs unshare, and the right to make namespaces; run scripts/test"]
+fn tcp_memory_has_a_budget_in_a_network_namespace() {
+    let doorbell = Doorbell::new();
+    let mut unshare = Command::new("unshare");
+    unshare.args(["--map-root-user", "--net", BINARY, "serve"]).current_dir(doorbell.path(""));
+    let process = Process::spawn(unshare.envs([
+        ("DOORBELL_CLIENT_TOKEN_HMAC_SECRET_KEY", token::SECRET),
+        ("DOORBELL_PROMETHEUS_ENABLED", "true"),
+        ("DOORBELL_HTTP_SERVER_EXTRA_ADDRESSES", "unix:socket"),
+    ]));
+    process.wait_for_log("listening address=");
+    let metric = |name: &str| {
+        let request = raw::get("/metrics", "Connection: close\r\n");
+        let text = Raw::connect_unix(&doorbell.path("socket")).send(request).rest();
+        let text = String::from_utf8(text).unwrap();
+        let value = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
+        value.unwrap_or_else(|| panic!("{name} is missing")).parse::<u64>().unwrap()
+    };
+    let pressure = metric("doorbell_host_tcp_memory_pressure_bytes");
+    assert_eq!(pressure, metric("doorbell_host_memory_bytes") / 16);
+    eventually("there is a budget", || {
+        metric("doorbell_kernel_tcp_budget_bytes") == pressure / 4 * 3
+    });
 }
 
 #[test]
