@@ -9,6 +9,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
 use super::TcpMemory;
+use super::open_descriptors::OpenDescriptors;
 use super::system::System;
 
 macro_rules! metrics {
@@ -17,6 +18,7 @@ macro_rules! metrics {
     ($($(#[doc = $help:literal])+ $name:ident: $type:ty $(= $value:expr)?,)*) => {
         pub struct Metrics {
             registry: Registry,
+            descriptors: OpenDescriptors,
             $($(#[doc = $help])+ pub $name: $type,)*
         }
 
@@ -29,7 +31,7 @@ macro_rules! metrics {
                     registry.register(stringify!($name), help, $name.clone());
                 )*
                 registry.register_collector(Box::new(System(TcpMemory::open())));
-                Self { registry, $($name,)* }
+                Self { registry, descriptors: OpenDescriptors::new(), $($name,)* }
             }
         }
     };
@@ -138,6 +140,8 @@ metrics! {
     ingest_refused: Counter,
     /// Revocations that this node holds.
     revocations: Gauge,
+    /// Open descriptors. Before Linux 6.2, those open at start and the public listeners' sockets.
+    process_open_fds: Gauge,
     /// Reactor threads.
     reactors: Gauge,
     /// The time between heartbeats.
@@ -151,6 +155,11 @@ impl Metrics {
         prometheus_client::encoding::text::encode(&mut text, &self.registry)
             .expect("a string takes all that is written to it");
         text
+    }
+
+    /// Brings `process_open_fds` up to date, for a process whose reactors hold `sockets`.
+    pub fn count_descriptors(&self, sockets: usize) {
+        self.process_open_fds.set(self.descriptors.count(sockets) as i64);
     }
 
     pub fn count_close(&self, reason: &'static str) {

@@ -4,6 +4,7 @@ mod health;
 mod kernel;
 mod log;
 mod metrics;
+mod open_descriptors;
 mod shedding;
 mod system;
 

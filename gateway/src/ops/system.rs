@@ -1,5 +1,6 @@
 //! What the kernel knows of this process and its host, read at each scrape.
 //!
+//! A scrape runs on the thread that serves the API, so no reading may grow with the connections.
 //! These let a load generator on another machine see what a connection costs.
 
 use std::fmt;
@@ -30,11 +31,9 @@ impl Collector for System {
             cpu.metric_type(),
         )?)?;
 
-        let process = Process::myself().ok();
-        let status = process.as_ref().and_then(|process| process.status().ok());
+        let status = Process::myself().and_then(|process| process.status()).ok();
         let (resident, anonymous) =
             status.map_or((None, None), |status| (status.vmrss, status.rssanon));
-        let open = process.and_then(|process| process.fd_count().ok());
         let memory = Meminfo::current().ok();
         let tcp = &self.0;
         let cores = std::thread::available_parallelism().ok();
@@ -45,7 +44,6 @@ impl Collector for System {
                 "Resident memory that is not a file's.",
                 anonymous.map(|kib| kib * 1024),
             ),
-            ("process_open_fds", "Open descriptors.", open.map(|count| count as u64)),
             ("process_max_fds", "The descriptor limit.", getrlimit(Resource::Nofile).current),
             (
                 "host_cores",

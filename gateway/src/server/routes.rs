@@ -54,6 +54,7 @@ async fn metrics(State(commands): State<Commands>, uri: Uri, headers: HeaderMap)
     let configured = Some(config.client.connection_limit).filter(|&limit| limit > 0);
     let clients_max = node.limits.descriptors.clients_max().min(configured.unwrap_or(usize::MAX));
     metrics.connections_max.set(clients_max as i64);
+    metrics.count_descriptors(node.limits.descriptors.sockets());
     metrics.webhook_calls_in_flight.set(node.outbound.calls_in_flight() as i64);
     metrics.revocations.set(node.revocations.count() as i64);
     let expiry = settings.tls.as_ref().map_or(0, |tls| tls.validity.expiry_unix_seconds());

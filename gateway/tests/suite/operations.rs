@@ -48,6 +48,18 @@ fn metrics_count_connections_and_events() {
 }
 
 #[test]
+fn descriptor_metric_follows_the_connections() {
+    let gateway = Gateway::start();
+    let tabs = [(); 100].map(|()| gateway.connect("ann"));
+    let with_tabs = gateway.metric("doorbell_process_open_fds");
+    assert!(with_tabs > 100.0, "{with_tabs}");
+    drop(tabs);
+    eventually("they are closed", || {
+        gateway.metric("doorbell_process_open_fds") <= with_tabs - 100.0
+    });
+}
+
+#[test]
 fn memory_metric_agrees_with_the_kernel() {
     let gateway = Gateway::start();
     let reported = gateway.metric("doorbell_process_anonymous_memory_bytes");
