@@ -13,6 +13,10 @@ FROM debian:bookworm-slim
 # The roots by which webhooks, key servers and brokers are verified.
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /usr/bin/doorbell /usr/bin/
+# The default state_dir, where revocations outlive a restart. A new volume gets this owner and mode.
+ENV STATE_DIRECTORY=/var/lib/doorbell
+RUN install --directory --owner=65532 --group=65532 --mode=700 /var/lib/doorbell
+VOLUME /var/lib/doorbell
 # A doorbell.toml that is mounted here is read. The image holds no configuration and no secret.
 WORKDIR /etc/doorbell
 # By number, so that Kubernetes can tell that it is not root.

@@ -14,6 +14,7 @@ services:
       DOORBELL_CLIENT_TOKEN_HMAC_SECRET_KEY: ${DOORBELL_CLIENT_TOKEN_HMAC_SECRET_KEY:?put a fresh secret in .env}
     volumes:
       - ./doorbell.toml:/etc/doorbell/doorbell.toml:ro
+      - state:/var/lib/doorbell
     ports:
       - 127.0.0.1:8000:8000
       - 127.0.0.1:9000:9000
@@ -62,3 +63,4 @@ services:
 
 volumes:
   prometheus:
+  state:

@@ -3,7 +3,7 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 
 resources:
-  - deployment.yaml
+  - statefulset.yaml
   - services.yaml
 
 # Its name ends in a hash of the file, so an edit rolls the pods.

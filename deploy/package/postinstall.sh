@@ -21,5 +21,9 @@ if [ -d "$root/run/systemd/system" ]; then
         # systemd before 252 knows only this spelling of --kill-whom, and later ones accept it.
         systemctl kill --kill-who=main --signal=USR2 doorbell.service
         echo "Doorbell is handing its connections to the new binary. See: journalctl -u doorbell"
+        # The new process inherits the old one's sandbox, and systemd adds the folder only at a start.
+        if [ ! -d "$root/var/lib/doorbell" ]; then
+            echo "It has no state folder for revocations until you run: systemctl restart doorbell"
+        fi
     fi
 fi

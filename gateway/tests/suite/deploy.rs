@@ -80,10 +80,9 @@ fn every_supervisor_waits_out_the_drain() {
     let grace = seconds(r"stop_grace_period: (\d+)s", "deploy/compose/compose.yaml");
     assert!(grace > drain(COMPOSE_CONFIG));
 
-    let pod = |pattern| seconds(pattern, "deploy/kubernetes/deployment.yaml");
+    let pod = |pattern| seconds(pattern, "deploy/kubernetes/statefulset.yaml");
     let stopping = pod(r"sleep:\s+seconds: (\d+)") + drain(KUBERNETES_CONFIG);
     assert!(pod(r"terminationGracePeriodSeconds: (\d+)") > stopping);
-    assert!(pod(r"minReadySeconds: (\d+)") > stopping);
 }
 
 /// `/metrics`, after a close and a refusal, since a labelled series appears with its first count.

@@ -1,5 +1,6 @@
+# A StatefulSet, so that a pod which is replaced gets its volume back, with the revocations in it.
 apiVersion: apps/v1
-kind: Deployment
+kind: StatefulSet
 metadata:
   name: doorbell
 spec:
@@ -7,12 +8,9 @@ spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: doorbell
-  strategy:
-    rollingUpdate:
-      maxSurge: 1
-      maxUnavailable: 0
-  # A rollout does not wait for a terminating pod. Without this, they would all drain at once.
-  minReadySeconds: 70
+  serviceName: doorbell-internal
+  # No pod needs another in order to start. A rollout still replaces one at a time.
+  podManagementPolicy: Parallel
   template:
     metadata:
       labels:
@@ -25,6 +23,9 @@ spec:
       automountServiceAccountToken: false
       securityContext:
         runAsNonRoot: true
+        # The image's group, which may then write to the volume.
+        fsGroup: 65532
+        fsGroupChangePolicy: OnRootMismatch
         seccompProfile:
           type: RuntimeDefault
       topologySpreadConstraints:
@@ -37,6 +38,9 @@ spec:
       containers:
         - name: doorbell
           image: doorbell
+          env:
+            # The volume's top folder belongs to root, so the gateway makes a private one inside it.
+            - { name: STATE_DIRECTORY, value: /var/lib/doorbell/state }
           envFrom:
             - secretRef:
                 name: doorbell
@@ -70,10 +74,18 @@ spec:
               drop: [ALL]
           volumeMounts:
             - { name: config, mountPath: /etc/doorbell, readOnly: true }
+            - { name: state, mountPath: /var/lib/doorbell }
       volumes:
         - name: config
           configMap:
             name: doorbell
+  volumeClaimTemplates:
+    - metadata:
+        name: state
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources:
+          requests: { storage: 1Gi }
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
