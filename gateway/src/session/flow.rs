@@ -62,7 +62,11 @@ impl Session {
         work: impl FnOnce() -> T + Send + 'static,
         then: impl Then<T>,
     ) -> Flow {
-        let charge = charges::take(&self.budget(cx), self.is_admitted(), input_bytes)?;
+        // A client's message was let in as it was read. A stranger's token may have come in a head.
+        let charge = match self.is_admitted() {
+            true => self.budget(cx).charge(input_bytes),
+            false => charges::take(&self.budget(cx), false, input_bytes)?,
+        };
         let (command, charges) = (cx.command, self.charges());
         self.state.insert(State::BUSY);
         cx.effects.push(Effect::Compute(Box::new(move || {

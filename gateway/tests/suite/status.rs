@@ -218,7 +218,10 @@ fn every_route() -> impl Iterator<Item = &'static str> {
 
 /// The status of a request that suits every route.
 fn status(gateway: &Gateway, route: &str, key: Option<&str>) -> u16 {
-    let body = json!({"user": "ann", "channel": "#ann", "channels": [], "data": 1, "id": ""});
+    let body = match route {
+        "disconnect" => json!({"user": "ann"}),
+        _ => json!({"user": "ann", "channel": "#ann", "channels": [], "data": 1, "id": ""}),
+    };
     let request = http().post(gateway.url(&format!("/status/~{route}"))).json(&body);
     let request = key.into_iter().fold(request, |request, key| request.header("X-API-Key", key));
     request.send().unwrap().status().as_u16()
