@@ -62,9 +62,9 @@ export function listen(url, options = {}) {
     getToken,
     user: user?.toString(),
     positions: () => positions,
+    isShared: () => Boolean(tabs),
     announce(signIn) {
       tabs?.postMessage({ signIn });
-      return Boolean(tabs);
     },
   };
 
@@ -291,7 +291,8 @@ async function stayConnected(client, signal, tell) {
     const ending = await attempt(transports[index]);
     if (signal.aborted) return;
     const { code, reason, hintMs = 0, renewed, wasLive, stopsTab } = ending;
-    const turnMs = ending.turnMs ?? (code === CONNECTION_LIMIT ? takeTurns() : undefined);
+    const turnMs = ending.turnMs ?? (code === CONNECTION_LIMIT ? await takeTurns(wasLive) : undefined);
+    if (signal.aborted) return;
     if (stopsTab || (!turnMs && isVerdict(ending))) {
       return tell({ status: { state: "closed", code, reason }, isPrivate: stopsTab });
     }
@@ -336,11 +337,15 @@ async function stayConnected(client, signal, tell) {
 
   /**
    * Where a user may have few connections, a new tab's may displace the owner's, or be refused.
-   * @returns {number | undefined} The wait, if that may be why the limit was reached.
+   * @param {boolean | undefined} wasLive
+   * @returns {Promise<number | undefined>} The wait, if that may be why the limit was reached.
    */
-  function takeTurns() {
+  async function takeTurns(wasLive) {
+    // The other tab's word that it is signing in can come after the gateway's close.
+    if (wasLive && client.isShared()) await new Promise((resolve) => setTimeout(resolve, ROOM_WAIT_MS));
     const isDisplaced = performance.now() - otherSignInAt < SLACK_MS;
-    const hasAsked = client.user === undefined && roomRequests++ < ROOM_REQUESTS_MAX && client.announce("refused");
+    const hasAsked = client.user === undefined && roomRequests++ < ROOM_REQUESTS_MAX && client.isShared();
+    if (hasAsked) client.announce("refused");
     return isDisplaced || hasAsked ? jitter(ROOM_WAIT_MS) : undefined;
   }
 

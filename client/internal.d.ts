@@ -12,8 +12,10 @@ export interface Client {
   /** The `sub` of the first token. It never changes. */
   subject?: string;
   positions(): Map<string, Position>;
-  /** Tells the other tabs of a sign-in, and returns whether this listener shares at all. */
-  announce(signIn: SignIn): boolean;
+  /** Whether this listener takes part in sharing a connection. */
+  isShared(): boolean;
+  /** Tells the other tabs of a sign-in. */
+  announce(signIn: SignIn): void;
   onOtherSignIn?: (signIn: SignIn) => void;
 }
 

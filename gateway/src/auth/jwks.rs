@@ -124,10 +124,15 @@ impl Source {
         if result.is_err() && began.elapsed() < FETCH_INTERVAL_MIN {
             result = download().await;
         }
-        let (ended, succeeded) = (Instant::now(), result.is_ok());
+        // A set with no keys withdraws the old ones, but is no verdict on the tokens that they made.
+        let (ended, succeeded) =
+            (Instant::now(), result.as_ref().is_ok_and(|keys| !keys.is_empty()));
         let mut cache = self.cache.lock();
         match result {
             Ok(keys) => {
+                if keys.is_empty() {
+                    throttled!(warn, "the JWKS has no key that checks signatures");
+                }
                 *cache = Some(Cache { keys, due: ended + LIFETIME, is_provider_down: false })
             }
             Err(error) => {
@@ -160,7 +165,7 @@ fn read_keys(document: &[u8]) -> Result<KeySet> {
             by_id.entry(jwk.kid).or_default().extend(keys);
         }
     }
-    ensure!(!by_id.is_empty(), "it has no key that checks signatures");
+
     Ok(by_id.into_iter().map(|(id, keys)| (id, keys.into())).collect())
 }
 

@@ -49,7 +49,7 @@ impl Tickets {
         key.is_some_and(|key| u64::from_str_radix(given, 16) == Ok(tag(key, session)))
     }
 
-    /// The link to the other nodes is new, or has lost messages.
+    /// The link to the other nodes is new.
     pub fn start_over(&self) {
         self.may_have_missed.store(true, Relaxed);
         self.due.notify_one();

@@ -91,7 +91,8 @@ impl Commands {
     ) -> Answer {
         use Command::{Channels, History, Presence};
         tokio::task::coop::consume_budget().await;
-        if !matches!(command, History(_) | Presence(_) | Channels(_)) {
+        // Another node would take a refusal for an empty answer. Its questions have their own bound.
+        if self.is_from_bus || !matches!(command, History(_) | Presence(_) | Channels(_)) {
             return self.execute_other(command, settings).await;
         }
         let budget = self.node.limits.budget(true, &settings.config.limits);
@@ -213,7 +214,7 @@ impl Commands {
         if !options(channel, settings)?.presence {
             return Err(Error::not_available().because("the channel has no presence"));
         }
-        Ok(self.engine.read_presence(&self.node.limits.replies, channel).await?.0)
+        self.engine.presence(channel).await
     }
 
     /// Runs a walk over every channel on a thread of its own, one walk at a time.

@@ -70,13 +70,13 @@ impl Query {
 /// Reads `count` pages that make one answer, with the memory for them set aside first.
 ///
 /// Their sizes are not known beforehand. So each starts with a small allowance, and the reading is
-/// made again with larger ones while a page is withheld that `wants_more` than it had. `read` is
+/// made again with larger ones while a page is withheld that is below its `ceiling`. `read` is
 /// given a page's index and allowance, and may return something of its own with the page.
 pub async fn read_pages<T, F: Future<Output = Answer<(Page, T)>>>(
     replies: &Replies,
     count: usize,
     read: impl Fn(usize, usize) -> F,
-    wants_more: impl Fn(usize, &Page, usize) -> bool,
+    ceiling: impl Fn(usize, &Page) -> usize,
 ) -> Answer<(Vec<(Page, T)>, Reservation)> {
     let [first, .., last] = Replies::SIZES;
     let mut allowances = vec![first / count; count];
@@ -86,8 +86,9 @@ pub async fn read_pages<T, F: Future<Output = Answer<(Page, T)>>>(
         let pages = try_join_all(reads.collect::<Vec<_>>()).await?;
         let mut grew = false;
         for (index, ((page, _), bytes)) in pages.iter().zip(&mut allowances).enumerate() {
-            if page.is_withheld && wants_more(index, page, *bytes) {
-                (*bytes, grew) = ((*bytes * GROWTH).max(1024), true);
+            let ceiling = ceiling(index, page);
+            if page.is_withheld && *bytes < ceiling {
+                (*bytes, grew) = ((*bytes * GROWTH).max(1024).min(ceiling), true);
             }
         }
         if !grew || allowances.iter().sum::<usize>() > last {
@@ -117,7 +118,8 @@ impl dyn Engine {
         };
         let has_epoch = |page: &Page| since.is_none_or(|since| page.top.is_in(&since.epoch));
         let (mut pages, reservation) =
-            read_pages(replies, 1, read, |_, page, _| has_epoch(page)).await?;
+            read_pages(replies, 1, read, |_, page| if has_epoch(page) { usize::MAX } else { 0 })
+                .await?;
         let (page, ()) = pages.remove(0);
         if !has_epoch(&page) {
             return Err(Error::unrecoverable_position().because("the history has another epoch"));
@@ -134,19 +136,24 @@ impl dyn Engine {
         ))
     }
 
-    /// Its size is known only once it is gathered, so a middling one is set aside for that.
+    /// Answers a client's request for presence. Its size is known only once it is gathered, so it
+    /// is gathered again if it turns out to be larger than what was set aside.
     pub async fn read_presence(
         &self,
         replies: &Replies,
         channel: &str,
     ) -> Answer<(PresenceResult, Reservation)> {
-        let mut reservation = replies.reserve(Replies::SIZES[1]).await?;
-        let result = self.presence(channel).await?;
-        match result.presence.values().map(ClientInfo::footprint).sum() {
-            bytes if bytes <= reservation.bytes => reservation.shrink_to(bytes),
-            bytes => reservation = replies.reserve_now(bytes)?,
+        let mut allowance = Replies::SIZES[1];
+        loop {
+            let mut reservation = replies.reserve(allowance).await?;
+            let result = self.presence(channel).await?;
+            let bytes = result.presence.values().map(ClientInfo::footprint).sum();
+            if bytes <= allowance {
+                reservation.shrink_to(bytes);
+                return Ok((result, reservation));
+            }
+            allowance = bytes + bytes / 4;
         }
-        Ok((result, reservation))
     }
 }
 

@@ -7,17 +7,28 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout;
 
+use super::Ledger;
 use crate::protocol::Error;
 
 pub struct Replies {
-    /// For small, middling and large answers: what is free, and the whole, in KiB.
-    shares: [(Arc<Semaphore>, u32); 3],
+    /// For small, middling and large answers.
+    shares: [Share; 3],
+}
+
+/// Its amounts are in KiB.
+struct Share {
+    free: Arc<Semaphore>,
+    whole: usize,
+    /// One for each reading that waits.
+    waiting: Arc<Ledger>,
 }
 
 /// Memory that is set aside until this is dropped.
 pub struct Reservation {
     permit: OwnedSemaphorePermit,
+    waiting: Arc<Ledger>,
     /// The size of the answer that it is for.
     pub bytes: usize,
 }
@@ -28,48 +39,39 @@ impl Replies {
 
     pub fn new(limit: usize) -> Self {
         let share = |divisor: usize| {
-            let kib = (limit / divisor / 1024).clamp(1, 1 << 28);
-            (Arc::new(Semaphore::new(kib)), kib as u32)
+            let whole = (limit / divisor / 1024).clamp(1, 1 << 28);
+            Share { free: Arc::new(Semaphore::new(whole)), whole, waiting: Arc::default() }
         };
         Self { shares: [share(4), share(4), share(2)] }
     }
 
     /// Waits for room for an answer of `bytes`, in the order of asking.
     pub async fn reserve(&self, bytes: usize) -> Result<Reservation, Error> {
-        if let Ok(reservation) = self.reserve_now(bytes) {
-            return Ok(reservation);
-        }
-        let (free, kib) = self.share_for(bytes);
-        let permit = tokio::time::timeout(WAIT_MAX, free.acquire_many_owned(kib)).await;
-        permit
-            .ok()
-            .and_then(Result::ok)
-            .map(|permit| Reservation { permit, bytes })
-            .ok_or_else(full)
-    }
-
-    pub fn reserve_now(&self, bytes: usize) -> Result<Reservation, Error> {
-        let (free, kib) = self.share_for(bytes);
-        free.try_acquire_many_owned(kib)
-            .map(|permit| Reservation { permit, bytes })
-            .map_err(|_| full())
+        let share = &self.shares[Self::SIZES[..2].partition_point(|&size| size < bytes)];
+        // An answer that is larger than its whole share has that share to itself.
+        let kib = kib_for(bytes).min(share.whole) as u32;
+        let permit = match share.free.clone().try_acquire_many_owned(kib) {
+            Ok(permit) => permit,
+            Err(_) => {
+                let _waiting = share.waiting.charge(1);
+                let permit = timeout(WAIT_MAX, share.free.clone().acquire_many_owned(kib)).await;
+                permit.ok().and_then(Result::ok).ok_or_else(full)?
+            }
+        };
+        Ok(Reservation { permit, waiting: share.waiting.clone(), bytes })
     }
 
     pub fn bytes(&self) -> usize {
-        self.shares
-            .iter()
-            .map(|(free, whole)| (*whole as usize - free.available_permits()) * 1024)
-            .sum()
-    }
-
-    /// An answer that is larger than its whole share has that share to itself.
-    fn share_for(&self, bytes: usize) -> (Arc<Semaphore>, u32) {
-        let (free, whole) = &self.shares[Self::SIZES[..2].partition_point(|&size| size < bytes)];
-        (free.clone(), kib_for(bytes).min(*whole as usize) as u32)
+        self.shares.iter().map(|share| (share.whole - share.free.available_permits()) * 1024).sum()
     }
 }
 
 impl Reservation {
+    /// Whether another reading waits for room in the same share.
+    pub fn is_wanted(&self) -> bool {
+        self.waiting.bytes() > 0
+    }
+
     /// Gives back what an answer of `bytes` does not need.
     pub fn shrink_to(&mut self, bytes: usize) {
         self.permit.split(self.permit.num_permits().saturating_sub(kib_for(bytes)));

@@ -26,7 +26,7 @@ impl Format {
         matches!((self, message), (Self::Json, b"{}") | (Self::Protobuf, [0]))
     }
 
-    /// The commands in one message: at least one, and at most [`COMMANDS_MAX`].
+    /// Finds where a message's commands end, and parses none.
     pub fn count_commands(self, mut message: &[u8]) -> usize {
         let next = || {
             let length = prost::decode_length_delimiter(&mut message).ok()?;
@@ -41,6 +41,7 @@ impl Format {
         }
     }
 
+    /// The commands in one message: at least one, and at most [`COMMANDS_MAX`].
     pub fn read_commands(self, mut message: &[u8]) -> Option<Vec<Command>> {
         let commands: Option<Vec<Command>> = if self == Self::Protobuf {
             let next = || {

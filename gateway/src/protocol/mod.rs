@@ -3,6 +3,7 @@
 //! The names, field numbers and codes are Centrifugo's, so that its SDKs work unchanged.
 
 pub mod api;
+mod binary_info;
 mod code;
 mod command;
 mod cursor;

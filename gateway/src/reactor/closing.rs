@@ -71,9 +71,13 @@ impl<N: Network> Reactor<N> {
     }
 
     pub(super) fn refuse(&mut self, id: SocketId, refusal: &Refusal) {
+        self.poller.send(id, refusal.encode());
+        self.refuse_silently(id, refusal);
+    }
+
+    pub(super) fn refuse_silently(&mut self, id: SocketId, refusal: &Refusal) {
         self.node.metrics.count_refusal(refusal.reason);
         throttled!(info, status = refusal.status.as_u16(), "refused a request: {}", refusal.cause);
-        self.poller.send(id, refusal.encode());
         self.dismiss(id);
     }
 

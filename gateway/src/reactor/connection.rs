@@ -1,6 +1,5 @@
 //! All that a reactor keeps for one socket.
 
-use bytes::BytesMut;
 use poller::Tick;
 use ws_codec::Decoder;
 
@@ -47,7 +46,7 @@ pub enum Stage {
 #[derive(Default)]
 pub struct Partial {
     /// Bytes that are too few to parse, or that came behind something that paused the connection.
-    pub unparsed: BytesMut,
+    pub unparsed: Vec<u8>,
     pub decoder: Decoder,
     pub request: Option<Box<Unfinished>>,
     /// When the message in the decoder must be whole, however it trickles in.

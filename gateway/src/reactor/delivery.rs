@@ -83,14 +83,8 @@ impl<N: Network> Reactor<N> {
         event: &Event,
         mark: Option<Cursor>,
     ) -> Outcome {
-        let message = wire.event(event, &self.settings.config);
-        // A join or a leave with another member's binary info is no fault of a JSON client's.
-        if message.is_none() && event.position().is_none() {
-            self.node.metrics.announcements_dropped.inc();
-            return Ok(());
-        }
         self.delivered += 1;
-        self.send(id, wire, message, mark)
+        self.send(id, wire, wire.event(event, &self.settings.config), mark)
     }
 
     /// Queues a message, or fails if it had no form on this connection's wire.

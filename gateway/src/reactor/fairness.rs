@@ -1,21 +1,19 @@
 //! Keeping a talkative client, or user, from taking others' time. It is made to wait, and loses
 //! nothing. Work beyond a second's allowance is paid off in the seconds that follow.
 
-use std::collections::{HashMap, VecDeque};
-use std::hash::Hash;
+use std::collections::VecDeque;
 
 use poller::{Network, SocketId};
 
 use super::Reactor;
+use crate::limit::work::Debts;
 
 #[derive(Default)]
 pub struct Fairness {
     second: u64,
-    /// The work that is not paid off. Only those who asked for some have an entry, so the idle cost
-    /// nothing.
-    by_client: HashMap<SocketId, u32>,
+    by_client: Debts<SocketId>,
     /// By a keyed hash of the user's name, since a channel's id may pass to another user.
-    by_user: HashMap<u64, u32>,
+    pub by_user: Debts<u64>,
     /// Paused until the next second.
     throttled: Vec<SocketId>,
     /// Paused until their turn comes.
@@ -25,24 +23,29 @@ pub struct Fairness {
 impl<N: Network> Reactor<N> {
     /// Counts work that a client has asked for.
     pub(super) fn spend(&mut self, id: SocketId, work: u32) {
-        let (client_rate, user_rate) = self.rates();
-        let add = |owed: &mut u32, rate: u32| {
-            *owed = owed.saturating_add(work).min(rate.saturating_mul(SECONDS_OWED_MAX));
-        };
-        add(self.fairness.by_client.entry(id).or_default(), client_rate);
+        self.fairness.by_client.add(id, work);
         if let Some(user) = self.user_key(id) {
-            add(self.fairness.by_user.entry(user).or_default(), user_rate);
+            self.fairness.by_user.add(user, work);
         }
     }
 
-    pub(super) fn is_over_rate(&mut self, id: SocketId) -> bool {
-        let (client_rate, user_rate) = self.rates();
-        self.fairness.by_client.get(&id).is_some_and(|&owed| owed >= client_rate)
-            || (!self.fairness.by_user.is_empty()
-                && self
-                    .user_key(id)
-                    .and_then(|user| self.fairness.by_user.get(&user))
-                    .is_some_and(|&owed| owed >= user_rate))
+    /// Counts towards its user what a client asked for before it was known.
+    pub(super) fn attribute_work(&mut self, id: SocketId) {
+        if let owed @ 2.. = self.fairness.by_client.owed(&id)
+            && let Some(user) = self.user_key(id)
+        {
+            self.fairness.by_user.add(user, owed);
+        }
+    }
+
+    pub(super) fn is_far_behind(&mut self, id: SocketId) -> bool {
+        self.fairness.by_client.is_far_behind(&id)
+            || self.user_key(id).is_some_and(|user| self.fairness.by_user.is_far_behind(&user))
+    }
+
+    fn must_wait(&mut self, id: SocketId) -> bool {
+        self.fairness.by_client.must_wait(&id)
+            || self.user_key(id).is_some_and(|user| self.fairness.by_user.must_wait(&user))
     }
 
     fn user_key(&mut self, id: SocketId) -> Option<u64> {
@@ -61,7 +64,7 @@ impl<N: Network> Reactor<N> {
 
     /// Pauses a connection that has used up its second, or has had `frames` too many in this turn.
     pub(super) fn make_way(&mut self, id: SocketId, frames: usize) -> bool {
-        if self.is_over_rate(id) {
+        if self.must_wait(id) {
             self.node.metrics.clients_throttled.inc();
             self.fairness.throttled.push(id);
         } else if frames >= FRAMES_PER_TURN {
@@ -83,8 +86,8 @@ impl<N: Network> Reactor<N> {
         let (client_rate, user_rate) = self.rates();
         let (fairness, second) = (&mut self.fairness, self.clock.unix().as_secs());
         if std::mem::replace(&mut fairness.second, second) != second {
-            pay_off(&mut fairness.by_client, client_rate);
-            pay_off(&mut fairness.by_user, user_rate);
+            fairness.by_client.pay_off(client_rate);
+            fairness.by_user.pay_off(user_rate);
             fairness.parked.extend(std::mem::take(&mut fairness.throttled));
         }
         for _ in 0..fairness.parked.len().min(RESUMES_PER_TURN) {
@@ -105,11 +108,5 @@ impl<N: Network> Reactor<N> {
     }
 }
 
-fn pay_off<K: Eq + Hash>(debts: &mut HashMap<K, u32>, rate: u32) {
-    let left = std::mem::take(debts).into_iter().filter(|&(_, owed)| owed > rate);
-    *debts = left.map(|(key, owed)| (key, owed - rate)).collect();
-}
-
-const SECONDS_OWED_MAX: u32 = 30;
 const FRAMES_PER_TURN: usize = 64;
 const RESUMES_PER_TURN: usize = 128;

@@ -7,7 +7,7 @@ use poller::{Network, SocketId};
 
 use super::Reactor;
 use super::connection::Stage;
-use crate::limit::Budget;
+use crate::limit::{Budget, work};
 use crate::protocol::Framing;
 use crate::transport::{self, Arrival, Finished, Refusal, Route, Unfinished};
 
@@ -104,10 +104,10 @@ impl<N: Network> Reactor<N> {
         if has_key {
             self.forget_visitor(id);
         } else {
-            // A probe has no body, and must be answered however much strangers hold.
+            // Probes, emulation and signed events are small, and are served whatever strangers hold.
             let budget = self.node.limits.budget(false, &self.settings.config.limits);
-            let is_probe = request.body().is_empty() && bytes <= Budget::SMALL_BYTES;
-            let charge = if is_probe { Some(budget.charge(bytes)) } else { budget.take(bytes) };
+            let is_small = bytes <= Budget::SMALL_BYTES;
+            let charge = if is_small { Some(budget.charge(bytes)) } else { budget.take(bytes) };
             keep_alive &= self.serve_visitor(id, charge.ok_or_else(|| Refusal::over(&budget))?);
         }
         self.enter(
@@ -138,6 +138,7 @@ impl<N: Network> Reactor<N> {
         self.enter(id, Stage::Greeting, self.settings.config.client.stale_close_delay);
         self.drive(id, |session, cx| session.handle_open(cx, opening));
         if let Some(message) = message {
+            self.spend(id, work::of_message(wire.format, &message));
             self.drive(id, |session, cx| session.handle_message(cx, message));
         }
         Ok(())

@@ -6,7 +6,6 @@
 use std::borrow::Cow;
 use std::mem;
 
-use bytes::{Buf, BytesMut};
 use poller::{Network, Received, SocketId};
 use ws_codec::{Decoder, Event};
 
@@ -61,9 +60,11 @@ impl<N: Network> Reactor<N> {
             let seen = if fresh.is_empty() { 0 } else { unparsed.len() };
             unparsed.extend_from_slice(fresh);
             let used = self.parse(id, &mut partial, &mut unparsed, seen);
-            unparsed.advance(used);
+            if used > 0 {
+                unparsed = unparsed[used..].to_vec();
+            }
         }
-        partial.unparsed = if unparsed.is_empty() { BytesMut::new() } else { unparsed };
+        partial.unparsed = unparsed;
         if !partial.is_empty() {
             self.keep(id, partial);
         }
@@ -88,7 +89,9 @@ impl<N: Network> Reactor<N> {
                 self.arm_timer(id);
             }
             stage if stage.is_live() => self.disconnect(id, &Disconnect::too_many_requests()),
-            _ => self.refuse(id, &Refusal::over(&budget)),
+            _ if partial.request.is_some() => self.refuse(id, &Refusal::over(&budget)),
+            // It may be an `EventSource`, which a status would end for good and a hang-up does not.
+            _ => self.refuse_silently(id, &Refusal::over(&budget)),
         }
     }
 
@@ -172,7 +175,7 @@ impl<N: Network> Reactor<N> {
     /// that sends too many cannot be made to wait.
     pub(super) fn handle_emulated(&mut self, id: SocketId, message: Vec<u8>) {
         let Some(wire) = self.poller.get(id).map(|connection| connection.wire) else { return };
-        if self.is_over_rate(id) {
+        if self.is_far_behind(id) && !wire.format.is_pong(&message) {
             self.disconnect(id, &Disconnect::too_many_requests());
         } else if wire.format.has_replies() && !wire.framing.is_websocket() {
             self.handle_message(id, wire, message.into());

@@ -16,6 +16,7 @@ mod handshake;
 mod input;
 mod mail;
 mod polls;
+mod replies;
 mod sessions;
 mod sweep;
 mod timers;
@@ -62,6 +63,7 @@ pub struct Reactor<N: Network> {
     fairness: Fairness,
     polls: Polls,
     visitors: Visitors,
+    replies: Vec<replies::Unsent>,
     /// By slot: when a client reaches `client.max_age`. It stays empty while that is not set.
     lives: Vec<Tick>,
     reported: Reported,
@@ -122,6 +124,7 @@ impl<N: Network> Reactor<N> {
             fairness: Fairness::default(),
             polls: Polls::default(),
             visitors: Visitors::default(),
+            replies: Vec::new(),
             reported: Reported::default(),
             delivered: 0,
             waiting_work: VecDeque::new(),
@@ -167,6 +170,7 @@ impl<N: Network> Reactor<N> {
         }
         self.answer_polls();
         self.flush();
+        self.release_replies();
         self.judge_load();
         self.report();
     }

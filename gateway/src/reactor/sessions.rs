@@ -2,13 +2,11 @@
 
 use std::mem;
 
-use bytes::Bytes;
 use poller::{Network, SocketId};
 
 use super::connection::Stage;
 use super::{Reactor, Work};
-use crate::limit::Reservation;
-use crate::protocol::{Cursor, Disconnect, Framing};
+use crate::protocol::{Cursor, Disconnect};
 use crate::session::{Context, Effect, Outcome, Session, Step};
 
 impl<N: Network> Reactor<N> {
@@ -56,6 +54,7 @@ impl<N: Network> Reactor<N> {
             node: &self.node,
             settings: &self.settings,
             rosters: &mut self.rosters,
+            debts: &self.fairness.by_user,
             effects,
             command: 0,
         };
@@ -77,12 +76,9 @@ impl<N: Network> Reactor<N> {
             Effect::Event(event) => return self.send_event(id, wire, &event, mark.take()),
             Effect::Mark(cursor) => *mark = Some(cursor),
             Effect::Spend(work) => self.spend(id, work),
-            // An empty piece, which is dropped when all that is ahead of it has been sent.
-            Effect::Hold(reservation) if wire.framing != Framing::Poll => {
-                self.poller.send(id, Bytes::from_owner(Held(reservation)))
-            }
-            Effect::Hold(_) => {}
+            Effect::Hold(reservation) => self.hold_until_sent(id, reservation),
             Effect::Admit => {
+                self.attribute_work(id);
                 self.start_life(id);
                 // A random first interval keeps clients that came together from beating together.
                 let interval = self.settings.config.client.ping_interval;
@@ -102,13 +98,5 @@ impl<N: Network> Reactor<N> {
             }
         }
         Ok(())
-    }
-}
-
-struct Held(#[expect(dead_code, reason = "it is here to be dropped")] Reservation);
-
-impl AsRef<[u8]> for Held {
-    fn as_ref(&self) -> &[u8] {
-        &[]
     }
 }

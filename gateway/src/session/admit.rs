@@ -7,6 +7,7 @@ use super::flow::Flow;
 use super::resume::push_marked;
 use super::{Context, Effect, Opening, Options, Session, State};
 use crate::auth::Claims;
+use crate::ops::throttled;
 use crate::protocol::api::{Control, DisconnectUser};
 use crate::protocol::{
     ChannelName, ConnectPush, ConnectRequest, ConnectResult, Disconnect, Error, Fault, Format,
@@ -31,6 +32,10 @@ impl Session {
     ) -> Flow {
         let client = &cx.settings.config.client;
         let lapse = Lapse::of(claims.expiry(), cx.now())?;
+        // Its first message may hold any amount of work, and has been read already.
+        if cx.debts.is_far_behind(&cx.node.hub.hash(&claims.user)) {
+            return Err(Disconnect::too_many_requests().into());
+        }
         let personal = cx.settings.personal_channel(&claims.user);
         let has_personal =
             client.subscribe_to_user_personal_channel.enabled || cx.format == Format::Notify;
@@ -193,6 +198,10 @@ fn gather(
                 wanted.push((name.clone(), Claims::default(), Options::empty()));
             }
         }
+    }
+    if wanted.len() > limit && source == Source::Backend {
+        throttled!(warn, "the connect webhook gave more channels than client.channel_limit");
+        return Err(Error::internal().into());
     }
     if wanted.len() > limit {
         return Err(Disconnect::channel_limit().into());

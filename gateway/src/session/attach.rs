@@ -61,15 +61,13 @@ impl Read {
         Ok((node.engine.history(&self.channel, self.retention, query).await?, sequence))
     }
 
-    /// Whether a page that was over `allowance` could still be replayed.
-    fn wants_more(&self, page: &Page, allowance: usize, room: usize) -> bool {
+    /// The most memory that a page may take and still be replayed.
+    fn ceiling(&self, page: &Page, room: usize) -> usize {
+        let Some(epoch) = &self.epoch else { return usize::MAX };
         let missed = self.query.since.and_then(|since| page.top.offset.checked_sub(since));
         let reach = self.query.limit.min(self.retention.size) as u64;
-        // `room` counts the events' own bytes, and an allowance counts their memory.
-        let fits = |missed: u64| {
-            missed <= reach && allowance < room + missed as usize * EVENT_OVERHEAD_BYTES
-        };
-        self.epoch.as_ref().is_none_or(|epoch| page.top.is_in(epoch) && missed.is_some_and(fits))
+        let missed = missed.filter(|&missed| missed <= reach && page.top.is_in(epoch));
+        missed.map_or(0, |missed| room + missed as usize * EVENT_OVERHEAD_BYTES)
     }
 }
 
@@ -247,10 +245,9 @@ impl Session {
                 (try_join_all(reads.iter().map(|read| read.make(&node, 0))).await?, None)
             } else {
                 let make = |index: usize, bytes| reads[index].make(&node, bytes);
-                let wants_more =
-                    |index: usize, page: &Page, bytes| reads[index].wants_more(page, bytes, room);
+                let ceiling = |index: usize, page: &Page| reads[index].ceiling(page, room);
                 let (pages, reservation) =
-                    read_pages(&node.limits.replies, reads.len(), make, wants_more).await?;
+                    read_pages(&node.limits.replies, reads.len(), make, ceiling).await?;
                 (pages, Some(reservation))
             };
             Ok((

@@ -8,7 +8,8 @@ use futures_util::future::BoxFuture;
 use super::Session;
 use super::flow::Flow;
 use crate::hub::{ConnectionId, Event, Rosters};
-use crate::limit::{Reservation, work};
+use crate::limit::Reservation;
+use crate::limit::work::{self, Debts};
 use crate::node::Node;
 use crate::protocol::{Cursor, Format, Framing, Push, Reply, ReplyBody};
 use crate::settings::Settings;
@@ -21,6 +22,8 @@ pub struct Context<'a> {
     pub node: &'a Arc<Node>,
     pub settings: &'a Arc<Settings>,
     pub rosters: &'a mut Rosters,
+    /// Each user's, on this reactor.
+    pub debts: &'a Debts<u64>,
     pub effects: &'a mut Vec<Effect>,
     /// The id of the command being answered, or zero.
     pub command: u32,
@@ -34,7 +37,7 @@ pub enum Effect {
     Mark(Cursor),
     /// The client asked for this much more work than its message showed.
     Spend(u32),
-    /// Keep this until the client has taken what is queued for it.
+    /// Keep this until the client has taken all that is queued for it.
     Hold(Reservation),
     /// The client is in: its heartbeats start.
     Admit,

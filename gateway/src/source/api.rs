@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use axum::Router;
-use axum::extract::{DefaultBodyLimit, FromRequest, Request};
+use axum::body::Body;
+use axum::extract::{FromRequest, Request};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use bytes::Bytes;
+use futures_util::TryStreamExt;
 use http::{HeaderValue, StatusCode, header};
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
@@ -41,9 +43,10 @@ struct Call {
     /// Errors are to be told by the status, and not in the body of a success.
     by_status: bool,
     body: Bytes,
+    _charge: Charge,
 }
 
-/// Counts a call's body, and its `items` once they are parsed and answered, until it is dropped.
+/// Counts `bytes` of a call's body, and its `items` as they are parsed and answered.
 pub(super) fn charge(commands: &Commands, bytes: usize, items: usize) -> Result<Charge, Rejection> {
     let node = commands.node();
     let budget = node.limits.budget(true, &node.settings.get().config.limits);
@@ -58,7 +61,7 @@ pub(super) fn charge(commands: &Commands, bytes: usize, items: usize) -> Result<
 impl FromRequest<Commands> for Call {
     type Rejection = Response;
 
-    async fn from_request(mut request: Request, commands: &Commands) -> Result<Self, Response> {
+    async fn from_request(request: Request, commands: &Commands) -> Result<Self, Response> {
         let (settings, headers) = (commands.node().settings.get(), request.headers());
         if !settings.api_key.admits(request.uri(), headers) {
             commands.node().metrics.count_refusal("api_key");
@@ -69,31 +72,58 @@ impl FromRequest<Commands> for Call {
         }
         let by_status = settings.config.http_api.error_mode == ErrorMode::Transport
             || headers.get("x-centrifugo-error-mode").is_some_and(|mode| mode == "transport");
-        DefaultBodyLimit::max(settings.config.limits.request_body_size).apply(&mut request);
-        let body = Bytes::from_request(request, &()).await.map_err(IntoResponse::into_response)?;
-        Ok(Self { commands: commands.clone(), by_status, body })
+        let limit = settings.config.limits.request_body_size;
+        let (body, _charge) = read_body(commands, request.into_body(), limit)
+            .await
+            .map_err(IntoResponse::into_response)?;
+        Ok(Self { commands: commands.clone(), by_status, body, _charge })
     }
+}
+
+/// It is charged as it comes, since its length may not be given.
+async fn read_body(
+    commands: &Commands,
+    body: Body,
+    limit: usize,
+) -> Result<(Bytes, Charge), Rejection> {
+    let (mut stream, mut whole) = (body.into_data_stream(), Vec::new());
+    let mut held = charge(commands, 0, 0)?;
+    while let Some(piece) = stream.try_next().await.map_err(|_| Rejection::Cut)? {
+        let length = whole.len() + piece.len();
+        if length > limit {
+            return Err(Rejection::TooLarge);
+        }
+        drop(held);
+        held = charge(commands, length, 0)?;
+        match whole.is_empty() {
+            true => whole = piece.into(),
+            false => whole.extend_from_slice(&piece),
+        }
+    }
+    Ok((whole.into(), held))
 }
 
 async fn single(
     method: Method,
-    Call { commands, by_status, body }: Call,
+    Call { commands, by_status, body, _charge: _body }: Call,
 ) -> Result<Response, Rejection> {
     let reader = Reader::default();
     let command = method.parse(&body, &reader).map_err(|error| undecodable(&commands, error))?;
-    let _charge = charge(&commands, body.len(), reader.items())?;
+    let _charge = charge(&commands, 0, reader.items())?;
     Ok(match execute(&commands, vec![command]).await?.remove(0) {
         Err(error) if by_status => (status_of(&error), json(&error)).into_response(),
         answer => json(&command::Response::from(answer)),
     })
 }
 
-async fn call_legacy(Call { commands, body, .. }: Call) -> Result<Response, Rejection> {
+async fn call_legacy(
+    Call { commands, body, _charge: _body, .. }: Call,
+) -> Result<Response, Rejection> {
     let mut lines = Vec::new();
     let mut runnable = Vec::new();
     let reader = Reader::default();
     let entries = legacy::parse(&body, &reader).map_err(|error| undecodable(&commands, error))?;
-    let _charge = charge(&commands, body.len(), reader.items())?;
+    let _charge = charge(&commands, 0, reader.items())?;
     for (id, command) in entries {
         lines.push((id, command.map(|command| runnable.push(command))));
     }
@@ -105,7 +135,7 @@ async fn call_legacy(Call { commands, body, .. }: Call) -> Result<Response, Reje
     Ok(encoded(lines.map(|lines| lines.join("\n").into_bytes())))
 }
 
-async fn batch(Call { commands, body, .. }: Call) -> Result<Response, Rejection> {
+async fn batch(Call { commands, body, _charge: _body, .. }: Call) -> Result<Response, Rejection> {
     #[derive(Deserialize)]
     struct Batch<'a> {
         #[serde(borrow)]
@@ -131,7 +161,7 @@ async fn batch(Call { commands, body, .. }: Call) -> Result<Response, Rejection>
         .read_familiar(&body)
         .and_then(parse)
         .map_err(|error| undecodable(&commands, error))?;
-    let _charge = charge(&commands, body.len(), reader.items())?;
+    let _charge = charge(&commands, 0, reader.items())?;
     let methods: Vec<_> = requests.iter().map(Command::method).collect();
     let answers = execute(&commands, requests).await?;
     let replies: Vec<_> =
@@ -218,6 +248,8 @@ pub(super) enum Rejection {
     Undecodable(serde_json::Error),
     Behind,
     Full,
+    TooLarge,
+    Cut,
 }
 
 impl IntoResponse for Rejection {
@@ -227,6 +259,11 @@ impl IntoResponse for Rejection {
                 (StatusCode::BAD_REQUEST, format!("cannot decode the JSON body: {error}\n"))
                     .into_response()
             }
+            Self::TooLarge => {
+                (StatusCode::PAYLOAD_TOO_LARGE, "the body is over limits.request_body_size\n")
+                    .into_response()
+            }
+            Self::Cut => (StatusCode::BAD_REQUEST, "the body was cut short\n").into_response(),
             Self::Behind | Self::Full => {
                 let text = match self {
                     Self::Full => "this node is at limits.partial_input_bytes\n",

@@ -18,13 +18,20 @@ impl Folder {
     pub fn new(configured: &str) -> Self {
         let from_systemd = || std::env::split_paths(&std::env::var_os("STATE_DIRECTORY")?).next();
         Self(match configured {
-            "" => from_systemd().unwrap_or_else(|| "doorbell-state".into()),
+            "" => from_systemd().unwrap_or_else(|| DEFAULT.into()),
             path => path.into(),
         })
     }
 
     fn path(&self, name: &str) -> PathBuf {
         self.0.join(name)
+    }
+
+    /// Whether a failure to open a file means that none was ever written. A process may be started
+    /// in a working folder that it cannot look into, and then it has never written there either.
+    fn lacks(&self, error: &io::Error) -> bool {
+        matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
+            || (self.0 == Path::new(DEFAULT) && !self.0.is_dir())
     }
 
     /// Keeps other writers out until the result is dropped. An upgrade has two processes.
@@ -48,3 +55,5 @@ impl Folder {
 fn create_private(path: &Path) -> io::Result<File> {
     File::options().write(true).create(true).truncate(true).mode(0o600).open(path)
 }
+
+const DEFAULT: &str = "doorbell-state";

@@ -108,7 +108,7 @@ impl SavedRevocations {
 /// Returns the number of lines.
 fn read(folder: &Folder, into: &Revocations) -> Result<usize> {
     let file = match File::open(folder.path(NAME)) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound || !folder.0.is_dir() => {
+        Err(error) if folder.lacks(&error) => {
             return Ok(0);
         }
         file => file?,

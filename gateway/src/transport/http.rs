@@ -10,6 +10,7 @@ use super::body::Body;
 use super::{Arrival, Refusal};
 use crate::protocol::ITEM_BYTES;
 use crate::settings::Settings;
+use crate::source::ingest;
 
 /// A request whose body is still arriving.
 pub struct Unfinished {
@@ -48,8 +49,9 @@ impl Unfinished {
             true => settings.config.limits.request_body_size,
             false => settings.config.limits.request_body_size.min(KEYLESS_BODY_BYTES_MAX),
         };
+        let is_known = has_key || ingest::is_known_sender(head.uri(), head.headers(), settings);
         let keep_alive = request.minor_version() > 0 && !request.has_token("connection", "close");
-        Self::new(request, Purpose::Router { head, keep_alive }, has_key, limit)
+        Self::new(request, Purpose::Router { head, keep_alive }, is_known, limit)
     }
 
     pub(super) fn for_client(

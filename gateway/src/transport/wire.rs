@@ -54,8 +54,11 @@ impl Wire {
         }
         let message = match self.format {
             Format::Notify => to_json(push, push).or_else(|| in_base64(push))?,
-            Format::Unidirectional => to_json(push, push)?,
-            Format::Json => to_json(&Wrapped { push }, push)?,
+            Format::Unidirectional => {
+                to_json(push, push).or_else(|| to_json(&push.without_binary_info(), push))?
+            }
+            Format::Json => to_json(&Wrapped { push }, push)
+                .or_else(|| to_json(&Wrapped { push: &push.without_binary_info() }, push))?,
             Format::Protobuf => {
                 let field =
                     [&[PUSH_FIELD_KEY], &push.encode_length_delimited_to_vec()[..]].concat();
@@ -70,7 +73,9 @@ impl Wire {
     pub fn reply(self, reply: &Reply, config: &Config) -> Option<Bytes> {
         let message = match self.format {
             Format::Protobuf => reply.encode_length_delimited_to_vec(),
-            _ => serde_json::to_vec(reply).ok()?,
+            _ => serde_json::to_vec(reply)
+                .or_else(|_| serde_json::to_vec(&reply.without_binary_info()))
+                .ok()?,
         };
         Some(self.frame(message, config))
     }

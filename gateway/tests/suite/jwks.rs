@@ -69,14 +69,18 @@ fn outage_of_the_provider_is_no_verdict_on_a_token() {
     provider.expect("/keys").answer(json!({"keys": [key.jwk("a")]}));
     let mut client = client.connected();
 
-    // A set with no keys is an outage too.
     client.send_token(&sign(&key, "EdDSA", "newer"));
-    (0..2).for_each(|_| provider.expect("/keys").answer(json!({"keys": []})));
+    (0..2).for_each(|_| provider.expect("/keys").respond(200, "<html>"));
     assert_eq!(client.disconnect_code(), 3004);
-    drop(provider);
-    let newer = json!({"token": sign(&key, "EdDSA", "newer")});
-    assert_eq!(Sdk::open(&gateway).code("connect", newer), 100);
     gateway.open(&token).connected();
+
+    // A set with no keys withdraws the last good ones.
+    let mut sdk = Sdk::open(&gateway);
+    sdk.send("connect", json!({"token": sign(&key, "EdDSA", "newer")}));
+    provider.expect("/keys").answer(json!({"keys": []}));
+    assert_eq!(sdk.result("error")["code"], 100);
+    drop(provider);
+    assert_eq!(gateway.open(&token).disconnect_code(), 3004);
 }
 
 #[test]

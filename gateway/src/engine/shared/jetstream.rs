@@ -134,7 +134,7 @@ impl Store {
         }
     }
 
-    /// The top, and the newest records, as far back as `query` may need.
+    /// The top, and the records that `query` selects, oldest first, unless they are too large.
     pub async fn read(
         &self,
         link: &NatsLink,

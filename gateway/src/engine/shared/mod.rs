@@ -237,11 +237,15 @@ impl Engine for SharedEngine {
                 }
             };
             let Some(records) = records else { return Ok(Page::withheld(top)) };
-            let mut publications = records
-                .iter()
-                .map(record::publication)
-                .collect::<Result<Vec<_>>>()
-                .map_err(failed)?;
+            let (mut publications, mut bytes) = (Vec::with_capacity(records.len()), 0);
+            for record in &records {
+                let publication = record::publication(record).map_err(failed)?;
+                bytes += publication.footprint();
+                if bytes > query.bytes_max {
+                    return Ok(Page::withheld(top));
+                }
+                publications.push(publication);
+            }
             if query.reverse {
                 publications.reverse();
             }

@@ -168,6 +168,13 @@ fn shows_key(entry: &Ingest, headers: &HeaderMap, body: &[u8]) -> bool {
         })
 }
 
+/// Whether a request's head alone shows the key of the entry that it is for.
+pub fn is_known_sender(uri: &http::Uri, headers: &HeaderMap, settings: &Settings) -> bool {
+    let name = uri.path().strip_prefix("/ingest/");
+    let mut entries = settings.config.ingest.iter();
+    entries.any(|entry| name == Some(&entry.name) && shows_key(entry, headers, &[]))
+}
+
 /// A cause may quote the sender's text, which can be of any length.
 fn shortened(text: &str) -> &str {
     &text[..text.floor_char_boundary(300)]

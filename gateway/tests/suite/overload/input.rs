@@ -46,10 +46,12 @@ fn input_beyond_the_budget_ends_its_own_connection() {
 
     assert_eq!(Raw::sign_in(&gateway, "ann").send(&message[..HALF]).close_code(), Some(3013));
     let head = format!("GET /notify HTTP/1.1\r\nCookie: {}", "a".repeat(HALF));
-    let response = Raw::connect(gateway.address).send(head).response();
+    assert_eq!(Raw::connect(gateway.address).send(head).rest(), b"");
+    let post = format!("POST /a HTTP/1.1\r\nContent-Length: 99999\r\n\r\n{}", "a".repeat(HALF));
+    let response = Raw::connect(gateway.address).send(post).response();
     assert_turned_away(&response, 503, "limits.stranger_bytes");
     assert_eq!(gateway.metric(&closed("too_many_requests")), 1.0);
-    assert_eq!(gateway.metric(&refused("partial_input")), 1.0);
+    assert_eq!(gateway.metric(&refused("partial_input")), 2.0);
 
     gateway.assert_reaches("#bob", &mut gateway.connect("bob"));
     within.send(&message[HALF..]).expect("refresh");

@@ -89,6 +89,34 @@ fn users_tabs_share_one_rate_of_commands() {
 }
 
 #[test]
+fn new_connection_is_no_way_round_a_users_debt() {
+    let node = Watched::start(json!({"limits.message_rate": 100, "limits.user_message_rate": 100}));
+    let mut first = vec![json!({"id": 1, "connect": {"token": token::of("eve")}})];
+    first.extend(vec![json!({"id": 2, "unsubscribe": {"channel": "a"}}); 1000]);
+    let mut greedy = node.gateway.upgrade("/connection/websocket").open();
+    greedy.send(Vec::from_iter(first.iter().map(Value::to_string)).join("\n"));
+    assert_contains(&greedy.text(), "connect");
+    drop(greedy);
+    assert_eq!(
+        Sdk::open(&node.gateway).send("connect", json!({"token": token::of("eve")})).close_code(),
+        3013
+    );
+    Sdk::sign_in(&node.gateway, "bob");
+}
+
+#[test]
+fn ingest_is_served_while_strangers_hold_all_that_they_may() {
+    let entry = json!({"name": "mail", "key": "the-key", "channel": "#ann"});
+    let gateway = Gateway::with(json!({"limits.stranger_bytes": 1, "ingest": [entry]}));
+    let mut ann = gateway.connect("ann");
+    let event = json!({"text": "x".repeat(100_000)});
+    let response =
+        http().post(gateway.url("/ingest/mail")).bearer_auth("the-key").json(&event).send();
+    assert!(response.unwrap().status().is_success());
+    assert_eq!(ann.data(), event);
+}
+
+#[test]
 fn large_histories_wait_for_room() {
     let node = Watched::start(json!({"limits.reply_bytes": 32 * MIB}));
     fill(&node.gateway, 100, 60_000);
@@ -100,7 +128,12 @@ fn large_histories_wait_for_room() {
     let read =
         |bob: &mut Sdk, limit| bob.call("history", json!({"channel": "kept:a", "limit": limit}));
     assert_eq!(read(&mut bob, 2)["publications"].as_array().unwrap().len(), 2);
-    assert_eq!(bob.code("history", json!({"channel": "kept:a", "limit": 100})), 111);
+    // Those that do not read have to make way.
+    eventually("a large one is answered", || {
+        bob.send("history", json!({"channel": "kept:a", "limit": 100}));
+        bob.message().get("history").is_some()
+    });
+    assert!(node.gateway.metric(&closed("slow")) > 0.0);
     drop(tabs);
     node.gateway.wait_for_metric("doorbell_reply_bytes", 0);
     assert_eq!(read(&mut bob, 100)["publications"].as_array().unwrap().len(), 100);
