@@ -26,12 +26,12 @@ scripts:
   preremove: deploy/package/preremove.sh
   postremove: deploy/package/postremove.sh
 
-# procps and util-linux have the unit's /bin/kill.
+# procps and util-linux have the unit's kill, ps and pgrep.
 overrides:
   deb:
     depends: ["libc6 (>= ${GLIBC})", libgcc-s1, ca-certificates, procps, systemd]
   rpm:
-    depends: ["glibc >= ${GLIBC}", libgcc, ca-certificates, util-linux, systemd]
+    depends: ["glibc >= ${GLIBC}", libgcc, ca-certificates, procps-ng, util-linux, systemd]
 
 rpm:
   # The default is the name of the machine that built it.
