@@ -5,22 +5,43 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use reqwest::{Client, RequestBuilder};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 /// A reconnect storm must not become a storm on the backend. Calls beyond the cap wait, and
 /// beyond a limit on those they fail at once.
 pub struct Outbound {
     client: OnceLock<reqwest::Result<Client>>,
+    all: Turns,
+    /// A call for a client that has not signed in needs one of these as well.
+    strangers: Turns,
+    calls_max: usize,
+}
+
+struct Turns {
     in_flight: Semaphore,
     admitted: Semaphore,
-    calls_max: usize,
+}
+
+impl Turns {
+    fn new(calls_max: usize, waiting_max: usize) -> Self {
+        Self {
+            in_flight: Semaphore::new(calls_max),
+            admitted: Semaphore::new(calls_max + waiting_max),
+        }
+    }
+
+    async fn take(&self) -> Result<[SemaphorePermit<'_>; 2]> {
+        let admitted = self.admitted.try_acquire().context("too many calls are waiting")?;
+        Ok([admitted, self.in_flight.acquire().await?])
+    }
 }
 
 impl Outbound {
     pub fn new(calls_max: u32) -> Self {
         let calls_max = calls_max as usize;
-        let admitted = Semaphore::new(calls_max + WAITING_MAX);
-        Self { client: OnceLock::new(), in_flight: Semaphore::new(calls_max), admitted, calls_max }
+        let all = Turns::new(calls_max, WAITING_MAX);
+        let strangers = Turns::new(calls_max - calls_max / 4, WAITING_MAX);
+        Self { client: OnceLock::new(), all, strangers, calls_max }
     }
 
     /// Makes one request, with no retry and no redirect, and reads the whole response.
@@ -30,13 +51,16 @@ impl Outbound {
     pub async fn call(
         &self,
         timeout: Duration,
+        is_for_stranger: bool,
         request: impl FnOnce(&Client) -> RequestBuilder,
     ) -> Result<http::Response<Vec<u8>>> {
-        let _admitted = self.admitted.try_acquire().context("too many calls are waiting")?;
-        let _in_flight =
-            tokio::time::timeout(timeout, self.in_flight.acquire()).await.with_context(
-                || format!("not sent: limits.webhook_calls was reached for {timeout:?}"),
-            )??;
+        let turns = async {
+            let share = if is_for_stranger { Some(self.strangers.take().await?) } else { None };
+            anyhow::Ok((share, self.all.take().await?))
+        };
+        let _turns = tokio::time::timeout(timeout, turns).await.with_context(|| {
+            format!("not sent: limits.webhook_calls was reached for {timeout:?}")
+        })??;
         let call = async {
             // An error's URL may hold a password.
             let mut response =
@@ -59,7 +83,7 @@ impl Outbound {
     }
 
     pub fn calls_in_flight(&self) -> usize {
-        self.calls_max - self.in_flight.available_permits()
+        self.calls_max - self.all.in_flight.available_permits()
     }
 
     /// Made at the first call, since it loads the system's certificates and many nodes never call.

@@ -104,7 +104,7 @@ async fn call(node: &Node, proxy: &Proxy, mut question: Question) -> Result<Outc
         b64data: String,
     }
 
-    let is_refresh = question.is_refresh;
+    let (is_refresh, is_for_stranger) = (question.is_refresh, question.user.is_none());
     let mut headers = question.headers.for_proxy(proxy);
     headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
     if !proxy.include_connection_meta {
@@ -118,7 +118,7 @@ async fn call(node: &Node, proxy: &Proxy, mut question: Question) -> Result<Outc
         .context("the client's data is not JSON, so the proxy needs binary_encoding")?;
     let request =
         |client: &reqwest::Client| client.post(proxy.endpoint.expose()).headers(headers).body(body);
-    let response = node.outbound.call(proxy.timeout, request).await?;
+    let response = node.outbound.call(proxy.timeout, is_for_stranger, request).await?;
     match response.status().as_u16() {
         200 => read_outcome(response.body()),
         401 | 403 if is_refresh => Ok(Ok(None)),

@@ -147,7 +147,8 @@ impl Source {
 }
 
 async fn download(outbound: &Outbound, url: &str) -> Result<KeySet> {
-    let response = outbound.call(TIMEOUT, |client| client.get(url)).await?;
+    // One fetch serves every client that waits for it.
+    let response = outbound.call(TIMEOUT, false, |client| client.get(url)).await?;
     ensure!(response.status() == 200, "the status is {}", response.status());
     read_keys(response.body())
 }

@@ -1,6 +1,7 @@
 //! Settings that are valid, but may not do what their author expects.
 
-use super::Config;
+use super::channel::DEFAULT_PROXY;
+use super::{Config, EngineType};
 
 impl Config {
     pub(super) fn advice(&self) -> Vec<String> {
@@ -37,6 +38,9 @@ impl Config {
                     .into(),
             );
         }
+        for (setting, switch) in self.settings_that_are_off() {
+            advice.push(format!("{setting} has no effect without {switch}"));
+        }
         if let Some(db) = self.bus_database() {
             let subject = &self.bus.subject;
             advice.push(format!(
@@ -45,6 +49,57 @@ impl Config {
             ));
         }
         advice
+    }
+
+    /// Each setting that is made but not switched on, with its switch.
+    fn settings_that_are_off(&self) -> impl Iterator<Item = (&str, &str)> {
+        let (hooks, tokens, redis) =
+            (&self.client.proxy, &self.client.subscription_token, &self.engine.redis);
+        let is_off = |proxy: &super::Proxy| !proxy.enabled && !proxy.endpoint.is_empty();
+        let in_a_namespace =
+            |is_off: fn(&super::ChannelOptions) -> bool| self.channel.all().any(is_off);
+        let has_token_key =
+            !tokens.hmac_secret_key.is_empty() || !tokens.jwks_public_endpoint.is_empty();
+        let addresses = [&redis.address, &redis.cluster_address, &redis.sentinel_address];
+        [
+            (
+                is_off(&hooks.connect),
+                "client.proxy.connect.endpoint",
+                "client.proxy.connect.enabled",
+            ),
+            (
+                is_off(&hooks.refresh),
+                "client.proxy.refresh.endpoint",
+                "client.proxy.refresh.enabled",
+            ),
+            (
+                in_a_namespace(|all| {
+                    !all.subscribe_proxy_enabled && all.subscribe_proxy_name != DEFAULT_PROXY
+                }),
+                "a namespace's subscribe_proxy_name",
+                "its subscribe_proxy_enabled",
+            ),
+            (
+                in_a_namespace(|all| {
+                    !all.publish_proxy_enabled && all.publish_proxy_name != DEFAULT_PROXY
+                }),
+                "a namespace's publish_proxy_name",
+                "its publish_proxy_enabled",
+            ),
+            (
+                has_token_key && !tokens.enabled,
+                "a key in client.subscription_token",
+                "client.subscription_token.enabled",
+            ),
+            (
+                self.engine.r#type != EngineType::Redis
+                    && addresses.iter().any(|all| !all.is_empty()),
+                "an address in engine.redis",
+                "engine.type = \"redis\"",
+            ),
+        ]
+        .into_iter()
+        .filter_map(|(is_off, setting, switch)| is_off.then_some((setting, switch)))
     }
 
     fn bus_database(&self) -> Option<i64> {

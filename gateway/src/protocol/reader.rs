@@ -5,6 +5,7 @@
 //! map items, since those and not bytes are what a request costs in memory.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::fmt;
 
 use compact_str::CompactString;
@@ -16,18 +17,15 @@ use serde::{Deserialize, Deserializer};
 #[derive(Default)]
 pub struct Reader {
     items: Cell<usize>,
-
-    /// Whether the object that was read last had a member that we know.
-    has_known: Cell<bool>,
-    /// The first member of that object that we do not know, and that is not null.
-    unknown: RefCell<Option<CompactString>>,
+    /// Of the members of the object that was read last, those that we do not know and that are not
+    /// null: the first, and how many there are.
+    unknown: RefCell<Option<(CompactString, usize)>>,
 }
 
 impl Reader {
     /// Reads one JSON object, and passes over the members that `T` does not have.
     pub fn read<'a, T: Deserialize<'a>>(&self, json: &'a [u8]) -> serde_json::Result<T> {
         let mut parser = serde_json::Deserializer::from_slice(super::object(json)?);
-        self.has_known.set(false);
         self.unknown.take();
         let value = T::deserialize(Folding { inner: &mut parser, reader: self, is_top: true })?;
         parser.end().map(|()| value)
@@ -36,14 +34,19 @@ impl Reader {
     /// For a request in which any member may narrow what it does.
     pub fn read_strictly<'a, T: Deserialize<'a>>(&self, json: &'a [u8]) -> serde_json::Result<T> {
         let value = self.read(json)?;
-        self.unknown.take().map_or(Ok(value), |name| Err(unknown_member(&name)))
+        self.unknown.take().map_or(Ok(value), |(name, _)| Err(unknown_member(&name)))
     }
 
     /// For an answer in which `{}` has a meaning, which one that we cannot read must not take on.
+    /// A member that is null says nothing.
     pub fn read_familiar<'a, T: Deserialize<'a>>(&self, json: &'a [u8]) -> serde_json::Result<T> {
         let value = self.read(json)?;
-        let unknown = self.unknown.take().filter(|_| !self.has_known.get());
-        unknown.map_or(Ok(value), |name| Err(unknown_member(&name)))
+        let Some((name, unknown)) = self.unknown.take() else { return Ok(value) };
+        let members: BTreeMap<CompactString, Option<IgnoredAny>> = self.read(json)?;
+        match members.values().flatten().count() > unknown {
+            true => Ok(value),
+            false => Err(unknown_member(&name)),
+        }
     }
 
     /// The items of all that has been read.
@@ -223,11 +226,10 @@ impl<'de, A: MapAccess<'de>> MapAccess<'de> for Members<'_, A> {
             if let Some(name) =
                 exact.or_else(|| self.names.iter().find(|name| spells(&written, name)))
             {
-                reader.has_known.set(reader.has_known.get() || *is_top);
                 return seed.deserialize(StrDeserializer::new(name)).map(Some);
             }
             if inner.next_value::<Option<IgnoredAny>>()?.is_some() && *is_top {
-                reader.unknown.borrow_mut().get_or_insert(written);
+                reader.unknown.borrow_mut().get_or_insert((written, 0)).1 += 1;
             }
         }
         Ok(None)

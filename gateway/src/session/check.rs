@@ -38,7 +38,7 @@ async fn ask(
             request.header(header::COOKIE, cookie)
         })
     };
-    let response = node.outbound.call(config.timeout, request).await?;
+    let response = node.outbound.call(config.timeout, true, request).await?;
     match response.status().as_u16() {
         200..300 => {}
         401 | 403 => return Ok(None),

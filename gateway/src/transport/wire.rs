@@ -47,27 +47,28 @@ impl Wire {
 
     /// `None` if a payload is binary and the format cannot carry that.
     pub fn push(self, push: &Push, config: &Config) -> Option<Bytes> {
+        let message = self.encode(push).or_else(|| self.encode(&push.without_binary_info()))?;
+        Some(self.frame(message, config))
+    }
+
+    fn encode(self, push: &Push) -> Option<Vec<u8>> {
         /// A reply with no id, which borrows its push.
         #[derive(Serialize)]
         struct Wrapped<'a> {
             push: &'a Push,
         }
-        let message = match self.format {
-            Format::Notify => to_json(push, push).or_else(|| in_base64(push))?,
-            Format::Unidirectional => {
-                to_json(push, push).or_else(|| to_json(&push.without_binary_info(), push))?
-            }
-            Format::Json => to_json(&Wrapped { push }, push)
-                .or_else(|| to_json(&Wrapped { push: &push.without_binary_info() }, push))?,
+        match self.format {
+            Format::Notify => to_json(push, push).or_else(|| in_base64(push)),
+            Format::Unidirectional => to_json(push, push),
+            Format::Json => to_json(&Wrapped { push }, push),
             Format::Protobuf => {
                 let field =
                     [&[PUSH_FIELD_KEY], &push.encode_length_delimited_to_vec()[..]].concat();
                 let mut message = Vec::with_capacity(field.len() + 4);
                 prost::encode_length_delimiter(field.len(), &mut message).ok()?;
-                [message, field].concat()
+                Some([message, field].concat())
             }
-        };
-        Some(self.frame(message, config))
+        }
     }
 
     pub fn reply(self, reply: &Reply, config: &Config) -> Option<Bytes> {

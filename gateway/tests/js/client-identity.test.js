@@ -152,7 +152,8 @@ test("a tab that finds another's cookie does not end that user's single connecti
   await gateway.api("disconnect", { user: "ann", disconnect: { code: 3011, reason: "force reconnect" } });
   await anns.retry();
   await anns.shows(CHANGED);
-  assert.equal((await bobs.retry()).code, 3504);
+  await clock.resume();
+  await eventually(async () => assert.equal((await bobs.notes()).requests.length, 2));
   await bobs.shows(live());
 });
 

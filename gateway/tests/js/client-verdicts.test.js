@@ -103,11 +103,14 @@ test("its own half-open connection at the user's limit does not stop it", async 
 for (const [name, value] of [["USER_CONNECTION_LIMIT", "1"], ["SUBSCRIBE_TO_USER_PERSONAL_CHANNEL_SINGLE_CONNECTION", "true"]]) {
   test(`${name} stops one of two browsers`, async (t) => {
     const gateway = await startGateway(t, { [`CLIENT_${name}`]: value });
-    const first = await (await openProfile(t)).open(gateway.url);
+    const openBrowser = async () => {
+      const { open, clock } = await openProfile(t);
+      await clock.resume();
+      return open(gateway.url);
+    };
+    const first = await openBrowser();
     await first.shows(live());
-    const { open, clock } = await openProfile(t);
-    await clock.resume();
-    const second = await open(gateway.url);
+    const second = await openBrowser();
     const [kept, stopped] = name === "USER_CONNECTION_LIMIT" ? [first, second] : [second, first];
     await stopped.shows({ status: { state: "closed", code: 3504, reason: "connection limit" } });
     await kept.shows(live());

@@ -11,6 +11,7 @@ crate::on_both_brokers!(
     events_lost_with_the_link_are_followed_by_a_resync,
     resyncs_are_paced,
     readiness_can_ignore_the_bus,
+    logout_closes_this_nodes_connections_while_the_bus_is_down,
 );
 
 fn broker_that_is_down_at_start_is_waited_for(kind: BrokerKind) {
@@ -79,6 +80,15 @@ fn readiness_can_ignore_the_bus(kind: BrokerKind) {
     let gateway = Gateway::with(json!({"bus.url": broker.url(), "bus.affects_readiness": false}));
     assert_contains(&gateway.metrics(), "\ndoorbell_bus_up 0");
     assert_eq!(gateway.status("/ready"), 200);
+}
+
+fn logout_closes_this_nodes_connections_while_the_bus_is_down(kind: BrokerKind) {
+    let broker = Broker::stopped(kind);
+    let gateway = Gateway::with(json!({"bus.url": broker.url()}));
+    let mut ann = gateway.connect("ann");
+    let logout = json!({"user": "ann", "revoke_until": token::now() + 60});
+    assert_eq!(gateway.api("disconnect", logout)["error"]["code"], 100);
+    assert_eq!(ann.disconnect_code(), 3503);
 }
 
 fn linked_by_proxy(kind: BrokerKind, mut settings: Value) -> (Broker, Proxy, Gateway) {

@@ -179,6 +179,9 @@ fn check_warns_of_a_protection_that_is_only_half_set() {
     for (line, warning) in [
         ("http_server.tls.cert_pem = 'a.pem'", "in the clear"),
         ("http_server.internal_address = '127.0.0.1'", "the API is on the public port"),
+        ("client.proxy.connect.endpoint = 'http://127.0.0.1'", "client.proxy.connect.enabled"),
+        ("channel.without_namespace.subscribe_proxy_name = 'a'", "its subscribe_proxy_enabled"),
+        ("engine.redis.address = '127.0.0.1:1'", "without engine.type"),
     ] {
         assert_contains(&doorbell().file("doorbell.toml", line).run("check").stderr(), warning);
     }

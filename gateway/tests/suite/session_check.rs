@@ -105,6 +105,21 @@ fn checks_share_the_cap_on_webhook_calls() {
 }
 
 #[test]
+fn strangers_leave_a_share_of_the_calls_to_those_who_are_in() {
+    let backend = Backend::start();
+    let (site, gateway) = start(json!({"limits.webhook_calls": 4,
+        "channel.proxy.subscribe.endpoint": backend.url("/hook"),
+        "channel.without_namespace.subscribe_proxy_enabled": true}));
+    let mut ann = Sdk::sign_in(&gateway, "ann");
+    let _strangers: Vec<_> = (0..8).map(|_| open(&gateway, "session=junk")).collect();
+    let _unanswered = [(); 3].map(|()| site.expect("/whoami"));
+    ann.send("subscribe", json!({"channel": "news"}));
+    backend.expect("/hook").answer(json!({"result": {}}));
+    ann.result("subscribe");
+    assert!(site.is_idle());
+}
+
+#[test]
 fn check_that_waited_for_its_turn_still_has_its_whole_timeout() {
     let (site, gateway) =
         start(json!({"limits.webhook_calls": 1, "client.session_check.timeout": "3s"}));

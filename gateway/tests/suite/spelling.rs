@@ -53,6 +53,8 @@ fn webhook_answer_that_is_not_understood_allows_nothing() {
         (json!({"Result": null, "Error": {"Code": 403, "Message": "no"}}), 403),
         (json!({"allowed": false}), 100),
         (json!({"result": {"allowed": false}}), 100),
+        (json!({"result": null, "errors": ["denied"]}), 100),
+        (json!({"result": {"error": {"code": 403}, "data": null, "user": null}}), 100),
     ] {
         ann.send("subscribe", json!({"channel": "news"}));
         backend.expect("/hook").answer(answer.clone());
