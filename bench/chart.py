@@ -40,7 +40,7 @@ def panel(results: Results, column: str) -> list[str]:
     lines = [f'<text x="10" y="{LINE_HEIGHT}" font-weight="bold">{escape(title)}</text>']
     for index, (server, value) in enumerate(medians.items()):
         y, length = (index + 2) * LINE_HEIGHT, BAR_WIDTH_MAX * min(value, cut) / longest
-        colour = "#d9480f" if server == "doorbell" else "#adb5bd"
+        colour = "#d9480f" if server.startswith("doorbell") else "#adb5bd"
         figure = ("» " if value > cut else "") + (
             f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
         )

@@ -1,7 +1,8 @@
 """Runs Doorbell beside its peers, and prints what the same work costs each of them.
 
 A cell is the median of the rounds, with the least and the most. CPU is a ratio to Bun's, and in
-microseconds for Bun itself or when Bun is left out. docs/performance.md describes the work.
+microseconds for Bun itself or when Bun is left out. A server with TLS is compared with Bun with TLS.
+docs/performance.md describes the work.
 """
 
 import argparse
@@ -50,37 +51,35 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_args()
     if options.rounds <= 0 or options.seconds <= 0:
         parser.error("--rounds and --seconds must be above 0")
-    if options.svg and "bun" not in options.servers:
-        parser.error("--svg needs bun among --servers")
+    missing = {SERVERS[server].baseline for server in options.servers} - set(options.servers)
+    if options.svg and missing:
+        parser.error(f"--svg needs {' and '.join(sorted(missing))} among --servers")
     return options
 
 
 def compare(servers: list[str], columns: list[str], rounds: int, seconds: float) -> Results:
     results: Results = {server: {column: [] for column in columns} for server in servers}
     for turn in range(rounds):
-        for workload, has_tls in dict.fromkeys(COLUMNS[column].run for column in columns):
+        for workload in dict.fromkeys(COLUMNS[column].workload for column in columns):
             # The order turns round each time, so that no server always goes first.
             for server in reversed(results) if turn % 2 else results:
-                if has_tls and not SERVERS[server].tls_command:
-                    continue
                 if workload == "heartbeat" and not SERVERS[server].heartbeat_env:
                     continue
-                title = f"{workload} with TLS" if has_tls else workload
-                print(f"Round {turn + 1}, {title}, {server}: ", end="", file=sys.stderr)
+                print(f"Round {turn + 1}, {workload}, {server}: ", end="", file=sys.stderr)
                 sys.stderr.flush()
-                figures = measure(server, workload, has_tls, seconds)
+                figures = measure(server, workload, seconds)
                 print(*(f"{key} {value:g}" for key, value in figures.items()), file=sys.stderr)
                 for column, cell in results[server].items():
-                    if COLUMNS[column].run == (workload, has_tls):
+                    if COLUMNS[column].workload == workload:
                         cell.append(figures[COLUMNS[column].figure])
     return results
 
 
-def measure(server: str, workload: str, has_tls: bool, seconds: float) -> dict[str, float]:
+def measure(server: str, workload: str, seconds: float) -> dict[str, float]:
     load_core, *_, server_core = sorted(os.sched_getaffinity(0))
     if workload == "latency":
         seconds *= LATENCY_TIME_FACTOR
-    with running(SERVERS[server], server_core, has_tls, workload == "heartbeat") as flags:
+    with running(SERVERS[server], server_core, workload == "heartbeat") as flags:
         command = [str(RELEASE / "bench-driver"), workload, f"--seconds={seconds}", *flags]
         driver = subprocess.run(pinned(load_core, command), stdout=subprocess.PIPE, check=False)
         if driver.returncode != 0:

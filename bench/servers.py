@@ -9,7 +9,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -23,8 +23,8 @@ class Server:
     title: str
     # Formatted with root, port, api_port, tls_port and secret, and run in a fresh folder.
     command: tuple[str, ...]
-    # Serves clients on tls_port, with cert.pem and key.pem of that folder, and the API on port.
-    tls_command: tuple[str, ...] | None = None
+    # It serves clients on tls_port, with cert.pem and key.pem of that folder, and the API on port.
+    has_tls: bool = False
     # Variables that make it ping each client every second.
     heartbeat_env: tuple[tuple[str, str], ...] = ()
     # Run in the checkout. The Rust servers are built with the driver.
@@ -34,6 +34,14 @@ class Server:
     dialect: str = "batch"
     has_api_port: bool = False
     has_garbage: bool = False
+
+    @property
+    def baseline(self) -> str:
+        """The server whose CPU its own is a ratio to."""
+        return "bun-tls" if self.has_tls else "bun"
+
+    def with_tls(self, command: tuple[str, ...]) -> "Server":
+        return replace(self, title=f"{self.title}, TLS", command=command, has_tls=True)
 
 
 DOORBELL = (
@@ -46,34 +54,21 @@ DOORBELL = (
 HEARTBEATS = (("DOORBELL_CLIENT_PING_INTERVAL", "1s"), ("DOORBELL_CLIENT_PONG_TIMEOUT", "900ms"))
 BUN = ("{root}/bench/bun/node_modules/.bin/bun", "{root}/bench/bun/server.ts", "{port}", "{secret}")
 NGINX = ("/usr/sbin/nginx", "-p", ".", "-c", "nginx.conf")
+DOORBELL_TLS = (
+    "DOORBELL_HTTP_SERVER_INTERNAL_PORT={port}",
+    "DOORBELL_HTTP_SERVER_TLS_ENABLED=true",
+    "DOORBELL_HTTP_SERVER_TLS_CERT_PEM=cert.pem",
+    "DOORBELL_HTTP_SERVER_TLS_KEY_PEM=key.pem",
+)
 
 SERVERS = {
-    "doorbell": Server(
-        "Doorbell",
-        ("env", *DOORBELL, "--port={port}"),
-        tls_command=(
-            "env",
-            "DOORBELL_HTTP_SERVER_INTERNAL_PORT={port}",
-            "DOORBELL_HTTP_SERVER_TLS_ENABLED=true",
-            "DOORBELL_HTTP_SERVER_TLS_CERT_PEM=cert.pem",
-            "DOORBELL_HTTP_SERVER_TLS_KEY_PEM=key.pem",
-            *DOORBELL,
-            "--port={tls_port}",
-        ),
-        heartbeat_env=HEARTBEATS,
-    ),
+    "doorbell": Server("Doorbell", ("env", *DOORBELL, "--port={port}"), heartbeat_env=HEARTBEATS),
     "plain": Server(
         "Doorbell without io_uring",
         ("env", "DOORBELL_RUNTIME_IO_URING=false", *DOORBELL, "--port={port}"),
         heartbeat_env=HEARTBEATS,
     ),
-    "bun": Server(
-        "Bun",
-        BUN,
-        tls_command=(*BUN, "{tls_port}"),
-        prepare=("scripts/install-test-tools", "bun"),
-        has_garbage=True,
-    ),
+    "bun": Server("Bun", BUN, prepare=("scripts/install-test-tools", "bun"), has_garbage=True),
     "gobwas": Server(
         "gobwas/ws with epoll",
         ("{root}/target/tools/gobwas", "{port}", "{api_port}", "{secret}"),
@@ -84,7 +79,6 @@ SERVERS = {
     "nchan": Server(
         "nginx with Nchan",
         NGINX,
-        tls_command=NGINX,
         prepare=("scripts/install-test-tools", "nchan"),
         config="nchan/nginx.conf",
         dialect="nchan",
@@ -93,29 +87,36 @@ SERVERS = {
         "Floor: bare epoll", ("{root}/target/release/bench-floor", "{port}"), dialect="lines"
     ),
 }
+SERVERS |= {
+    "doorbell-tls": SERVERS["doorbell"].with_tls(
+        ("env", *DOORBELL_TLS, *DOORBELL, "--port={tls_port}")
+    ),
+    "bun-tls": SERVERS["bun"].with_tls((*BUN, "{tls_port}")),
+    "nchan-tls": SERVERS["nchan"].with_tls(NGINX),
+}
 
 
 def prepare(servers: list[Server]) -> None:
     binaries = ("--bin=doorbell", "--bin=bench-driver", "--bin=bench-floor")
     cargo = ("cargo", "build", "--release", "--locked", "--workspace", *binaries)
-    for command in [cargo, *(server.prepare for server in servers if server.prepare)]:
+    for command in [cargo, *dict.fromkeys(server.prepare for server in servers if server.prepare)]:
         print("Running", *command, file=sys.stderr)
         subprocess.run(command, cwd=ROOT, stdout=sys.stderr, check=True)
 
 
 @contextmanager
-def running(server: Server, core: int, has_tls: bool, beats: bool) -> Iterator[list[str]]:
+def running(server: Server, core: int, beats: bool) -> Iterator[list[str]]:
     """Runs a fresh server on one core, and yields the flags that point the driver at it."""
     with socket.create_server((HOST, 0)) as first, socket.create_server((HOST, 0)) as second:
         port = first.getsockname()[1]
         tls_port = second.getsockname()[1]
     # No server has both a port for TLS and one for its API.
     api_port = tls_port if server.has_api_port else port
-    client_port = tls_port if has_tls else port
+    client_port = tls_port if server.has_tls else port
     secret = secrets.token_hex(16)
     command = [
         word.format(root=ROOT, port=port, api_port=api_port, tls_port=tls_port, secret=secret)
-        for word in (has_tls and server.tls_command) or server.command
+        for word in server.command
     ]
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as log:
         make_certificate(folder)
@@ -136,7 +137,7 @@ def running(server: Server, core: int, has_tls: bool, beats: bool) -> Iterator[l
                 f"--api={HOST}:{api_port}",
                 f"--dialect={server.dialect}",
                 f"--secret={secret}",
-                *([f"--tls={folder}/cert.pem"] if has_tls else []),
+                *([f"--tls={folder}/cert.pem"] if server.has_tls else []),
                 *(["--collect"] if server.has_garbage else []),
             ]
         except Exception:

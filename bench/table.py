@@ -5,8 +5,6 @@ from statistics import median
 
 from servers import SERVERS
 
-BASELINE = "bun"
-
 # A figure for each round, by server and then by column.
 Results = dict[str, dict[str, list[float]]]
 
@@ -14,22 +12,15 @@ Results = dict[str, dict[str, list[float]]]
 @dataclass(frozen=True)
 class Column:
     title: str
-    # The driver's workload.
+    # The driver's workload. Columns that have the same one are measured together.
     workload: str
     # The key in the driver's output.
     figure: str
     is_ratio: bool = True
-    has_tls: bool = False
-
-    @property
-    def run(self) -> tuple[str, bool]:
-        """Columns that have the same one are measured together."""
-        return self.workload, self.has_tls
 
 
 COLUMNS = {
     "idle": Column("Idle bytes", "connect", "bytes", is_ratio=False),
-    "tls": Column("With TLS", "connect", "bytes", is_ratio=False, has_tls=True),
     "connect": Column("Connect", "connect", "cpu_us"),
     "personal": Column("To one user", "personal", "cpu_us"),
     "fanout": Column("To 9,000", "fanout", "cpu_us"),
@@ -56,19 +47,19 @@ def cell(results: Results, server: str, column: str) -> str:
         return ""
     if not COLUMNS[column].is_ratio:
         return spread(figures, ",.0f" if max(figures) >= 100 else ".3g")
-    if server == BASELINE or BASELINE not in results:
+    baseline = SERVERS[server].baseline
+    if server == baseline or baseline not in results:
         return spread(figures, ".3g", " µs")
     return spread(compared(results, server, column), ".2f")
 
 
 def compared(results: Results, server: str, column: str) -> list[float]:
     """A cell's rounds, as ratios to the baseline's where the column has those."""
-    figures = results[server][column]
-    if not COLUMNS[column].is_ratio or BASELINE not in results:
+    figures, baseline = results[server][column], SERVERS[server].baseline
+    if not COLUMNS[column].is_ratio or baseline not in results:
         return figures
     # Each round is compared with the baseline's run beside it, which cancels the machine's drift.
-    pairs = zip(figures, results[BASELINE][column], strict=True)
-    return [figure / baseline for figure, baseline in pairs]
+    return [ours / theirs for ours, theirs in zip(figures, results[baseline][column], strict=True)]
 
 
 def spread(figures: list[float], style: str, unit: str = "") -> str:

@@ -12,6 +12,7 @@ use crate::ops::{Health, Metrics, Shedding};
 use crate::outbound::Outbound;
 use crate::protocol::api::Revocation;
 use crate::settings::{CurrentSettings, Settings};
+use crate::source::door::Door;
 use crate::state::{Folder, SavedRevocations};
 
 pub struct Node {
@@ -20,6 +21,7 @@ pub struct Node {
     pub settings: CurrentSettings,
     pub hub: Arc<Hub>,
     pub engine: Arc<dyn Engine>,
+    pub door: Door,
     pub limits: Limits,
     pub metrics: Arc<Metrics>,
     pub health: Health,
@@ -56,6 +58,7 @@ impl Node {
             engine,
             limits,
             metrics,
+            door: Door::default(),
             health: Health::default(),
             shedding: Shedding::default(),
             jwks: Jwks::default(),

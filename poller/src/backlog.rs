@@ -70,18 +70,14 @@ impl Backlog {
         completed
     }
 
-    /// A copy of each frame. Those that are pinned count as one.
-    pub(crate) fn frames(&self) -> Vec<Vec<u8>> {
-        let mut frames: Vec<Vec<u8>> = Vec::new();
-        for (index, piece) in self.pieces.iter().enumerate() {
-            match frames.last_mut() {
-                Some(frame) if index < self.pinned || !piece.starts_frame => {
-                    frame.extend_from_slice(&piece.bytes)
-                }
-                _ => frames.push(piece.bytes.to_vec()),
-            }
-        }
-        frames
+    /// Each piece, and whether it starts a frame. The frames that are pinned count as one.
+    pub(crate) fn contents(&self) -> impl Iterator<Item = (&Bytes, bool)> {
+        let starts =
+            |index, piece: &Piece| index == 0 || (index >= self.pinned && piece.starts_frame);
+        self.pieces
+            .iter()
+            .enumerate()
+            .map(move |(index, piece)| (&piece.bytes, starts(index, piece)))
     }
 
     pub(crate) fn bytes(&self) -> usize {

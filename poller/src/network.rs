@@ -49,18 +49,8 @@ pub trait Network {
     /// The other end, if it has an IP address.
     fn peer(&self, socket: &Self::Socket, id: SocketId) -> Option<IpAddr>;
 
-    /// Whether the kernel has all of a socket's state, so that another process could go on with it.
-    fn is_portable(&self, _id: SocketId) -> bool {
-        true
-    }
-
-    /// Like [`watch`](Self::watch), for a socket from another process, which knew it to be `peer`'s.
-    fn adopt(
-        &mut self,
-        socket: &Self::Socket,
-        id: SocketId,
-        _peer: Option<IpAddr>,
-    ) -> io::Result<()> {
+    /// Like [`watch`](Self::watch), for a socket that is not new but comes from another process.
+    fn adopt(&mut self, socket: &Self::Socket, id: SocketId) -> io::Result<()> {
         self.watch(socket, id)
     }
 

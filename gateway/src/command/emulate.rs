@@ -17,9 +17,8 @@ impl Commands {
         settings: &Settings,
     ) -> Result<(), Error> {
         let node = &self.node;
-        let is_ours = node.tickets.names_us(&request.node);
-        if !is_ours || !self.engine.holds_clients().await {
-            return match is_ours || node.tickets.is_genuine(&request.node, &request.session) {
+        if !node.tickets.names_us(&request.node) {
+            return match node.tickets.is_genuine(&request.node, &request.session) {
                 // On the bus, every node hears what is for one.
                 _ if self.is_from_bus => Ok(()),
                 true => self.engine.emulate(request).await,

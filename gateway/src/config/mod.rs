@@ -200,7 +200,7 @@ section! {
 
 section! {
     Upgrade {
-        /// Of the clients that cannot move to the new process, those closed per second.
+        /// Of the clients that an upgrade interrupts, those closed per second.
         drain_rate: NonZeroU32 = NonZeroU32::new(1000).unwrap(),
     }
 }

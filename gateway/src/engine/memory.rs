@@ -78,17 +78,6 @@ impl MemoryEngine {
         }
     }
 
-    /// Puts everyone who is present here into the presence of `other`.
-    pub fn copy_presence_to(&self, other: &dyn Engine) {
-        for shard in &self.presence {
-            for (channel, present) in shard.lock().iter() {
-                present
-                    .values()
-                    .for_each(|info| other.add_presence(channel, ClientInfo::clone(info)));
-            }
-        }
-    }
-
     fn publish_one(&self, hub: &mut Batch, publish: &Publish) -> Option<Position> {
         let Publish { channel, content, retention } = publish;
         let mut deliver = |position: Position| {

@@ -55,11 +55,6 @@ pub trait Engine: Send + Sync {
     /// Takes a command to the connections of the user with that personal channel.
     fn control<'a>(&'a self, personal: &'a str, control: Control) -> Pending<'a, Answer<()>>;
 
-    /// Whether this node's hub is the one in this process. After an upgrade it is the new one's.
-    fn holds_clients(&self) -> Pending<'_, bool> {
-        Box::pin(async { true })
-    }
-
     /// Takes a client's commands to the hub that holds its stream, which is not this one.
     fn emulate(&self, _: Emulation) -> Pending<'_, Answer<()>> {
         Box::pin(async { Err(Error::not_found().because("no such node")) })

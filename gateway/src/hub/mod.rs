@@ -128,7 +128,6 @@ impl Hub {
 
     /// Hands a message to the connection whose id has these bits.
     pub fn forward(&self, bits: u64, message: Vec<u8>, charge: Charge) {
-        self.taps.tell(News::Message { connection: bits, message: &message });
         let Some(id) = ConnectionId::from_bits(bits) else { return };
         if let Some(mailbox) = self.mailboxes.get(id.reactor()) {
             mailbox.push(Delivery::Message(id.socket(), message, charge));
@@ -221,7 +220,7 @@ impl Batch<'_> {
         }
         let body = body();
         if let Body::Push(push) = &body {
-            self.hub.taps.tell(News::Event { push, epoch });
+            self.hub.taps.tell(News::Event(push));
         }
         let Some(index) = index else { return };
         let channel = ChannelId::new(number, index);

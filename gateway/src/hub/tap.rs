@@ -19,11 +19,9 @@ pub trait Tap: Send + Sync {
 #[derive(Clone, Copy)]
 pub enum News<'a> {
     /// In the order that the channel's members get it.
-    Event { push: &'a Push, epoch: u32 },
+    Event(&'a Push),
     /// A command for those in this channel.
     Order { channel: &'a str, control: &'a Control },
-    /// What a client said apart from its stream, for the connection whose id has these bits.
-    Message { connection: u64, message: &'a [u8] },
     /// Events were lost on the way to the hub.
     Gap,
 }
@@ -50,7 +48,7 @@ impl Taps {
 
     pub fn tell(&self, news: News) {
         self.for_each(|tap| match news {
-            News::Event { push, .. } if !tap.wants(&push.channel) => {}
+            News::Event(push) if !tap.wants(&push.channel) => {}
             _ => tap.hear(news),
         });
     }

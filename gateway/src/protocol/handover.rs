@@ -3,12 +3,18 @@
 //! A later release must take over from this one. So a field may be added, but no number or meaning
 //! may change, unless [`VERSION`] does and the old form is still read. Times are given as what is
 //! left of them, since the two processes' clocks have different origins.
+//!
+//! Keys are in no message, so that they are never copied or printed with one. They follow it as raw
+//! bytes, in a frame of their own.
 
-use super::api::{Report, Revocation};
+use http::{HeaderName, HeaderValue};
+
+use super::api::Revocation;
 use super::message::messages;
-use super::{ClientInfo, ConnectRequest, Empty, Error, HistoryResult, Publication, StreamPosition};
+use super::{ConnectRequest, Empty, Publication};
 
-pub const VERSION: u32 = 1;
+/// Version 1 moved no TLS, and had no frames of keys.
+pub const VERSION: u32 = 2;
 
 /// Declares the notes, each of which is one field of an [`Envelope`].
 macro_rules! notes {
@@ -27,7 +33,7 @@ macro_rules! notes {
 }
 
 notes! {
-    "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 20, 21, 22, 23, 24, 25, 26, 27"
+    "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13"
     1 Hello(Hello),
     /// One for each name in the greeting. It carries descriptors.
     2 Listeners(Empty),
@@ -37,26 +43,19 @@ notes! {
     4 Ready(Empty),
     /// From the old process: I count what I consume. From the new: I keep what I receive.
     5 Overlap(Empty),
-    /// On a reactor's own lane. It carries the descriptors of its sockets.
+    /// On a reactor's own lane. It carries the descriptors of its sockets, and their keys follow.
     6 Parcel(Parcel),
     7 Store(Store),
-    /// No more parcels, or no more of the store.
+    /// No more of the store, or no more parcels. After those, the keys for tickets follow.
     8 End(Empty),
     9 Loaded(Empty),
     10 Commit(Commit),
     /// Sent before the first client is touched. Without it, the old process can still go on.
     11 Serving(Empty),
-
-    /// From here on they are for the clients that stayed. These five go to the old process.
-    20 Event(Event),
-    21 Order(Order),
-    22 Message(Message),
-    23 Gap(Empty),
-    /// The node is shutting down.
-    24 Stop(Empty),
-    25 Call(Call),
-    26 Reply(Reply),
-    27 Visitor(Visitor),
+    /// A call that reached the old process too late.
+    12 Request(Request),
+    13 Response(Response),
+    // Version 1 used 20 to 27.
 }
 
 messages! {
@@ -83,12 +82,16 @@ messages! {
         2 consumed: [u64],
         /// How long clients have been waiting.
         3 pause_us: u64,
+        /// Joins and leaves that are yet to be announced, each a push in Protobuf.
+        4 visits: [bytes],
     }
 
     Parcel {
         /// No id that the reactor has given out has this generation, or a later one.
         1 unused_generation: u32,
         2 sockets: [Socket],
+        /// What its sockets have yet to send. Their numbers go on from the lane's last parcel.
+        3 payloads: [bytes],
     }
     Socket {
         1 slot: u32,
@@ -102,6 +105,7 @@ messages! {
         7 input: raw,
         /// For the message that `input` begins with. Zero is no deadline, here and below.
         8 message_ms: u64,
+        /// Only in version 1, which had no `unsent`.
         9 unsent_frames: [bytes],
         /// The address of one that has not been admitted yet.
         10 peer: str,
@@ -109,6 +113,23 @@ messages! {
         11 origin: raw,
         12 life_ms: u64,
         13 session: Session,
+        14 layer: Layer,
+        15 unsent: [Piece],
+    }
+    /// A socket's PROXY header and TLS. The fields are those of `edge/stream.rs`.
+    Layer {
+        /// As `edge/handover.rs` numbers them.
+        1 phase: u32,
+        2 incoming: raw,
+        3 plaintext: raw,
+        4 outgoing: raw,
+        5 owes_byte: bool,
+    }
+    /// A payload, from `start` to its end.
+    Piece {
+        1 payload: u32,
+        2 start: u64,
+        3 starts_frame: bool,
     }
     Session {
         /// The bits of the session's `State`.
@@ -179,48 +200,23 @@ messages! {
         5 life_ms: u64,
     }
 
-    Event {
-        /// In Protobuf.
-        1 push: raw,
-        2 epoch: u32,
-    }
-    Order {
-        1 channel: str,
-        /// A command's JSON envelope.
-        2 command: raw,
-    }
-    Message {
-        1 connection: u64,
-        2 message: raw,
-    }
-    /// What the old process asks of the engine: publishes, or else one command.
-    Call {
+    Request {
         1 id: u64,
-        2 publishes: [Publish],
-        /// A command's JSON envelope.
-        3 command: raw,
+        2 method: str,
+        3 target: str,
+        4 headers: [Header],
+        5 body: raw,
     }
-    Publish {
-        1 channel: str,
-        2 publication: Publication,
-        3 skip_history: bool,
-        4 idempotency_key: str,
-        5 version_epoch: str,
-    }
-    Reply {
+    Response {
         1 id: u64,
-        2 answers: [Answer],
+        2 status: u32,
+        3 headers: [Header],
+        4 body: raw,
     }
-    Answer {
-        1 error: Error,
-        2 position: StreamPosition,
-        3 history: HistoryResult,
-        4 report: Report,
-    }
-    /// A client of the old process is in a channel's presence, or with no `info` is not.
-    Visitor {
-        1 channel: str,
-        2 client: str,
-        3 info: ClientInfo,
+}
+
+impl Header {
+    pub fn of(name: &HeaderName, value: &HeaderValue) -> Self {
+        Self { name: name.to_string(), value: value.as_bytes().to_vec().into() }
     }
 }

@@ -15,11 +15,6 @@ impl Position {
         fastrand::u32(1..)
     }
 
-    /// The inverse of [`epoch_text`](Self::epoch_text).
-    pub fn from_text(offset: u64, epoch: &str) -> Option<Self> {
-        Some(Self { offset, epoch: u32::from_str_radix(epoch, 16).ok()? })
-    }
-
     /// The epoch as clients see it.
     pub fn epoch_text(self) -> String {
         format!("{:08x}", { self.epoch })

@@ -48,7 +48,7 @@ impl<N: Network> Reactor<N> {
     /// Decides whether a request may become a client. The permit is for its address.
     pub(super) fn admit(&self, id: SocketId, arrival: &Arrival) -> Result<Option<Permit>, Refusal> {
         let (config, limits) = (&self.settings.config, &self.node.limits);
-        if self.node.health.is_draining() {
+        if self.is_leaving() {
             return Err(Refusal::unavailable("draining", "this node is shutting down"));
         }
         if self.overloaded {

@@ -50,12 +50,12 @@ impl<N: Network> Reactor<N> {
         let Some(stage) = self.poller.get(id).map(|connection| connection.stage) else { return };
         // All that a client is sent before it signs in is pongs, and no honest one piles those up.
         let hoards = stage == Stage::Greeting && waiting_bytes > Budget::SMALL_BYTES;
-        if hoards || !self.charge_visitor(id, self.poller.unsent_bytes(id)) {
+        if hoards || !self.charge_visitor(id, self.unsent_bytes(id)) {
             return self.drop_connection(id, "slow");
         }
         let config = &self.settings.config;
         let share = config.limits.unsent_bytes / config.runtime.reactors;
-        if waiting_bytes <= config.client.queue_max_size && self.poller.output().held() <= share {
+        if waiting_bytes <= config.client.queue_max_size && self.output_bytes() <= share {
             return;
         }
         if stage.is_live() {
@@ -63,8 +63,7 @@ impl<N: Network> Reactor<N> {
             self.disconnect(id, &Disconnect::slow());
         }
         // The rest of the frame under way is kept only for the sake of the close frame behind it.
-        let beyond_help = self.poller.output().held() > share
-            && self.poller.unsent_bytes(id) > FAREWELL_BYTES_MAX;
+        let beyond_help = self.output_bytes() > share && self.unsent_bytes(id) > FAREWELL_BYTES_MAX;
         if beyond_help || !(stage.is_live() || stage.is_ending()) {
             self.drop_connection(id, "slow");
         }
@@ -142,6 +141,15 @@ impl<N: Network> Reactor<N> {
         self.poller.finish(id);
         self.enter(id, stage, span);
         self.update_pause(id);
+    }
+
+    fn unsent_bytes(&self, id: SocketId) -> usize {
+        self.poller.unsent_bytes(id) + self.poller.network().unsent_bytes(id)
+    }
+
+    /// The most memory that all sockets' unsent bytes can take.
+    fn output_bytes(&self) -> usize {
+        self.poller.output().held() + self.poller.network().all_unsent_bytes()
     }
 
     fn is_crowded(&self) -> bool {

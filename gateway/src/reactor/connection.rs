@@ -36,6 +36,8 @@ pub enum Stage {
     Open,
     /// A client that has until `due` to answer a heartbeat.
     Pinged,
+    /// A client whose session was busy at an upgrade. It waits for its turn to be sent away.
+    Interrupted,
     /// A client that has been sent our last bytes, and has until `due` to take them and hang up.
     Closing,
     /// The same, for a socket that never became a client.
@@ -70,7 +72,7 @@ impl Connection {
     pub fn is_paused(&self) -> bool {
         self.parked
             || self.session.is_busy()
-            || matches!(self.stage, Stage::Responding | Stage::RespondingLast)
+            || matches!(self.stage, Stage::Responding | Stage::RespondingLast | Stage::Interrupted)
     }
 
     /// Whether it has signed in, or shown the API key in the request that `partial` holds.
@@ -88,7 +90,7 @@ impl Connection {
 impl Stage {
     /// Whether the connection has a live session.
     pub fn is_live(self) -> bool {
-        matches!(self, Self::Greeting | Self::Open | Self::Pinged)
+        matches!(self, Self::Greeting | Self::Open | Self::Pinged | Self::Interrupted)
     }
 
     /// Whether the connection counts as a client's.

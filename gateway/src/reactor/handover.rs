@@ -6,13 +6,25 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
 use poller::{Network, SocketId, Tick};
+use zeroize::Zeroizing;
 
 use super::connection::{Connection, Partial, Stage};
+use super::payloads::{self, Payloads};
 use super::{Now, Reactor};
 use crate::protocol::handover::{Parcel, Socket};
 use crate::protocol::{Format, Framing};
+use crate::tls::Records;
 use crate::transport::Wire;
+
+/// Some of a reactor's connections. An `S` stands for the socket of each.
+pub struct Shipment<'a, S> {
+    pub parcel: Parcel,
+    /// Of those that have TLS, one after the other.
+    pub keys: &'a [u8],
+    pub sockets: Vec<S>,
+}
 
 pub enum Phase {
     Serving,
@@ -21,7 +33,7 @@ pub enum Phase {
     Settling(Vec<SocketId>),
     /// No turn may be run.
     Frozen(Vec<SocketId>),
-    /// Another process serves. What could not move to it is being closed.
+    /// Another process serves. Only requests that were under way are left.
     Retired,
 }
 
@@ -32,7 +44,7 @@ impl<N: Network> Reactor<N> {
 
     /// Whether all that can ever move could move now, with nothing given up.
     pub fn is_settled(&self) -> bool {
-        self.steps_awaited == 0 && !self.has_fanouts()
+        self.steps_awaited == 0 && !self.has_fanouts() && !self.poller.network().has_handshakes()
     }
 
     pub fn freeze(&mut self) {
@@ -45,10 +57,9 @@ impl<N: Network> Reactor<N> {
 
     /// Freezes, and passes `send` every connection that can move. Nothing may reach the hub
     /// meanwhile. The connections stay as they are, in case the other process fails.
-    pub fn pack(
-        &mut self,
-        mut send: impl FnMut(Parcel, &[&N::Socket]) -> Result<()>,
-    ) -> Result<()> {
+    ///
+    /// Nothing is sealed from here on, until it is certain that the other process never will seal.
+    pub fn pack(&mut self, mut send: impl FnMut(Shipment<&N::Socket>) -> Result<()>) -> Result<()> {
         self.freeze();
         while self.mailbox.depth() > 0 {
             self.read_mail();
@@ -56,70 +67,99 @@ impl<N: Network> Reactor<N> {
         self.finish_fanouts();
         self.answer_polls();
 
+        let (mut slots, mut payloads) = (0..self.poller.slots_end(), Payloads::default());
+        if self.poller.output().pieces > 0 {
+            let ids = slots.clone().filter_map(|slot| self.poller.occupant(slot));
+            let pieces = ids.flat_map(|id| self.poller.unsent_pieces(id));
+            pieces.for_each(|(piece, _)| payloads.note(piece));
+        }
+        // It never grows, which would leave a copy behind.
+        let mut keys =
+            Zeroizing::new(Vec::with_capacity(SOCKETS_PER_PARCEL * Records::SAVED_BYTES));
         let unused_generation = self.poller.unused_generation();
-        let mut slots = 0..self.poller.slots_end();
         loop {
-            let (mut ids, mut sockets, mut bytes) = (Vec::new(), Vec::new(), 0);
+            let mut parcel = Parcel { unused_generation, ..Parcel::default() };
+            let (mut ids, mut bytes) = (Vec::new(), 0);
+            keys.clear();
             while ids.len() < SOCKETS_PER_PARCEL && bytes < PARCEL_BYTES {
                 let Some(id) = slots.find_map(|slot| self.movable(slot)) else { break };
-                let socket = self.save(id);
+                let save = |(piece, starts)| payloads.save(piece, starts, &mut parcel.payloads);
+                let unsent = self.poller.unsent_pieces(id).map(save).collect();
+                let layer = self.poller.network().save(id, &mut keys).map(Box::new);
+                let socket = Socket { unsent, layer, ..self.save(id) };
                 bytes += socket.input.len() + self.poller.unsent_bytes(id);
                 ids.push(id);
-                sockets.push(socket);
+                parcel.sockets.push(socket);
             }
-            let open: Vec<_> = ids.iter().filter_map(|&id| self.poller.portable(id)).collect();
-            send(Parcel { unused_generation, sockets }, &open)?;
+            let sockets = ids.iter().filter_map(|&id| self.poller.socket(id)).collect();
+            send(Shipment { parcel, keys: &keys, sockets })?;
             if slots.is_empty() {
                 return Ok(());
             }
         }
     }
 
-    /// Takes connections over, and neither reads nor writes them.
-    pub fn unpack(&mut self, now: Now, parcel: Parcel, sockets: Vec<N::Socket>) -> Result<()> {
+    /// Takes connections over, and neither reads nor writes them. `payloads` are those of the
+    /// earlier shipments, and it adds this one's.
+    pub fn unpack(
+        &mut self,
+        now: Now,
+        Shipment { parcel, mut keys, sockets }: Shipment<N::Socket>,
+        payloads: &mut Vec<Bytes>,
+    ) -> Result<()> {
         self.clock.advance(now);
         ensure!(sockets.len() == parcel.sockets.len(), "descriptors have run out");
         self.poller.start_generations_at(parcel.unused_generation);
+        payloads.extend(parcel.payloads.into_iter().map(Bytes::from));
         for (saved, socket) in parcel.sockets.into_iter().zip(sockets) {
-            self.restore(saved, socket)?;
+            self.restore(saved, socket, &mut keys, payloads)?;
         }
+        ensure!(keys.is_empty(), "more keys came than connections with TLS");
         self.restart_resync();
         Ok(())
     }
 
-    /// Forgets what was packed, since the other process has it now. The reactor stays frozen.
-    pub fn let_go(&mut self) {
+    /// Forgets what was packed, since the other process has it now, and goes on with the requests
+    /// that were under way.
+    pub fn retire(&mut self) {
         self.poller.disown_listeners();
         for slot in 0..self.poller.slots_end() {
             if let Some(id) = self.movable(slot) {
                 self.with_session(id, &mut Vec::new(), |session, cx| session.handle_moved(cx));
                 self.uncount(id);
+                self.poller.network_mut().forget(id);
                 self.poller.disown(id);
             } else if let Some(id) = self.poller.occupant(slot)
-                && self.poller.get(id).is_some_and(|found| found.stage == Stage::KeptAlive)
+                && !self.poller.network().can_move(id)
             {
-                self.enter(id, Stage::KeptAlive, LAST_KEEP_ALIVE);
+                self.drop_connection(id, "shutdown");
             }
         }
+        self.thaw(Phase::Retired);
     }
 
     /// Goes on with all the connections that it has, and takes new ones.
     pub fn carry_on(&mut self) {
+        for slot in 0..self.poller.slots_end() {
+            if let Some(id) = self.poller.occupant(slot)
+                && self.poller.get(id).is_some_and(|found| found.stage == Stage::Interrupted)
+            {
+                self.with_session(id, &mut Vec::new(), |session, cx| session.handle_close(cx));
+                self.update_pause(id);
+                self.start_dismissing_interrupted();
+            }
+        }
         self.thaw(Phase::Serving);
         self.poller.retry_accept();
-    }
-
-    /// Goes on with the connections that stayed, and closes them one by one.
-    pub fn retire(&mut self) {
-        self.thaw(Phase::Retired);
     }
 
     pub(super) fn is_settling(&self) -> bool {
         matches!(self.phase, Phase::Settling(_))
     }
 
-    pub(super) fn is_retired(&self) -> bool {
-        matches!(self.phase, Phase::Retired)
+    /// Whether this process is on its way out, and so takes no new client or request.
+    pub(super) fn is_leaving(&self) -> bool {
+        matches!(self.phase, Phase::Retired) || self.node.health.is_draining()
     }
 
     /// Returns whether a readable socket must wait, because the reactor is settling.
@@ -147,16 +187,19 @@ impl<N: Network> Reactor<N> {
 
     /// A request that is being answered, or whose body is coming, ends where it began.
     fn movable(&self, slot: u32) -> Option<SocketId> {
-        let id = self.poller.occupant(slot).filter(|&id| self.poller.portable(id).is_some())?;
-        let Connection { session, partial, stage, .. } = self.poller.get(id)?;
+        let id = self.poller.occupant(slot).filter(|&id| self.poller.network().can_move(id))?;
+        let Connection { partial, stage, .. } = self.poller.get(id)?;
         let has_body = partial.as_ref().is_some_and(|partial| partial.request.is_some());
-        (STAGES.contains(stage) && !session.is_busy() && !has_body).then_some(id)
+        (STAGES.contains(stage) && !has_body).then_some(id)
     }
 
     fn save(&mut self, id: SocketId) -> Socket {
         let session = self.with_session(id, &mut Vec::new(), |session, cx| session.save(cx));
         let connection = self.poller.get(id).expect("the caller found it");
-        let Connection { stage, wire, due, .. } = *connection;
+        let (wire, (stage, due)) = match connection.session.is_busy() {
+            true => (connection.wire, (Stage::Interrupted, Tick::NEVER)),
+            false => (connection.wire, (connection.stage, connection.due)),
+        };
         let input = connection.partial.as_ref().map(|partial| {
             let begun = partial.decoder.unfinished(&wire.rules(&self.settings.config));
             [&begun[..], &partial.unparsed].concat()
@@ -173,15 +216,21 @@ impl<N: Network> Reactor<N> {
             stage_ms: self.time_to(due),
             input: input.unwrap_or_default().into(),
             message_ms: self.time_to(connection.message_due()),
-            unsent_frames: self.poller.unsent_frames(id),
             peer: peer.map(|peer| peer.to_string()).unwrap_or_default(),
             origin: origin.unwrap_or_default().into(),
             life_ms: self.time_to(self.end_of_life(id)),
             session: session.map(Box::new),
+            ..Socket::default()
         }
     }
 
-    fn restore(&mut self, saved: Socket, socket: N::Socket) -> Result<()> {
+    fn restore(
+        &mut self,
+        saved: Socket,
+        socket: N::Socket,
+        keys: &mut &[u8],
+        payloads: &[Bytes],
+    ) -> Result<()> {
         let id = SocketId::new(saved.slot, saved.generation);
         let stage = named(&STAGES, saved.stage)?;
         let wire = Wire {
@@ -200,7 +249,9 @@ impl<N: Network> Reactor<N> {
             partial: partial.map(Box::new),
             ..Connection::new(self.tick_in(saved.stage_ms))
         };
-        self.poller.adopt(id, socket, saved.peer.parse().ok(), connection)?;
+        self.poller.adopt(id, socket, connection)?;
+        let (layer, peer) = (saved.layer.map(|layer| *layer), saved.peer.parse().ok());
+        self.poller.network_mut().restore(id, layer, keys, peer)?;
         self.node.limits.descriptors.count_open();
         self.node.metrics.connections.inc_by(stage.is_client().into());
 
@@ -213,9 +264,11 @@ impl<N: Network> Reactor<N> {
         if !saved.origin.is_empty() {
             self.polls.origins.insert(id, saved.origin[..].try_into()?);
         }
+        let mut frames = payloads::frames(&saved.unsent, payloads)?;
+        frames.extend(saved.unsent_frames.into_iter().map(|frame| vec![frame.into()]));
         // With nothing left to send, the other process has already ended the stream.
-        let is_finishing = stage.is_ending() && !saved.unsent_frames.is_empty();
-        saved.unsent_frames.into_iter().for_each(|frame| self.poller.send(id, frame.into()));
+        let is_finishing = stage.is_ending() && !frames.is_empty();
+        frames.into_iter().for_each(|pieces| self.poller.send_pieces(id, pieces));
         if is_finishing {
             self.poller.finish(id);
         }
@@ -247,7 +300,7 @@ fn named<T: Copy>(table: &[T], number: u32) -> Result<T> {
 }
 
 /// The order of these three is part of the handover format.
-const STAGES: [Stage; 7] = [
+const STAGES: [Stage; 8] = [
     Stage::Open,
     Stage::Pinged,
     Stage::Greeting,
@@ -255,6 +308,7 @@ const STAGES: [Stage; 7] = [
     Stage::KeptAlive,
     Stage::Closing,
     Stage::Dismissed,
+    Stage::Interrupted,
 ];
 const FORMATS: [Format; 4] =
     [Format::Notify, Format::Unidirectional, Format::Json, Format::Protobuf];
@@ -264,5 +318,3 @@ const FRAMINGS: [Framing; 5] =
 /// The most descriptors that Linux passes in one message.
 pub const SOCKETS_PER_PARCEL: usize = 253;
 const PARCEL_BYTES: usize = 1 << 20;
-/// A busy caller's next request comes sooner, and its answer tells it to reconnect.
-const LAST_KEEP_ALIVE: Duration = Duration::from_secs(2);

@@ -45,8 +45,7 @@ impl<N: Network> Reactor<N> {
         else {
             return;
         };
-        let is_leaving = self.node.health.is_draining() || self.is_retired();
-        let keep_alive = connection.stage == Stage::Responding && !is_leaving;
+        let keep_alive = connection.stage == Stage::Responding && !self.is_leaving();
         self.charge_visitor(id, 0);
         self.poller.send_pieces(id, transport::response_pieces(response, keep_alive));
         if keep_alive {

@@ -25,7 +25,11 @@ impl<N: Network> Reactor<N> {
             if self.input_budget(is_known).is_tight() { SHORT_READ_BYTES } else { buffer.len() };
         match self.poller.receive(id, &mut buffer[..length]) {
             Received::Bytes(length) => self.consume(id, &mut buffer[..length]),
-            Received::Nothing => {}
+            // TLS may hold more, or less, than it did.
+            Received::Nothing => {
+                let partial = self.take_partial(id);
+                self.keep(id, partial);
+            }
             Received::Closed => self.drop_connection(id, "hung_up"),
             Received::Failed(_) => self.drop_connection(id, "reset"),
         }
@@ -49,8 +53,7 @@ impl<N: Network> Reactor<N> {
 
     /// Handles what was left over and then `fresh`, until it runs out or the connection pauses.
     fn consume(&mut self, id: SocketId, fresh: &mut [u8]) {
-        let Some(connection) = self.poller.get_mut(id) else { return };
-        let mut partial = connection.partial.take().map(|boxed| *boxed).unwrap_or_default();
+        let mut partial = self.take_partial(id);
         let mut unparsed = mem::take(&mut partial.unparsed);
         if unparsed.is_empty() {
             let used = self.parse(id, &mut partial, fresh, 0);
@@ -65,16 +68,28 @@ impl<N: Network> Reactor<N> {
             }
         }
         partial.unparsed = unparsed;
-        if !partial.is_empty() {
-            self.keep(id, partial);
-        }
+        self.keep(id, partial);
     }
 
+    fn take_partial(&mut self, id: SocketId) -> Partial {
+        let partial = self.poller.get_mut(id).and_then(|connection| connection.partial.take());
+        partial.map(|boxed| *boxed).unwrap_or_default()
+    }
+
+    /// Keeps what is left of a connection's input, and charges it for that and for what TLS holds.
     fn keep(&mut self, id: SocketId, mut partial: Partial) {
-        let is_known = self.poller.get(id).is_some_and(|found| found.is_known(Some(&partial)));
-        let budget = self.input_budget(is_known);
-        partial.charge = Some(budget.charge(partial.held_bytes()));
-        let is_allowed = budget.allows(partial.held_bytes());
+        let Some(connection) = self.poller.get(id) else { return };
+        if connection.stage.is_ending() {
+            partial = Partial::default();
+        }
+        let below = self.poller.network().input_bytes(id);
+        if partial.is_empty() && below == 0 {
+            return;
+        }
+        let (budget, bytes) =
+            (self.input_budget(connection.is_known(Some(&partial))), partial.held_bytes() + below);
+        partial.charge = Some(budget.charge(bytes));
+        let is_allowed = budget.allows(bytes);
         if !partial.decoder.is_idle() {
             partial
                 .message_due
@@ -82,12 +97,12 @@ impl<N: Network> Reactor<N> {
         }
         let Some(connection) = self.poller.get_mut(id) else { return };
         match connection.stage {
-            stage if stage.is_ending() => {}
             // A paused connection's input waits for us, not for its sender.
             _ if connection.is_paused() || is_allowed => {
                 connection.partial = Some(Box::new(partial));
                 self.arm_timer(id);
             }
+            stage if stage.is_ending() => self.drop_connection(id, "slow"),
             stage if stage.is_live() => self.disconnect(id, &Disconnect::too_many_requests()),
             _ if partial.request.is_some() => self.refuse(id, &Refusal::over(&budget)),
             // It may be an `EventSource`, which a status would end for good and a hang-up does not.
@@ -134,7 +149,7 @@ impl<N: Network> Reactor<N> {
                 // Reading on, rather than closing with input unread, keeps the kernel from sending
                 // a reset that could destroy our last bytes before the peer has seen them.
                 Stage::Closing | Stage::Dismissed => return length,
-                Stage::Responding | Stage::RespondingLast => break,
+                Stage::Responding | Stage::RespondingLast | Stage::Interrupted => break,
             }
             if input.len() == before {
                 break;

@@ -15,6 +15,7 @@ mod handover;
 mod handshake;
 mod input;
 mod mail;
+mod payloads;
 mod polls;
 mod replies;
 mod sessions;
@@ -31,6 +32,7 @@ use std::time::{Duration, Instant};
 
 use poller::{Flushed, Network, Output, Poller, SocketId, Tick};
 
+use crate::edge::Edge;
 use crate::hub::{ConnectionId, Rosters};
 use crate::node::Node;
 use crate::session::Effect;
@@ -45,14 +47,14 @@ use sweep::Sweeps;
 use visitors::Visitors;
 
 pub use clock::Now;
-pub use handover::SOCKETS_PER_PARCEL;
+pub use handover::{SOCKETS_PER_PARCEL, Shipment};
 pub use mail::{Helpers, Mail, Mailbox, Work};
 
 pub struct Reactor<N: Network> {
     index: usize,
     node: Arc<Node>,
     settings: Arc<Settings>,
-    poller: Poller<N, Connection>,
+    poller: Poller<Edge<N>, Connection>,
     mailbox: Arc<Mailbox>,
     helpers: Box<dyn Helpers>,
     clock: Clock,
@@ -103,7 +105,7 @@ impl<N: Network> Reactor<N> {
     pub fn new(
         index: usize,
         node: Arc<Node>,
-        network: N,
+        network: Edge<N>,
         mailbox: Arc<Mailbox>,
         helpers: Box<dyn Helpers>,
     ) -> Self {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use poller::{Network, SocketId, Tick};
 
 use super::Reactor;
+use super::connection::Stage;
 use crate::ops::Shed;
 use crate::protocol::Disconnect;
 
@@ -19,7 +20,7 @@ pub struct Sweeps {
     shed: Sweep,
     /// The part of a client that is still to be shed.
     shed_owed: f64,
-    retire: Sweep,
+    interrupted: Sweep,
 }
 
 /// One pass over the slots, acting on so many clients a second.
@@ -38,9 +39,8 @@ impl<N: Network> Reactor<N> {
         self.sweep_resync(passed);
         if self.node.health.is_draining() {
             self.sweep_drain(passed);
-        } else if self.is_retired() {
-            self.sweep_retired(passed);
         } else {
+            self.sweep_interrupted(passed);
             self.sweep_shed(passed);
         }
     }
@@ -77,14 +77,19 @@ impl<N: Network> Reactor<N> {
         self.sweeps.drain = Some(self.advance_sweep(sweep, passed, Self::shut_out));
     }
 
-    /// A handshake that was under way may end after its slot was passed, so this goes round again.
-    fn sweep_retired(&mut self, passed: Duration) {
-        if self.sweeps.retire.slots_left == 0 && !passed.is_zero() {
-            let config = &self.settings.config;
-            let rate = f64::from(config.upgrade.drain_rate.get());
-            self.sweeps.retire = self.new_sweep(rate / config.runtime.reactors.get() as f64);
-        }
-        self.sweeps.retire = self.advance_sweep(self.sweeps.retire, passed, Self::shut_out);
+    /// They were waiting for a backend that is slow already, so they must not all come back at once.
+    pub(super) fn start_dismissing_interrupted(&mut self) {
+        let config = &self.settings.config;
+        let rate = f64::from(config.upgrade.drain_rate.get());
+        self.sweeps.interrupted = self.new_sweep(rate / config.runtime.reactors.get() as f64);
+    }
+
+    fn sweep_interrupted(&mut self, passed: Duration) {
+        let sweep = self.sweeps.interrupted;
+        self.sweeps.interrupted = self.advance_sweep(sweep, passed, |reactor, id| {
+            reactor.poller.get(id).is_some_and(|found| found.stage == Stage::Interrupted)
+                && reactor.shut_out(id)
+        });
     }
 
     fn sweep_shed(&mut self, passed: Duration) {

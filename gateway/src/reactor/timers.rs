@@ -118,7 +118,9 @@ impl<N: Network> Reactor<N> {
             _ if paused && stage != Stage::KeptAlive => self.enter(id, stage, pong_timeout),
             Stage::Pinged => self.disconnect(id, &Disconnect::no_pong()),
             Stage::Greeting => self.disconnect(id, &Disconnect::stale()),
-            Stage::Request if connection.partial.is_some() => {
+            Stage::Request
+                if connection.partial.as_ref().is_some_and(|begun| !begun.is_empty()) =>
+            {
                 let cause = "the request was not complete within limits.handshake_timeout";
                 self.refuse(id, &Refusal::new(StatusCode::REQUEST_TIMEOUT, "timeout", cause));
             }

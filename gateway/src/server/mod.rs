@@ -12,13 +12,13 @@ mod upgrade;
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use axum::Router;
 use futures_util::FutureExt;
-use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
@@ -34,7 +34,6 @@ use engine::Engines;
 use listeners::Named;
 use supervisor::notify;
 use threads::Running;
-use upgrade::Relay;
 
 pub use engine::Setup;
 pub use upgrade::refuse_upgrade;
@@ -51,8 +50,6 @@ struct Server {
     /// The servers of the internal and gRPC ports, which end some time after `retired` is set.
     ports: JoinSet<()>,
     retired: watch::Sender<bool>,
-    /// To the process before this one, while it has clients left.
-    relay: Weak<Relay>,
 }
 
 /// Serves until told to stop. `reread` gives the configuration on HUP. Once the port is bound,
@@ -103,32 +100,29 @@ async fn serve(
         }
     };
 
-    let pid_file = server.node.settings.get().config.pid_file.clone();
-    match &successor {
-        None => notify(&[NotifyState::Stopping]),
-        Some(successor) => {
-            // Those that came during the upgrade were meant for the node.
-            for (came, signal) in [
-                (stop().now_or_never().is_some(), Signal::TERM),
-                (hangup.recv().now_or_never().is_some(), Signal::HUP),
-                (user_2.recv().now_or_never().is_some(), Signal::USR2),
-            ] {
-                if came {
-                    successor.signal(signal);
-                }
-            }
-            tokio::select! {
-                () = server.run_out() => return Ok(()),
-                () = successor.stopping() => {}
-                () = stop() => {}
-            }
+    if let Some(successor) = successor {
+        // Those that came during the upgrade were meant for the node.
+        for (came, signal) in [
+            (stop().now_or_never().is_some(), Signal::TERM),
+            (hangup.recv().now_or_never().is_some(), Signal::HUP),
+            (user_2.recv().now_or_never().is_some(), Signal::USR2),
+        ] {
+            came.then(|| kill_process(successor, signal));
         }
+        tokio::select! {
+            () = server.run_out() => {}
+            () = stop() => {}
+        }
+        return Ok(());
     }
+
+    notify(&[NotifyState::Stopping]);
     tokio::select! {
         () = server.drain() => {}
         () = stop() => {}
     }
-    if successor.is_none() && !pid_file.is_empty() {
+    let pid_file = server.node.settings.get().config.pid_file.clone();
+    if !pid_file.is_empty() {
         std::fs::remove_file(&pid_file).context("pid_file")?;
     }
     Ok(())
@@ -142,20 +136,20 @@ impl Server {
         notify(&[NotifyState::Ready]);
     }
 
-    /// Completes when a process that has been replaced has nobody left to serve.
+    /// Completes when a process that has been replaced has answered its last callers.
     async fn run_out(&mut self) {
+        let ports = std::mem::take(&mut self.ports).join_all();
+        let sockets = self.await_none(|node| node.limits.descriptors.sockets());
         // A caller that stalls in a request, or is gone without a word, would never leave.
         let patience = self.node.settings.get().config.shutdown.timeout;
-        let _ = timeout(patience, std::mem::take(&mut self.ports).join_all()).await;
-        self.await_none(|node| node.limits.descriptors.sockets()).await;
-        tracing::info!("the last client has left the old process");
+        let _ = timeout(patience, async { tokio::join!(ports, sockets) }).await;
+        tracing::info!("the old process ends");
     }
 
     async fn drain(&mut self) {
         let node = &self.node;
         tracing::info!(clients = node.metrics.connections.get(), "draining");
         node.health.start_draining();
-        self.relay.upgrade().inspect(|relay| relay.announce_stop());
         // What comes from now on waits in its broker for a node that is staying.
         self.consuming.abort_all();
         let drained = self.await_none(|node| node.metrics.connections.get() as usize);
@@ -164,7 +158,7 @@ impl Server {
         }
     }
 
-    /// The process before this one gets its events from here, so this one waits for it too.
+    /// The process before this one may pass calls on to it, so this one waits for that too.
     async fn await_none(&self, count: impl Fn(&Node) -> usize) {
         while count(&self.node) > 0 || self.node.metrics.upgrade_draining_processes.get() > 0 {
             sleep(DRAIN_CHECK_INTERVAL).await;

@@ -1,7 +1,7 @@
 //! Starting to serve, afresh or in the place of another process.
 
 use std::net::SocketAddr;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use anyhow::Result;
 use axum::Router;
@@ -68,15 +68,16 @@ impl Server {
         let internal = listeners.internal.map(tokio::net::TcpListener::from_std).transpose()?;
         #[cfg(feature = "grpc")]
         let grpc = listeners.grpc.map(tokio::net::TcpListener::from_std).transpose()?;
-        if internal.is_none() {
-            public = public.merge(private.clone());
-        }
-        let reactors = reactors.start(&node, public)?;
+        let all = public.clone().merge(private.clone());
+        let reactors =
+            reactors.start(&node, if internal.is_some() { public } else { all.clone() })?;
+        #[cfg(feature = "grpc")]
+        let all = all.merge(source::grpc::passed_routes(commands.clone()));
 
-        let relay = match predecessor {
-            Some(predecessor) => predecessor.replace(&node, &engines, &reactors, pid_file).await?,
-            None => pid_file.publish().map(|()| Weak::new())?,
-        };
+        match predecessor {
+            Some(old) => old.replace(&node, &engines, &reactors, all, pid_file).await?,
+            None => pid_file.publish()?,
+        }
         reactors.each(Live::carry_on).await;
 
         let (mut ports, (retired, retirement)) = (JoinSet::new(), watch::channel(false));
@@ -106,7 +107,6 @@ impl Server {
             consuming,
             ports,
             retired,
-            relay,
         })
     }
 }

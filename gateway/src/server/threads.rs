@@ -19,7 +19,7 @@ use tower::ServiceExt;
 use worker_pool::Pool;
 
 use crate::clock;
-use crate::edge::{Edge, Handshake};
+use crate::edge::{Edge, Step, Workers};
 use crate::hub::{self, ConnectionId, Hub};
 use crate::node::Node;
 use crate::ops::TcpMemory;
@@ -35,7 +35,7 @@ pub struct Reactors {
 /// Reactors that run, and the way to have each do something between two turns.
 pub struct Running(Vec<(mpsc::Sender<Call>, Wake)>);
 
-pub type Live = Reactor<Edge<Epoll>>;
+pub type Live = Reactor<Epoll>;
 type Call = Box<dyn FnOnce(&mut Live) + Send>;
 type Wake = Arc<dyn Fn() + Send + Sync>;
 
@@ -80,7 +80,7 @@ impl Reactors {
             mailboxes: self.mailboxes,
         };
         // Handshakes have workers of their own, so that clients who are in never queue behind a storm.
-        let shake = |batch: &mut Vec<Handshake>| batch.drain(..).for_each(Handshake::run);
+        let shake = |batch: &mut Vec<Step>| batch.drain(..).for_each(Step::run);
         let has_tls = node.settings.get().tls.is_some();
         let handshakes = has_tls
             .then(|| Pool::new("tls", runtime.workers, runtime.queue_size, shake))
@@ -88,7 +88,8 @@ impl Reactors {
             .map(Arc::new);
         let mut running = Vec::new();
         for (index, (epoll, wake)) in self.networks.into_iter().enumerate() {
-            let network = Edge::new(epoll, node.clone(), handshakes.clone(), wake.clone());
+            let workers = handshakes.clone().map(|pool| Workers::new(pool, wake.clone()));
+            let network = Edge::new(epoll, node.clone(), workers);
             let mailbox = helpers.mailboxes[index].clone();
             let mut reactor =
                 Reactor::new(index, node.clone(), network, mailbox, Box::new(helpers.clone()));

@@ -7,7 +7,7 @@ use crate::protocol::{Cursor, Position, handover as saved};
 use crate::webhook::{self, Headers};
 
 impl Session {
-    /// It must not be busy, since work that is under way is not plain data.
+    /// Work that is under way is not plain data, so what a busy session gives is fit only for closing.
     pub fn save(&self, cx: &Context) -> saved::Session {
         let own = self.own.and_then(|own| self.record(own));
         let others =
@@ -102,11 +102,7 @@ fn restore_rare(cx: &Context, saved: saved::Session) -> Rare {
 }
 
 fn save_headers(headers: &[(HeaderName, HeaderValue)]) -> Vec<saved::Header> {
-    let header = |(name, value): &(HeaderName, HeaderValue)| saved::Header {
-        name: name.to_string(),
-        value: value.as_bytes().to_vec().into(),
-    };
-    headers.iter().map(header).collect()
+    headers.iter().map(|(name, value)| saved::Header::of(name, value)).collect()
 }
 
 fn restore_headers(saved: &[saved::Header]) -> Vec<(HeaderName, HeaderValue)> {

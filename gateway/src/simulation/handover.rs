@@ -1,7 +1,8 @@
 //! The handover format, held against a stored sample of each version.
 //!
 //! A sample is notes, each after its length as a varint. It is never written again: a new version
-//! gets a file of its own.
+//! gets a file of its own. That of version 2 has only what is new in it, and begins with the keys
+//! that belong to its parcel.
 
 use std::time::Duration;
 
@@ -13,13 +14,14 @@ use super::client::{Client, frame};
 use super::network::{FakeNetwork, Peer};
 use super::world::{SOCKET_BYTES, START, World};
 use crate::engine::{Engine, Query, Retention};
-use crate::protocol::api::{Report, Revocation};
+use crate::protocol::api::Revocation;
 use crate::protocol::handover::*;
-use crate::protocol::{
-    ClientInfo, ConnectRequest, Empty, Error, HistoryResult, Publication, StreamPosition,
-};
+use crate::protocol::{ConnectRequest, Empty, Publication};
+use crate::reactor::Shipment;
+use crate::tls::{Key, Records, Suite};
 
 const VERSION_1: &[u8] = include_bytes!("handover-1.bin");
+const VERSION_2: &[u8] = include_bytes!("handover-2.bin");
 
 #[test]
 fn every_note_of_version_1_reads_as_it_was_meant() {
@@ -37,10 +39,7 @@ fn connections_and_history_of_version_1_go_on() {
     let peers = [(); 2].map(|()| Peer::connect(0, SOCKET_BYTES));
     for note in read(VERSION_1) {
         match note {
-            Note::Parcel(parcel) => {
-                let accept = |_| poller::Network::accept(&mut FakeNetwork(0), 0).unwrap();
-                world.reactors[0].unpack(world.now, parcel, peers.map(accept).into()).unwrap();
-            }
+            Note::Parcel(parcel) => unpack(&mut world, parcel, &[]),
             Note::Store(mut store) => world.local.restore_histories(store.histories.remove(0)),
             _ => {}
         }
@@ -69,11 +68,113 @@ fn connections_and_history_of_version_1_go_on() {
     assert_eq!(data, ["7", "\"new\""]);
 }
 
+#[test]
+fn every_note_of_version_2_reads_as_it_was_meant() {
+    let (keys, notes) = version_2();
+    assert!(VERSION_2.starts_with(&keys) && read(&VERSION_2[keys.len()..]) == notes);
+}
+
+#[test]
+fn half_read_and_half_sent_records_of_version_2_go_on() {
+    let mut world = World::new(1, 2, |_| {});
+    let [ann, bob] = [(); 2].map(|()| Peer::connect(0, SOCKET_BYTES));
+    let (keys, notes) = VERSION_2.split_at(Records::SAVED_BYTES);
+    let Note::Parcel(parcel) = read(notes).remove(0) else { panic!("the parcel comes first") };
+    unpack(&mut world, parcel, keys);
+    world.reactors[0].carry_on();
+
+    let Halves { mut client, sent, unread, .. } = halves();
+    ann.write(&unread);
+    world.pass(Duration::from_secs(1), |_| {});
+    let mut records = [sent, ann.read(usize::MAX)].concat();
+    let opened = client.open(&mut records, &mut Vec::new()).unwrap();
+    let pongs = b"\x8a\x01a\x8a\x01b";
+    assert_eq!(records[..opened.plaintext], [FIRST, SHARED, pongs].concat());
+    let mut bob = Client::upgraded(bob);
+    assert_eq!(bob.read().messages[0], json!({"unsent": 2}));
+    assert_eq!(bob.close_code, Some(3001), "he was interrupted");
+}
+
+fn unpack(world: &mut World, parcel: Parcel, keys: &[u8]) {
+    let accept = |_| poller::Network::accept(&mut FakeNetwork(0), 0).unwrap();
+    let sockets = parcel.sockets.iter().map(accept).collect();
+    let shipment = Shipment { parcel, keys, sockets };
+    world.reactors[0].unpack(world.now, shipment, &mut Vec::new()).unwrap();
+}
+
+/// It leaves out the notes that came only after a commit of version 1, which are no longer read.
 fn read(mut sample: &[u8]) -> Vec<Note> {
     let next =
         || (!sample.is_empty()).then(|| Envelope::decode_length_delimited(&mut sample).unwrap());
-    std::iter::from_fn(next).map(|envelope| envelope.note.unwrap()).collect()
+    std::iter::from_fn(next).filter_map(|envelope| envelope.note).collect()
 }
+
+/// Ann has TLS. She and Bob have a frame to come that they share.
+fn version_2() -> (Vec<u8>, Vec<Note>) {
+    let (Halves { server, unsent, read, .. }, mut keys) = (halves(), Vec::new());
+    server.save(&mut keys);
+    let layer = Layer {
+        phase: 4,
+        incoming: read.into(),
+        plaintext: ping(b'a').into(),
+        outgoing: unsent.into(),
+        owes_byte: true,
+    };
+    let piece = |payload, start| Piece { payload, start, starts_frame: true };
+    let ann = Socket {
+        stage_ms: 20_000,
+        layer: Some(layer.into()),
+        unsent: vec![piece(1, FIRST.len() as u64 - 1), piece(0, 0)],
+        ..Socket::default()
+    };
+    let bob = Socket { slot: 1, stage: 7, unsent: vec![piece(0, 0)], ..Socket::default() };
+    let payloads = vec![SHARED.to_vec(), FIRST.to_vec()];
+    let headers = vec![Header { name: "a".into(), value: "1".into() }];
+    let (method, target) = ("POST".into(), "/api/info".into());
+    let notes = vec![
+        Note::Parcel(Parcel { unused_generation: 1, sockets: vec![ann, bob], payloads }),
+        Note::Commit(Commit { visits: vec![b"v".to_vec()], ..Commit::default() }),
+        Note::Request(Request {
+            id: 1,
+            method,
+            target,
+            headers: headers.clone(),
+            body: "{}".into(),
+        }),
+        Note::Response(Response { id: 1, status: 200, headers, body: "[]".into() }),
+    ];
+    (keys, notes)
+}
+
+/// Two ends of a connection, with a record cut in two in each direction.
+struct Halves {
+    server: Records,
+    client: Records,
+    sent: Vec<u8>,
+    unsent: Vec<u8>,
+    read: Vec<u8>,
+    unread: Vec<u8>,
+}
+
+fn halves() -> Halves {
+    let (suite, mut sent, mut read) = (Suite::ALL[1], Vec::new(), Vec::new());
+    let end = |one, other| {
+        Records::new(suite, Key::derive(suite, &[one; 48]), Key::derive(suite, &[other; 48]))
+    };
+    let (mut server, mut client) = (end(1, 2), end(2, 1));
+    server.seal(FIRST, &mut sent).unwrap();
+    client.seal(&ping(b'b')[..], &mut read).unwrap();
+    let (unsent, unread) = (sent.split_off(9), read.split_off(9));
+    Halves { server, client, sent, unsent, read, unread }
+}
+
+/// Its mask is zero.
+fn ping(payload: u8) -> Vec<u8> {
+    vec![0x89, 0x81, 0, 0, 0, 0, payload]
+}
+
+const FIRST: &[u8] = b"\x81\x0c{\"unsent\":1}";
+const SHARED: &[u8] = b"\x81\x0c{\"unsent\":2}";
 
 /// Every field is set, and no two of a message to the same value.
 fn notes() -> Vec<Note> {
@@ -91,7 +192,7 @@ fn notes() -> Vec<Note> {
         channel: "#ann".into(),
         offset: 7,
         epoch: 0xabcd,
-        publications: vec![publication.clone()],
+        publications: vec![publication],
         publications_ms: 60_000,
         position_ms: 70_000,
         version: 3,
@@ -110,40 +211,23 @@ fn notes() -> Vec<Note> {
         lacks_revocations: true,
         peers: vec!["other".into()],
     };
-    let publish = Publish {
-        channel: "a".into(),
-        publication: Some(publication.into()),
-        skip_history: true,
-        idempotency_key: "k".into(),
-        version_epoch: "v".into(),
-    };
-    let answer = Answer {
-        error: Some(Error::internal().into()),
-        position: Some(StreamPosition { offset: 1, epoch: "e".into() }.into()),
-        history: Some(HistoryResult { offset: 2, ..HistoryResult::default() }.into()),
-        report: Some(Report { too_large: true, ..Report::default() }.into()),
-    };
-    let info = Some(ClientInfo { user: "ann".into(), ..ClientInfo::default() }.into());
     vec![
         Note::Hello(hello),
         Note::Listeners(Empty {}),
         Note::Refusal(Refusal { cause: "no".into() }),
         Note::Ready(Empty {}),
         Note::Overlap(Empty {}),
-        Note::Parcel(Parcel { unused_generation: 10, sockets: sockets() }),
+        Note::Parcel(Parcel { unused_generation: 10, sockets: sockets(), payloads: vec![] }),
         Note::Store(store),
         Note::End(Empty {}),
         Note::Loaded(Empty {}),
-        Note::Commit(Commit { is_certain: true, consumed: vec![4, 5], pause_us: 6 }),
+        Note::Commit(Commit {
+            is_certain: true,
+            consumed: vec![4, 5],
+            pause_us: 6,
+            visits: vec![],
+        }),
         Note::Serving(Empty {}),
-        Note::Event(Event { push: "p".into(), epoch: 2 }),
-        Note::Order(Order { channel: "a".into(), command: "{}".into() }),
-        Note::Message(Message { connection: 3, message: "m".into() }),
-        Note::Gap(Empty {}),
-        Note::Stop(Empty {}),
-        Note::Call(Call { id: 4, publishes: vec![publish], command: "{}".into() }),
-        Note::Reply(Reply { id: 4, answers: vec![answer] }),
-        Note::Visitor(Visitor { channel: "a".into(), client: "c".into(), info }),
     ]
 }
 
@@ -188,7 +272,7 @@ fn sockets() -> Vec<Socket> {
         stage_ms: 20_000,
         input: frame(Opcode::Ping, b"hi")[..3].to_vec().into(),
         message_ms: 30_000,
-        unsent_frames: vec![b"\x81\x0c{\"unsent\":1}".to_vec()],
+        unsent_frames: vec![FIRST.to_vec()],
         peer: "192.0.2.1".into(),
         origin: "https://mail.example".into(),
         life_ms: 40_000,

@@ -16,13 +16,14 @@ use super::network::{self, FakeNetwork, FakeSocket, Peer};
 use super::pool::FakePool;
 use crate::command::{Commands, Method, PublishRequest};
 use crate::config::Config;
+use crate::edge::Edge;
 use crate::engine::{Engine, MemoryEngine};
 use crate::hub::{self, Hub};
 use crate::limit::{Descriptors, Limits};
 use crate::node::{Identity, Node};
 use crate::ops::Metrics;
 use crate::protocol::handover::Parcel;
-use crate::reactor::{Mail, Mailbox, Now, Reactor};
+use crate::reactor::{Mail, Mailbox, Now, Reactor, Shipment};
 use crate::settings::Settings;
 
 pub struct World {
@@ -62,12 +63,14 @@ impl World {
         let mut new = Self::process(config, self.identity.clone(), self.now);
         new.kernel_budget = self.kernel_budget;
         for (old, new) in self.reactors.iter_mut().zip(&mut new.reactors) {
-            let pass = |parcel: Parcel, sockets: &[&FakeSocket]| {
+            let mut payloads = Vec::new();
+            let pass = |Shipment { parcel, keys, sockets }: Shipment<&FakeSocket>| {
                 let sockets = sockets.iter().map(|socket| socket.duplicate()).collect();
-                new.unpack(self.now, Parcel::decode(&parcel.encode_to_vec()[..])?, sockets)
+                let parcel = Parcel::decode(&parcel.encode_to_vec()[..])?;
+                new.unpack(self.now, Shipment { parcel, keys, sockets }, &mut payloads)
             };
             old.pack(pass).unwrap();
-            old.let_go();
+            old.retire();
         }
         self.local.save_histories().for_each(|shard| new.local.restore_histories(shard));
         assert_eq!(self.node.limits.descriptors.sockets(), 0, "all could move");
@@ -92,7 +95,8 @@ impl World {
         let node = Arc::new(Node::new(&identity, settings, hub, engine, limits, metrics));
         let reactor = |(index, mailbox): (usize, &Arc<Mailbox>)| {
             let pool = Box::new(pool.clone());
-            Reactor::new(index, node.clone(), FakeNetwork(index), mailbox.clone(), pool)
+            let network = Edge::new(FakeNetwork(index), node.clone(), None);
+            Reactor::new(index, node.clone(), network, mailbox.clone(), pool)
         };
         let reactors = mailboxes.iter().enumerate().map(reactor).collect();
         let (kernel_budget, earlier) = (usize::MAX, Vec::new());

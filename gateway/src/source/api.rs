@@ -14,6 +14,7 @@ use http::{HeaderValue, StatusCode, header};
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
+use super::door::Inside;
 use super::legacy;
 use crate::command::{self, Answer, BatchEntry, Command, Commands, Method};
 use crate::config::ErrorMode;
@@ -43,7 +44,7 @@ struct Call {
     /// Errors are to be told by the status, and not in the body of a success.
     by_status: bool,
     body: Bytes,
-    _charge: Charge,
+    _held: (Charge, Inside),
 }
 
 /// Counts `bytes` of a call's body, and its `items` as they are parsed and answered.
@@ -73,10 +74,11 @@ impl FromRequest<Commands> for Call {
         let by_status = settings.config.http_api.error_mode == ErrorMode::Transport
             || headers.get("x-centrifugo-error-mode").is_some_and(|mode| mode == "transport");
         let limit = settings.config.limits.request_body_size;
-        let (body, _charge) = read_body(commands, request.into_body(), limit)
-            .await
-            .map_err(IntoResponse::into_response)?;
-        Ok(Self { commands: commands.clone(), by_status, body, _charge })
+        let (head, body) = request.into_parts();
+        let (body, charge) =
+            read_body(commands, body, limit).await.map_err(IntoResponse::into_response)?;
+        let inside = commands.node().door.enter(&head, &body).await?;
+        Ok(Self { commands: commands.clone(), by_status, body, _held: (charge, inside) })
     }
 }
 
@@ -105,7 +107,7 @@ async fn read_body(
 
 async fn single(
     method: Method,
-    Call { commands, by_status, body, _charge: _body }: Call,
+    Call { commands, by_status, body, _held }: Call,
 ) -> Result<Response, Rejection> {
     let reader = Reader::default();
     let command = method.parse(&body, &reader).map_err(|error| undecodable(&commands, error))?;
@@ -116,9 +118,7 @@ async fn single(
     })
 }
 
-async fn call_legacy(
-    Call { commands, body, _charge: _body, .. }: Call,
-) -> Result<Response, Rejection> {
+async fn call_legacy(Call { commands, body, _held, .. }: Call) -> Result<Response, Rejection> {
     let mut lines = Vec::new();
     let mut runnable = Vec::new();
     let reader = Reader::default();
@@ -135,7 +135,7 @@ async fn call_legacy(
     Ok(encoded(lines.map(|lines| lines.join("\n").into_bytes())))
 }
 
-async fn batch(Call { commands, body, _charge: _body, .. }: Call) -> Result<Response, Rejection> {
+async fn batch(Call { commands, body, _held, .. }: Call) -> Result<Response, Rejection> {
     #[derive(Deserialize)]
     struct Batch<'a> {
         #[serde(borrow)]

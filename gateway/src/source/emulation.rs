@@ -5,6 +5,7 @@ use axum::extract::{DefaultBodyLimit, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use bytes::Bytes;
+use http::request::Parts;
 use http::{HeaderMap, StatusCode, header};
 use prost::Message;
 
@@ -24,8 +25,12 @@ pub fn routes(commands: Commands) -> Router {
     Router::new().route(&config.emulation.handler_prefix, route).with_state(commands)
 }
 
-async fn emulate(State(commands): State<Commands>, headers: HeaderMap, body: Bytes) -> Response {
-    let mut response = match decode(&headers, body) {
+async fn emulate(State(commands): State<Commands>, head: Parts, body: Bytes) -> Response {
+    let _inside = match commands.node().door.enter(&head, &body).await {
+        Ok(inside) => inside,
+        Err(answer) => return answer,
+    };
+    let mut response = match decode(&head.headers, body) {
         None => (StatusCode::BAD_REQUEST, "the body is not an emulation request\n").into_response(),
         // An unknown session gets the same answer as a known one, so that none can be guessed.
         Some(request) => {
@@ -35,7 +40,7 @@ async fn emulate(State(commands): State<Commands>, headers: HeaderMap, body: Byt
             }
         }
     };
-    allow_origin(response.headers_mut(), headers.get(header::ORIGIN));
+    allow_origin(response.headers_mut(), head.headers.get(header::ORIGIN));
     response
 }
 

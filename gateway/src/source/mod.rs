@@ -4,6 +4,7 @@ pub mod api;
 pub mod bus;
 pub mod cluster;
 pub mod consumer;
+pub mod door;
 pub mod emulation;
 #[cfg(feature = "grpc")]
 pub mod grpc;

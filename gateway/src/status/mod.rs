@@ -15,6 +15,7 @@ use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use bytes::Bytes;
+use http::request::Parts;
 use http::{HeaderValue, StatusCode, Uri, header};
 use serde::{Deserialize, Serialize};
 
@@ -38,7 +39,7 @@ type Reply = Result<Response, Refusal>;
 pub fn routes(commands: Commands) -> Router {
     let meter = Meter::new(&commands.node().metrics);
     let status = Arc::new(Status { commands, meter, watches: Arc::default() });
-    let command = |method| post(move |status, body| run(status, method, body));
+    let command = |method| post(move |status, head, body| run(status, method, head, body));
     Router::new()
         .route("/status/~user", post(look_up))
         .route("/status/~watch", post(watch))
@@ -96,7 +97,11 @@ async fn figures(State(status): Shared) -> Response {
     json(&status.meter.read(status.commands.node()))
 }
 
-async fn run(State(status): Shared, method: Method, body: Bytes) -> Reply {
+async fn run(State(status): Shared, method: Method, head: Parts, body: Bytes) -> Reply {
+    let _inside = match status.commands.node().door.enter(&head, &body).await {
+        Ok(inside) => inside,
+        Err(answer) => return Ok(answer),
+    };
     let command = method.parse(&body, &Default::default()).map_err(undecodable)?;
     if method == Method::Publish && !status.commands.node().has_room() {
         let cause = "events are coming in faster than they can be delivered";

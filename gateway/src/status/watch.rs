@@ -110,12 +110,12 @@ impl Tap for Watch {
 
     fn hear(&self, news: News) {
         let entry = match news {
-            News::Event { push, .. } => Entry::of_push(push),
+            News::Event(push) => Entry::of_push(push),
             News::Order { channel, control } if self.wants(channel) => {
                 Some(Entry::of_order(channel, control))
             }
             News::Gap => Some(Entry::new("gap", "", b"")),
-            News::Order { .. } | News::Message { .. } => None,
+            News::Order { .. } => None,
         };
         if let Some(entry) = entry {
             self.log.lock().add(entry);

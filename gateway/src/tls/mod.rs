@@ -1,29 +1,37 @@
-//! TLS 1.2 and 1.3. All that touches rustls is in this folder.
+//! TLS 1.2 and 1.3. The handshake is rustls's, and the records that follow it are ours. Every
+//! primitive is aws-lc's.
 
-mod connection;
+mod handshake;
 mod records;
+#[cfg(test)]
+mod tests;
 mod tickets;
 mod validity;
 
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use rustls::ServerConfig;
-use rustls::crypto::aws_lc_rs::{Ticketer, default_provider};
+use rustls::crypto::CryptoProvider;
+use rustls::crypto::aws_lc_rs::{cipher_suite, default_provider};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::NoServerSessionStorage;
+use rustls::{ServerConfig, SupportedCipherSuite};
 
 use crate::config;
-use tickets::SharedTickets;
+use handshake::SecretCatcher;
+use tickets::Tickets;
 
-pub use connection::Connection;
-pub use records::PLAINTEXT_BYTES_MAX;
+pub use handshake::{Handshake, Progress};
+pub use records::{Fault, PLAINTEXT_BYTES_MAX, Records};
+#[cfg(test)]
+pub use records::{Key, Suite};
 pub use validity::Validity;
 
 /// A certificate and its key, ready to serve with.
 pub struct Identity {
     server: Arc<ServerConfig>,
+    pub tickets: Arc<Tickets>,
     pub validity: Validity,
 }
 
@@ -42,23 +50,23 @@ impl Identity {
         let key = PrivateKeyDer::from_pem_slice(&key)
             .map_err(|_| anyhow!("http_server.tls.key_pem holds no private key"))?;
 
-        let mut server = ServerConfig::builder_with_provider(Arc::new(default_provider()))
+        let tickets = Tickets::new(&config.ticket_keys).context("http_server.tls.ticket_keys")?;
+        let tickets = Arc::new(tickets);
+
+        let provider = CryptoProvider { cipher_suites: SUITES.to_vec(), ..default_provider() };
+        let mut server = ServerConfig::builder_with_provider(provider.into())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(certificates, key)
             .context("http_server.tls.cert_pem and key_pem are not a usable pair")?;
         server.alpn_protocols = vec![b"http/1.1".to_vec()];
-        // A ticket is kept by the client, so resumption costs us no memory.
+        server.ignore_client_order = true;
         server.session_storage = Arc::new(NoServerSessionStorage {});
+        server.ticketer = tickets.clone();
         server.send_tls13_tickets = 1;
         server.enable_secret_extraction = true;
-        server.ticketer = match &config.ticket_keys[..] {
-            [] => Ticketer::new()?,
-            secrets => {
-                Arc::new(SharedTickets::new(secrets).context("http_server.tls.ticket_keys")?)
-            }
-        };
-        Ok(Self { server: Arc::new(server), validity })
+        server.key_log = Arc::new(SecretCatcher);
+        Ok(Self { server: Arc::new(server), tickets, validity })
     }
 }
 
@@ -71,3 +79,17 @@ pub fn read_pem(value: &str) -> Result<Vec<u8>> {
         std::fs::read(value).context("it is neither PEM text nor a file that can be read")
     }
 }
+
+/// In our order of preference. AES-128 comes with SHA-256, which processors have instructions for,
+/// and is as strong as the key exchange.
+static SUITES: [SupportedCipherSuite; 9] = [
+    cipher_suite::TLS13_AES_128_GCM_SHA256,
+    cipher_suite::TLS13_AES_256_GCM_SHA384,
+    cipher_suite::TLS13_CHACHA20_POLY1305_SHA256,
+    cipher_suite::TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256,
+    cipher_suite::TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384,
+    cipher_suite::TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305_SHA256,
+    cipher_suite::TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256,
+    cipher_suite::TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384,
+    cipher_suite::TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305_SHA256,
+];

@@ -35,7 +35,8 @@ export async function startGateway(t, settings = {}) {
   });
   const env = Object.fromEntries(variables.map(([name, value]) => [`DOORBELL_${name}`, value]));
   const child = spawn(DOORBELL, "serve --address 127.0.0.1 --port 0 --internal-port 0".split(" "), { env });
-  t.after(() => child.kill("SIGKILL"));
+  let pid = Number(child.pid);
+  t.after(() => (pid === child.pid ? child.kill("SIGKILL") : process.kill(pid, "SIGKILL")));
   let log = "";
   for (const stream of [child.stdout, child.stderr]) stream.on("data", (text) => (log += text));
   const logged = async (/** @type {string} */ field) => {
@@ -64,6 +65,12 @@ export async function startGateway(t, settings = {}) {
     /** @param {unknown[]} payloads */
     async publish(...payloads) {
       for (const data of payloads) await api("publish", { channel: "#ann", data });
+    },
+    /** Has a new process take the first one's place, and waits until that has ended. */
+    async upgrade() {
+      child.kill("SIGUSR2");
+      pid = await eventually(() => Number((/handed over pid=(\d+)\s/.exec(log) ?? assert.fail(log))[1]));
+      await eventually(() => assert.equal(child.exitCode, 0));
     },
     /** @param {number} count */
     async holds(count) {

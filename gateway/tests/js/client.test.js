@@ -17,7 +17,7 @@ const NETWORKS = [
 ];
 const now = () => Math.floor(Date.now() / 1000);
 
-test("every transport works over TLS, signed in by cookie", async (t) => {
+test("every transport works over TLS, signed in by cookie, and through an upgrade", async (t) => {
   const command = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=localhost -keyout -";
   const pem = execFileSync("openssl", command.split(" "), { encoding: "utf8", stdio: "pipe" });
   const [key, certificate] = pem.split(/(?=-----BEGIN CERTIFICATE)/);
@@ -32,12 +32,22 @@ test("every transport works over TLS, signed in by cookie", async (t) => {
   const scope = { domain: "127.0.0.1", path: "/", secure: true };
   await context.addCookies([{ name: "doorbell_token", value: sign(), ...scope }]);
   const large = "é".repeat(100_000);
+  const tabs = [];
   for (const [transport] of NETWORKS) {
     const tab = await open(gateway.url.replace("http", "wss"), { cookie: true, share: false, transports: [transport] });
     await tab.shows(live(transport));
     await gateway.publish(1, large, 2);
     await tab.shows({ events: [1, large, 2], resyncs: ["start"] });
     assert.match((await tab.notes()).requests[0], transport === "websocket" ? /^wss:/ : /^https:/);
+    tabs.push({ tab, transport });
+  }
+
+  await gateway.upgrade();
+  await gateway.publish(large, 3);
+  for (const { tab, transport } of tabs) {
+    await eventually(async () => assert.deepEqual((await tab.notes()).events.slice(-3), [2, large, 3]));
+    await tab.shows({ ...live(transport), resyncs: ["start"] });
+    if (transport !== "poll") assert.equal((await tab.notes()).requests.length, 1, "it kept its socket");
   }
 });
 

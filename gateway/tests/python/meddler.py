@@ -29,7 +29,7 @@ def meddle(how: str, old: socket.socket, new: socket.socket) -> int:
         if note == NOTES.get(how):
             return KILLED
         if how == "version" and note == HELLO:
-            body = body.replace(bytes([8, 1]), bytes([8, 99]), 1)
+            body = body.replace(bytes([8, 2]), bytes([8, 99]), 1)
         if note != WITHHELD.get(how):
             socket.send_fds(new if source is old else old, [length + body], descriptors)
         for descriptor in descriptors:

@@ -3,10 +3,13 @@
 use std::io::Write;
 use std::sync::Arc;
 
+use rustls::ConnectionTrafficSecrets::{Aes128Gcm, Aes256Gcm};
 use rustls::crypto::aws_lc_rs::ALL_CIPHER_SUITES;
+use rustls::crypto::cipher::OutboundPlainMessage;
 use rustls::version::{TLS12, TLS13};
 use rustls::{
-    AlertDescription, ClientConfig, HandshakeKind, SignatureAlgorithm, SupportedCipherSuite,
+    AlertDescription, ClientConfig, ContentType, HandshakeKind, ProtocolVersion,
+    SignatureAlgorithm, SupportedCipherSuite,
 };
 
 use crate::support::raw::{CLOSE, FIN, PING, TEXT};
@@ -35,13 +38,8 @@ fn both_versions_carry_pushes_of_any_size_and_end_cleanly() {
 fn every_cipher_carries_both_ways_changes_keys_and_refuses_a_forged_record() {
     let certificate = Certificate::new();
     let gateway = certificate.gateway(json!({}));
-    // The certificate's key is on a curve.
-    let usable = |suite: &&SupportedCipherSuite| {
-        suite.usable_for_signature_algorithm(SignatureAlgorithm::ECDSA)
-    };
-    let suites: Vec<_> = ALL_CIPHER_SUITES.iter().filter(usable).collect();
-    assert_eq!(suites.len(), 6);
-    for &suite in suites {
+    assert_eq!(suites().count(), 6);
+    for suite in suites() {
         let mut ann = sign_in(&gateway, &certificate.client_with(&[suite], suite.version()));
         for round in ["first", "second", "third"] {
             ann.send(raw::frame(FIN | PING, round)).expect_pong(round);
@@ -55,6 +53,87 @@ fn every_cipher_carries_both_ways_changes_keys_and_refuses_a_forged_record() {
         assert_eq!(alert, AlertDescription::BadRecordMac, "{suite:?}");
     }
     gateway.wait_for_metric("doorbell_connections", 0);
+}
+
+#[test]
+fn close_notify_is_answered() {
+    let certificate = Certificate::new();
+    let gateway = certificate.gateway(json!({}));
+    for version in [&TLS12, &TLS13] {
+        let mut ann = sign_in(&gateway, &certificate.client(version));
+        ann.tls().send_close_notify();
+        // Without one, the end of the stream would be an error.
+        assert_eq!(ann.send("").rest(), b"");
+    }
+}
+
+#[test]
+fn key_update_may_be_split_over_records() {
+    let certificate = Certificate::new();
+    let gateway = certificate.gateway(json!({}));
+    let mut config = ClientConfig::clone(&certificate.client(&TLS13));
+    config.enable_secret_extraction = true;
+    let ann = sign_in(&gateway, &config.into());
+    let mut socket = ann.stream().try_clone().unwrap();
+    let tls = ann.into_tls();
+    let suite = tls.negotiated_cipher_suite().and_then(|suite| suite.tls13()).unwrap();
+    let (sequence, Aes128Gcm { key, iv } | Aes256Gcm { key, iv }) =
+        tls.dangerous_extract_secrets().unwrap().tx
+    else {
+        panic!("the cipher is AES");
+    };
+    assert_eq!(sequence, 1, "only the request has been sent");
+    let mut sealer = suite.aead_alg.encrypter(key, iv);
+    // The first is thrown away: the library wants its nonces to count up from zero.
+    let parts = [&[][..], &[24, 0], &[0, 1, 0]].into_iter().zip(0..).map(|(part, sequence)| {
+        let (typ, version) = (ContentType::Handshake, ProtocolVersion::TLSv1_2);
+        let message = OutboundPlainMessage { typ, version, payload: part.into() };
+        sealer.encrypt(message, sequence).unwrap().encode()
+    });
+    socket.write_all(&parts.skip(1).collect::<Vec<_>>().concat()).unwrap();
+    socket.shutdown(std::net::Shutdown::Write).unwrap();
+    gateway.wait_for_metric("doorbell_closed_total{reason=\"hung_up\"}", 1);
+}
+
+#[test]
+fn strangers_half_records_and_handshakes_spend_only_their_own_budget() {
+    let certificate = Certificate::new();
+    let limits = json!({"limits.stranger_bytes": 200_000, "limits.partial_input_bytes": 200_000,
+        "limits.handshake_timeout": "10m"});
+    let (gateway, client) = (certificate.gateway(limits), certificate.client(&TLS13));
+    let mut ann = sign_in(&gateway, &client);
+    let hoard = |_| {
+        let mut stranger = Raw::connect(gateway.address);
+        stranger.send(&record(22, 16_000)[..15_000]);
+        stranger
+    };
+    let _strangers: Vec<_> = (0..30).map(hoard).collect();
+    eventually("they are charged", || gateway.metric("doorbell_stranger_bytes") > 100_000.0);
+    assert_eq!(gateway.metric("doorbell_partial_input_bytes"), 0.0);
+    eventually("some are dropped", || gateway.metric("doorbell_stranger_bytes") <= 150_000.0);
+    ann.send(raw::frame(FIN | PING, "hello")).expect_pong("hello");
+    sign_in(&gateway, &client);
+}
+
+#[test]
+fn idle_connection_takes_at_most_400_bytes_also_after_traffic() {
+    let certificate = Certificate::new();
+    let gateway =
+        certificate.gateway(json!({"runtime.reactors": 1, "client.ping_interval": "10m"}));
+    let mut clients = Vec::new();
+    let mut grow_to = |count: usize| {
+        for user in clients.len()..count {
+            let mut client = sign_in_as(&gateway, &certificate.client(&TLS13), &user.to_string());
+            gateway.publish(&format!("#{user}"), "x".repeat(20_000));
+            client.expect("pub");
+            client.send(raw::frame(FIN | PING, "hello")).expect_pong("hello");
+            clients.push(client);
+        }
+        gateway.process.resident_bytes()
+    };
+    let (before, after) = (grow_to(512), grow_to(512 + 2048));
+    let each = (after - before) / 2048;
+    assert!(each <= 400, "{each} bytes");
 }
 
 #[test]
@@ -174,9 +253,19 @@ fn plain_request_and_stalled_handshake_are_dropped() {
 }
 
 pub fn sign_in(gateway: &Gateway, client: &Arc<ClientConfig>) -> Raw {
+    sign_in_as(gateway, client, "ann")
+}
+
+pub fn sign_in_as(gateway: &Gateway, client: &Arc<ClientConfig>, user: &str) -> Raw {
     let mut raw = Raw::connect(gateway.address).secured(client);
-    raw.send(raw::upgrade(&token::of("ann"))).expect_connected();
+    raw.send(raw::upgrade(&token::of(user))).expect_connected();
     raw
+}
+
+/// Those that go with the tests' certificates, whose keys are on a curve.
+pub fn suites() -> impl Iterator<Item = SupportedCipherSuite> {
+    let all = ALL_CIPHER_SUITES.iter().copied();
+    all.filter(|suite| suite.usable_for_signature_algorithm(SignatureAlgorithm::ECDSA))
 }
 
 /// A record that no key has sealed.
@@ -185,7 +274,7 @@ fn record(kind: u8, length: u16) -> Vec<u8> {
 }
 
 /// Takes the records that the client has yet to send.
-fn unsent(client: &mut Raw) -> Vec<u8> {
+pub fn unsent(client: &mut Raw) -> Vec<u8> {
     let mut records = Vec::new();
     while client.tls().write_tls(&mut records).unwrap() > 0 {}
     records

@@ -1,7 +1,8 @@
 //! Moving open sockets from one process's poller to another's, under the ids that they have.
 
 use std::io::{self, ErrorKind};
-use std::net::IpAddr;
+
+use bytes::Bytes;
 
 use super::{Entry, Poller};
 use crate::backlog::Backlog;
@@ -9,14 +10,15 @@ use crate::network::Network;
 use crate::slots::SocketId;
 
 impl<N: Network, T> Poller<N, T> {
-    /// The socket, if another process could go on with it.
-    pub fn portable(&self, id: SocketId) -> Option<&N::Socket> {
-        self.slots.get(id).map(|entry| &entry.socket).filter(|_| self.network.is_portable(id))
+    /// The socket itself.
+    pub fn socket(&self, id: SocketId) -> Option<&N::Socket> {
+        self.slots.get(id).map(|entry| &entry.socket)
     }
 
-    /// A copy of the frames that a socket has yet to send. The first may be the rest of one.
-    pub fn unsent_frames(&self, id: SocketId) -> Vec<Vec<u8>> {
-        self.backlog(id).map(Backlog::frames).unwrap_or_default()
+    /// The pieces that a socket has yet to send, each with whether it starts a frame. The first
+    /// frame may be the rest of one.
+    pub fn unsent_pieces(&self, id: SocketId) -> impl Iterator<Item = (&Bytes, bool)> {
+        self.backlog(id).into_iter().flat_map(Backlog::contents)
     }
 
     /// A generation that no id of this poller has had.
@@ -31,17 +33,11 @@ impl<N: Network, T> Poller<N, T> {
 
     /// Takes over a socket of another poller's, and neither reads nor writes it. Sockets must come
     /// in the order of their slots, and before any is accepted.
-    pub fn adopt(
-        &mut self,
-        id: SocketId,
-        socket: N::Socket,
-        peer: Option<IpAddr>,
-        state: T,
-    ) -> io::Result<()> {
+    pub fn adopt(&mut self, id: SocketId, socket: N::Socket, state: T) -> io::Result<()> {
         if id.slot() < self.slots.end() {
             return Err(io::Error::new(ErrorKind::InvalidInput, "the slots are out of order"));
         }
-        self.network.adopt(&socket, id, peer)?;
+        self.network.adopt(&socket, id)?;
         self.slots.append(id, Entry::new(socket, state));
         Ok(())
     }

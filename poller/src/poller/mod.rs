@@ -248,6 +248,16 @@ impl<N: Network, T> Poller<N, T> {
         self.network.peer(&self.slots.get(id)?.socket, id)
     }
 
+    /// The network, for what a layered one knows beyond the trait.
+    pub fn network(&self) -> &N {
+        &self.network
+    }
+
+    /// The network, for what a layered one knows beyond the trait.
+    pub fn network_mut(&mut self) -> &mut N {
+        &mut self.network
+    }
+
     fn remember(&mut self, report: Readiness) {
         match report {
             Readiness::Listener(listener) => {

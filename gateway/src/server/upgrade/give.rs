@@ -6,28 +6,32 @@ use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use prost::Message;
+use rustix::process::Pid;
 use sd_notify::NotifyState;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{sleep, timeout};
 
-use super::VARIABLE;
 use super::link::{Lane, Reader, STALL_MAX, Writer};
-use super::remote::Successor;
+use super::{VARIABLE, calls};
 use crate::command::Commands;
 use crate::protocol::Empty;
 use crate::protocol::handover::{Commit, Hello, Note, Store, VERSION};
+use crate::reactor::Shipment;
 use crate::server::Server;
 use crate::server::supervisor::{PidFile, notify};
 use crate::server::threads::Live;
+use crate::settings::Settings;
 
 impl Server {
     /// Has a new process take this one's place. If that fails, all goes on as before.
-    pub(in crate::server) async fn hand_over(&mut self) -> Option<Successor> {
+    pub(in crate::server) async fn hand_over(&mut self) -> Option<Pid> {
         tracing::info!(clients = self.node.metrics.connections.get(), "upgrading");
         let (mut child, lanes, mut reader, mut writer) =
             self.start_successor().await.inspect_err(|error| self.note_failure(error)).ok()?;
         let Err(error) = self.give(&mut child, lanes, &mut reader, &mut writer).await else {
-            return Some(self.retire(&child, reader, writer).await);
+            self.retire(&child, reader, writer).await;
+            return Some(Pid::from_child(&child));
         };
         // Without the commit it touches nothing, so clients need not wait for its end.
         self.carry_on().await;
@@ -100,6 +104,7 @@ impl Server {
         self.settle().await;
 
         let paused = Instant::now();
+        self.node.door.shut(STALL_MAX).await;
         self.consuming = JoinSet::new();
         let consumed = match &bus {
             Some(bus) => timeout(STALL_MAX, bus.stop_consuming())
@@ -109,14 +114,18 @@ impl Server {
         };
         self.engines.gate.shut();
         self.reactors.each(Live::freeze).await;
-        let packing = self.reactors.each_with(lanes, pack);
+        let settings = self.node.settings.get();
+        let packing =
+            self.reactors.each_with(lanes, move |reactor, lane| pack(reactor, lane, &settings));
         self.send_store(writer).await?;
         packing.await.into_iter().collect::<Result<()>>()?;
         within(STALL_MAX, "load the connections", reader.expect(Note::Loaded(Empty {}))).await?;
 
         let pause_us = paused.elapsed().as_micros() as u64;
         let is_certain = consumed.is_some();
-        let commit = Commit { is_certain, consumed: consumed.unwrap_or_default(), pause_us };
+        let visits = self.engines.gate.visits().iter().map(Message::encode_to_vec).collect();
+        let commit =
+            Commit { is_certain, consumed: consumed.unwrap_or_default(), pause_us, visits };
         writer.send(Note::Commit(commit)).await?;
         let mut serving = pin!(reader.expect(Note::Serving(Empty {})));
         if let Ok(answer) = timeout(STALL_MAX, &mut serving).await {
@@ -127,7 +136,7 @@ impl Server {
         serving.await.context("the new process did not answer the commit")
     }
 
-    /// Gives sessions that wait for a worker or a backend, and large fan-outs, a moment to finish.
+    /// Gives handshakes, sessions that wait for a backend and large fan-outs a moment to finish.
     async fn settle(&self) {
         self.reactors.each(Live::settle).await;
         let deadline = Instant::now() + SETTLE_MAX;
@@ -156,6 +165,7 @@ impl Server {
     async fn carry_on(&mut self) {
         self.reactors.each(Live::carry_on).await;
         self.engines.gate.open();
+        self.node.door.open();
         self.engines.bus.iter().for_each(|bus| bus.consume_again());
         if self.consuming.is_empty() {
             self.consuming = self.consumers.start(&Commands::new(self.node.clone()));
@@ -166,14 +176,12 @@ impl Server {
         }
     }
 
-    async fn retire(&mut self, child: &Child, reader: Reader, writer: Writer) -> Successor {
+    async fn retire(&mut self, child: &Child, reader: Reader, writer: Writer) {
         notify(&[NotifyState::MainPid(child.id())]);
         self.retired.send_replace(true);
         self.listeners.clear();
-        self.reactors.each(Live::let_go).await;
-        let (successor, engine) = Successor::follow(self.node.clone(), child, reader, writer);
-        self.engines.local.copy_presence_to(&*engine);
-        self.engines.gate.open_to(engine);
+        self.engines.gate.abandon();
+        self.node.door.lead_to(calls::pass_on(reader, writer));
         self.reactors.each(Live::retire).await;
         if let Some((bus, link)) = self.engines.bus.as_ref().zip(self.engines.link.take()) {
             bus.discard();
@@ -182,9 +190,7 @@ impl Server {
                 link.abort();
             });
         }
-        let staying = self.node.metrics.connections.get();
-        tracing::info!(pid = child.id(), staying, "handed over");
-        successor
+        tracing::info!(pid = child.id(), "handed over");
     }
 
     fn note_failure(&self, error: &anyhow::Error) {
@@ -193,12 +199,17 @@ impl Server {
     }
 }
 
-fn pack(reactor: &mut Live, lane: Lane) -> Result<()> {
-    let send = |parcel, sockets: &[&OwnedFd]| {
-        let sockets: Vec<_> = sockets.iter().map(|socket| socket.as_fd()).collect();
-        Ok(lane.send(Note::Parcel(parcel), &sockets)?)
+fn pack(reactor: &mut Live, lane: Lane, settings: &Settings) -> Result<()> {
+    let send = |Shipment { parcel, keys, sockets }: Shipment<&OwnedFd>| {
+        let sockets: Vec<_> = sockets.into_iter().map(OwnedFd::as_fd).collect();
+        lane.send(Note::Parcel(parcel), &sockets)?;
+        Ok(lane.send_keys(keys)?)
     };
-    let packed = reactor.pack(send).and_then(|()| Ok(lane.send(Note::End(Empty {}), &[])?));
+    let packed = reactor.pack(send).and_then(|()| {
+        lane.send(Note::End(Empty {}), &[])?;
+        let ticket_keys = settings.tls.as_ref().map(|tls| tls.tickets.save()).unwrap_or_default();
+        Ok(lane.send_keys(&ticket_keys)?)
+    });
     packed.context("the new process does not take the connections")
 }
 

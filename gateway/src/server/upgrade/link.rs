@@ -1,14 +1,12 @@
-//! Notes over a Unix stream socket. Each is its length in four bytes, and then its envelope.
+//! Frames over a Unix stream socket. Each is its length in four bytes, and then a note or keys.
 
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use parking_lot::Mutex;
 use prost::Message;
 use rustix::io::retry_on_intr;
 use rustix::net::{
@@ -16,9 +14,8 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags,
 };
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader, ReadHalf, WriteHalf};
-use tokio::sync::Notify;
+use zeroize::Zeroizing;
 
-use crate::protocol::Empty;
 use crate::protocol::handover::{Envelope, Note};
 use crate::reactor::SOCKETS_PER_PARCEL;
 
@@ -63,6 +60,19 @@ impl Lane {
             _ => Vec::new(),
         });
         Ok((decode(&body)?, descriptors.collect()))
+    }
+
+    pub fn send_keys(&self, keys: &[u8]) -> io::Result<()> {
+        (&self.0).write_all(&(keys.len() as u32).to_be_bytes())?;
+        (&self.0).write_all(keys)
+    }
+
+    pub fn receive_keys(&self) -> Result<Zeroizing<Vec<u8>>> {
+        let mut length = [0; 4];
+        (&self.0).read_exact(&mut length).context(HUNG_UP)?;
+        let mut keys = Zeroizing::new(buffer(u32::from_be_bytes(length))?);
+        (&self.0).read_exact(&mut keys).context(HUNG_UP)?;
+        Ok(keys)
     }
 
     /// For the rest of the talk, which is the control plane's and has no descriptors in it.
@@ -110,55 +120,9 @@ impl Writer {
         Ok(())
     }
 
-    /// For sending from any thread, without waiting.
-    pub fn into_outbox(mut self) -> Arc<Outbox> {
-        let outbox = Arc::<Outbox>::default();
-        let queue = outbox.clone();
-        tokio::spawn(async move {
-            loop {
-                queue.filled.notified().await;
-                let Unsent { mut frames, has_dropped } = std::mem::take(&mut *queue.unsent.lock());
-                if has_dropped {
-                    frames.extend(frame(Note::Gap(Empty {})));
-                }
-                if self.0.write_all(&frames).await.is_err() {
-                    return;
-                }
-            }
-        });
-        outbox
-    }
-}
-
-#[derive(Default)]
-pub struct Outbox {
-    unsent: Mutex<Unsent>,
-    filled: Notify,
-}
-
-#[derive(Default)]
-struct Unsent {
-    frames: Vec<u8>,
-    has_dropped: bool,
-}
-
-impl Outbox {
-    /// Sends `note`, unless the other process is far behind. That is then told of a gap.
-    pub fn offer(&self, note: Note) {
-        let mut unsent = self.unsent.lock();
-        if unsent.frames.len() >= OUTBOX_BYTES_MAX {
-            unsent.has_dropped = true;
-            return;
-        }
-        drop(unsent);
-        self.send(note);
-    }
-
-    /// For notes that are few, or that somebody waits for before sending more.
-    pub fn send(&self, note: Note) {
-        let frame = frame(note);
-        self.unsent.lock().frames.extend_from_slice(&frame);
-        self.filled.notify_one();
+    /// For after the upgrade, when no client is waiting.
+    pub async fn send_patiently(&mut self, note: Note) -> io::Result<()> {
+        self.0.write_all(&frame(note)).await
     }
 }
 
@@ -187,4 +151,3 @@ const HUNG_UP: &str = "the other process hung up";
 pub const STALL_MAX: Duration = Duration::from_secs(2);
 /// The largest is a sixty-fourth of `limits.history_bytes`.
 const NOTE_BYTES_MAX: u32 = 2 << 30;
-const OUTBOX_BYTES_MAX: usize = 64 << 20;

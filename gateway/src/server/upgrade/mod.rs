@@ -10,16 +10,18 @@
 //!                            ◄─────      Loaded
 //! Commit                     ─────►
 //!                            ◄─────      Serving          until here the old one can go on
-//! remote.rs                  ◄────►      relay.rs         for the connections that stayed
+//! Request…                   ◄────►      Response…        calls that came too late; see calls.rs
 //! ```
+//!
+//! Both hold the TLS keys for a moment, and only one may ever seal with them. The old one seals
+//! nothing once it is frozen, and the new one nothing before it has sent `Serving`. The old one thaws
+//! only if it has sent no commit, or has read the link to its end and found no `Serving` there.
 
+mod calls;
 mod give;
 mod link;
-mod relay;
-mod remote;
 mod take;
 
-pub use relay::Relay;
 pub use take::{Predecessor, refuse_upgrade};
 
 /// Set for a process whose standard input is a link to the one that it is to replace. The prefix of

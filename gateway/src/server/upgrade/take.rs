@@ -2,16 +2,19 @@
 
 use std::num::NonZeroUsize;
 use std::os::fd::AsFd;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use axum::Router;
+use prost::Message;
 
 use super::link::{Lane, OUT_OF_TURN, Reader};
-use super::{Relay, VARIABLE};
+use super::{VARIABLE, calls};
 use crate::node::{Identity, Node};
-use crate::protocol::Empty;
 use crate::protocol::handover::{Hello, Note, Refusal, VERSION};
+use crate::protocol::{Empty, Push};
+use crate::reactor::Shipment;
 use crate::server::engine::Engines;
 use crate::server::listeners::Named;
 use crate::server::supervisor::PidFile;
@@ -31,8 +34,8 @@ impl Predecessor {
         let Some(link) = standard_input() else { return Ok(None) };
         let (Note::Hello(hello), lanes) = link.receive()? else { bail!(OUT_OF_TURN) };
         ensure!(
-            hello.version == VERSION,
-            "the state is of version {}, and this release reads only version {VERSION}",
+            (1..=VERSION).contains(&hello.version),
+            "the state is of version {}, and this release reads versions 1 to {VERSION}",
             hello.version
         );
         ensure!(
@@ -56,13 +59,15 @@ impl Predecessor {
     }
 
     /// Takes all that it has. The reactors must be frozen, and may be thawed once this succeeds.
+    /// `router` answers the calls that it passes on afterwards.
     pub async fn replace(
         self,
         node: &Arc<Node>,
         engines: &Engines,
         reactors: &Running,
+        router: Router,
         pid_file: PidFile<'_>,
-    ) -> Result<Weak<Relay>> {
+    ) -> Result<()> {
         let (mut reader, mut writer) = self.link.into_link()?;
         let has_same_broker = self.hello.broker == engines.broker();
         // A broker that both are cut off from is no reason to keep the old process.
@@ -71,7 +76,9 @@ impl Predecessor {
         {
             ensure!(bus.await_link().await, "cannot subscribe to {}", bus.describe());
         }
-        let unpacking = reactors.each_with(self.lanes, unpack);
+        let (settings, version) = (node.settings.get(), self.hello.version);
+        let unpacking = reactors
+            .each_with(self.lanes, move |reactor, lane| unpack(reactor, lane, version, &settings));
         writer.send(Note::Ready(Empty {})).await?;
         reader.expect(Note::Overlap(Empty {})).await?;
         if let Some(bus) = &engines.bus {
@@ -86,7 +93,17 @@ impl Predecessor {
         pid_file.publish()?;
         writer.send(Note::Serving(Empty {})).await?;
 
-        let relay = Relay::start(node.clone(), reader, writer);
+        // Version 1 would wait for events for its TLS clients. Without the link it sends them away.
+        if version > 1 {
+            let draining = node.metrics.upgrade_draining_processes.clone();
+            draining.set(1);
+            tokio::spawn(async move {
+                calls::answer(reader, writer, router).await;
+                draining.set(0);
+            });
+        }
+        let visits = commit.visits.iter().filter_map(|visit| Push::decode(&visit[..]).ok());
+        engines.gate.announce_all(visits);
         if !has_same_broker {
             node.hub.report_gap();
         }
@@ -97,7 +114,7 @@ impl Predecessor {
         let pause = Duration::from_micros(commit.pause_us);
         node.metrics.upgrade_pause_seconds.set(pause.as_secs_f64());
         tracing::info!(clients = node.metrics.connections.get(), ?pause, "took over");
-        Ok(relay)
+        Ok(())
     }
 }
 
@@ -113,11 +130,18 @@ fn standard_input() -> Option<Lane> {
     std::io::stdin().as_fd().try_clone_to_owned().ok().map(Lane::new)
 }
 
-fn unpack(reactor: &mut Live, lane: Lane) -> Result<()> {
+fn unpack(reactor: &mut Live, lane: Lane, version: u32, settings: &Settings) -> Result<()> {
+    let mut payloads = Vec::new();
     loop {
-        match lane.receive()? {
-            (Note::Parcel(parcel), sockets) => reactor.unpack(now(), parcel, sockets)?,
-            (Note::End(_), _) => return Ok(()),
+        let received = lane.receive()?;
+        let keys = &if version > 1 { lane.receive_keys()? } else { Default::default() };
+        match received {
+            (Note::Parcel(parcel), sockets) => {
+                reactor.unpack(now(), Shipment { parcel, keys, sockets }, &mut payloads)?
+            }
+            (Note::End(_), _) => {
+                return settings.tls.iter().try_for_each(|tls| tls.tickets.restore(keys));
+            }
             _ => bail!(OUT_OF_TURN),
         }
     }

@@ -4,7 +4,13 @@ mod wire;
 
 use std::convert::Infallible;
 
+use axum::Router;
+use axum::body::to_bytes;
+use axum::extract::{DefaultBodyLimit, State};
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
 use bytes::{Buf, BufMut, Bytes};
+use http::request::Parts;
 use prost::Message;
 use subtle::ConstantTimeEq;
 use tokio::net::TcpListener;
@@ -37,10 +43,21 @@ pub async fn serve(listener: TcpListener, commands: Commands, stop: impl Future<
     }
 }
 
+/// For the calls that the process before this one has let in, and passes on. No port serves it. A
+/// body is a bare message, and a failure is told by the headers.
+pub fn passed_routes(commands: Commands) -> Router {
+    let answer = async |State(commands), head, body| match call(&commands, &head, body).await {
+        Ok(message) => message.into_response(),
+        Err(status) => status.into_http(),
+    };
+    let route = post(answer).layer(DefaultBodyLimit::disable());
+    Router::new().route(&format!("{SERVICE_PATH}{{method}}"), route).with_state(commands)
+}
+
 async fn respond(commands: &Commands, request: http::Request<Body>) -> http::Response<Body> {
-    let settings = commands.node().settings.get();
+    let (settings, (head, body)) = (commands.node().settings.get(), request.into_parts());
     let config = &settings.config.grpc_api;
-    let offered = metadata(&request, "authorization").strip_prefix(b"apikey ").unwrap_or_default();
+    let offered = metadata(&head, "authorization").strip_prefix(b"apikey ").unwrap_or_default();
     let is_key = !offered.is_empty() && bool::from(offered.ct_eq(config.key.expose().as_bytes()));
     if !config.insecure && !is_key {
         commands.node().metrics.count_refusal("api_key");
@@ -48,35 +65,52 @@ async fn respond(commands: &Commands, request: http::Request<Body>) -> http::Res
         return Status::unauthenticated("send the metadata `authorization: apikey KEY`")
             .into_http();
     }
-    let by_status = config.error_mode == ErrorMode::Transport
-        || metadata(&request, "x-centrifugo-error-mode") == b"transport";
-    let method = request.uri().path().strip_prefix(SERVICE_PATH).unwrap_or_default();
-    let decoder = wire::Request::decoder(method);
-    if decoder.is_none() && method != "Batch" {
-        return Status::unimplemented("no such method").into_http();
-    }
-    let call = service_fn(|request: tonic::Request<Bytes>| async move {
-        let body = request.get_ref();
-        let items = wire::count_items(body, if decoder.is_some() { 0 } else { 2 });
-        if items > ITEMS_MAX {
-            let cause = format!("over {ITEMS_MAX} commands, channels and tags in all");
-            return Err(Status::invalid_argument(cause));
-        }
-        let _charge = api::charge(commands, body.len(), items).map_err(|_| {
-            Status::resource_exhausted("this node is at limits.partial_input_bytes")
-        })?;
-        let response = match decoder {
-            Some(decoder) => single(commands, decoder, request.into_inner(), by_status).await?,
-            None => batch(commands, request.into_inner()).await?,
-        };
-        Ok::<_, Status>(tonic::Response::new(response))
+    let service = service_fn(|request: tonic::Request<Bytes>| {
+        let answering = call(commands, &head, request.into_inner());
+        async { answering.await.map(tonic::Response::new) }
     });
     let limit = settings.config.limits.request_body_size;
-    Grpc::new(Verbatim).max_decoding_message_size(limit).unary(call, request).await
+    let request = http::Request::from_parts(head.clone(), body);
+    Grpc::new(Verbatim).max_decoding_message_size(limit).unary(service, request).await
 }
 
-fn metadata<'a>(request: &'a http::Request<Body>, name: &str) -> &'a [u8] {
-    request.headers().get(name).map_or(&[], |value| value.as_bytes())
+async fn call(commands: &Commands, head: &Parts, body: Bytes) -> Result<Vec<u8>, Status> {
+    let method = head.uri.path().strip_prefix(SERVICE_PATH).unwrap_or_default();
+    let decoder = wire::Request::decoder(method);
+    if decoder.is_none() && method != "Batch" {
+        return Err(Status::unimplemented("no such method"));
+    }
+    let items = wire::count_items(&body, if decoder.is_some() { 0 } else { 2 });
+    if items > ITEMS_MAX {
+        let cause = format!("over {ITEMS_MAX} commands, channels and tags in all");
+        return Err(Status::invalid_argument(cause));
+    }
+    let _charge = api::charge(commands, body.len(), items)
+        .map_err(|_| Status::resource_exhausted("this node is at limits.partial_input_bytes"))?;
+    let _inside = match commands.node().door.enter(head, &body).await {
+        Ok(inside) => inside,
+        Err(answer) => return read_passed(answer).await,
+    };
+    let by_status = commands.node().settings.get().config.grpc_api.error_mode
+        == ErrorMode::Transport
+        || metadata(head, "x-centrifugo-error-mode") == b"transport";
+    match decoder {
+        Some(decoder) => single(commands, decoder, body, by_status).await,
+        None => batch(commands, body).await,
+    }
+}
+
+async fn read_passed(answer: Response) -> Result<Vec<u8>, Status> {
+    let (head, body) = answer.into_parts();
+    match (Status::from_header_map(&head.headers), to_bytes(body, usize::MAX).await) {
+        (Some(status), _) => Err(status),
+        (None, Ok(message)) if head.status.is_success() => Ok(message.into()),
+        _ => Err(Status::unavailable("the process that took over is gone, or has no gRPC")),
+    }
+}
+
+fn metadata<'a>(head: &'a Parts, name: &str) -> &'a [u8] {
+    head.headers.get(name).map_or(&[], |value| value.as_bytes())
 }
 
 async fn single(

@@ -15,6 +15,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
+use http::request::Parts;
 use http::{HeaderMap, HeaderValue, StatusCode, header};
 use subtle::ConstantTimeEq;
 use tokio::time::timeout;
@@ -65,13 +66,19 @@ pub fn check(settings: &Settings) -> Result<()> {
 async fn receive(
     State(intake): State<Intake>,
     Path(name): Path<String>,
-    headers: HeaderMap,
+    head: Parts,
     body: Result<Bytes, BytesRejection>,
 ) -> Response {
     // A task of its own, so that a sender who stops waiting does not cancel its event.
     let work = tokio::spawn(async move {
-        let taken = async { intake.take(&name, &headers, &body.map_err(unread)?).await };
-        taken.await.map_err(|(status, cause)| {
+        let taken = async {
+            let body = body.map_err(unread)?;
+            match intake.commands.node().door.enter(&head, &body).await {
+                Ok(_inside) => intake.take(&name, &head.headers, &body).await.map(|()| None),
+                Err(answer) => Ok(Some(answer)),
+            }
+        };
+        taken.await.map(Option::unwrap_or_default).map_err(|(status, cause)| {
             intake.commands.node().metrics.ingest_refused.inc();
             let (name, cause) = (shortened(&name), shortened(&cause));
             throttled!(warn, ?name, status = status.as_u16(), ?cause, "refused an ingest");

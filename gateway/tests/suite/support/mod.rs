@@ -26,7 +26,7 @@ pub use self::certificate::Certificate;
 pub use self::client::{Client, Upgrade};
 pub use self::events::Events;
 pub use self::gateway::{API_KEY, Demo, Gateway, http};
-pub use self::process::{BINARY, Doorbell, Process};
+pub use self::process::{BINARY, Doorbell, Process, anonymous_bytes};
 pub use self::proxy::Proxy;
 pub use self::raw::Raw;
 pub use self::sdk::Sdk;

@@ -84,18 +84,21 @@ pub struct Process {
 
 impl Process {
     pub fn spawn(command: &mut Command) -> Self {
-        Self::spawn_with(command, |file| file.reopen().unwrap().into())
+        Self::spawn_reading(command, Stdio::null())
+    }
+
+    pub fn spawn_reading(command: &mut Command, input: impl Into<Stdio>) -> Self {
+        Self::spawn_with(command.stdin(input), |file| file.reopen().unwrap().into())
     }
 
     /// Sends both outputs to `output`, so that `stdout` and `stderr` stay empty.
     pub fn spawn_into(command: &mut Command, output: OwnedFd) -> Self {
-        Self::spawn_with(command, |_| output.try_clone().unwrap().into())
+        Self::spawn_with(command.stdin(Stdio::null()), |_| output.try_clone().unwrap().into())
     }
 
     fn spawn_with(command: &mut Command, output: impl Fn(&NamedTempFile) -> Stdio) -> Self {
         let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
         let child = command
-            .stdin(Stdio::null())
             .stdout(output(&stdout))
             .stderr(output(&stderr))
             .spawn()
@@ -122,9 +125,7 @@ impl Process {
     /// The kernel's count of the bytes that the process holds in memory.
     /// Without the pages of the program itself, which the kernel drops and reads again at will.
     pub fn resident_bytes(&self) -> u64 {
-        let rollup = fs::read_to_string(format!("/proc/{}/smaps_rollup", self.child.id())).unwrap();
-        let line = rollup.lines().find_map(|line| line.strip_prefix("Anonymous:")).unwrap();
-        line.trim_end_matches("kB").trim().parse::<u64>().unwrap() * 1024
+        anonymous_bytes(Pid::from_child(&self.child))
     }
 
     /// The most that has been resident at any moment, the program's own pages included.
@@ -159,4 +160,11 @@ impl Drop for Process {
 fn whole_lines(file: &NamedTempFile) -> String {
     let text = String::from_utf8_lossy(&fs::read(file).unwrap()).into_owned();
     text.split_inclusive('\n').filter(|line| line.ends_with('\n')).collect()
+}
+
+/// What a process has resident, but for its program.
+pub fn anonymous_bytes(pid: Pid) -> u64 {
+    let rollup = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).unwrap();
+    let line = rollup.lines().find_map(|line| line.strip_prefix("Anonymous:")).unwrap();
+    line.trim_end_matches("kB").trim().parse::<u64>().unwrap() * 1024
 }

@@ -104,6 +104,10 @@ impl Raw {
         self.0.get_mut().tls.as_mut().expect("the connection is secured")
     }
 
+    pub fn into_tls(self) -> ClientConnection {
+        *self.0.into_inner().tls.expect("the connection is secured")
+    }
+
     /// Opens `/notify` as `user`, and reads up to the end of the `connect` push.
     #[track_caller]
     pub fn sign_in(gateway: &Gateway, user: &str) -> Self {

@@ -1,9 +1,10 @@
-//! USR2: what moves to the new process, what stays, and what happens when it fails.
+//! USR2: what moves to the new process, what is under way then, and what happens when it fails.
 
 mod brokers;
 mod failing;
 mod moving;
-mod staying;
+mod secure;
+mod under_way;
 
 use std::fs;
 use std::ops::Deref;

@@ -1,0 +1,95 @@
+//! The calls that still reach the old process after an upgrade. It passes each to the new one as it
+//! is, and passes the answer back.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use axum::Router;
+use axum::body::{Body, to_bytes};
+use bytes::Bytes;
+use http::{HeaderMap, StatusCode};
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+use tower::ServiceExt;
+
+use super::link::{Reader, Writer};
+use crate::protocol::handover::{Header, Note, Request, Response};
+use crate::source::door::Passed;
+
+/// The old process's end. Once the new one is gone, calls are dropped unanswered.
+pub fn pass_on(mut reader: Reader, mut writer: Writer) -> mpsc::Sender<Passed> {
+    let (sender, mut calls) = mpsc::channel::<Passed>(QUEUE_MAX);
+    tokio::spawn(async move {
+        let unanswered = Mutex::new(HashMap::new());
+        let asking = async {
+            for id in 0.. {
+                let (request, answer) = calls.recv().await?;
+                unanswered.lock().insert(id, answer);
+                let (head, body) = request.into_parts();
+                let (method, target) = (head.method.to_string(), head.uri.to_string());
+                let request = Request { id, method, target, headers: save(&head.headers), body };
+                writer.send_patiently(Note::Request(request)).await.ok()?;
+            }
+            None::<()>
+        };
+        let hearing = async {
+            while let Ok(Note::Response(response)) = reader.receive().await {
+                let answer = unanswered.lock().remove(&response.id);
+                answer.zip(restore(response).ok()).map(|(answer, response)| answer.send(response));
+            }
+        };
+        tokio::select! {
+            _ = asking => {}
+            () = hearing => tracing::warn!("the process that took over is gone"),
+        }
+    });
+    sender
+}
+
+/// The new process's end, which lasts until the old one ends. The old one's limits bound the calls.
+pub async fn answer(mut reader: Reader, mut writer: Writer, router: Router) {
+    let (sender, mut responses) = mpsc::channel(QUEUE_MAX);
+    let hearing = async {
+        while let Ok(Note::Request(request)) = reader.receive().await {
+            let (router, sender, id) = (router.clone(), sender.clone(), request.id);
+            tokio::spawn(async move {
+                let status = StatusCode::BAD_GATEWAY.as_u16().into();
+                let failure = Response { status, ..Response::default() };
+                sender
+                    .send(Response { id, ..respond(router, request).await.unwrap_or(failure) })
+                    .await
+            });
+        }
+    };
+    let answering = async {
+        while let Some(response) = responses.recv().await
+            && writer.send_patiently(Note::Response(response)).await.is_ok()
+        {}
+    };
+    tokio::select! {
+        () = hearing => {}
+        () = answering => {}
+    }
+}
+
+async fn respond(router: Router, saved: Request) -> Result<Response> {
+    let start = http::Request::builder().method(saved.method.as_str()).uri(saved.target);
+    let request =
+        saved.headers.iter().fold(start, |all, one| all.header(&one.name, &one.value[..]));
+    let (head, body) = router.oneshot(request.body(Body::from(saved.body))?).await?.into_parts();
+    let (status, headers) = (head.status.as_u16().into(), save(&head.headers));
+    Ok(Response { id: 0, status, headers, body: to_bytes(body, usize::MAX).await? })
+}
+
+fn restore(saved: Response) -> Result<http::Response<Bytes>> {
+    let start = http::Response::builder().status(u16::try_from(saved.status)?);
+    let response =
+        saved.headers.iter().fold(start, |all, one| all.header(&one.name, &one.value[..]));
+    Ok(response.body(saved.body)?)
+}
+
+fn save(headers: &HeaderMap) -> Vec<Header> {
+    headers.iter().map(|(name, value)| Header::of(name, value)).collect()
+}
+
+const QUEUE_MAX: usize = 64;

@@ -1,0 +1,100 @@
+//! Work that is under way when the node changes process.
+
+use rustls::version::TLS13;
+
+use super::*;
+
+#[test]
+fn client_that_waits_long_for_a_webhook_is_told_to_come_again_and_is_seen_to_leave() {
+    let backend = Backend::start();
+    let hook = json!({"endpoint": backend.url("/hook"), "timeout": "20s"});
+    let room = json!({"presence": true, "join_leave": true, "force_push_join_leave": true,
+        "allow_subscribe_for_client": true});
+    let mut node =
+        Node::with(json!({"rpc.proxy": hook, "rpc.without_namespace.proxy_enabled": true,
+        "channel.without_namespace": room}));
+    let [mut ann, mut bob] = ["ann", "bob"].map(|user| Sdk::sign_in(&node, user));
+    ann.subscribe("room");
+    bob.subscribe("room");
+    ann.send("rpc", json!({"method": "slow", "data": {}}));
+    let _never_answered = backend.expect("/hook");
+
+    node.replace();
+    assert_eq!(ann.close_code(), 3001);
+    let leave = std::iter::repeat_with(|| bob.push()).find(|push| push["leave"].is_object());
+    assert_eq!(leave.unwrap()["leave"]["info"]["user"], "ann");
+    assert_eq!(node.api("presence_stats", json!({"channel": "room"}))["result"]["num_clients"], 1);
+    assert_eq!(node.gateway.process.wait().code(), Some(0));
+}
+
+#[test]
+fn call_whose_body_comes_after_two_upgrades_is_carried_out_once() {
+    let entry = json!({"name": "mail", "key": API_KEY, "channel": "#ann"});
+    for settings in
+        [json!({"ingest": [entry]}), json!({"ingest": [entry], "http_server.internal_port": 0})]
+    {
+        let mut node = Node::with(settings);
+        let mut ann = node.connect("ann");
+        let calls = [
+            ("/api/publish", r##"{"channel":"#ann","data":{"by":0}}"##),
+            ("/ingest/mail", r#"{"by":1}"#),
+        ];
+        let callers = calls.map(|(path, body)| (begin_call(&node, path, body.len()), body));
+        node.replace();
+        node.replace();
+        for (index, (mut caller, body)) in callers.into_iter().enumerate() {
+            let response = caller.send(body).response();
+            assert_eq!((response.status, response.header("connection")), (200, Some("close")));
+            assert_eq!(ann.data(), json!({"by": index}));
+        }
+        node.assert_reaches("#ann", &mut ann);
+        assert_eq!(node.gateway.process.wait().code(), Some(0));
+        node.wait_for_metric("doorbell_upgrade_draining_processes", 0);
+    }
+}
+
+#[test]
+fn late_call_is_told_if_the_new_process_has_died() {
+    let node = Node::with(json!({"http_server.internal_port": 0}));
+    let mut caller = begin_call(&node, "/api/info", 2);
+    node.replace();
+    node.signal(Signal::KILL);
+    node.process.wait_for_log("the process that took over is gone");
+    assert_eq!(caller.send("{}").response().status, 502);
+}
+
+#[test]
+fn caller_that_never_ends_its_request_does_not_keep_the_old_process() {
+    for mut settings in [json!({}), json!({"http_server.internal_port": 0})] {
+        settings["shutdown.timeout"] = "1s".into();
+        settings["limits.handshake_timeout"] = "10m".into();
+        let mut node = Node::with(settings);
+        let _caller = begin_call(&node, "/api/publish", 9);
+        node.replace();
+        assert_eq!(node.gateway.process.wait().code(), Some(0));
+    }
+}
+
+#[test]
+fn handshake_that_stands_still_is_dropped() {
+    let certificate = Certificate::new();
+    let mut node = Node::with(certificate.settings(json!({"limits.handshake_timeout": "10m"})));
+    let mut stalled = Raw::connect(node.address).secured(&certificate.client(&TLS13));
+    stalled.stream().peek(&mut [0]).unwrap();
+    node.replace();
+    assert_eq!(node.gateway.process.wait().code(), Some(0));
+    assert!(std::io::copy(&mut stalled.stream(), &mut std::io::sink()).is_ok(), "it has ended");
+    assert!(stalled.tls().is_handshaking());
+}
+
+/// Returns once the gateway is waiting for the body.
+fn begin_call(node: &Node, path: &str, length: usize) -> Raw {
+    let mut caller = Raw::connect(node.internal_address);
+    let key = format!("X-API-Key: {API_KEY}\r\nAuthorization: Bearer {API_KEY}");
+    let headers = format!("Host: a\r\n{key}\r\nExpect: 100-continue\r\nContent-Length: {length}");
+    assert_eq!(
+        caller.send(format!("POST {path} HTTP/1.1\r\n{headers}\r\n\r\n")).response().status,
+        100
+    );
+    caller
+}
