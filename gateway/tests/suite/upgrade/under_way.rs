@@ -16,6 +16,7 @@ fn client_that_waits_long_for_a_webhook_is_told_to_come_again_and_is_seen_to_lea
     let [mut ann, mut bob] = ["ann", "bob"].map(|user| Sdk::sign_in(&node, user));
     ann.subscribe("room");
     bob.subscribe("room");
+    ["ann", "bob"].iter().for_each(|user| assert_eq!(ann.push()["join"]["info"]["user"], *user));
     ann.send("rpc", json!({"method": "slow", "data": {}}));
     let _never_answered = backend.expect("/hook");
 
