@@ -14,7 +14,7 @@ use super::connection::{Connection, Partial, Stage};
 use super::payloads::{self, Payloads};
 use super::{Now, Reactor};
 use crate::protocol::handover::{Parcel, Socket};
-use crate::protocol::{Format, Framing};
+use crate::protocol::{Disconnect, Format, Framing};
 use crate::tls::Records;
 use crate::transport::Wire;
 
@@ -58,7 +58,7 @@ impl<N: Network> Reactor<N> {
     /// Freezes, and passes `send` every connection that can move. Nothing may reach the hub
     /// meanwhile. The connections stay as they are, in case the other process fails.
     ///
-    /// Nothing is sealed from here on, until it is certain that the other process never will seal.
+    /// Keys that it has sent seal nothing more, until it is certain that the other process never will.
     pub fn pack(&mut self, mut send: impl FnMut(Shipment<&N::Socket>) -> Result<()>) -> Result<()> {
         self.freeze();
         while self.mailbox.depth() > 0 {
@@ -141,12 +141,18 @@ impl<N: Network> Reactor<N> {
     /// Goes on with all the connections that it has, and takes new ones.
     pub fn carry_on(&mut self) {
         for slot in 0..self.poller.slots_end() {
-            if let Some(id) = self.poller.occupant(slot)
-                && self.poller.get(id).is_some_and(|found| found.stage == Stage::Interrupted)
-            {
-                self.with_session(id, &mut Vec::new(), |session, cx| session.handle_close(cx));
-                self.update_pause(id);
-                self.start_dismissing_interrupted();
+            let Some(id) = self.poller.occupant(slot) else { continue };
+            match self.poller.get(id).map(|found| (found.stage, found.wire.framing)) {
+                // Its answer needs the session's cursor.
+                Some((Stage::Interrupted, Framing::Poll)) => {
+                    self.disconnect(id, &Disconnect::shutdown())
+                }
+                Some((Stage::Interrupted, _)) => {
+                    self.with_session(id, &mut Vec::new(), |session, cx| session.handle_close(cx));
+                    self.update_pause(id);
+                    self.start_dismissing_interrupted();
+                }
+                _ => {}
             }
         }
         self.thaw(Phase::Serving);

@@ -39,7 +39,7 @@ impl Door {
     pub async fn enter(&self, head: &Parts, body: &Bytes) -> Result<Inside, Response> {
         let successor = loop {
             match &*self.state.borrow() {
-                State::Open => return Ok(Inside { _count: self.inside.clone() }),
+                State::Open => return Ok(self.stay_inside()),
                 State::Moved(successor) => break successor.clone(),
                 State::Shut => {}
             }
@@ -56,13 +56,22 @@ impl Door {
         })
     }
 
-    /// Completes when nobody is inside, or after `patience`.
-    pub async fn shut(&self, patience: Duration) {
+    /// For work that a call leaves behind it.
+    pub fn stay_inside(&self) -> Inside {
+        Inside { _count: self.inside.clone() }
+    }
+
+    /// Waits until nobody is inside, and returns whether that came within `patience`.
+    pub async fn shut(&self, patience: Duration) -> bool {
         self.state.send_replace(State::Shut);
         let deadline = Instant::now() + patience;
-        while Arc::strong_count(&self.inside) > 1 && Instant::now() < deadline {
+        while Arc::strong_count(&self.inside) > 1 {
+            if Instant::now() >= deadline {
+                return false;
+            }
             tokio::time::sleep(CHECK_INTERVAL).await;
         }
+        true
     }
 
     pub fn open(&self) {

@@ -11,7 +11,8 @@ use zeroize::Zeroizing;
 
 use super::Identity;
 use super::records::{
-    Cipher, HANDSHAKE, Key, PLAINTEXT_BYTES_MAX, Records, Suite, Version, record_length,
+    Cipher, HANDSHAKE, HEADER_BYTES, Key, PLAINTEXT_BYTES_MAX, Records, Suite, Version,
+    record_length,
 };
 
 pub struct Handshake {
@@ -71,6 +72,11 @@ impl Handshake {
             let Some(length) = next_record(rest).or(is_foreign.then_some(rest.len())) else {
                 return Ok(Progress::Unfinished(self));
             };
+            // rustls skips early data, which we never invite, but keeps it and counts it again with
+            // each later record. That soon ends the handshake, unless the records are empty.
+            if record_length(rest) == Some(HEADER_BYTES) {
+                return Err(Error::General("an empty record in the handshake".into()));
+            }
             self.offered += length;
             SECRETS.set(std::mem::take(&mut self.secrets));
             let used = self.process(&mut incoming[..self.offered], outgoing);
@@ -168,4 +174,4 @@ fn encode<Side>(mut data: EncodeTlsData<'_, Side>, outgoing: &mut Vec<u8>) {
 
 const RECORD_KINDS: std::ops::RangeInclusive<u8> = 20..=23;
 /// One more than the longest that rustls takes, with its header.
-const RECORD_BYTES_MAX: usize = 5 + PLAINTEXT_BYTES_MAX + 2048;
+const RECORD_BYTES_MAX: usize = HEADER_BYTES + PLAINTEXT_BYTES_MAX + 2048;

@@ -16,8 +16,8 @@ use crate::{clock, random};
 pub enum Tickets {
     /// From `ticket_keys`, for every node that has them. The first key seals, and any opens.
     Shared(Vec<RandomizedNonceKey>),
-    /// This node's alone, oldest first. A key is forgotten once its last ticket has run out, so
-    /// that a later theft of our memory opens no old traffic.
+    /// This node's alone, oldest first. The first handshake after a key's last ticket has run out
+    /// forgets that key, so that a later theft of our memory opens no old traffic.
     Own(Mutex<Vec<OwnKey>>),
 }
 

@@ -70,6 +70,7 @@ pub async fn answer(mut reader: Reader, mut writer: Writer, router: Router) {
         () = hearing => {}
         () = answering => {}
     }
+    writer.hang_up().await;
 }
 
 async fn respond(router: Router, saved: Request) -> Result<Response> {

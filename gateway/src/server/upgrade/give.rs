@@ -104,7 +104,10 @@ impl Server {
         self.settle().await;
 
         let paused = Instant::now();
-        self.node.door.shut(STALL_MAX).await;
+        if !self.node.door.shut(STALL_MAX).await {
+            // What is still inside will fail, and its sender may never try again.
+            self.node.hub.report_gap();
+        }
         self.consuming = JoinSet::new();
         let consumed = match &bus {
             Some(bus) => timeout(STALL_MAX, bus.stop_consuming())

@@ -120,6 +120,11 @@ impl Writer {
         Ok(())
     }
 
+    /// Dropping it would not do this, since the link is also the new process's standard input.
+    pub async fn hang_up(mut self) {
+        let _ = self.0.shutdown().await;
+    }
+
     /// For after the upgrade, when no client is waiting.
     pub async fn send_patiently(&mut self, note: Note) -> io::Result<()> {
         self.0.write_all(&frame(note)).await

@@ -14,7 +14,7 @@
 //! ```
 //!
 //! Both hold the TLS keys for a moment, and only one may ever seal with them. The old one seals
-//! nothing once it is frozen, and the new one nothing before it has sent `Serving`. The old one thaws
+//! nothing with keys that it has sent, and the new one nothing before `Serving`. The old one thaws
 //! only if it has sent no commit, or has read the link to its end and found no `Serving` there.
 
 mod calls;

@@ -93,8 +93,10 @@ impl Predecessor {
         pid_file.publish()?;
         writer.send(Note::Serving(Empty {})).await?;
 
-        // Version 1 would wait for events for its TLS clients. Without the link it sends them away.
-        if version > 1 {
+        if version == 1 {
+            // It would wait for events for its TLS clients. Without the link it sends them away.
+            writer.hang_up().await;
+        } else {
             let draining = node.metrics.upgrade_draining_processes.clone();
             draining.set(1);
             tokio::spawn(async move {

@@ -10,16 +10,19 @@ use tokio::sync::Notify;
 use crate::command::{Command, Commands};
 use crate::node::Node;
 use crate::protocol::{ChannelName, ChannelRequest};
+use crate::source::door::Inside;
 
 #[derive(Default)]
 pub struct Owed {
-    channels: Mutex<HashSet<ChannelName>>,
+    /// While there are any, an upgrade waits for them as it does for a call.
+    channels: Mutex<Option<(HashSet<ChannelName>, Inside)>>,
     added: Notify,
 }
 
 impl Owed {
     pub fn add(&self, channel: ChannelName, node: &Node) {
-        let mut channels = self.channels.lock();
+        let mut owed = self.channels.lock();
+        let (channels, _) = owed.get_or_insert_with(|| (HashSet::new(), node.door.stay_inside()));
         if channels.len() < CHANNELS_MAX {
             channels.insert(channel);
             self.added.notify_one();
@@ -32,7 +35,7 @@ impl Owed {
     pub async fn settle(&self, commands: &Commands) {
         loop {
             self.added.notified().await;
-            let channels = std::mem::take(&mut *self.channels.lock());
+            let Some((channels, _inside)) = self.channels.lock().take() else { continue };
             stream::iter(channels)
                 .for_each_concurrent(AT_ONCE, |channel| resync(commands, channel))
                 .await;

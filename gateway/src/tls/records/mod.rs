@@ -69,7 +69,7 @@ impl Records {
         })
     }
 
-    /// Appends the records for all of `plaintext`.
+    /// Appends the records for all of `plaintext`. After a fault, none of them need be sent.
     pub fn seal(&mut self, mut plaintext: impl Buf, outgoing: &mut Vec<u8>) -> Result<(), Fault> {
         if self.has_ended {
             return Err(Fault::Ended);
@@ -199,6 +199,7 @@ impl Records {
 
     fn update_sending_key(&mut self, old: &Expanded, out: &mut Vec<u8>) -> Result<Expanded, Fault> {
         if self.suite.version == Version::Tls12 {
+            self.has_ended = true;
             return Err(Fault::WornOut);
         }
         let update = Buf::chain(&KEY_UPDATE_START[..], &[UPDATE_NOT_REQUESTED][..]);
@@ -236,7 +237,7 @@ pub fn record_length(input: &[u8]) -> Option<usize> {
     Some(HEADER_BYTES + usize::from(u16::from_be_bytes([high, low])))
 }
 
-const HEADER_BYTES: usize = 5;
+pub const HEADER_BYTES: usize = 5;
 /// The most that one record holds.
 pub const PLAINTEXT_BYTES_MAX: usize = 1 << 14;
 /// Of alerts and key updates. One read could hold thousands, and no rate would count the work of

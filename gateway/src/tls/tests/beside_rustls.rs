@@ -84,6 +84,41 @@ fn rustls_server_and_we_make_the_same_of_a_stream() {
     assert!(outcomes.len() == 3 && outcomes.values().all(|&count| count > 20), "{outcomes:?}");
 }
 
+/// The client has its ticket from another server of the same name.
+#[test]
+fn early_data_is_skipped_and_cannot_be_endless() {
+    let site = Site::new();
+    let mut config = site.client_config(SUITES[1]);
+    config.enable_early_data = true;
+    let config = Arc::new(config);
+    let connect = || ClientConnection::new(config.clone(), "site".try_into().unwrap()).unwrap();
+    let builder = ServerConfig::builder_with_provider(default_provider().into());
+    let builder = builder.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+    let mut other = builder.with_cert_resolver(site.identity.server.cert_resolver.clone());
+    other.max_early_data_size = 16_384;
+    let mut other = Connection::from(ServerConnection::new(other.into()).unwrap());
+    let mut client = Connection::from(connect());
+    while other.is_handshaking() {
+        hear(&mut other, &output(&mut client)).unwrap();
+        hear(&mut client, &output(&mut other)).unwrap();
+    }
+    let eager = || {
+        let mut client = connect();
+        client.early_data().unwrap().write_all(&[1; 4000]).unwrap();
+        Connection::from(client)
+    };
+
+    let mut client = eager();
+    let (mut ours, _) = shake_hands(&site.identity, &mut client, &mut Rng::with_seed(0));
+    client.writer().write_all(b"ring").unwrap();
+    assert_eq!(read(&mut ours, &output(&mut client), 1, &mut Vec::new()).unwrap(), b"ring");
+
+    let mut flood = output(&mut eager());
+    flood.truncate(record_length(&flood).unwrap());
+    flood.extend([APPLICATION_DATA, 3, 3, 0, 0].repeat(1000));
+    assert!(Handshake::new(&site.identity).unwrap().advance(&mut flood, &mut Vec::new()).is_err());
+}
+
 fn forge(forger: &mut Forger, random: &mut Rng) {
     let zeros = random.choice([0, 1, 200]).unwrap();
     match random.u8(..100) {
@@ -179,11 +214,15 @@ impl Site {
         Self { identity: Identity::load(&config).unwrap(), roots }
     }
 
-    fn client(&self, suite: SupportedCipherSuite, secrets: Option<Arc<Secrets>>) -> Connection {
+    fn client_config(&self, suite: SupportedCipherSuite) -> ClientConfig {
         let provider = CryptoProvider { cipher_suites: vec![suite], ..default_provider() };
         let builder = ClientConfig::builder_with_provider(provider.into());
         let builder = builder.with_protocol_versions(&[suite.version()]).unwrap();
-        let mut config = builder.with_root_certificates(self.roots.clone()).with_no_client_auth();
+        builder.with_root_certificates(self.roots.clone()).with_no_client_auth()
+    }
+
+    fn client(&self, suite: SupportedCipherSuite, secrets: Option<Arc<Secrets>>) -> Connection {
+        let mut config = self.client_config(suite);
         secrets.into_iter().for_each(|secrets| config.key_log = secrets);
         // So that the handshake's messages are split over records too.
         config.max_fragment_size = Some(64).filter(|_| suite == SUITES[0] || suite == SUITES[3]);

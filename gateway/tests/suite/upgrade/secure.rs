@@ -131,6 +131,17 @@ fn killing_the_new_process_at_any_step_loses_no_record() {
 }
 
 #[test]
+#[ignore = "needs Python; run scripts/test"]
+fn process_of_version_1_is_hung_up_on_so_that_it_sends_its_tls_clients_away() {
+    let doorbell = Doorbell::new().file("doorbell.toml", "client.token.hmac_secret_key = 'secret'");
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/python/version_1.py");
+    let mut command = Command::new("python3");
+    command.args([script, BINARY, "serve", "-a", "127.0.0.1", "-p", "0"]);
+    let mut old = Process::spawn(command.current_dir(doorbell.path("")));
+    assert!(old.wait().success(), "{}", old.stderr());
+}
+
+#[test]
 #[ignore = "needs openssl; run scripts/test"]
 fn openssl_pads_changes_keys_and_keeps_its_connection() {
     let (certificate, node) = secure(json!({}));

@@ -55,6 +55,20 @@ fn call_whose_body_comes_after_two_upgrades_is_carried_out_once() {
 }
 
 #[test]
+#[ignore = "needs Redis; run scripts/test"]
+fn resync_that_is_owed_for_a_refused_event_is_not_forgotten() {
+    let broker = Broker::stopped(BrokerKind::Redis);
+    let entry = json!({"name": "mail", "key": API_KEY, "channel": "#ann"});
+    let settings =
+        json!({"ingest": [entry], "bus.url": broker.url(), "bus.affects_readiness": false});
+    let node = Node::with(settings);
+    let mut ann = node.connect("ann");
+    assert_eq!(begin_call(&node, "/ingest/mail", 2).send("{}").response().status, 503);
+    node.replace();
+    ann.expect("resync");
+}
+
+#[test]
 fn late_call_is_told_if_the_new_process_has_died() {
     let node = Node::with(json!({"http_server.internal_port": 0}));
     let mut caller = begin_call(&node, "/api/info", 2);
@@ -80,12 +94,11 @@ fn caller_that_never_ends_its_request_does_not_keep_the_old_process() {
 fn handshake_that_stands_still_is_dropped() {
     let certificate = Certificate::new();
     let mut node = Node::with(certificate.settings(json!({"limits.handshake_timeout": "10m"})));
-    let mut stalled = Raw::connect(node.address).secured(&certificate.client(&TLS13));
+    let stalled = Raw::connect(node.address).secured(&certificate.client(&TLS13));
     stalled.stream().peek(&mut [0]).unwrap();
     node.replace();
     assert_eq!(node.gateway.process.wait().code(), Some(0));
     assert!(std::io::copy(&mut stalled.stream(), &mut std::io::sink()).is_ok(), "it has ended");
-    assert!(stalled.tls().is_handshaking());
 }
 
 /// Returns once the gateway is waiting for the body.
