@@ -73,5 +73,6 @@ const server: Bun.Server<Claims | null> = Bun.serve({
   },
 });
 
-// Events are published in the clear, as they are to the other servers.
-if (tlsPort) Bun.serve({ hostname: "127.0.0.1", port, development: false, routes: api });
+// Events are published in the clear, as they are to the other servers. The publisher is idle for as
+// long as the handshakes take.
+if (tlsPort) Bun.serve({ hostname: "127.0.0.1", port, development: false, idleTimeout: 0, routes: api });

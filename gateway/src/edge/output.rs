@@ -16,8 +16,7 @@ use crate::tls::PLAINTEXT_BYTES_MAX;
 struct Job<'a> {
     index: usize,
     rest: Slices<'a>,
-    /// How much to seal next. It grows only as the kernel takes it all, since records that it
-    /// refuses are a copy that one socket has to itself.
+    /// How much to seal at a time.
     portion: usize,
 }
 
@@ -36,10 +35,12 @@ impl<N: Network> Edge<N> {
         writes: &[Write<'_, N::Socket>],
         results: &mut [io::Result<usize>],
     ) {
-        let job = |index: usize| Job {
-            index,
-            rest: Slices::new(writes[index].slices),
-            portion: PLAINTEXT_BYTES_MAX,
+        let job = |index: usize| {
+            let rest = Slices::new(writes[index].slices);
+            // Records that the kernel refuses are a copy that one socket has to itself. So only a
+            // write that is likely to fit is sealed whole.
+            let portion = if rest.remaining <= WHOLE_MAX { WHOLE_MAX } else { PLAINTEXT_BYTES_MAX };
+            Job { index, rest, portion }
         };
         let mut jobs: VecDeque<_> = (0..writes.len()).map(job).collect();
         let (mut records, mut offers, mut taken) = (mem::take(&mut self.records), vec![], vec![]);
@@ -55,7 +56,7 @@ impl<N: Network> Edge<N> {
                 }
             }
             submit(&mut self.inner, writes, &offers, &records, &mut taken);
-            for (Offer { mut job, sealed }, taken) in offers.drain(..).zip(taken.drain(..)) {
+            for (Offer { job, sealed }, taken) in offers.drain(..).zip(taken.drain(..)) {
                 let (id, result) = (writes[job.index].id, &mut results[job.index]);
                 let (span, plaintext, taken) = match (sealed, or_none(taken)) {
                     (Some((span, plaintext)), Ok(taken)) => (span, plaintext, taken),
@@ -68,7 +69,6 @@ impl<N: Network> Edge<N> {
                 let sent = self.streams.edit(id, |stream| stream.sent(plaintext, refused));
                 result.iter_mut().for_each(|total| *total += sent);
                 if refused.is_empty() && job.rest.has_remaining() {
-                    job.portion = PORTION_MAX.min(job.portion + sent);
                     jobs.push_back(job);
                 }
             }
@@ -161,6 +161,7 @@ impl Buf for Slices<'_> {
     }
 }
 
-const PORTION_MAX: usize = 4 * PLAINTEXT_BYTES_MAX;
+/// One round of a fan-out, with its framing.
+const WHOLE_MAX: usize = 5 * PLAINTEXT_BYTES_MAX;
 /// Small enough to be in the cache still when the kernel copies it.
 const BATCH_BYTES: usize = 128 * 1024;

@@ -33,7 +33,7 @@ macro_rules! notes {
 }
 
 notes! {
-    "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13"
+    "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14"
     1 Hello(Hello),
     /// One for each name in the greeting. It carries descriptors.
     2 Listeners(Empty),
@@ -55,6 +55,8 @@ notes! {
     /// A call that reached the old process too late.
     12 Request(Request),
     13 Response(Response),
+    /// On the first reactor's lane, after the commit. It carries a connection to the internal port.
+    14 Caller(Caller),
     // Version 1 used 20 to 27.
 }
 
@@ -200,6 +202,10 @@ messages! {
         5 life_ms: u64,
     }
 
+    Caller {
+        /// What has been read of its next request.
+        1 input: raw,
+    }
     Request {
         1 id: u64,
         2 method: str,

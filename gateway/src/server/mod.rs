@@ -21,7 +21,7 @@ use futures_util::FutureExt;
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
@@ -47,9 +47,9 @@ struct Server {
     consumers: Consumers,
     /// They stop when this is aborted or dropped.
     consuming: JoinSet<Infallible>,
-    /// The servers of the internal and gRPC ports, which end some time after `retired` is set.
+    /// The servers of the internal and gRPC ports, which end some time after `retired` is sent.
     ports: JoinSet<()>,
-    retired: watch::Sender<bool>,
+    retired: Option<watch::Sender<Option<mpsc::Sender<internal::Caller>>>>,
 }
 
 /// Serves until told to stop. `reread` gives the configuration on HUP. Once the port is bound,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use axum::Router;
 use rustix::process::{Resource, getrlimit};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
 use super::internal::{self, Retirement};
@@ -74,29 +74,28 @@ impl Server {
         #[cfg(feature = "grpc")]
         let all = all.merge(source::grpc::passed_routes(commands.clone()));
 
+        let (callers, inherited) = mpsc::channel(1);
         match predecessor {
-            Some(old) => old.replace(&node, &engines, &reactors, all, pid_file).await?,
+            Some(old) => old.replace(&node, &engines, &reactors, (all, callers), pid_file).await?,
             None => pid_file.publish()?,
         }
         reactors.each(Live::carry_on).await;
 
-        let (mut ports, (retired, retirement)) = (JoinSet::new(), watch::channel(false));
+        let (mut ports, (retired, retirement)) = (JoinSet::new(), watch::channel(None));
         let retirement = Retirement(retirement);
         #[cfg(feature = "grpc")]
         if let Some(listener) = grpc {
             tracing::info!(grpc_address = %listener.local_addr()?, "listening");
-            ports.spawn(source::grpc::serve(
-                listener,
-                commands.clone(),
-                retirement.clone().begun(),
-            ));
+            let stop = futures_util::FutureExt::map(retirement.clone().begun(), drop);
+            ports.spawn(source::grpc::serve(listener, commands.clone(), stop));
         }
         if let Some(listener) = internal {
             tracing::info!(internal_address = %listener.local_addr()?, "listening");
-            ports.spawn(internal::serve(listener, private, retirement));
+            ports.spawn(internal::serve(listener, inherited, private, retirement));
         }
         tracing::info!(%address, reactors = config.runtime.reactors, "listening");
         let (consuming, listeners) = (consumers.start(&commands), listeners.named);
+        let retired = Some(retired);
         Ok(Self {
             node,
             identity,

@@ -1,7 +1,8 @@
 //! The calls that still reach the old process after an upgrade. It passes each to the new one as it
-//! is, and passes the answer back.
+//! is, and passes the answer back. It passes the internal port's idle connections on too.
 
 use std::collections::HashMap;
+use std::os::fd::AsFd;
 
 use anyhow::Result;
 use axum::Router;
@@ -10,11 +11,34 @@ use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
+use tokio::task::{JoinHandle, spawn_blocking};
 use tower::ServiceExt;
 
-use super::link::{Reader, Writer};
-use crate::protocol::handover::{Header, Note, Request, Response};
+use super::link::{Lane, Reader, Writer};
+use crate::protocol::handover::{self, Header, Note, Request, Response};
+use crate::server::internal::Caller;
 use crate::source::door::Passed;
+
+/// The old process's end. Its task ends once every sender is dropped.
+pub fn pass_callers(lane: Lane) -> (mpsc::Sender<Caller>, JoinHandle<()>) {
+    let (sender, mut callers) = mpsc::channel(QUEUE_MAX);
+    let passing = spawn_blocking(move || {
+        while let Some(Caller { socket, input }) = callers.blocking_recv()
+            && lane.send(Note::Caller(handover::Caller { input }), &[socket.as_fd()]).is_ok()
+        {
+        }
+    });
+    (sender, passing)
+}
+
+/// The new process's end, which lasts until the old one ends.
+pub fn take_callers(lane: Lane, callers: mpsc::Sender<Caller>) {
+    spawn_blocking(move || {
+        while let Ok((Note::Caller(handover::Caller { input }), mut sockets)) = lane.receive() {
+            sockets.pop().map(|socket| callers.blocking_send(Caller { socket, input }));
+        }
+    });
+}
 
 /// The old process's end. Once the new one is gone, calls are dropped unanswered.
 pub fn pass_on(mut reader: Reader, mut writer: Writer) -> mpsc::Sender<Passed> {

@@ -6,6 +6,7 @@ use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use futures_util::FutureExt;
 use prost::Message;
 use rustix::process::Pid;
 use sd_notify::NotifyState;
@@ -29,9 +30,12 @@ impl Server {
         tracing::info!(clients = self.node.metrics.connections.get(), "upgrading");
         let (mut child, lanes, mut reader, mut writer) =
             self.start_successor().await.inspect_err(|error| self.note_failure(error)).ok()?;
-        let Err(error) = self.give(&mut child, lanes, &mut reader, &mut writer).await else {
-            self.retire(&child, reader, writer).await;
-            return Some(Pid::from_child(&child));
+        let error = match self.give(&mut child, lanes, &mut reader, &mut writer).await {
+            Ok(lane) => {
+                self.retire(&child, reader, writer, lane).await;
+                return Some(Pid::from_child(&child));
+            }
+            Err(error) => error,
         };
         // Without the commit it touches nothing, so clients need not wait for its end.
         self.carry_on().await;
@@ -75,7 +79,8 @@ impl Server {
         let program = arguments.next().context("this process was started without a name")?;
         let mut command = Command::new(&program);
         command.args(arguments).env(VARIABLE, "1").stdin(far_end);
-        let child = spawn_blocking(move || command.spawn()).await?;
+        let spawning = async { Ok(spawn_blocking(move || command.spawn()).await?) };
+        let child = within(START_MAX, "start", spawning).await?;
         Ok((
             child.with_context(|| format!("cannot run {}", program.display()))?,
             lanes,
@@ -84,13 +89,14 @@ impl Server {
         ))
     }
 
+    /// Returns the first reactor's lane, which is free again.
     async fn give(
         &mut self,
         child: &mut Child,
         lanes: Vec<Lane>,
         reader: &mut Reader,
         writer: &mut Writer,
-    ) -> Result<()> {
+    ) -> Result<Lane> {
         let bus = self.engines.bus.clone();
         within(START_MAX, "start", reader.expect(Note::Ready(Empty {}))).await?;
         if let Some(bus) = &bus {
@@ -121,7 +127,7 @@ impl Server {
         let packing =
             self.reactors.each_with(lanes, move |reactor, lane| pack(reactor, lane, &settings));
         self.send_store(writer).await?;
-        packing.await.into_iter().collect::<Result<()>>()?;
+        let lane = packing.await.into_iter().collect::<Result<Vec<_>>>()?.remove(0);
         within(STALL_MAX, "load the connections", reader.expect(Note::Loaded(Empty {}))).await?;
 
         let pause_us = paused.elapsed().as_micros() as u64;
@@ -132,11 +138,11 @@ impl Server {
         writer.send(Note::Commit(commit)).await?;
         let mut serving = pin!(reader.expect(Note::Serving(Empty {})));
         if let Ok(answer) = timeout(STALL_MAX, &mut serving).await {
-            return answer;
+            return answer.map(|()| lane);
         }
         // From now on only its death, with no word before it, shows that it has touched nothing.
         let _ = child.kill();
-        serving.await.context("the new process did not answer the commit")
+        serving.await.map(|()| lane).context("the new process did not answer the commit")
     }
 
     /// Gives handshakes, sessions that wait for a backend and large fan-outs a moment to finish.
@@ -179,9 +185,11 @@ impl Server {
         }
     }
 
-    async fn retire(&mut self, child: &Child, reader: Reader, writer: Writer) {
+    async fn retire(&mut self, child: &Child, reader: Reader, writer: Writer, lane: Lane) {
         notify(&[NotifyState::MainPid(child.id())]);
-        self.retired.send_replace(true);
+        let (callers, passing) = calls::pass_callers(lane);
+        self.retired.take().map(|retired| retired.send(Some(callers)));
+        self.ports.spawn(passing.map(drop));
         self.listeners.clear();
         self.engines.gate.abandon();
         self.node.door.lead_to(calls::pass_on(reader, writer));
@@ -202,7 +210,7 @@ impl Server {
     }
 }
 
-fn pack(reactor: &mut Live, lane: Lane, settings: &Settings) -> Result<()> {
+fn pack(reactor: &mut Live, lane: Lane, settings: &Settings) -> Result<Lane> {
     let send = |Shipment { parcel, keys, sockets }: Shipment<&OwnedFd>| {
         let sockets: Vec<_> = sockets.into_iter().map(OwnedFd::as_fd).collect();
         lane.send(Note::Parcel(parcel), &sockets)?;
@@ -213,10 +221,10 @@ fn pack(reactor: &mut Live, lane: Lane, settings: &Settings) -> Result<()> {
         let ticket_keys = settings.tls.as_ref().map(|tls| tls.tickets.save()).unwrap_or_default();
         Ok(lane.send_keys(&ticket_keys)?)
     });
-    packed.context("the new process does not take the connections")
+    packed.map(|()| lane).context("the new process does not take the connections")
 }
 
-async fn within(span: Duration, step: &str, work: impl Future<Output = Result<()>>) -> Result<()> {
+async fn within<T>(span: Duration, step: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
     timeout(span, work)
         .await
         .with_context(|| format!("the new process did not {step} in {span:?}"))?

@@ -10,7 +10,7 @@
 //!                            ◄─────      Loaded
 //! Commit                     ─────►
 //!                            ◄─────      Serving          until here the old one can go on
-//! Request…                   ◄────►      Response…        calls that came too late; see calls.rs
+//! Caller…, Request…          ◄────►      Response…        backends' last calls; see calls.rs
 //! ```
 //!
 //! Both hold the TLS keys for a moment, and only one may ever seal with them. The old one seals

@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use axum::Router;
 use prost::Message;
+use tokio::sync::mpsc;
 
 use super::link::{Lane, OUT_OF_TURN, Reader};
 use super::{VARIABLE, calls};
@@ -16,6 +17,7 @@ use crate::protocol::handover::{Hello, Note, Refusal, VERSION};
 use crate::protocol::{Empty, Push};
 use crate::reactor::Shipment;
 use crate::server::engine::Engines;
+use crate::server::internal::Caller;
 use crate::server::listeners::Named;
 use crate::server::supervisor::PidFile;
 use crate::server::threads::{Live, Running, now};
@@ -59,13 +61,13 @@ impl Predecessor {
     }
 
     /// Takes all that it has. The reactors must be frozen, and may be thawed once this succeeds.
-    /// `router` answers the calls that it passes on afterwards.
+    /// `router` answers the calls that it passes on afterwards, and `callers` gets the connections.
     pub async fn replace(
         self,
         node: &Arc<Node>,
         engines: &Engines,
         reactors: &Running,
-        router: Router,
+        (router, callers): (Router, mpsc::Sender<Caller>),
         pid_file: PidFile<'_>,
     ) -> Result<()> {
         let (mut reader, mut writer) = self.link.into_link()?;
@@ -86,8 +88,9 @@ impl Predecessor {
         }
         writer.send(Note::Overlap(Empty {})).await?;
 
-        let unpacked = async { unpacking.await.into_iter().collect::<Result<()>>() };
-        tokio::try_join!(unpacked, load_store(&mut reader, node, engines, has_same_broker))?;
+        let unpacked = async { unpacking.await.into_iter().collect::<Result<Vec<_>>>() };
+        let loading = load_store(&mut reader, node, engines, has_same_broker);
+        let (mut lanes, ()) = tokio::try_join!(unpacked, loading)?;
         writer.send(Note::Loaded(Empty {})).await?;
         let Note::Commit(commit) = reader.receive().await? else { bail!(OUT_OF_TURN) };
         pid_file.publish()?;
@@ -97,6 +100,7 @@ impl Predecessor {
             // It would wait for events for its TLS clients. Without the link it sends them away.
             writer.hang_up().await;
         } else {
+            calls::take_callers(lanes.remove(0), callers);
             let draining = node.metrics.upgrade_draining_processes.clone();
             draining.set(1);
             tokio::spawn(async move {
@@ -132,7 +136,7 @@ fn standard_input() -> Option<Lane> {
     std::io::stdin().as_fd().try_clone_to_owned().ok().map(Lane::new)
 }
 
-fn unpack(reactor: &mut Live, lane: Lane, version: u32, settings: &Settings) -> Result<()> {
+fn unpack(reactor: &mut Live, lane: Lane, version: u32, settings: &Settings) -> Result<Lane> {
     let mut payloads = Vec::new();
     loop {
         let received = lane.receive()?;
@@ -142,7 +146,8 @@ fn unpack(reactor: &mut Live, lane: Lane, version: u32, settings: &Settings) -> 
                 reactor.unpack(now(), Shipment { parcel, keys, sockets }, &mut payloads)?
             }
             (Note::End(_), _) => {
-                return settings.tls.iter().try_for_each(|tls| tls.tickets.restore(keys));
+                settings.tls.iter().try_for_each(|tls| tls.tickets.restore(keys))?;
+                return Ok(lane);
             }
             _ => bail!(OUT_OF_TURN),
         }

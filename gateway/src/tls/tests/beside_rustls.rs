@@ -108,12 +108,12 @@ fn early_data_is_skipped_and_cannot_be_endless() {
         Connection::from(client)
     };
 
-    let mut client = eager();
+    let (mut client, mut flooder) = (eager(), eager());
     let (mut ours, _) = shake_hands(&site.identity, &mut client, &mut Rng::with_seed(0));
     client.writer().write_all(b"ring").unwrap();
     assert_eq!(read(&mut ours, &output(&mut client), 1, &mut Vec::new()).unwrap(), b"ring");
 
-    let mut flood = output(&mut eager());
+    let mut flood = output(&mut flooder);
     flood.truncate(record_length(&flood).unwrap());
     flood.extend([APPLICATION_DATA, 3, 3, 0, 0].repeat(1000));
     assert!(Handshake::new(&site.identity).unwrap().advance(&mut flood, &mut Vec::new()).is_err());

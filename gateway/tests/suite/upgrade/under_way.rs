@@ -55,6 +55,33 @@ fn call_whose_body_comes_after_two_upgrades_is_carried_out_once() {
 }
 
 #[test]
+fn kept_alive_callers_outlive_the_old_process_however_much_they_have_sent() {
+    let body = r##"{"channel":"#ann","data":1}"##;
+    let headers = format!("Host: a\r\nX-API-Key: {API_KEY}\r\nContent-Length: {}", body.len());
+    let request = format!("POST /api/publish HTTP/1.1\r\n{headers}\r\n\r\n{body}");
+    for settings in [json!({}), json!({"http_server.internal_port": 0})] {
+        let mut node = Node::with(settings);
+        let callers = [0, 1, 30].map(|cut| {
+            let mut caller = Raw::connect(node.internal_address);
+            // In one piece, so that the start of the second has been read when the first is answered.
+            assert_eq!(caller.send(format!("{request}{}", &request[..cut])).response().status, 200);
+            (caller, cut)
+        });
+        let mut ann = node.connect("ann");
+        node.replace();
+        node.replace();
+        assert_eq!(node.gateway.process.wait().code(), Some(0));
+        node.wait_for_metric("doorbell_upgrade_draining_processes", 0);
+        for (mut caller, cut) in callers {
+            assert_eq!(caller.send(&request[cut..]).response().body, r#"{"result":{}}"#);
+            assert_eq!(ann.data(), 1);
+        }
+        node.publish("#ann", 2);
+        assert_eq!(ann.data(), 2);
+    }
+}
+
+#[test]
 #[ignore = "needs Redis; run scripts/test"]
 fn resync_that_is_owed_for_a_refused_event_is_not_forgotten() {
     let broker = Broker::stopped(BrokerKind::Redis);
