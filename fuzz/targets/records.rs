@@ -7,6 +7,7 @@
 
 #![no_main]
 
+#[expect(unused_imports, reason = "ciphers come from the table of suites")]
 #[path = "../../gateway/src/tls/records/mod.rs"]
 mod records;
 
@@ -44,7 +45,8 @@ fn seal(suite: Suite, mut steps: &[u8]) -> (Vec<u8>, Option<Vec<u8>>) {
 
 /// Returns the plaintext, and whether the peer has ended.
 fn open(suite: Suite, stream: &[u8], piece_bytes: usize) -> Result<(Vec<u8>, bool), Fault> {
-    let mut records = Records::new(suite, Key::derive(suite, &[2; 48]), Key::derive(suite, &[1; 48]));
+    let mut records =
+        Records::new(suite, Key::derive(suite, &[2; 48]), Key::derive(suite, &[1; 48]));
     let (mut held, mut plaintext, mut sent) = (Vec::new(), Vec::new(), Vec::new());
     for piece in stream.chunks(piece_bytes) {
         held.extend_from_slice(piece);
