@@ -24,7 +24,9 @@ pub use format::{Format, Framing};
 pub use payload::Payload;
 pub use position::Position;
 pub use push::*;
-pub use reader::{ITEMS_MAX, Reader, spells};
+#[cfg(feature = "grpc")]
+pub use reader::ITEMS_MAX;
+pub use reader::{Reader, spells};
 
 /// A channel's name. Up to 24 bytes it needs no allocation.
 pub type ChannelName = compact_str::CompactString;
