@@ -17,6 +17,7 @@ pub struct Stream {
 const _: () = assert!(size_of::<Stream>() <= 224);
 
 #[derive(Default)]
+#[expect(clippy::large_enum_variant, reason = "nearly every stream is in the large one")]
 pub enum Phase {
     /// Bytes pass as they are.
     #[default]

@@ -22,6 +22,7 @@ pub struct Handshake {
     secrets: Secrets,
 }
 
+#[expect(clippy::large_enum_variant, reason = "it is taken apart at once")]
 pub enum Progress {
     Unfinished(Box<Handshake>),
     Done(Records),

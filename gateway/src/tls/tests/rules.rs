@@ -10,7 +10,7 @@ const TLS_12: Suite = Suite::ALL[3];
 fn each_fault_is_named_by_its_alert() {
     use Fault::*;
     let data = |length| vec![1; length];
-    let cases: [(Suite, Vec<(u8, Vec<u8>)>, Fault, Option<u8>); _] = [
+    let cases = [
         (AES_128, vec![(0, vec![0; 9])], UnexpectedMessage, Some(10)),
         (AES_128, vec![(20, vec![1])], UnexpectedMessage, Some(10)),
         (AES_128, vec![(HANDSHAKE, vec![])], UnexpectedMessage, Some(10)),
