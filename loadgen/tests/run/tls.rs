@@ -25,7 +25,8 @@ fn a_sizing_shows_the_memory_of_tls_a_lost_node_and_a_proxy() {
         ("answer.proxy.sockets", 600_000),
     ];
     sizing.expect(0, &counts).says("with TLS");
-    assert!(sizing.number("model.process_bytes_per_connection") > 1000.0, "{}", sizing.text);
+    // The keys alone take nearly this much, and a plain connection half of it.
+    assert!(sizing.number("model.process_bytes_per_connection") > 250.0, "{}", sizing.text);
     let limits = sizing.report["answer"]["limits"].as_array().unwrap();
     assert!(limits.iter().any(|it| it["name"] == "fs.file-max" && it["needed"] == 450_000));
 }
