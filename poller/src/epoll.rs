@@ -50,7 +50,13 @@ impl Epoll {
     fn watch_for_room(&self, write: &Write<'_, OwnedFd>) -> io::Result<()> {
         let (source, both) =
             (&mut SourceFd(&write.socket.as_raw_fd()), Interest::READABLE | Interest::WRITABLE);
-        self.poll.registry().reregister(source, token(write.id), both)
+        match self.poll.registry().reregister(source, token(write.id), both) {
+            // It has been adopted, and its turn to be watched has not come yet.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                self.poll.registry().register(source, token(write.id), both)
+            }
+            result => result,
+        }
     }
 }
 
@@ -95,6 +101,13 @@ impl Network for Epoll {
             token(id),
             Interest::READABLE,
         )
+    }
+
+    fn adopt(&mut self, socket: &OwnedFd, id: SocketId) -> io::Result<()> {
+        match self.watch(socket, id) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+            result => result,
+        }
     }
 
     fn receive(&mut self, socket: &OwnedFd, _: SocketId, buffer: &mut [u8]) -> io::Result<usize> {

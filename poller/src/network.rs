@@ -50,6 +50,7 @@ pub trait Network {
     fn peer(&self, socket: &Self::Socket, id: SocketId) -> Option<IpAddr>;
 
     /// Like [`watch`](Self::watch), for a socket that is not new but comes from another process.
+    /// Other calls on it may have come first.
     fn adopt(&mut self, socket: &Self::Socket, id: SocketId) -> io::Result<()> {
         self.watch(socket, id)
     }

@@ -33,13 +33,31 @@ impl<N: Network, T> Poller<N, T> {
 
     /// Takes over a socket of another poller's, and neither reads nor writes it. Sockets must come
     /// in the order of their slots, and before any is accepted.
+    ///
+    /// It can be written at once, and is watched during the next turns. Watching is a quarter of
+    /// the cost of a handover, which clients would otherwise wait for.
     pub fn adopt(&mut self, id: SocketId, socket: N::Socket, state: T) -> io::Result<()> {
         if id.slot() < self.slots.end() {
             return Err(io::Error::new(ErrorKind::InvalidInput, "the slots are out of order"));
         }
-        self.network.adopt(&socket, id)?;
         self.slots.append(id, Entry::new(socket, state));
+        self.unwatched.push(id);
         Ok(())
+    }
+
+    pub(super) fn watch_adopted(&mut self) {
+        let later = self.unwatched.len().saturating_sub(ADOPTIONS_PER_TURN);
+        for id in self.unwatched.drain(later..) {
+            if let Some(entry) = self.slots.get(id)
+                && self.network.adopt(&entry.socket, id).is_err()
+            {
+                // The kernel is out of room. The peer sees the end, and our next write fails.
+                self.network.shutdown(&entry.socket, id);
+            }
+        }
+        if later == 0 {
+            self.unwatched = Vec::new();
+        }
     }
 
     /// Forgets a socket that another process has adopted, with no effect on its connection.
@@ -56,3 +74,6 @@ impl<N: Network, T> Poller<N, T> {
         self.network.release_listeners();
     }
 }
+
+/// About half a millisecond's worth.
+const ADOPTIONS_PER_TURN: usize = 256;

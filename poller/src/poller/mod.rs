@@ -36,6 +36,8 @@ pub struct Poller<N: Network, T> {
     departed: VecDeque<SocketId>,
     /// Sockets that another process has taken over. A few are released each turn.
     disowned: Vec<N::Socket>,
+    /// Sockets that came from another process, and that the network does not report yet.
+    unwatched: Vec<SocketId>,
     /// Sockets for the next flush to look at.
     unflushed: Vec<SocketId>,
     output: Output,
@@ -63,6 +65,7 @@ impl<N: Network, T> Poller<N, T> {
             readable: VecDeque::new(),
             departed: VecDeque::new(),
             disowned: Vec::new(),
+            unwatched: Vec::new(),
             unflushed: Vec::new(),
             output: Output::default(),
             backlogs: Backlogs::default(),
@@ -73,6 +76,7 @@ impl<N: Network, T> Poller<N, T> {
 
     /// Collects readiness. Blocks for up to `timeout`, unless there is work left from before.
     pub fn wait(&mut self, timeout: Option<Duration>) -> io::Result<()> {
+        self.watch_adopted();
         let timeout = if self.has_work() { Some(Duration::ZERO) } else { timeout };
         let mut reports = mem::take(&mut self.reports);
         self.network.wait(timeout, &mut reports)?;
@@ -98,7 +102,7 @@ impl<N: Network, T> Poller<N, T> {
     pub fn has_work(&self) -> bool {
         let idle =
             self.readable.is_empty() && self.departed.is_empty() && self.unflushed.is_empty();
-        !idle || !self.disowned.is_empty() || self.may_accept()
+        !idle || !self.disowned.is_empty() || !self.unwatched.is_empty() || self.may_accept()
     }
 
     /// Whether a listener may have a connection queued.
