@@ -3,68 +3,54 @@
 //! Doubling a `Vec` of millions of records stalls its thread for the copy and leaves up to half of
 //! it unused. These tables add one fixed chunk at a time.
 
-use std::mem;
 use std::ops::{Index, IndexMut};
+
+use slab::Slab;
 
 /// Values under small, reused indices, allocated `CHUNK` at a time.
 pub struct Arena<T, const CHUNK: usize> {
-    cells: Chunked<Cell<T>, CHUNK>,
-    /// The head of a list that runs through the vacant cells. It ends with [`NONE`].
-    next_vacant: u32,
-    len: usize,
-}
-
-enum Cell<T> {
-    Occupied(T),
-    Vacant { next: u32 },
+    chunks: Vec<Slab<T>>,
+    /// The numbers of the chunks that are not full. The last takes the next value.
+    with_room: Vec<u32>,
+    len: u32,
+    end: u32,
 }
 
 impl<T, const CHUNK: usize> Arena<T, CHUNK> {
-    /// Stores `value` under the index vacated last, or else a new one.
+    /// Stores `value` under a vacated index, or else the next new one.
     pub fn insert(&mut self, value: T) -> u32 {
-        if self.next_vacant == NONE {
-            self.add_vacant();
+        if self.with_room.is_empty() {
+            // Most small tables stay small, so the first chunk grows as it is used.
+            let is_first = self.chunks.is_empty();
+            self.chunks.reserve_exact(is_first.into());
+            self.with_room.push(self.chunks.len() as u32);
+            self.chunks.push(Slab::with_capacity(if is_first { 1 } else { CHUNK }));
         }
-        let index = self.next_vacant;
-        match mem::replace(&mut self.cells[index], Cell::Occupied(value)) {
-            Cell::Vacant { next } => self.next_vacant = next,
-            Cell::Occupied(_) => unreachable!("the vacant list holds only vacant cells"),
-        }
-        self.len += 1;
+        let number = self.with_room[self.with_room.len() - 1];
+        let chunk = &mut self.chunks[number as usize];
+        let index = number * CHUNK as u32 + chunk.insert(value) as u32;
+        self.with_room.pop_if(|_| chunk.len() == CHUNK);
+        (self.len, self.end) = (self.len + 1, self.end.max(index + 1));
         index
-    }
-
-    /// Adds a vacant cell at the end, which the next insertion takes.
-    pub(crate) fn add_vacant(&mut self) {
-        let next = mem::replace(&mut self.next_vacant, self.cells.len());
-        self.cells.push(Cell::Vacant { next });
     }
 
     /// Takes the value at `index` out, if there is one.
     pub fn remove(&mut self, index: u32) -> Option<T> {
-        self.get(index)?;
-        let vacant = Cell::Vacant { next: mem::replace(&mut self.next_vacant, index) };
+        let chunk = self.chunks.get_mut(index as usize / CHUNK)?;
+        let value = chunk.try_remove(index as usize % CHUNK)?;
+        self.with_room.extend((chunk.len() == CHUNK - 1).then_some(index / CHUNK as u32));
         self.len -= 1;
-        match mem::replace(&mut self.cells[index], vacant) {
-            Cell::Occupied(value) => Some(value),
-            Cell::Vacant { .. } => unreachable!("the cell was just seen occupied"),
-        }
+        Some(value)
     }
 
     /// The value at `index`.
     pub fn get(&self, index: u32) -> Option<&T> {
-        match self.cells.get(index)? {
-            Cell::Occupied(value) => Some(value),
-            Cell::Vacant { .. } => None,
-        }
+        self.chunks.get(index as usize / CHUNK)?.get(index as usize % CHUNK)
     }
 
     /// The value at `index`.
     pub fn get_mut(&mut self, index: u32) -> Option<&mut T> {
-        match self.cells.get_mut(index)? {
-            Cell::Occupied(value) => Some(value),
-            Cell::Vacant { .. } => None,
-        }
+        self.chunks.get_mut(index as usize / CHUNK)?.get_mut(index as usize % CHUNK)
     }
 
     /// The values, in index order.
@@ -74,7 +60,7 @@ impl<T, const CHUNK: usize> Arena<T, CHUNK> {
 
     /// How many values there are.
     pub fn len(&self) -> usize {
-        self.len
+        self.len as usize
     }
 
     /// Whether there is no value.
@@ -84,13 +70,13 @@ impl<T, const CHUNK: usize> Arena<T, CHUNK> {
 
     /// One more than the highest index ever given out.
     pub fn end(&self) -> u32 {
-        self.cells.len()
+        self.end
     }
 }
 
 impl<T, const CHUNK: usize> Default for Arena<T, CHUNK> {
     fn default() -> Self {
-        Self { cells: Chunked::default(), next_vacant: NONE, len: 0 }
+        Self { chunks: Vec::new(), with_room: Vec::new(), len: 0, end: 0 }
     }
 }
 
@@ -107,8 +93,6 @@ impl<T, const CHUNK: usize> IndexMut<u32> for Arena<T, CHUNK> {
         self.get_mut(index).expect("the index is occupied")
     }
 }
-
-const NONE: u32 = u32::MAX;
 
 /// An array that only grows.
 pub(crate) struct Chunked<T, const CHUNK: usize> {

@@ -1,29 +1,28 @@
 //! How other threads reach a poller's thread.
 
 use std::collections::VecDeque;
-use std::mem;
+use std::iter;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, fence};
 
-use parking_lot::Mutex;
+use crossbeam_queue::SegQueue;
 
 /// Messages for one thread, in order, with a wake-up only when that thread is asleep.
 ///
 /// The inbox never refuses a message, because most cannot be dropped. Bounding it is the senders'
 /// job: they take on no more work than they have budget for.
 pub struct Inbox<M> {
-    state: Mutex<State<M>>,
+    messages: SegQueue<M>,
+    /// The owner sets this and then looks at the queue. A sender adds to the queue and then looks
+    /// at this. Each has a fence between its two steps, so at least one sees the other's first step.
+    is_asleep: AtomicBool,
     wake: Box<dyn Fn() + Send + Sync>,
-}
-
-struct State<M> {
-    messages: VecDeque<M>,
-    asleep: bool,
 }
 
 impl<M> Inbox<M> {
     /// `wake` must end the owner's wait: see [`Epoll::waker`](crate::Epoll::waker).
     pub fn new(wake: impl Fn() + Send + Sync + 'static) -> Self {
-        let state = State { messages: VecDeque::new(), asleep: false };
-        Self { state: Mutex::new(state), wake: Box::new(wake) }
+        Self { messages: SegQueue::new(), is_asleep: AtomicBool::new(false), wake: Box::new(wake) }
     }
 
     /// Adds a message and wakes the owner.
@@ -34,48 +33,44 @@ impl<M> Inbox<M> {
 
     /// Adds a message and lets the owner sleep on. Call [`wake`](Self::wake) after the batch.
     pub fn push(&self, message: M) {
-        self.state.lock().messages.push_back(message);
+        self.messages.push(message);
     }
 
     /// Wakes the owner, at the cost of a system call only if it is asleep.
     pub fn wake(&self) {
-        let asleep = mem::take(&mut self.state.lock().asleep);
-        if asleep {
+        fence(SeqCst);
+        if self.is_asleep.swap(false, Relaxed) {
             (self.wake)();
         }
     }
 
     /// For the owner, before it waits: whether it may block. If so, the next message wakes it.
     pub fn may_sleep(&self) -> bool {
-        let mut state = self.state.lock();
-        state.asleep = state.messages.is_empty();
-        state.asleep
+        self.is_asleep.store(true, Relaxed);
+        fence(SeqCst);
+        let is_empty = self.messages.is_empty();
+        if !is_empty {
+            self.is_asleep.store(false, Relaxed);
+        }
+        is_empty
     }
 
     /// For the owner, after it waits: moves the oldest `limit` messages to the back of `taken`.
     pub fn take(&self, limit: usize, taken: &mut VecDeque<M>) {
-        let mut state = self.state.lock();
-        state.asleep = false;
-        let count = state.messages.len().min(limit);
-        taken.extend(state.messages.drain(..count));
-        if state.messages.is_empty() {
-            state.messages.shrink_to(CAPACITY_KEPT);
-        }
+        self.is_asleep.store(false, Relaxed);
+        taken.extend(iter::from_fn(|| self.messages.pop()).take(limit));
     }
 
     /// How many messages wait.
     pub fn depth(&self) -> usize {
-        self.state.lock().messages.len()
+        self.messages.len()
     }
 }
-
-/// Room for an ordinary batch. What a burst took beyond it is given back.
-const CAPACITY_KEPT: usize = 256;
 
 #[cfg(test)]
 mod tests {
     use std::sync::Arc;
-    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+    use std::sync::atomic::AtomicUsize;
 
     use super::*;
 

@@ -41,7 +41,10 @@ impl SocketId {
 
 /// Values under [`SocketId`]s.
 pub(crate) struct Slots<T> {
-    values: Arena<T, CHUNK>,
+    /// A `None` holds the place of one of `gaps`.
+    values: Arena<Option<T>, CHUNK>,
+    /// Slots that [`append`](Self::append) passed over, and that have not been used since.
+    gaps: Vec<u32>,
     /// Kept apart from the values, because a generation must outlive its slot's vacancy.
     generations: Chunked<u32, CHUNK>,
     /// The generation of a slot's first occupant.
@@ -50,11 +53,13 @@ pub(crate) struct Slots<T> {
 
 impl<T> Slots<T> {
     pub(crate) fn new() -> Self {
-        Self { values: Arena::default(), generations: Chunked::default(), first_generation: 0 }
+        let (values, gaps, generations) = Default::default();
+        Self { values, gaps, generations, first_generation: 0 }
     }
 
     pub(crate) fn insert(&mut self, value: T) -> SocketId {
-        let slot = self.values.insert(value);
+        let slot = self.gaps.pop().unwrap_or_else(|| self.values.insert(None));
+        self.values[slot] = Some(value);
         if slot == self.generations.len() {
             self.generations.push(self.first_generation);
         }
@@ -63,13 +68,12 @@ impl<T> Slots<T> {
 
     /// Stores `value` under `id`, whose slot must be beyond all that have been used.
     pub(crate) fn append(&mut self, id: SocketId, value: T) {
-        while self.end() <= id.slot {
-            self.values.add_vacant();
+        while self.end() < id.slot {
+            self.gaps.push(self.values.insert(None));
             self.generations.push(self.first_generation);
         }
-        let slot = self.values.insert(value);
-        assert_eq!(slot, id.slot, "slots are appended in order");
-        self.generations[slot] = id.generation;
+        assert_eq!(self.values.insert(Some(value)), id.slot, "slots are appended in order");
+        self.generations.push(id.generation);
     }
 
     /// A generation that no slot has reached.
@@ -81,23 +85,26 @@ impl<T> Slots<T> {
     pub(crate) fn remove(&mut self, id: SocketId) -> Option<T> {
         self.get(id)?;
         self.generations[id.slot] = id.generation.wrapping_add(1);
-        self.values.remove(id.slot)
+        self.values.remove(id.slot)?
     }
 
     pub(crate) fn get(&self, id: SocketId) -> Option<&T> {
-        self.is_current(id).then(|| self.values.get(id.slot))?
+        self.is_current(id).then(|| self.values.get(id.slot))??.as_ref()
     }
 
     pub(crate) fn get_mut(&mut self, id: SocketId) -> Option<&mut T> {
-        self.is_current(id).then(|| self.values.get_mut(id.slot))?
+        self.is_current(id).then(|| self.values.get_mut(id.slot))??.as_mut()
     }
 
     pub(crate) fn occupant(&self, slot: u32) -> Option<SocketId> {
-        self.values.get(slot).map(|_| SocketId { slot, generation: self.generations[slot] })
+        self.values
+            .get(slot)?
+            .as_ref()
+            .map(|_| SocketId { slot, generation: self.generations[slot] })
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.values.len()
+        self.values.len() - self.gaps.len()
     }
 
     pub(crate) fn end(&self) -> u32 {
@@ -125,5 +132,14 @@ mod tests {
         assert_eq!(old.slot(), new.slot());
         assert_eq!(slots.remove(old), None);
         assert_eq!((slots.get(old), slots.get(new)), (None, Some(&"bob")));
+    }
+
+    #[test]
+    fn slots_that_an_append_passed_over_are_used_first() {
+        let mut slots = Slots::new();
+        slots.append(SocketId::new(2, 7), "ann");
+        assert_eq!((slots.len(), slots.occupant(0)), (1, None));
+        assert_eq!(["bob", "cat", "dan"].map(|user| slots.insert(user).slot()), [1, 0, 3]);
+        assert_eq!((slots.len(), slots.get(SocketId::new(2, 7))), (4, Some(&"ann")));
     }
 }

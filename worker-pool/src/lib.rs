@@ -34,18 +34,19 @@ use std::collections::VecDeque;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::thread::{self, JoinHandle};
-use std::{io, mem};
+use std::{io, iter};
 
-use parking_lot::{Condvar, Mutex};
+use crossbeam_queue::SegQueue;
+use crossbeam_utils::sync::{Parker, Unparker};
 
 /// Threads that run jobs of type `J`. Dropping it finishes the queued jobs and joins the threads.
 pub struct Pool<J> {
     shared: Arc<Shared<J>>,
     capacity: usize,
-    threads: Vec<JoinHandle<()>>,
+    threads: Vec<(JoinHandle<()>, Unparker)>,
 }
 
 impl<J: Send + 'static> Pool<J> {
@@ -60,15 +61,19 @@ impl<J: Send + 'static> Pool<J> {
         capacity: NonZeroUsize,
         handler: impl Fn(&mut Vec<J>) + Send + Sync + 'static,
     ) -> io::Result<Self> {
-        let lanes = (0..workers.get()).map(|_| Lane::new()).collect();
-        let shared = Arc::new(Shared { lanes, queued: AtomicUsize::new(0) });
+        let queues = (0..workers.get()).map(|_| SegQueue::new()).collect();
+        let (queued, is_closed) = Default::default();
+        let shared = Arc::new(Shared { queues, queued, is_closed });
         let handler = Arc::new(handler);
         // The pool exists before its threads, so that a failed spawn stops the earlier ones.
         let mut pool = Self { shared, capacity: capacity.get(), threads: Vec::new() };
         for index in 0..workers.get() {
             let (shared, handler) = (Arc::clone(&pool.shared), Arc::clone(&handler));
             let thread = thread::Builder::new().name(format!("{name}-{index}"));
-            pool.threads.push(thread.spawn(move || shared.work(index, &*handler))?);
+            let parker = Parker::new();
+            let unparker = parker.unparker().clone();
+            pool.threads
+                .push((thread.spawn(move || shared.work(index, &parker, &*handler))?, unparker));
         }
         Ok(pool)
     }
@@ -80,18 +85,15 @@ impl<J> Pool<J> {
     ///
     /// The cost follows the number taken, and each worker is woken at most once.
     pub fn submit(&self, jobs: &mut VecDeque<(u64, J)>) {
-        let mut sleepers = Vec::new();
+        let mut workers = Vec::new();
         for (key, job) in jobs.drain(..self.reserve(jobs.len())) {
-            let lane = self.shared.lane(key);
-            let mut queue = lane.queue.lock();
-            queue.jobs.push_back(job);
-            if mem::take(&mut queue.needs_wake) {
-                sleepers.push(lane);
-            }
+            let worker = self.shared.worker(key);
+            self.shared.queues[worker].push(job);
+            workers.push(worker);
         }
-        for lane in sleepers {
-            lane.wake.notify_one();
-        }
+        workers.sort_unstable();
+        workers.dedup();
+        workers.into_iter().for_each(|worker| self.threads[worker].1.unpark());
     }
 
     /// How many jobs wait for a worker. Those already given to the handler do not count.
@@ -113,11 +115,9 @@ impl<J> Pool<J> {
 
 impl<J> Drop for Pool<J> {
     fn drop(&mut self) {
-        for lane in &self.shared.lanes {
-            lane.queue.lock().is_closed = true;
-            lane.wake.notify_one();
-        }
-        for thread in self.threads.drain(..) {
+        self.shared.is_closed.store(true, Release);
+        for (thread, unparker) in self.threads.drain(..) {
+            unparker.unpark();
             // A worker's panic was reported when it happened.
             let _ = thread.join();
         }
@@ -125,60 +125,38 @@ impl<J> Drop for Pool<J> {
 }
 
 struct Shared<J> {
-    lanes: Box<[Lane<J>]>,
-    /// Jobs in all lanes, and those about to be put there. It only counts: the lanes' locks order
-    /// the jobs themselves.
+    /// One for each worker.
+    queues: Box<[SegQueue<J>]>,
+    /// Jobs in all queues, and those about to be put there. This count is what bounds the queues.
     queued: AtomicUsize,
+    is_closed: AtomicBool,
 }
 
 impl<J> Shared<J> {
-    fn lane(&self, key: u64) -> &Lane<J> {
+    fn worker(&self, key: u64) -> usize {
         // Keys are often packed fields that differ in a few bits, so a bare remainder, or even one
         // multiplication, would leave workers unused.
         let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(key);
-        &self.lanes[hash as usize % self.lanes.len()]
+        hash as usize % self.queues.len()
     }
 
-    fn work(&self, index: usize, handler: &impl Fn(&mut Vec<J>)) {
+    fn work(&self, index: usize, parker: &Parker, handler: &impl Fn(&mut Vec<J>)) {
         let mut batch = Vec::with_capacity(BATCH_JOBS_MAX);
-        while self.lanes[index].next_batch(&mut batch) {
-            self.queued.fetch_sub(batch.len(), Relaxed);
-            handler(&mut batch);
-            batch.clear();
+        loop {
+            // Read before the queue, so that no job that was submitted before the close is missed.
+            let is_closed = self.is_closed.load(Acquire);
+            batch.extend(iter::from_fn(|| self.queues[index].pop()).take(BATCH_JOBS_MAX));
+            match batch.len() {
+                0 if is_closed => return,
+                0 => parker.park(),
+                count => {
+                    self.queued.fetch_sub(count, Relaxed);
+                    handler(&mut batch);
+                    batch.clear();
+                }
+            }
         }
     }
-}
-
-/// One worker's queue. The lock is held to move jobs, never to run them.
-struct Lane<J> {
-    queue: Mutex<Queue<J>>,
-    wake: Condvar,
-}
-
-impl<J> Lane<J> {
-    fn new() -> Self {
-        let queue = Queue { jobs: VecDeque::new(), needs_wake: false, is_closed: false };
-        Self { queue: Mutex::new(queue), wake: Condvar::new() }
-    }
-
-    /// Waits for jobs and moves some to `batch`. Returns false once there will be no more.
-    fn next_batch(&self, batch: &mut Vec<J>) -> bool {
-        let mut queue = self.queue.lock();
-        while queue.jobs.is_empty() && !queue.is_closed {
-            queue.needs_wake = true;
-            self.wake.wait(&mut queue);
-        }
-        let count = queue.jobs.len().min(BATCH_JOBS_MAX);
-        batch.extend(queue.jobs.drain(..count));
-        count > 0
-    }
-}
-
-struct Queue<J> {
-    jobs: VecDeque<J>,
-    /// The worker sleeps, and no submitter has yet taken on waking it.
-    needs_wake: bool,
-    is_closed: bool,
 }
 
 /// Enough to share out the cost of a wake-up, and few enough that the first answer is not held up.
