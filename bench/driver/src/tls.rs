@@ -6,18 +6,20 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use rustls::client::Resumption;
-use rustls::crypto::aws_lc_rs::default_provider;
+use rustls::crypto::CryptoProvider;
+use rustls::crypto::aws_lc_rs::{default_provider, kx_group};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::version::TLS13;
 use rustls::{ClientConfig, ClientConnection, RootCertStore};
 
-/// Every server gets the same work: TLS 1.3, and a full handshake for each client.
+/// Every server gets the same work: TLS 1.3, X25519, and a full handshake for each client.
 pub fn config(certificate: &Path) -> Result<Arc<ClientConfig>> {
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(certificate)?)?;
-    let builder = ClientConfig::builder_with_provider(default_provider().into())
-        .with_protocol_versions(&[&TLS13])?;
+    let provider = CryptoProvider { kx_groups: vec![kx_group::X25519], ..default_provider() };
+    let builder =
+        ClientConfig::builder_with_provider(provider.into()).with_protocol_versions(&[&TLS13])?;
     let mut config = builder.with_root_certificates(roots).with_no_client_auth();
     config.resumption = Resumption::disabled();
     Ok(config.into())
