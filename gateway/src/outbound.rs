@@ -23,10 +23,10 @@ struct Turns {
 }
 
 impl Turns {
-    fn new(calls_max: usize, waiting_max: usize) -> Self {
+    fn new(calls_max: usize) -> Self {
         Self {
             in_flight: Semaphore::new(calls_max),
-            admitted: Semaphore::new(calls_max + waiting_max),
+            admitted: Semaphore::new(calls_max + WAITING_MAX),
         }
     }
 
@@ -39,8 +39,7 @@ impl Turns {
 impl Outbound {
     pub fn new(calls_max: u32) -> Self {
         let calls_max = calls_max as usize;
-        let all = Turns::new(calls_max, WAITING_MAX);
-        let strangers = Turns::new(calls_max - calls_max / 4, WAITING_MAX);
+        let (all, strangers) = (Turns::new(calls_max), Turns::new(calls_max - calls_max / 4));
         Self { client: OnceLock::new(), all, strangers, calls_max }
     }
 

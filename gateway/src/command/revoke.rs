@@ -33,13 +33,7 @@ impl Commands {
             None => Ok(()),
         };
         let personal = settings.personal_channel(&request.user);
-        let control = Control::Disconnect(request);
-        let sent = self.engine.control(&personal, control.clone()).await;
-        if sent.is_err() {
-            // With the bus down it does not come back to this node, which must not wait for a retry.
-            self.node.hub.order(&personal, control).await;
-        }
-        sent.and(revoked)
+        self.engine.control(&personal, Control::Disconnect(request)).await.and(revoked)
     }
 
     /// Takes in what a shared engine has kept. A user with one that is new to this node may have

@@ -40,7 +40,7 @@ impl<N: Network> Edge<N> {
         Some(Layer { phase, incoming, plaintext, outgoing, owes_byte })
     }
 
-    /// Makes a socket that was just watched what it was in the other process, which knew it to be
+    /// Makes a socket that was just adopted what it was in the other process, which knew it to be
     /// `peer`'s. Any keys are taken off the front of `keys`.
     pub fn restore(
         &mut self,

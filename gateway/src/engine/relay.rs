@@ -128,7 +128,15 @@ impl Engine for RelayEngine {
         Box::pin(async move { self.send(CONTROL_SUBJECT, vec![self.encode(&envelope)?]).await })
     }
 
-    fn control<'a>(&'a self, _: &'a str, control: Control) -> Pending<'a, Answer<()>> {
-        Box::pin(async move { self.send(CONTROL_SUBJECT, vec![self.encode(&control)?]).await })
+    fn control<'a>(&'a self, personal: &'a str, control: Control) -> Pending<'a, Answer<()>> {
+        Box::pin(async move {
+            let sent =
+                async { self.send(CONTROL_SUBJECT, vec![self.encode(&control)?]).await }.await;
+            // It will not come back to this node, and a logout here must not wait for a retry.
+            if sent.is_err() && matches!(control, Control::Disconnect(_)) {
+                self.local.control(personal, control).await?;
+            }
+            sent
+        })
     }
 }

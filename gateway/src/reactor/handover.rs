@@ -202,9 +202,10 @@ impl<N: Network> Reactor<N> {
     fn save(&mut self, id: SocketId) -> Socket {
         let session = self.with_session(id, &mut Vec::new(), |session, cx| session.save(cx));
         let connection = self.poller.get(id).expect("the caller found it");
-        let (wire, (stage, due)) = match connection.session.is_busy() {
-            true => (connection.wire, (Stage::Interrupted, Tick::NEVER)),
-            false => (connection.wire, (connection.stage, connection.due)),
+        let wire = connection.wire;
+        let (stage, due) = match connection.session.is_busy() {
+            true => (Stage::Interrupted, Tick::NEVER),
+            false => (connection.stage, connection.due),
         };
         let input = connection.partial.as_ref().map(|partial| {
             let begun = partial.decoder.unfinished(&wire.rules(&self.settings.config));

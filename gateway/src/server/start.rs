@@ -76,7 +76,7 @@ impl Server {
 
         let (callers, inherited) = mpsc::channel(1);
         match predecessor {
-            Some(old) => old.replace(&node, &engines, &reactors, (all, callers), pid_file).await?,
+            Some(old) => old.replace(&node, &engines, &reactors, all, callers, pid_file).await?,
             None => pid_file.publish()?,
         }
         reactors.each(Live::carry_on).await;

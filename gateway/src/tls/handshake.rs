@@ -36,7 +36,7 @@ struct Secrets {
 }
 
 impl Handshake {
-    /// What one takes on the heap while it waits for the client, rounded up.
+    /// About what one takes on the heap while it waits for the client.
     pub const BYTES: usize = 4096;
 
     pub fn new(identity: &Identity) -> Result<Box<Self>, Error> {

@@ -67,7 +67,8 @@ impl Predecessor {
         node: &Arc<Node>,
         engines: &Engines,
         reactors: &Running,
-        (router, callers): (Router, mpsc::Sender<Caller>),
+        router: Router,
+        callers: mpsc::Sender<Caller>,
         pid_file: PidFile<'_>,
     ) -> Result<()> {
         let (mut reader, mut writer) = self.link.into_link()?;
