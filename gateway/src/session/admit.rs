@@ -60,13 +60,21 @@ impl Session {
         self.take_identity(cx, &claims, source == Source::Token)?;
         let single = has_personal && client.subscribe_to_user_personal_channel.single_connection;
 
-        self.attach(cx, joinings, move |session, cx, attached: Result<Attached, Error>| {
-            let attached = attached.inspect_err(|_| session.leave_all(cx))?;
-            session.state.insert(State::ADMITTED);
-            cx.effects.push(Effect::Admit);
-            session.greet(cx, attached, *claims, lapse, is_sequel);
-            if single { session.close_others(cx, personal.into()) } else { Ok(()) }
-        })
+        let enter = move |session: &mut Self, cx: &mut Context| {
+            session.attach(cx, joinings, move |session, cx, attached: Result<Attached, Error>| {
+                let attached = attached.inspect_err(|_| session.leave_all(cx))?;
+                session.state.insert(State::ADMITTED);
+                cx.effects.push(Effect::Admit);
+                session.greet(cx, attached, *claims, lapse, is_sequel);
+                Ok(())
+            })
+        };
+        if !single {
+            return enter(self, cx);
+        }
+        // Before the greeting, or the command could reach a connection that the user opens next.
+        let closing = self.close_others(cx, personal.into());
+        self.after(cx, closing, |session, cx, ()| enter(session, cx))
     }
 
     /// Tells the client that it is in.
@@ -145,7 +153,7 @@ impl Session {
         replay.into_iter().for_each(|push| push_marked(cx, &mut cursor, push));
     }
 
-    fn close_others(&mut self, cx: &mut Context, personal: String) -> Flow {
+    fn close_others(&self, cx: &Context, personal: String) -> impl Future<Output = ()> + use<> {
         let control = Control::Disconnect(DisconnectUser {
             user: self.user(cx).into(),
             disconnect: Some(Box::new(Disconnect::connection_limit())),
@@ -153,7 +161,7 @@ impl Session {
             ..DisconnectUser::default()
         });
         let engine = cx.node.engine.clone();
-        self.after(cx, async move { engine.control(&personal, control).await }, |_, _, _| Ok(()))
+        async move { _ = engine.control(&personal, control).await }
     }
 }
 

@@ -135,3 +135,23 @@ fn an_event_of_a_forgotten_history_does_not_pass_for_the_first_of_the_next() {
         assert_eq!(ann.messages[1]["pub"], json!({"data": "first", "offset": 1}));
     }
 }
+
+#[test]
+fn single_connection_never_closes_a_connection_that_came_after_the_greeting() {
+    let timers = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    let _entered = timers.enter();
+    for seed in 0..8 {
+        let mut world = World::new(seed, 2, |config| {
+            config.client.subscribe_to_user_personal_channel.single_connection = true;
+        });
+        let mut first = world.connect(&as_user("ann"));
+        world.react();
+        while first.read().messages.is_empty() {
+            world.work();
+            world.react();
+        }
+        let mut second = world.connect(&as_user("ann"));
+        world.settle();
+        assert_eq!((first.read().close_code, second.read().close_code), (Some(3504), None));
+    }
+}
