@@ -4,10 +4,7 @@
 
 #![no_main]
 
-#[path = "../../gateway/src/transport/body.rs"]
-mod body;
-
-use body::{Body, BodyError};
+use doorbell_wire::http::body::{Body, BodyError};
 use ws_codec::Request;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {

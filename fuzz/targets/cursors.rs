@@ -2,11 +2,7 @@
 
 #![no_main]
 
-#[expect(dead_code, unused_imports, reason = "only cursors are tried")]
-#[path = "../../gateway/src/protocol/mod.rs"]
-mod protocol;
-
-use protocol::{Cursor, Position};
+use doorbell_core::{Cursor, Position};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let Some(mut cursor) = Cursor::parse(text) else { return };

@@ -4,7 +4,7 @@
 
 #![no_main]
 
-#[path = "../../gateway/src/edge/preamble.rs"]
+#[path = "../../gateway/src/net/edge/preamble.rs"]
 mod preamble;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {

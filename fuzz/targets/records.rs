@@ -8,7 +8,7 @@
 #![no_main]
 
 #[expect(unused_imports, reason = "ciphers come from the table of suites")]
-#[path = "../../gateway/src/tls/records/mod.rs"]
+#[path = "../../gateway/src/net/tls/records/mod.rs"]
 mod records;
 
 use records::{APPLICATION_DATA, Fault, Key, Records, Suite};

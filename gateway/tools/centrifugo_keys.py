@@ -1,7 +1,7 @@
 """Prints every configuration key of a Centrifugo release, read from its Go source.
 
 go mod download -json github.com/centrifugal/centrifugo/v6@v6.9.1    # prints the folder as "Dir"
-python3 gateway/tools/centrifugo_keys.py FOLDER >gateway/src/config/centrifugo_keys.txt
+python3 gateway/tools/centrifugo_keys.py FOLDER >gateway/src/app/config/centrifugo_keys.txt
 """
 
 import re

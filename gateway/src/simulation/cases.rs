@@ -22,7 +22,7 @@ fn a_reused_slot_gets_nothing_that_was_meant_for_its_last_occupant() {
     ann.peer.reset();
     world.publish("#ann", &json!("finds the socket broken"));
     world.react();
-    assert_eq!(world.node.metrics.connections.get(), 0);
+    assert_eq!(world.clients(), 0);
 
     let mut bob = world.connect(&as_user("bob"));
     world.react();
@@ -67,7 +67,7 @@ fn a_full_pool_pauses_those_with_work_and_turns_newcomers_away_but_loses_nothing
         .pass(Duration::from_secs(60), |_| clients.iter_mut().for_each(|client| _ = client.read()));
     assert_eq!(newcomer.read().status, Some(503));
     assert!(newcomer.peer.is_ended());
-    assert_eq!(world.node.health.objection(), Some("overloaded"));
+    assert_eq!(world.gateway.objection(), Some("overloaded"));
     assert!(clients.iter().all(|client| client.kinds() == ["connect", "pub"]));
 
     world.settle();
@@ -78,7 +78,7 @@ fn a_full_pool_pauses_those_with_work_and_turns_newcomers_away_but_loses_nothing
     }
     let mut newcomer = world.connect(&as_user("bob"));
     world.react();
-    assert_eq!((newcomer.read().kinds(), world.node.health.objection()), (vec!["connect"], None));
+    assert_eq!((newcomer.read().kinds(), world.gateway.objection()), (vec!["connect"], None));
 }
 
 #[test]
@@ -113,7 +113,7 @@ fn an_idle_connection_holds_no_buffer_whatever_it_has_been_through() {
     exercise(0);
     let kept = allocation_counter::measure(|| (1..CLIENTS).for_each(&mut exercise));
     assert_eq!((kept.count_current, kept.bytes_current), (0, 0));
-    assert_eq!(world.node.metrics.connections.get(), CLIENTS as i64);
+    assert_eq!(world.clients(), CLIENTS);
 }
 
 #[test]
@@ -127,7 +127,7 @@ fn an_event_of_a_forgotten_history_does_not_pass_for_the_first_of_the_next() {
         let mut ann = world.connect(&format!("{}&since=:0", as_user("ann")));
         world.react();
         world.publish("#ann", &json!("forgotten"));
-        world.local.forget_histories();
+        world.gateway.cluster.memory.forget_histories();
         world.settle();
         world.publish("#ann", &json!("first"));
         world.settle();

@@ -1,11 +1,17 @@
 //! The handover format, held against a stored sample of each version.
 //!
-//! A sample is notes, each after its length as a varint. It is never written again: a new version
+//! A sample is messages, each after its length as a varint. It is never written again: a new version
 //! gets a file of its own. That of version 2 has only what is new in it, and begins with the keys
-//! that belong to its parcel.
+//! that belong to its batch.
 
 use std::time::Duration;
 
+use bytes::Bytes;
+use doorbell_cluster::Log;
+use doorbell_core::{Query, Retention};
+use doorbell_wire::schema::client::{ConnectRequest, Empty, Publication};
+use doorbell_wire::schema::handover::{handover_message::Body, *};
+use doorbell_wire::schema::node::Revocation;
 use prost::Message as _;
 use serde_json::json;
 use ws_codec::Opcode;
@@ -13,19 +19,15 @@ use ws_codec::Opcode;
 use super::client::{Client, frame};
 use super::network::{FakeNetwork, Peer};
 use super::world::{SOCKET_BYTES, START, World};
-use crate::engine::{Engine, Query, Retention};
-use crate::protocol::api::Revocation;
-use crate::protocol::handover::*;
-use crate::protocol::{ConnectRequest, Empty, Publication};
-use crate::reactor::Shipment;
-use crate::tls::{Key, Records, Suite};
+use crate::net::reactor::Packed;
+use crate::net::tls::{Key, Records, Suite};
 
 const VERSION_1: &[u8] = include_bytes!("handover-1.bin");
 const VERSION_2: &[u8] = include_bytes!("handover-2.bin");
 
 #[test]
-fn every_note_of_version_1_reads_as_it_was_meant() {
-    assert!(read(VERSION_1) == notes());
+fn every_message_of_version_1_reads_as_it_was_meant() {
+    assert!(read(VERSION_1) == messages());
 }
 
 #[test]
@@ -33,14 +35,16 @@ fn connections_and_history_of_version_1_go_on() {
     let mut world = World::new(1, 2, |config| {
         config.channel.without_namespace.history_size = 10;
         config.channel.without_namespace.history_ttl = Duration::from_secs(60);
-        config.websocket.compression_min_size = usize::MAX;
+        config.endpoints.websocket.compression_min_size = usize::MAX;
         config.client.expired_close_delay = Duration::ZERO;
     });
     let peers = [(); 2].map(|()| Peer::connect(0, SOCKET_BYTES));
     for note in read(VERSION_1) {
         match note {
-            Note::Parcel(parcel) => unpack(&mut world, parcel, &[]),
-            Note::Store(mut store) => world.local.restore_histories(store.histories.remove(0)),
+            Body::Connections(batch) => unpack(&mut world, batch, &[]),
+            Body::State(mut store) => {
+                world.gateway.cluster.memory.restore(store.histories.remove(0))
+            }
             _ => {}
         }
     }
@@ -60,27 +64,31 @@ fn connections_and_history_of_version_1_go_on() {
     assert_eq!(ann.messages, expected);
     assert_eq!(bob.messages, [json!({"push": news})]);
     assert_eq!(bob.close_code, Some(3012), "he had been pinged");
-    let query = Query { since: Some(6), limit: 10, ..Query::default() };
+    let query = Query { since: Some(6), limit: 10, reverse: false, bytes_max: usize::MAX };
     let retention = Retention { meta_ttl: Duration::from_secs(60), ..Retention::default() };
-    let page = futures_util::FutureExt::now_or_never(world.local.history("#ann", retention, query));
+    let page = futures_util::FutureExt::now_or_never(
+        world.gateway.cluster.memory.read("#ann", retention, query),
+    );
     let data: Vec<_> =
         page.unwrap().unwrap().publications.into_iter().map(|one| one.data).collect();
     assert_eq!(data, ["7", "\"new\""]);
 }
 
 #[test]
-fn every_note_of_version_2_reads_as_it_was_meant() {
-    let (keys, notes) = version_2();
-    assert!(VERSION_2.starts_with(&keys) && read(&VERSION_2[keys.len()..]) == notes);
+fn every_message_of_version_2_reads_as_it_was_meant() {
+    let (keys, messages) = version_2();
+    assert!(VERSION_2.starts_with(&keys) && read(&VERSION_2[keys.len()..]) == messages);
 }
 
 #[test]
 fn half_read_and_half_sent_records_of_version_2_go_on() {
     let mut world = World::new(1, 2, |_| {});
     let [ann, bob] = [(); 2].map(|()| Peer::connect(0, SOCKET_BYTES));
-    let (keys, notes) = VERSION_2.split_at(Records::SAVED_BYTES);
-    let Note::Parcel(parcel) = read(notes).remove(0) else { panic!("the parcel comes first") };
-    unpack(&mut world, parcel, keys);
+    let (keys, messages) = VERSION_2.split_at(Records::SAVED_BYTES);
+    let Body::Connections(batch) = read(messages).remove(0) else {
+        panic!("the batch comes first")
+    };
+    unpack(&mut world, batch, keys);
     world.reactors[0].carry_on();
 
     let Halves { mut client, sent, unread, .. } = halves();
@@ -95,22 +103,23 @@ fn half_read_and_half_sent_records_of_version_2_go_on() {
     assert_eq!(bob.close_code, Some(3001), "he was interrupted");
 }
 
-fn unpack(world: &mut World, parcel: Parcel, keys: &[u8]) {
+fn unpack(world: &mut World, batch: ConnectionBatch, keys: &[u8]) {
     let accept = |_| poller::Network::accept(&mut FakeNetwork(0), 0).unwrap();
-    let sockets = parcel.sockets.iter().map(accept).collect();
-    let shipment = Shipment { parcel, keys, sockets };
+    let sockets = batch.sockets.iter().map(accept).collect();
+    let shipment = Packed { batch, keys, sockets };
     world.reactors[0].unpack(world.now, shipment, &mut Vec::new()).unwrap();
 }
 
-/// It leaves out the notes that came only after a commit of version 1, which are no longer read.
-fn read(mut sample: &[u8]) -> Vec<Note> {
-    let next =
-        || (!sample.is_empty()).then(|| Envelope::decode_length_delimited(&mut sample).unwrap());
-    std::iter::from_fn(next).filter_map(|envelope| envelope.note).collect()
+/// It leaves out the messages that came only after a commit of version 1, which are no longer read.
+fn read(mut sample: &[u8]) -> Vec<Body> {
+    let next = || {
+        (!sample.is_empty()).then(|| HandoverMessage::decode_length_delimited(&mut sample).unwrap())
+    };
+    std::iter::from_fn(next).filter_map(|envelope| envelope.body).collect()
 }
 
 /// Ann has TLS. She and Bob have a frame to come that they share.
-fn version_2() -> (Vec<u8>, Vec<Note>) {
+fn version_2() -> (Vec<u8>, Vec<Body>) {
     let (Halves { server, unsent, read, .. }, mut keys) = (halves(), Vec::new());
     server.save(&mut keys);
     let layer = Layer {
@@ -123,27 +132,31 @@ fn version_2() -> (Vec<u8>, Vec<Note>) {
     let piece = |payload, start| Piece { payload, start, starts_frame: true };
     let ann = Socket {
         stage_ms: 20_000,
-        layer: Some(layer.into()),
+        layer: Some(layer),
         unsent: vec![piece(1, FIRST.len() as u64 - 1), piece(0, 0)],
         ..Socket::default()
     };
     let bob = Socket { slot: 1, stage: 7, unsent: vec![piece(0, 0)], ..Socket::default() };
-    let payloads = vec![SHARED.to_vec(), FIRST.to_vec()];
+    let payloads = vec![Bytes::from_static(SHARED), Bytes::from_static(FIRST)];
     let headers = vec![Header { name: "a".into(), value: "1".into() }];
     let (method, target) = ("POST".into(), "/api/info".into());
-    let notes = vec![
-        Note::Parcel(Parcel { unused_generation: 1, sockets: vec![ann, bob], payloads }),
-        Note::Commit(Commit { visits: vec![b"v".to_vec()], ..Commit::default() }),
-        Note::Request(Request {
+    let messages = vec![
+        Body::Connections(ConnectionBatch {
+            unused_generation: 1,
+            sockets: vec![ann, bob],
+            payloads,
+        }),
+        Body::Commit(Commit { announcements: vec![Bytes::from_static(b"v")], ..Commit::default() }),
+        Body::Request(Request {
             id: 1,
             method,
             target,
             headers: headers.clone(),
             body: "{}".into(),
         }),
-        Note::Response(Response { id: 1, status: 200, headers, body: "[]".into() }),
+        Body::Response(Response { id: 1, status: 200, headers, body: "[]".into() }),
     ];
-    (keys, notes)
+    (keys, messages)
 }
 
 /// Two ends of a connection, with a record cut in two in each direction.
@@ -177,7 +190,7 @@ const FIRST: &[u8] = b"\x81\x0c{\"unsent\":1}";
 const SHARED: &[u8] = b"\x81\x0c{\"unsent\":2}";
 
 /// Every field is set, and no two of a message to the same value.
-fn notes() -> Vec<Note> {
+fn messages() -> Vec<Body> {
     let publication = Publication { data: "7".into(), offset: 7, ..Publication::default() };
     let hello = Hello {
         version: 1,
@@ -188,7 +201,7 @@ fn notes() -> Vec<Note> {
         broker: "a on b".into(),
         broker_is_up: true,
     };
-    let stream = Stream {
+    let stream = History {
         channel: "#ann".into(),
         offset: 7,
         epoch: 0xabcd,
@@ -198,46 +211,55 @@ fn notes() -> Vec<Note> {
         version: 3,
         version_epoch: "v".into(),
     };
-    let receipt =
-        Receipt { channel: "#ann".into(), key: "k".into(), offset: 7, epoch: 0xabcd, life_ms: 9 };
-    let store = Store {
-        histories: vec![Histories {
+    let receipt = IdempotencyKey {
+        channel: "#ann".into(),
+        key: "k".into(),
+        offset: 7,
+        epoch: 0xabcd,
+        life_ms: 9,
+    };
+    let store = NodeState {
+        histories: vec![HistoryShard {
             shard: 5,
             epoch: 6,
-            streams: vec![stream],
-            receipts: vec![receipt],
+            histories: vec![stream],
+            keys: vec![receipt],
         }],
         revocations: vec![Revocation { user: "eve".into(), sid: "s".into(), until: 2, at: 1 }],
         lacks_revocations: true,
         peers: vec!["other".into()],
     };
     vec![
-        Note::Hello(hello),
-        Note::Listeners(Empty {}),
-        Note::Refusal(Refusal { cause: "no".into() }),
-        Note::Ready(Empty {}),
-        Note::Overlap(Empty {}),
-        Note::Parcel(Parcel { unused_generation: 10, sockets: sockets(), payloads: vec![] }),
-        Note::Store(store),
-        Note::End(Empty {}),
-        Note::Loaded(Empty {}),
-        Note::Commit(Commit {
+        Body::Hello(hello),
+        Body::Listeners(Empty {}),
+        Body::Refusal(Refusal { cause: "no".into() }),
+        Body::Ready(Empty {}),
+        Body::Overlap(Empty {}),
+        Body::Connections(ConnectionBatch {
+            unused_generation: 10,
+            sockets: sockets(),
+            payloads: vec![],
+        }),
+        Body::State(store),
+        Body::End(Empty {}),
+        Body::Loaded(Empty {}),
+        Body::Commit(Commit {
             is_certain: true,
             consumed: vec![4, 5],
             pause_us: 6,
-            visits: vec![],
+            announcements: vec![],
         }),
-        Note::Serving(Empty {}),
+        Body::Serving(Empty {}),
     ]
 }
 
 /// Ann is on `/notify`, and halfway through a ping. Bob has an SDK, and owes a pong.
 fn sockets() -> Vec<Socket> {
     let listening =
-        |channel: &str| Subscription { channel: channel.into(), options: 1, ..Default::default() };
+        |channel: &str| Subscription { channel: channel.into(), flags: 1, ..Default::default() };
     let header = |name: &str| vec![Header { name: name.into(), value: "1".into() }];
     let own = Subscription {
-        options: 0b111,
+        flags: 0b111,
         offset: 7,
         epoch: 0xabcd,
         expires: START as u32 + 1000,
@@ -248,7 +270,7 @@ fn sockets() -> Vec<Socket> {
         state: 0b10_0011,
         subscriptions: vec![own, listening("news")],
         expires: START as u32 + 5,
-        is_owed_resync: false,
+        has_untold_gap: false,
         sid: 11,
         permits: vec![12],
         info: "1".into(),
@@ -256,14 +278,14 @@ fn sockets() -> Vec<Socket> {
         headers: header("a"),
         emulated_headers: header("b"),
         header_user: "h".into(),
-        request: Some(ConnectRequest { name: "n".into(), ..ConnectRequest::default() }.into()),
+        request: Some(ConnectRequest { name: "n".into(), ..ConnectRequest::default() }),
         cursor: "1.".into(),
     };
-    let unlisted = Subscription { options: 0, ..listening("\0#bob") };
+    let unlisted = Subscription { flags: 0, ..listening("\0#bob") };
     let bob = Session {
         state: 0b11,
         subscriptions: vec![unlisted, listening("news")],
-        is_owed_resync: true,
+        has_untold_gap: true,
         ..Session::default()
     };
     let ann = Socket {
@@ -272,14 +294,14 @@ fn sockets() -> Vec<Socket> {
         stage_ms: 20_000,
         input: frame(Opcode::Ping, b"hi")[..3].to_vec().into(),
         message_ms: 30_000,
-        unsent_frames: vec![FIRST.to_vec()],
+        unsent_frames: vec![Bytes::from_static(FIRST)],
         peer: "192.0.2.1".into(),
         origin: "https://mail.example".into(),
         life_ms: 40_000,
-        session: Some(ann.into()),
+        session: Some(ann),
         ..Socket::default()
     };
-    let session = Some(bob.into());
+    let session = Some(bob);
     let bob = Socket {
         slot: 8,
         stage: 1,

@@ -12,8 +12,8 @@ use super::world::{World, as_user};
 fn drain_is_even_and_those_who_wait_get_their_events() {
     let mut world = World::new(1, 10_000, |config| config.shutdown.timeout = SECOND * 10);
     let mut clients = crowd(&mut world, 10_000);
-    world.node.health.start_draining();
-    assert_eq!(world.node.health.objection(), Some("draining"));
+    world.gateway.shared.limits.health.start_draining();
+    assert_eq!(world.gateway.objection(), Some("draining"));
 
     let mut left = Vec::new();
     for second in 0..10 {
@@ -34,7 +34,7 @@ fn drain_is_even_and_those_who_wait_get_their_events() {
 fn shedding_takes_its_share_evenly_and_no_more() {
     let mut world = World::new(1, 1000, |_| {});
     let mut clients = crowd(&mut world, 1000);
-    world.node.shedding.start(0.2, SECOND * 10);
+    world.gateway.shared.limits.health.start_shedding(0.2, SECOND * 10);
     let left: Vec<_> = (0..12).map(|_| leavers(&mut world, &mut clients, 3011)).collect();
     assert!(left[..10].iter().all(|count| (19..=21).contains(count)), "{left:?}");
     assert_eq!(clients.len(), 800);

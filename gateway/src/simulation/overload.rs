@@ -32,11 +32,11 @@ fn a_fan_out_stops_at_the_kernel_budget_lets_the_rest_pass_and_goes_on_in_order(
     let mut newcomer = world.connect(&as_user("new"));
     world.react();
     assert!((1 << 19..(1 << 20) + 16_384).contains(&unread_bytes()), "{}", unread_bytes());
-    assert!(world.node.hub.pending_bytes() < 16_384, "the payload exists once");
+    assert!(world.gateway.shared.hub.pending_bytes() < 16_384, "the payload exists once");
     assert_eq!(newcomer.read().kinds(), ["connect"]);
     assert_eq!(clients[999].read().messages.pop().unwrap()["pub"]["data"], "personal");
 
-    while world.node.hub.pending_bytes() + unread_bytes() > 0 {
+    while world.gateway.shared.hub.pending_bytes() + unread_bytes() > 0 {
         clients.iter_mut().for_each(|client| _ = client.read());
         world.react();
         assert!(unread_bytes() < (1 << 20) + 100_000);

@@ -5,11 +5,10 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
+use doorbell_core::hub::ConnectionId;
 use parking_lot::Mutex;
 
-use crate::hub::ConnectionId;
-use crate::reactor::{Helpers, Work};
-use crate::session::{Step, Task};
+use crate::net::reactor::{Helpers, Step, Task, Work};
 
 #[derive(Clone)]
 pub struct FakePool {

@@ -5,6 +5,11 @@
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
+use doorbell_cluster::Log;
+use doorbell_core::metrics::Registry;
+use doorbell_core::options::ChannelOptions;
+use doorbell_core::{Query, Retention};
+use doorbell_wire::api::Method;
 use fastrand::{bool, choice, u64, usize};
 use poller::Tick;
 use serde_json::json;
@@ -12,25 +17,16 @@ use serde_json::json;
 use super::client::Client;
 use super::model::{Tab, Tops};
 use super::reader::{self, Reader};
-use super::world::{World, sign};
-use crate::command::Method;
-use crate::config::{ChannelOptions, Config};
-use crate::engine::{Engine, Query, Retention};
-use crate::ops::Metrics;
+use super::world::{World, for_each_seed, sign};
+use crate::app::config::Config;
+use crate::net::Metrics;
 
 #[test]
 fn invariants_hold_for_every_seed() {
-    let setting =
-        |name| std::env::var(name).ok().map(|value: String| value.parse::<u64>().unwrap());
-    let seeds = setting("SEED").map_or(0..setting("SEEDS").unwrap_or(SEEDS), |seed| seed..seed + 1);
-    let several = seeds.end - seeds.start > 1;
     let mut seen = [0; 6];
-    for seed in seeds {
-        let life = std::panic::catch_unwind(|| Run::new(seed).live());
-        let counts =
-            life.unwrap_or_else(|_| panic!("seed {seed} failed; replay it with SEED={seed}"));
-        seen.iter_mut().zip(counts).for_each(|(seen, count)| *seen += count);
-    }
+    let several = for_each_seed(SEEDS, |seed| {
+        seen.iter_mut().zip(Run::new(seed).live()).for_each(|(seen, count)| *seen += count)
+    });
     println!("[delivered, paced, abandoned, dropped bytes, recovered, upgrades] = {seen:?}");
     assert!(!several || !seen.contains(&0), "the runs never reached some of the hard paths");
 }
@@ -72,7 +68,12 @@ impl Run {
 
     /// A count, over all the processes that there have been.
     fn total(&self, count: impl Fn(&Metrics) -> u64) -> u64 {
-        self.world.earlier.iter().chain([&self.world.node.metrics]).map(|one| count(one)).sum()
+        self.world
+            .earlier
+            .iter()
+            .chain([&self.world.gateway.net.metrics])
+            .map(|one| count(one))
+            .sum()
     }
 
     fn step(&mut self) {
@@ -186,8 +187,8 @@ impl Run {
     /// What a break in the bus looks like from here.
     fn lose_an_event(&mut self) {
         *self.tops.entry(self.any_channel()).or_default() += 1;
-        self.world.local.forget_histories();
-        self.world.node.hub.report_gap();
+        self.world.gateway.cluster.memory.forget_histories();
+        self.world.gateway.shared.hub.report_gap();
     }
 
     fn read(&mut self) {
@@ -202,9 +203,9 @@ impl Run {
     }
 
     fn check_bounds(&self) {
-        let metrics = &self.world.node.metrics;
+        let metrics = &self.world.gateway.net.metrics;
         // Each connection may be over by the round that is under way and the frame that ends it.
-        let allowed = metrics.connections.get() * (QUEUE_BYTES + 66_000 + 31_000) as i64;
+        let allowed = (self.world.clients() * (QUEUE_BYTES + 66_000 + 31_000)) as i64;
         assert!(metrics.output_unsent_bytes.get() <= allowed, "unsent bytes are over their bound");
         assert!(metrics.jobs_waiting.get() <= self.total(|metrics| metrics.opened.get()) as i64);
     }
@@ -250,9 +251,10 @@ impl Run {
                 (status, _) => assert_eq!(status, Some(503)),
             }
         }
-        let node = self.world.node.clone();
+        let node = self.world.gateway.shared.clone();
         let retention = Retention { size: 1, ttl: Duration::ZERO, meta_ttl: Duration::ZERO };
-        let page = self.world.local.history(reader::CHANNEL, retention, Query::default());
+        let page =
+            self.world.gateway.cluster.memory.read(reader::CHANNEL, retention, Query::default());
         let top = futures_util::FutureExt::now_or_never(page).unwrap().unwrap().top.offset;
         for reader in &self.readers {
             reader.check_complete(top);
@@ -261,16 +263,18 @@ impl Run {
         let held = (
             node.hub.pending_bytes(),
             node.limits.input.bytes(),
-            node.metrics.output_unsent_bytes.get(),
+            self.world.gateway.net.metrics.output_unsent_bytes.get(),
         );
         assert_eq!(held, (0, 0, 0), "buffers are held at rest");
 
         self.tabs.iter().for_each(|tab| tab.client.peer.reset());
         self.world.settle();
-        assert_eq!((node.metrics.connections.get(), node.hub.channels()), (0, 0));
+        assert_eq!((self.world.clients(), node.hub.channels()), (0, 0));
         let closes = self.total(|metrics| {
-            let text = metrics.render();
-            let lines = text.lines().filter(|line| line.starts_with("doorbell_closed_total"));
+            let (mut registry, mut text) = (Registry::default(), String::new());
+            registry.register("closed", "", metrics.closed.clone());
+            prometheus_client::encoding::text::encode(&mut text, &registry).unwrap();
+            let lines = text.lines().filter(|line| line.starts_with("closed_total"));
             lines.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
         });
         let opened = self.total(|metrics| metrics.opened.get());
@@ -302,7 +306,7 @@ fn configure(config: &mut Config) {
     config.client.pong_timeout = Duration::from_secs(3);
     config.limits.fanout_timeout = Duration::from_millis(u64(50..1000));
     config.limits.fanout_min_rate = 50_000;
-    config.notify.resync_rate = choice([100, 5000]).unwrap();
+    config.endpoints.notify.resync_rate = choice([100, 5000]).unwrap();
 }
 
 /// A token for some of the shared channels, and their names.

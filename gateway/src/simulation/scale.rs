@@ -29,7 +29,7 @@ fn cost_per_connection_holds_at_scale() {
             }
         }
     });
-    assert_eq!(node.world.node.metrics.connections.get(), count as i64);
+    assert_eq!(node.world.clients(), count);
     let bytes = heap.bytes_current as f64 / count as f64;
     println!(
         "{count} connections: {bytes:.1} heap bytes each; longest turn while they came: {:?}",
@@ -58,7 +58,7 @@ fn cost_per_connection_holds_at_scale() {
         }
     }
     assert!(heartbeats >= count);
-    assert_eq!(node.world.node.metrics.connections.get(), count as i64);
+    assert_eq!(node.world.clients(), count);
     println!("longest turn in {heartbeats} heartbeats: {:?}", node.longest);
 
     node.longest = Duration::ZERO;
@@ -70,10 +70,10 @@ fn cost_per_connection_holds_at_scale() {
         }
     }
     node.settle();
-    assert_eq!(node.world.node.metrics.delivered.get(), count.div_ceil(10) as u64);
+    assert_eq!(node.world.gateway.net.metrics.delivered.get(), count.div_ceil(10) as u64);
     peers.iter().for_each(|peer| peer.reset());
     node.settle();
-    assert_eq!(node.world.node.hub.channels(), 0);
+    assert_eq!(node.world.gateway.shared.hub.channels(), 0);
     println!("longest turn in a burst of events and a reset of all: {:?}", node.longest);
     assert!(bytes <= BYTES_PER_CONNECTION_MAX, "{bytes}");
 }

@@ -79,7 +79,6 @@ fn key_whose_loss_would_widen_access_or_lose_events_is_refused() {
         ),
         (file("http_server.tls_autocert.enabled = true"), "tls_autocert"),
         (file("controller.enabled = true"), "controller.enabled"),
-        (file("consumers = [{name = 'a', redis_stream.password = 'b'}]"), "redis_stream.password"),
         (file("token_audience = 'mail'"), "token_audience"),
         (file("client.proxy.connect = {enabled = true, endpoint = 'grpc://localhost:1'}"), "gRPC"),
         (doorbell().env("CENTRIFUGO_BROKER_ENABLED", "true"), "CENTRIFUGO_BROKER_ENABLED"),

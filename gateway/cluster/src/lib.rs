@@ -1,0 +1,77 @@
+//! How an event or a command gets from the node that took it to the hub of every node.
+//!
+//! Events go through the [`Log`], and all else through the [`Peers`]. A node that is alone has both
+//! in memory. Otherwise they use one [`Link`] to a broker, which is either a plain bus or an engine
+//! that also stores. What a command does on a node is the [`Sink`]'s business.
+
+#![allow(missing_docs, reason = "only the gateway uses it, and a plain name needs no comment")]
+
+pub mod broker;
+pub mod nats;
+pub mod options;
+pub mod record;
+pub mod redis;
+
+mod bus_log;
+mod engine_log;
+mod link;
+mod local;
+mod log;
+mod memory;
+mod peers;
+mod receiver;
+mod setup;
+
+use async_trait::async_trait;
+use doorbell_core::metrics::{Counter, Gauge};
+use doorbell_core::{Command, Error, Event, Forward, Report};
+use futures_util::future::BoxFuture;
+
+pub use link::Link;
+pub use log::{Log, outage, slices, wait_for_room};
+pub use memory::MemoryLog;
+pub use setup::{Cluster, Setup};
+
+/// All the nodes, this one included.
+#[async_trait]
+pub trait Peers: Send + Sync {
+    /// Has every node carry out a command, after the events that were published before it.
+    async fn ask(&self, command: Command) -> Result<Responses, Error>;
+
+    /// Takes a client's message to the node that holds its stream, and waits for no response.
+    async fn forward(&self, forward: Forward) -> Result<(), Error>;
+
+    /// Tells a channel's members of a join or a leave. It never blocks, and keeps the order.
+    fn announce(&self, event: Event);
+}
+
+#[derive(Default)]
+pub struct Responses {
+    pub report: Report,
+    /// The live nodes that did not respond in time.
+    pub missing: Vec<String>,
+}
+
+/// Carries out commands on this node alone.
+pub trait Sink: Send + Sync {
+    /// Whatever must keep its place among events is done before this returns. The rest is left to
+    /// the future.
+    fn apply(&self, command: Command) -> BoxFuture<'static, Result<Report, Error>>;
+}
+
+doorbell_core::metrics! {
+    /// Events handed to the log, one for each channel.
+    published: Counter,
+    /// Whether this node has a bus or a shared engine.
+    bus_configured: Gauge,
+    /// Whether the subscription to the broker is confirmed and alive.
+    bus_up: Gauge,
+    /// Times that messages from the broker may have been lost.
+    bus_gaps: Counter,
+    /// Requests from the broker that were refused as invalid.
+    bus_invalid: Counter,
+    /// Memory that the embedded engine holds for history and idempotency keys.
+    history_bytes: Gauge,
+    /// Times that the embedded engine forgot something early, because of limits.history_bytes.
+    history_evictions: Counter,
+}

@@ -1,0 +1,90 @@
+//! The steps of an [overlap](super::overlap), each with the round trip that puts it in order.
+
+use std::time::Duration;
+
+use tokio::time::{sleep, timeout};
+
+use super::{Link, SILENCE_MAX, Signal};
+
+impl Link {
+    /// Step 1 for a new process, before it starts the link. An old one ends by it too.
+    pub fn discard(&self) {
+        self.overlap.lock().discard();
+    }
+
+    /// Ends step 1, and returns whether the link came up in time.
+    pub async fn await_connection(&self) -> bool {
+        let is_up = async {
+            while !self.is_up() {
+                sleep(LINK_CHECK_INTERVAL).await;
+            }
+            self.overlap.lock().count();
+        };
+        timeout(SILENCE_MAX, is_up).await.is_ok()
+    }
+
+    /// Step 2.
+    pub async fn count(&self) {
+        if self.round_trip().await {
+            self.overlap.lock().count();
+        }
+    }
+
+    /// Step 3.
+    pub async fn keep(&self) {
+        self.round_trip().await;
+        self.overlap.lock().hold();
+    }
+
+    /// Makes sure that all that was published until now has arrived. Without that, counts are void.
+    pub async fn round_trip(&self) -> bool {
+        sleep(SKEW_MAX).await;
+        let answered = match self.connection() {
+            Ok(connection) => {
+                timeout(SILENCE_MAX, connection.probe()).await.is_ok_and(|probe| probe.is_ok())
+            }
+            Err(_) => false,
+        };
+        if !answered {
+            self.overlap.lock().lose_count();
+        }
+        answered
+    }
+
+    /// Step 4. Completes once all that got through has been carried out, and returns its digests.
+    pub async fn stop_consuming(&self) -> Option<Vec<u64>> {
+        self.overlap.lock().hold();
+        self.queue.done().await;
+        self.overlap.lock().counted()
+    }
+
+    /// Undoes steps 2 and 4.
+    pub fn consume_again(&self) {
+        let held = self.overlap.lock().reopen();
+        self.pass_all(held);
+    }
+
+    /// Step 5.
+    pub fn take_over(&self, consumed: Option<Vec<u64>>) {
+        let held = self.overlap.lock().take_over(consumed);
+        self.pass_all(held);
+    }
+
+    /// Ends step 5. What the old process consumed was published before it stopped.
+    pub async fn end_overlap(&self) {
+        sleep(SKEW_MAX).await;
+        if let Ok(connection) = self.connection() {
+            let _ = timeout(SILENCE_MAX, connection.probe()).await;
+        }
+        self.overlap.lock().forget_repeats();
+    }
+
+    fn pass_all(&self, signals: Vec<Signal>) {
+        signals.into_iter().for_each(|signal| self.pass(signal));
+    }
+}
+
+/// The two processes may be on different servers of a cluster, where a round trip says nothing of
+/// messages between the servers. This is many times what those take within a data centre.
+const SKEW_MAX: Duration = Duration::from_millis(25);
+const LINK_CHECK_INTERVAL: Duration = Duration::from_millis(5);

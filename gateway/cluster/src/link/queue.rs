@@ -1,0 +1,125 @@
+//! The bounded queue between the broker and whoever carries out its messages.
+//!
+//! A broker cannot be asked to slow down, so when this is full, messages are dropped and a gap is
+//! queued in their place.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+#[derive(Debug, PartialEq)]
+pub enum Signal {
+    Message {
+        subject: usize,
+        body: Bytes,
+    },
+    /// The message before this one may have been carried out by the previous process too.
+    MaybeRepeated {
+        subject: usize,
+        body: Bytes,
+    },
+    /// The subscription is confirmed. Whatever was published while it was not is lost.
+    Up,
+    /// The subscription goes on from the previous process's, with nothing lost.
+    Resumed,
+    Down,
+    /// The queue overflowed.
+    Gap,
+}
+
+impl Signal {
+    /// What it costs to keep, if it is one that may be dropped.
+    pub(super) fn bytes(&self) -> usize {
+        match self {
+            Self::Message { body, .. } | Self::MaybeRepeated { body, .. } => {
+                body.len() + size_of::<Self>()
+            }
+            _ => 0,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Queue {
+    state: Mutex<State>,
+    filled: Notify,
+    emptied: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    signals: VecDeque<Signal>,
+    bytes: usize,
+    /// A gap that is still queued will cover every drop until it is received.
+    gap_queued: bool,
+    /// The last batch is still being carried out.
+    is_busy: bool,
+}
+
+impl Queue {
+    pub(super) fn push(&self, signal: Signal, bytes_max: usize) {
+        let mut state = self.state.lock();
+        if signal.bytes() == 0 || state.bytes < bytes_max {
+            state.bytes += signal.bytes();
+            state.signals.push_back(signal);
+        } else if !std::mem::replace(&mut state.gap_queued, true) {
+            state.signals.push_back(Signal::Gap);
+        }
+        if state.signals.len() == 1 {
+            self.filled.notify_one();
+        }
+    }
+
+    /// Waits for signals, and appends as many as are queued, up to a batch. Asking says that the
+    /// batch before has been carried out.
+    pub async fn receive(&self, signals: &mut Vec<Signal>) {
+        tokio::task::coop::consume_budget().await;
+        while !self.take(signals) {
+            self.emptied.notify_waiters();
+            self.filled.notified().await;
+        }
+    }
+
+    /// Completes when all that was queued has been carried out.
+    pub(super) async fn done(&self) {
+        let is_done = |state: &State| state.signals.is_empty() && !state.is_busy;
+        while !is_done(&self.state.lock()) {
+            self.emptied.notified().await;
+        }
+    }
+
+    fn take(&self, signals: &mut Vec<Signal>) -> bool {
+        let State { signals: queued, bytes, gap_queued, is_busy } = &mut *self.state.lock();
+        *is_busy = !queued.is_empty();
+        for signal in queued.drain(..queued.len().min(BATCH_MAX)) {
+            *bytes -= signal.bytes();
+            *gap_queued &= signal != Signal::Gap;
+            signals.push(signal);
+        }
+        if !*is_busy {
+            queued.shrink_to(BATCH_MAX);
+        }
+        *is_busy
+    }
+}
+
+const BATCH_MAX: usize = 64;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn every_run_of_drops_is_followed_by_one_gap() {
+        let queue = Queue::default();
+        let message = |body: &'static str| Signal::Message { subject: 0, body: body.into() };
+        for _ in 0..2 {
+            ["kept", "lost", "lost"].into_iter().for_each(|body| queue.push(message(body), 1));
+            let mut signals = Vec::new();
+            queue.receive(&mut signals).await;
+            assert_eq!(signals, [message("kept"), Signal::Gap]);
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! The log in memory, which serves this node alone.
+
+mod history;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use doorbell_core::hub::Batch;
+use doorbell_core::session::Shared;
+use doorbell_core::{
+    Error, EventKind, Page, Position, Publication, Publish, PublishResult, Query, Retention,
+};
+use doorbell_wire::schema::handover::HistoryShard;
+use parking_lot::Mutex;
+
+use crate::{Log, Metrics};
+use history::Shard;
+
+pub struct MemoryLog {
+    shared: Arc<Shared>,
+    metrics: Arc<Metrics>,
+    shards: Box<[Mutex<Shard>]>,
+    bytes: AtomicUsize,
+    bytes_max: usize,
+    /// The shard that gives something up next.
+    next_to_evict: AtomicUsize,
+}
+
+impl MemoryLog {
+    /// Beyond `bytes_max`, the histories that have been quiet longest are forgotten.
+    pub(crate) fn new(shared: Arc<Shared>, bytes_max: usize, metrics: Arc<Metrics>) -> Self {
+        let shards = (0..SHARDS).map(|_| Mutex::new(Shard::new())).collect();
+        Self { shared, metrics, shards, bytes: 0.into(), bytes_max, next_to_evict: 0.into() }
+    }
+
+    /// Frees what has expired, a shard at a time, for ever.
+    pub async fn sweep(self: Arc<Self>) {
+        for shard in (0..SHARDS).cycle() {
+            tokio::time::sleep(SWEEP_INTERVAL).await;
+            self.change(shard, |histories| histories.sweep(Instant::now()));
+            self.metrics.history_bytes.set(self.bytes.load(Relaxed) as i64);
+        }
+    }
+
+    /// Starts every history afresh, because events may have passed it by.
+    pub fn forget_histories(&self) {
+        for shard in 0..SHARDS {
+            // Freed after the lock is released.
+            self.change(shard, |histories| std::mem::replace(histories, Shard::new()));
+        }
+    }
+
+    /// A copy of the histories, made a shard at a time.
+    pub fn save(&self) -> impl Iterator<Item = HistoryShard> {
+        self.shards
+            .iter()
+            .enumerate()
+            .map(|(index, shard)| shard.lock().save(index, Instant::now()))
+    }
+
+    pub fn restore(&self, saved: HistoryShard) {
+        let now = Instant::now();
+        self.change(saved.shard as usize % SHARDS, |shard| shard.restore_epoch(saved.epoch));
+        for history in saved.histories {
+            self.change(self.shard(&history.channel), |shard| shard.restore_history(history, now));
+        }
+        for key in saved.keys {
+            self.change(self.shard(&key.channel), |shard| shard.restore_key(key, now));
+        }
+    }
+
+    pub(crate) fn append_now(&self, batch: &[Publish]) -> Vec<PublishResult> {
+        self.metrics.published.inc_by(batch.len() as u64);
+        let mut hub = self.shared.hub.batch();
+        let results = batch.iter().map(|publish| Ok(self.append_one(&mut hub, publish))).collect();
+        while self.bytes.load(Relaxed) > self.bytes_max {
+            let shard = self.next_to_evict.fetch_add(1, Relaxed) % SHARDS;
+            self.metrics.history_evictions.inc_by(self.change(shard, Shard::evict).into());
+        }
+        results
+    }
+
+    pub(crate) fn clear_now(&self, channel: &str) {
+        self.change(self.shard(channel), |shard| shard.empty(channel));
+    }
+
+    fn append_one(&self, hub: &mut Batch, publish: &Publish) -> Option<Position> {
+        let Publish { channel, content, retention } = publish;
+        let mut deliver = |position: Position| {
+            let publication =
+                || Publication { offset: position.offset, ..content.publication.clone() };
+            hub.publish(channel, position.epoch, || EventKind::Publication(publication()));
+        };
+        let key = &content.idempotency_key;
+        if retention.is_none() && key.is_empty() {
+            deliver(Position::default());
+            return None;
+        }
+        let now = Instant::now();
+        // The hub is told under this lock, so that members hear offsets in order.
+        self.change(self.shard(channel), |histories| {
+            if !key.is_empty()
+                && let Some(first) = histories.first_result(channel, key, now)
+            {
+                return first;
+            }
+            let appended = retention.map(|it| histories.append(channel, content, it, now));
+            let position = match appended.transpose() {
+                Ok(position) => position,
+                Err(top) => return Some(top),
+            };
+            deliver(position.unwrap_or_default());
+            if !key.is_empty() {
+                histories.add_key(channel, key, position, now);
+            }
+            position
+        })
+    }
+
+    /// Runs `work` on a shard, and keeps the total of bytes true.
+    fn change<T>(&self, shard: usize, work: impl FnOnce(&mut Shard) -> T) -> T {
+        let mut histories = self.shards[shard].lock();
+        let before = histories.bytes();
+        let result = work(&mut histories);
+        self.bytes.fetch_add(histories.bytes().wrapping_sub(before), Relaxed);
+        result
+    }
+
+    fn shard(&self, channel: &str) -> usize {
+        self.shared.hub.hash(channel) as usize % SHARDS
+    }
+}
+
+#[async_trait]
+impl Log for MemoryLog {
+    async fn append(&self, batch: &[Publish]) -> Vec<PublishResult> {
+        self.append_now(batch)
+    }
+
+    async fn read(&self, channel: &str, retention: Retention, query: Query) -> Result<Page, Error> {
+        let read = |shard: &mut Shard| shard.read(channel, retention, query, Instant::now());
+        Ok(self.change(self.shard(channel), read))
+    }
+
+    async fn clear(&self, channel: &str) -> Result<(), Error> {
+        self.clear_now(channel);
+        Ok(())
+    }
+
+    fn reads_at_once(&self) -> bool {
+        true
+    }
+}
+
+const SHARDS: usize = 64;
+const SWEEP_INTERVAL: Duration = Duration::from_millis(250);

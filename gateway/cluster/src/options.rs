@@ -1,0 +1,111 @@
+//! The sections `bus` and `engine`, and the keys that say where a broker is, which consumers share.
+
+use doorbell_core::options::{Secret, read_pem};
+use doorbell_core::section;
+use serde::{Deserialize, Serialize};
+
+section! {
+    Bus {
+        /// A secret, because it may hold a password.
+        url: Secret,
+        subject: String = "doorbell.publish".into(),
+        affects_readiness: bool = true,
+        redis: Redis,
+        nats: Nats,
+    }
+}
+
+section! {
+    Engine {
+        r#type: EngineType,
+        redis: RedisEngine,
+        nats: NatsEngine,
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum EngineType {
+    #[default]
+    Memory,
+    Redis,
+    Nats,
+}
+
+section! {
+    RedisEngine {
+        #[serde(flatten)]
+        servers: Redis,
+        prefix: String = PREFIX.into(),
+    }
+}
+
+section! {
+    NatsEngine {
+        #[serde(flatten)]
+        servers: Nats,
+        prefix: String = PREFIX.into(),
+        replicas: usize = 1,
+    }
+}
+
+section! {
+    /// An address is `HOST:PORT`, or a `redis://` or `rediss://` URL, which may hold a password.
+    Redis {
+        /// One at most. With no address of any kind, it is 127.0.0.1:6379.
+        address: Vec<Secret>,
+        cluster_address: Vec<Secret>,
+        sentinel_address: Vec<Secret>,
+        sentinel_master_name: String,
+        sentinel_user: String,
+        sentinel_password: Secret,
+        user: String,
+        password: Secret,
+        db: u32,
+        tls: Tls,
+        sentinel_tls: Tls,
+    }
+}
+
+section! {
+    Nats {
+        /// One or several, with commas between them.
+        url: Secret = "nats://127.0.0.1:4222".into(),
+        credentials_file: String,
+        username: String,
+        password: Secret,
+        token: Secret,
+        tls: Tls,
+    }
+}
+
+section! {
+    Tls {
+        enabled: bool,
+        /// A path, or the PEM text. Empty means the system's certificates.
+        server_ca_pem: String,
+    }
+}
+
+impl Bus {
+    /// Its keys, if it is on Redis.
+    pub fn redis(&self) -> Redis {
+        let address = Some(self.url.clone()).filter(|url| !url.is_empty());
+        Redis { address: address.into_iter().collect(), ..self.redis.clone() }
+    }
+
+    pub fn is_on(&self) -> bool {
+        !self.url.is_empty()
+            || self.redis.cluster_address.len() + self.redis.sentinel_address.len() > 0
+    }
+}
+
+impl Tls {
+    /// The authorities to trust, in PEM, unless they are the system's.
+    pub(crate) fn authorities(&self) -> anyhow::Result<Option<Vec<u8>>> {
+        let pem = Some(&self.server_ca_pem).filter(|pem| !pem.is_empty());
+        anyhow::Context::context(pem.map(|pem| read_pem(pem)).transpose(), "server_ca_pem")
+    }
+}
+
+const PREFIX: &str = "doorbell";

@@ -1,0 +1,122 @@
+//! Redis as a node's broker. One connection subscribes, and another carries commands.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use anyhow::{Result, ensure};
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures_util::StreamExt;
+use redis::Value;
+use redis::aio::PubSubSink;
+
+use super::store::RedisStore;
+use super::{Commands, Connector, Topology, address_of};
+use crate::broker::{Broker, Connected, Connection};
+
+struct RedisBroker {
+    connector: Arc<Connector>,
+    /// What the names of an engine's keys begin with. A plain bus has none.
+    root: Option<String>,
+}
+
+struct RedisConnection {
+    connector: Arc<Connector>,
+    commands: Arc<Commands>,
+    subscriber: PubSubSink,
+    /// What [`Connector::leadership`] said when the connection was made.
+    leadership: String,
+}
+
+impl Connector {
+    pub(crate) fn into_broker(self, root: Option<String>) -> Box<dyn Broker> {
+        Box::new(RedisBroker { connector: self.into(), root })
+    }
+
+    /// The pub/sub channel that carries `subject`. Redis shares its channels between all databases,
+    /// so the name has to keep them apart. No configured subject can hold an `@`.
+    fn channel(&self, subject: &str) -> String {
+        if self.db == 0 { subject.to_owned() } else { format!("{subject}@{}", self.db) }
+    }
+
+    /// A text that changes with a failover, which may lose messages though our own link holds.
+    async fn leadership(&self, commands: &Commands) -> Result<String> {
+        match &self.topology {
+            Topology::Single(_) => Ok(String::new()),
+            // With no sentinel to ask, there is none to fail the master over either.
+            Topology::Sentinel(all) => {
+                Ok(address_of(&all.master().await.unwrap_or(commands.server.clone())))
+            }
+            Topology::Cluster(_) => {
+                let info: String = redis::cmd("CLUSTER")
+                    .arg("INFO")
+                    .query_async(&mut commands.direct.clone())
+                    .await?;
+                ensure!(info.contains("cluster_state:ok"), "the cluster is down");
+                let telling = ["cluster_current_epoch:", "cluster_slots_ok:"];
+                Ok(info
+                    .lines()
+                    .filter(|line| telling.iter().any(|it| line.starts_with(it)))
+                    .collect())
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl Broker for RedisBroker {
+    fn describe(&self) -> String {
+        self.connector.describe()
+    }
+
+    async fn connect(&self, subjects: &[String]) -> Result<Connected> {
+        let (connector, commands) =
+            (self.connector.clone(), Arc::new(self.connector.connect().await?));
+        let leadership = match connector.topology {
+            Topology::Sentinel(_) => address_of(&commands.server),
+            _ => connector.leadership(&commands).await?,
+        };
+        let (mut subscriber, stream) = commands.server.get_async_pubsub().await?.split();
+        let channels: Vec<_> = subjects.iter().map(|subject| connector.channel(subject)).collect();
+        for channel in &channels {
+            subscriber.subscribe(channel).await?;
+        }
+        let store =
+            self.root.clone().map(|root| RedisStore::new(commands.clone(), root, &channels[0]));
+        let messages = stream.map(move |message| {
+            let subject = channels.iter().position(|channel| channel == message.get_channel_name());
+            Ok((subject.unwrap_or_default(), Bytes::copy_from_slice(message.get_payload_bytes())))
+        });
+        let connection = Arc::new(RedisConnection { connector, commands, subscriber, leadership });
+        Ok(Connected {
+            connection,
+            store: store.map(|it| Arc::new(it) as _),
+            messages: messages.boxed(),
+        })
+    }
+}
+
+#[async_trait]
+impl Connection for RedisConnection {
+    async fn send(&self, subject: &str, messages: Vec<Bytes>) -> Result<()> {
+        let (channel, mut pipeline) = (self.connector.channel(subject), redis::pipe());
+        for message in &messages {
+            pipeline.publish(&channel, &message[..]).ignore();
+        }
+        Ok(pipeline.exec_async(&mut self.commands.direct.clone()).await?)
+    }
+
+    async fn probe(&self) -> Result<()> {
+        self.subscriber.clone().ping::<Value>().await?;
+        redis::cmd("PING").exec_async(&mut self.commands.direct.clone()).await?;
+        ensure!(!self.commands.is_demoted.load(Relaxed), "the server is a replica");
+        let leadership = self.connector.leadership(&self.commands).await?;
+        ensure!(leadership == self.leadership, "there has been a failover");
+        Ok(())
+    }
+
+    /// By default Redis cuts off a subscriber that stays this far behind.
+    fn message_bytes_max(&self) -> usize {
+        8 << 20
+    }
+}

@@ -1,0 +1,126 @@
+//! What a token or a webhook grants.
+
+use std::collections::BTreeMap;
+
+use compact_str::CompactString;
+use serde::Deserialize;
+
+use crate::json::{nullable, payload};
+use crate::{CHANNEL_BYTES_MAX, Payload, clock};
+
+/// A connection token's claims, a subscription token's, or a webhook's result. They have the same
+/// shape, and each use reads the fields that it knows.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Claims {
+    #[serde(rename = "sub", deserialize_with = "nullable")]
+    pub user: CompactString,
+    /// Set only in a subscription token, which must not pass for a connection token.
+    #[serde(deserialize_with = "nullable")]
+    pub channel: String,
+    #[serde(deserialize_with = "nullable")]
+    pub client: String,
+    #[serde(deserialize_with = "nullable")]
+    pub channels: Vec<String>,
+    #[serde(deserialize_with = "nullable")]
+    pub subs: BTreeMap<String, Claims>,
+    #[serde(rename = "override", deserialize_with = "nullable")]
+    pub overrides: Overrides,
+    pub cache_recover: bool,
+    #[serde(with = "payload")]
+    pub meta: Payload,
+
+    #[serde(with = "payload")]
+    pub info: Payload,
+    #[serde(deserialize_with = "nullable")]
+    pub b64info: String,
+    #[serde(with = "payload")]
+    pub data: Payload,
+    #[serde(deserialize_with = "nullable")]
+    pub b64data: String,
+
+    /// The site's own name for this device's session.
+    #[serde(deserialize_with = "nullable")]
+    pub sid: String,
+    pub iat: Option<f64>,
+    pub exp: Option<f64>,
+    pub expire_at: Option<f64>,
+    pub nbf: Option<f64>,
+    pub aud: Audience,
+    #[serde(deserialize_with = "nullable")]
+    pub iss: String,
+}
+
+/// Namespace options, changed for one subscription.
+#[derive(Clone, Default, Deserialize)]
+pub struct Overrides {
+    pub presence: Option<Override>,
+    pub join_leave: Option<Override>,
+    pub force_recovery: Option<Override>,
+    pub force_positioning: Option<Override>,
+    pub force_push_join_leave: Option<Override>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+pub struct Override {
+    #[serde(default, deserialize_with = "nullable")]
+    pub value: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum TokenError {
+    #[error("the token is invalid: {0}")]
+    Invalid(&'static str),
+    #[error("the token has expired, or is not valid yet")]
+    Expired,
+    /// No verdict on the token: the same one may pass later.
+    #[error("the token cannot be checked, since its key cannot be fetched")]
+    Unavailable,
+}
+
+impl Claims {
+    /// Whether the user and the channels are of a length that is allowed.
+    pub fn has_valid_names(&self) -> bool {
+        let mut channels = self.channels.iter().chain(self.subs.keys());
+        self.user.len() < CHANNEL_BYTES_MAX
+            && channels.all(|channel| (1..=CHANNEL_BYTES_MAX).contains(&channel.len()))
+    }
+
+    /// Replaces `info` and `data` with their base64 twins, here and in `subs`.
+    pub fn decode_base64(&mut self) -> Result<(), base64::DecodeError> {
+        self.info = payload::or_base64(&self.info, &std::mem::take(&mut self.b64info))?;
+        self.data = payload::or_base64(&self.data, &std::mem::take(&mut self.b64data))?;
+        self.subs.values_mut().try_for_each(Self::decode_base64)
+    }
+
+    /// When the grant ends, in Unix seconds.
+    pub fn expiry(&self) -> Option<u64> {
+        self.expire_at.or(self.exp).filter(|&at| at != 0.0).map(clock::as_seconds)
+    }
+
+    /// Takes the channels of `subs` and `channels`, each with what is granted for it.
+    pub fn take_channels(&mut self) -> BTreeMap<String, Claims> {
+        let mut granted = std::mem::take(&mut self.subs);
+        self.channels.drain(..).for_each(|channel| _ = granted.entry(channel).or_default());
+        granted
+    }
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(untagged)]
+pub enum Audience {
+    #[default]
+    None,
+    One(String),
+    Many(Vec<String>),
+}
+
+impl Audience {
+    pub fn as_slice(&self) -> &[String] {
+        match self {
+            Self::None => &[],
+            Self::One(audience) => std::slice::from_ref(audience),
+            Self::Many(audiences) => audiences,
+        }
+    }
+}

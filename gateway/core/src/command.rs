@@ -1,0 +1,164 @@
+//! What a backend can ask for, whichever way it came in.
+
+use std::sync::Arc;
+
+use crate::options::Options;
+use crate::{
+    CHANNEL_BYTES_MAX, ChannelName, Claims, Content, Disconnect, Error, GivenPosition,
+    HistoryRequest, Payload, Revocation,
+};
+
+#[derive(Clone)]
+pub enum Command {
+    Publish(ChannelName, Arc<Content>),
+    Broadcast(Vec<ChannelName>, Arc<Content>),
+    User(Box<UserCommand>),
+    Presence(ChannelName),
+    PresenceStats(ChannelName),
+    History(Box<HistoryRequest>),
+    RemoveHistory(ChannelName),
+    /// Lists the channels whose names match a pattern.
+    Channels(String),
+    Info,
+    /// Tells a channel's members that one of its events did not get through. The API lacks it.
+    Resync(ChannelName),
+    /// The API lacks this too.
+    Forward(Box<Forward>),
+    /// A request that could not be understood. It keeps its place in a batch, to be answered there.
+    Invalid(Box<Error>),
+}
+
+/// A command for the connections of one user.
+#[derive(Clone)]
+pub struct UserCommand {
+    /// Empty for anonymous connections.
+    pub user: String,
+    /// Narrows it to the connection with this client id.
+    pub client: Option<String>,
+    /// Narrows it to the connection with this session id.
+    pub session: Option<String>,
+    pub action: Action,
+}
+
+#[derive(Clone)]
+pub enum Action {
+    Subscribe { channel: String, grant: Claims, since: Option<GivenPosition> },
+    Unsubscribe { channel: String },
+    Refresh { grant: Claims, is_expired: bool },
+    Disconnect(Logout),
+}
+
+#[derive(Clone, Default)]
+pub struct Logout {
+    pub reason: Disconnect,
+    /// Narrows it to the connections of this session of the site's.
+    pub sid: Option<String>,
+    /// The client ids that are spared.
+    pub except: Vec<String>,
+    /// Until this Unix time, the session or the user's earlier tokens may not come back.
+    pub revoke_until: Option<u64>,
+    /// Set by the node that is asked, so that all nodes agree on which tokens came earlier.
+    pub issued_at: u64,
+}
+
+/// What a client says by a request of its own, because its stream goes only one way.
+#[derive(Clone)]
+pub struct Forward {
+    /// Names the node that holds the stream, and proves that it issued `session`.
+    pub ticket: String,
+    pub session: String,
+    pub message: Payload,
+}
+
+impl Command {
+    pub fn invalid(error: Error) -> Self {
+        Self::Invalid(error.into())
+    }
+
+    pub fn unknown() -> Self {
+        Self::invalid(Error::not_found().because("no such method"))
+    }
+
+    /// The channels that it publishes to, and what. `None` for any other command.
+    pub fn publishes(&self) -> Option<(&[ChannelName], &Arc<Content>)> {
+        match self {
+            Self::Publish(channel, content) => Some((std::slice::from_ref(channel), content)),
+            Self::Broadcast(channels, content) => Some((channels, content)),
+            _ => None,
+        }
+    }
+
+    /// What a disconnect revokes, unless that has run out by the time that it was given.
+    pub fn revocation(&self) -> Option<Revocation> {
+        let Self::User(command) = self else { return None };
+        let Action::Disconnect(logout) = &command.action else { return None };
+        let at = logout.issued_at;
+        let until = logout.revoke_until.filter(|&until| until > at)?;
+        let (user, sid) = (command.user.clone(), logout.sid.clone().unwrap_or_default());
+        Some(Revocation { user, sid, at, until: until.min(at + Revocation::SECONDS_MAX) })
+    }
+
+    /// Checks a command where it first reaches a node, and dates it. What it publishes is checked
+    /// apart, for each channel, by [`Publish::new`](crate::Publish::new).
+    pub fn checked(mut self, options: &Options, now: u64) -> Result<Self, Error> {
+        match &mut self {
+            Self::Invalid(error) => return Err(Error::clone(error)),
+            Self::User(command) => command.check(options, now)?,
+            Self::Presence(channel) | Self::PresenceStats(channel)
+                if !options.checked_namespace(channel)?.presence =>
+            {
+                return Err(Error::not_available().because("the channel has no presence"));
+            }
+            Self::RemoveHistory(channel) => _ = options.required_retention(channel)?,
+            _ => {}
+        }
+        Ok(self)
+    }
+}
+
+impl Forward {
+    pub fn node(&self) -> &str {
+        self.ticket.split_once('.').map_or(&self.ticket, |(node, _)| node)
+    }
+}
+
+impl UserCommand {
+    pub fn disconnect(user: String, logout: Logout) -> Self {
+        Self { user, client: None, session: None, action: Action::Disconnect(logout) }
+    }
+
+    /// Above all, it must not reach more connections than its sender can have meant.
+    fn check(&mut self, options: &Options, now: u64) -> Result<(), Error> {
+        if let Action::Subscribe { channel, .. } | Action::Unsubscribe { channel } = &self.action {
+            options.checked_namespace(channel)?;
+        }
+        if let Action::Disconnect(logout) = &mut self.action {
+            logout.issued_at = now;
+        }
+        let cause = match &self.action {
+            _ if self.user.is_empty() && self.client.is_none() && self.session.is_none() => {
+                "user is missing or empty; an anonymous connection needs its client or session"
+            }
+            Action::Subscribe { grant, .. } if grant.expiry().is_some_and(|at| at <= now) => {
+                "expire_at is a Unix time in the past"
+            }
+            Action::Disconnect(logout) if !Disconnect::CODES.contains(&logout.reason.code) => {
+                "disconnect.code must be from 3000 to 4999"
+            }
+            Action::Disconnect(Logout { sid: Some(sid), .. }) if sid.is_empty() => {
+                "sid is empty; leave it out to reach all of the user's sessions"
+            }
+            Action::Disconnect(Logout { revoke_until: Some(_), sid, .. })
+                if !(1..CHANNEL_BYTES_MAX).contains(&self.user.len())
+                    || sid.as_ref().is_some_and(|sid| sid.len() > SID_BYTES_MAX) =>
+            {
+                "revoke_until needs a user of 1 to 1,023 bytes, and a sid of at most 4,096"
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::bad_request().because(cause))
+    }
+}
+
+/// A session's id may be the whole value of a cookie.
+const SID_BYTES_MAX: usize = 4096;

@@ -1,0 +1,134 @@
+//! What happens in a channel, and what a publisher hands in.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::json::payload;
+use crate::limit::ITEM_BYTES;
+use crate::options::Options;
+use crate::{Error, Retention};
+
+/// A channel's name. Up to 24 bytes it needs no allocation.
+pub type ChannelName = compact_str::CompactString;
+
+/// A user's data. Empty means absent. It is JSON, unless it came as binary or base64.
+pub type Payload = bytes::Bytes;
+
+/// One thing that all members of a channel may hear of.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Event {
+    pub channel: ChannelName,
+    pub kind: EventKind,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum EventKind {
+    Publication(Publication),
+    Join(Box<ClientInfo>),
+    Leave(Box<ClientInfo>),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Publication {
+    pub data: Payload,
+    /// The publisher, if it was a client.
+    pub info: Option<Box<ClientInfo>>,
+    /// Zero unless it is in a history.
+    pub offset: u64,
+    pub tags: BTreeMap<String, String>,
+    pub version: u64,
+}
+
+/// What other clients are shown of a client.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ClientInfo {
+    pub user: String,
+    pub client: String,
+    pub conn_info: Payload,
+    pub chan_info: Payload,
+}
+
+/// A publication, with what its publisher says about storing it.
+#[derive(Clone, Default)]
+pub struct Content {
+    pub publication: Publication,
+    /// The data has been through a JSON parser, so it need not be checked again.
+    pub is_known_json: bool,
+    pub skip_history: bool,
+    pub idempotency_key: String,
+    pub version_epoch: String,
+}
+
+/// A publication that has been checked against the options of the one channel that it is for.
+pub struct Publish {
+    pub channel: ChannelName,
+    /// Shared by all the channels of a broadcast.
+    pub content: Arc<Content>,
+    /// Set if it is to be stored.
+    pub retention: Option<Retention>,
+}
+
+impl Event {
+    pub fn publication(&self) -> Option<&Publication> {
+        match &self.kind {
+            EventKind::Publication(publication) => Some(publication),
+            EventKind::Join(_) | EventKind::Leave(_) => None,
+        }
+    }
+}
+
+impl Publication {
+    /// The bytes that its publisher chose.
+    pub fn size(&self) -> usize {
+        let tags: usize = self.tags.iter().map(|(key, value)| key.len() + value.len()).sum();
+        let info = self.info.as_ref().map_or(0, |info| info.conn_info.len() + info.chan_info.len());
+        self.data.len() + tags + info
+    }
+
+    /// An upper estimate of the memory that it takes.
+    pub fn footprint(&self) -> usize {
+        let tags = if self.tags.is_empty() { 0 } else { TREE_BYTES + self.tags.len() * ITEM_BYTES };
+        size_of::<Self>() + self.size() + tags
+    }
+}
+
+impl ClientInfo {
+    /// An upper estimate of the memory that it takes in a channel's presence.
+    pub fn footprint(&self) -> usize {
+        let names = self.user.len() + self.client.len();
+        size_of::<Self>() + names + self.conn_info.len() + self.chan_info.len() + ITEM_BYTES
+    }
+}
+
+impl Content {
+    pub fn of(data: Payload) -> Self {
+        Self { publication: Publication { data, ..Publication::default() }, ..Self::default() }
+    }
+
+    pub fn is_json(&self) -> bool {
+        self.is_known_json || payload::check_json(&self.publication.data).is_ok()
+    }
+}
+
+impl Publish {
+    pub fn new(
+        channel: ChannelName,
+        content: Arc<Content>,
+        options: &Options,
+    ) -> Result<Self, Error> {
+        let namespace = options.checked_namespace(&channel)?;
+        options.check_payload(namespace, &content)?;
+        if content.idempotency_key.len().max(content.version_epoch.len()) > KEY_BYTES_MAX {
+            let cause = format!("idempotency_key or version_epoch is over {KEY_BYTES_MAX} bytes");
+            return Err(Error::bad_request().because(cause));
+        }
+        let retention = options.retention(namespace).filter(|_| !content.skip_history);
+        Ok(Self { channel, content, retention })
+    }
+}
+
+/// The longest channel name, and so about the longest user id.
+pub const CHANNEL_BYTES_MAX: usize = 1024;
+const KEY_BYTES_MAX: usize = 1024;
+/// The first node of a `BTreeMap`, which has room for eleven entries.
+const TREE_BYTES: usize = 560;

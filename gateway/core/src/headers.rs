@@ -1,0 +1,72 @@
+//! The headers of a client's request that its backend is to be shown.
+
+use std::borrow::Cow;
+
+use http::{HeaderMap, HeaderName, HeaderValue, header};
+
+use crate::limit::ITEM_BYTES;
+use crate::options::{Options, Proxy};
+
+#[derive(Clone, Default, PartialEq)]
+pub struct Headers {
+    /// From its HTTP request.
+    pub real: Vec<(HeaderName, HeaderValue)>,
+    /// From its connect request, since a browser's script cannot set real headers.
+    pub emulated: Vec<(HeaderName, HeaderValue)>,
+}
+
+impl Headers {
+    pub fn footprint(&self) -> usize {
+        let all = self.real.iter().chain(&self.emulated);
+        all.map(|(name, value)| name.as_str().len() + value.len() + ITEM_BYTES).sum()
+    }
+
+    /// The cookies, if there is a session check to show them to.
+    pub fn cookies_to_check(&self, options: &Options) -> Vec<HeaderValue> {
+        let is_on = !options.client.session_check.url.is_empty();
+        let cookies = self.real.iter().filter(|(name, _)| is_on && name == header::COOKIE);
+        cookies.map(|(_, value)| value.clone()).collect()
+    }
+
+    /// Forgets those that no webhook needs once the client is connected.
+    pub fn keep_for_later(&mut self, options: &Options) {
+        self.real.retain(|(name, _)| {
+            options.later_proxies().any(|proxy| is_listed(&proxy.http_headers, name.as_str()))
+        });
+        self.emulated.retain(|(name, _)| {
+            options.later_proxies().any(|proxy| is_listed(&proxy.emulated_headers, name.as_str()))
+        });
+    }
+
+    /// Static headers, overridden by emulated ones, overridden by real ones.
+    pub fn for_proxy(&self, proxy: &Proxy) -> HeaderMap {
+        let fixed = proxy.http.static_headers.iter();
+        let mut headers: HeaderMap =
+            fixed.filter_map(|(name, value)| pair(name, value.expose().as_bytes())).collect();
+        for (offered, listed) in
+            [(&self.emulated, &proxy.emulated_headers), (&self.real, &proxy.http_headers)]
+        {
+            let allowed = offered.iter().filter(|(name, _)| is_listed(listed, name.as_str()));
+            headers.extend(allowed.cloned().collect::<HeaderMap>());
+        }
+        headers
+    }
+}
+
+pub fn is_listed(names: &[String], name: &str) -> bool {
+    names.iter().any(|listed| listed.eq_ignore_ascii_case(name))
+}
+
+/// A header, unless the text could not be one.
+pub fn pair(name: &str, value: &[u8]) -> Option<(HeaderName, HeaderValue)> {
+    Some((name.try_into().ok()?, value.try_into().ok()?))
+}
+
+/// The first value under `name`. Other cookies may hold any bytes, and are not decoded.
+pub fn cookie<'a>(headers: impl Iterator<Item = &'a [u8]>, name: &str) -> Option<Cow<'a, str>> {
+    let mut pairs = headers.flat_map(|header| header.split(|&byte| byte == b';'));
+    let value = pairs
+        .find_map(|pair| pair.trim_ascii().strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
+    let unquoted = value.strip_prefix(b"\"").and_then(|value| value.strip_suffix(b"\""));
+    Some(String::from_utf8_lossy(unquoted.unwrap_or(value))).filter(|value| !value.is_empty())
+}

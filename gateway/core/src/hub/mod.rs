@@ -1,0 +1,296 @@
+//! Who is listening on this node, and the one place where each channel's order is decided.
+//!
+//! A channel lives in one shard. Publishing locks that shard, numbers the event and posts it to the
+//! reactors that have members, so every member sees the same order. The lock is held for a few
+//! queue pushes at most, however many members there are: see [`RosterSlot`].
+
+mod id;
+mod lookup;
+mod members;
+mod observer;
+mod post;
+mod presence;
+mod roster;
+mod shard;
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use compact_str::format_compact;
+use parking_lot::{Mutex, MutexGuard};
+use poller::SocketId;
+use siphasher::sip::SipHasher13;
+use tokio::sync::oneshot;
+
+use crate::limit::{Charge, Ledger};
+use crate::options::Options;
+use crate::{ChannelName, Event, EventKind, UserCommand};
+use members::Target;
+use observer::Observers;
+use presence::Present;
+use shard::Shard;
+
+pub use id::{ChannelId, ConnectionId};
+pub use lookup::{Description, Findings, Listening, Lookup};
+pub use observer::{Observation, Observer};
+pub use post::{Body, Done, ForUser, Post};
+pub use roster::{RosterSlot, Rosters};
+
+pub struct Hub {
+    shards: Box<[Mutex<Shard>]>,
+    /// Keyed, because users choose channel names.
+    hasher: SipHasher13,
+    mailboxes: Vec<Arc<dyn Mailbox>>,
+    ledger: Arc<Ledger>,
+    gaps: AtomicU32,
+    observers: Observers,
+    /// Apart from the shards, so that a large reading holds up no event.
+    present: Box<[Mutex<Present>]>,
+}
+
+impl Hub {
+    /// A hub for as many reactors as there are `mailboxes`.
+    pub fn new(mailboxes: Vec<Arc<dyn Mailbox>>, hash_key: &[u8; 16]) -> Self {
+        Self {
+            shards: (0..SHARDS).map(|_| Mutex::default()).collect(),
+            hasher: SipHasher13::new_with_key(hash_key),
+            mailboxes,
+            ledger: Arc::default(),
+            gaps: AtomicU32::new(0),
+            observers: Observers::default(),
+            present: (0..SHARDS).map(|_| Mutex::default()).collect(),
+        }
+    }
+
+    /// Makes `member` hear every event published to `name` from now on. Only the member's own
+    /// reactor calls this, with its `rosters`.
+    pub fn join(&self, name: &str, member: ConnectionId, rosters: &mut Rosters) -> Membership {
+        let (number, hash) = self.locate(name);
+        let mut shard = self.shards[number].lock();
+        let (index, direct) = shard.join(name, hash, member, &self.hasher);
+        let (channel, since) = (ChannelId::new(number, index), shard.sequence);
+        drop(shard);
+        let roster_slot = (!direct).then(|| rosters.join(channel, member.socket()));
+        Membership { channel, roster_slot, since }
+    }
+
+    pub fn leave(&self, membership: Membership, member: ConnectionId, rosters: &mut Rosters) {
+        let Membership { channel, roster_slot, .. } = membership;
+        roster_slot.inspect(|&slot| rosters.leave(channel, slot));
+        self.shard(channel).leave(channel.index(), member, roster_slot.is_none(), &self.hasher);
+    }
+
+    /// Has `observer` hear all that happens from now on, until its last reference is dropped.
+    pub fn observe(&self, observer: &Arc<dyn Observer>) {
+        self.observers.add(observer);
+    }
+
+    /// The name of a channel that the caller is a member of.
+    pub fn name(&self, channel: ChannelId) -> ChannelName {
+        self.shard(channel).name(channel.index()).into()
+    }
+
+    /// The id that `name` has at this moment. Only a member can be sure that it keeps that id.
+    pub fn find(&self, name: &str) -> Option<ChannelId> {
+        let (number, hash) = self.locate(name);
+        Some(ChannelId::new(number, self.shards[number].lock().find(name, hash)?))
+    }
+
+    /// How many of this node's connections are in a channel.
+    pub fn members(&self, name: &str) -> u32 {
+        let (number, hash) = self.locate(name);
+        let shard = self.shards[number].lock();
+        shard.find(name, hash).map_or(0, |index| shard.members(index))
+    }
+
+    /// The number of the next event in `channel`, or a lower one.
+    pub fn sequence(&self, channel: ChannelId) -> u64 {
+        self.shard(channel).sequence
+    }
+
+    /// The hidden channel in which commands find those connections of a user that do not listen to
+    /// the personal channel.
+    pub fn unlisted(personal: &str) -> ChannelName {
+        format_compact!("{UNLISTED}{personal}")
+    }
+
+    /// The personal channel that [`unlisted`](Self::unlisted) made `name` from.
+    pub fn unlisted_owner(name: &str) -> Option<&str> {
+        name.strip_prefix(UNLISTED)
+    }
+
+    /// Has the connections of the user with that personal channel carry out `command`.
+    pub fn command(&self, personal: &str, command: UserCommand) -> Done {
+        self.observers.tell(Observation::Command(personal, &command));
+        self.post_to_user(personal, command, Body::Command)
+    }
+
+    /// Has the connections of the user with that personal channel describe themselves.
+    pub fn look_up(&self, personal: &str, lookup: Lookup) -> Done {
+        self.post_to_user(personal, lookup, Body::Lookup)
+    }
+
+    /// Tells a channel's members that one of its events did not get through.
+    pub fn resync(&self, channel: &str) {
+        self.observers.tell(Observation::Resync(channel));
+        self.batch().post(channel, 0, || Body::Resync);
+    }
+
+    /// Hands a connection a message that its client sent by a request of its own.
+    pub fn forward(&self, id: ConnectionId, message: Vec<u8>, charge: Charge) {
+        if let Some(mailbox) = self.mailboxes.get(id.reactor()) {
+            mailbox.push(Delivery::Message(id.socket(), message, charge));
+            mailbox.wake();
+        }
+    }
+
+    /// Calls `visit` with each channel's name and number of members, locking a shard at a time.
+    pub fn for_each_channel(&self, mut visit: impl FnMut(&str, u32)) {
+        self.shards.iter().for_each(|shard| shard.lock().for_each_channel(&mut visit));
+    }
+
+    /// Starts a run of publishes. Reactors are woken once, at its end.
+    pub fn batch(&self) -> Batch<'_> {
+        Batch { hub: self, reactors_to_wake: 0 }
+    }
+
+    /// What the events that have not reached all their sockets yet are costing.
+    pub fn pending_bytes(&self) -> usize {
+        self.ledger.bytes()
+    }
+
+    /// Whether the reactors can take more events.
+    pub fn has_room(&self, options: &Options) -> bool {
+        self.pending_bytes() < options.limits.pending_event_bytes
+    }
+
+    /// Declares that events were lost on the way here, so that every present client is told.
+    pub fn report_gap(&self) {
+        self.gaps.fetch_add(1, Relaxed);
+        self.observers.tell(Observation::Gap);
+    }
+
+    /// How many gaps there have been.
+    pub fn gaps(&self) -> u32 {
+        self.gaps.load(Relaxed)
+    }
+
+    /// How many channels have a member here.
+    pub fn channels(&self) -> usize {
+        self.shards.iter().map(|shard| shard.lock().channels()).sum()
+    }
+
+    /// Reaches a user's connections whether or not they listen to the personal channel.
+    fn post_to_user<T>(&self, personal: &str, what: T, body: fn(Arc<ForUser<T>>) -> Body) -> Done {
+        let (_done, done) = oneshot::channel();
+        let (shared, mut batch) = (Arc::new(ForUser { what, _done }), self.batch());
+        batch.post(personal, 0, || body(shared.clone()));
+        batch.post(&Self::unlisted(personal), 0, || body(shared));
+        done
+    }
+
+    /// A hash of a channel's name that users cannot predict, and that an upgrade does not change.
+    pub fn hash(&self, name: &str) -> u64 {
+        self.hasher.hash(name.as_bytes())
+    }
+
+    /// The number of a channel's shard, and its hash.
+    pub fn locate(&self, name: &str) -> (usize, u64) {
+        let hash = self.hash(name);
+        // The shard's table takes the lowest bits and the highest seven for itself.
+        ((hash >> 32) as usize % SHARDS, hash)
+    }
+
+    fn shard(&self, channel: ChannelId) -> MutexGuard<'_, Shard> {
+        self.shards[channel.shard()].lock()
+    }
+}
+
+/// A run of publishes.
+pub struct Batch<'a> {
+    hub: &'a Hub,
+    reactors_to_wake: u64,
+}
+
+impl Batch<'_> {
+    /// Whether a member or an observer would hear of an event in `name`.
+    pub fn is_heard(&self, name: &str) -> bool {
+        self.hub.find(name).is_some() || self.hub.observers.want(name)
+    }
+
+    /// Posts an event to the members of `name`. If nobody would hear, `kind` is never called.
+    pub fn publish(&mut self, name: &str, epoch: u32, kind: impl FnOnce() -> EventKind) {
+        self.post(name, epoch, || Body::Event(Event { channel: name.into(), kind: kind() }));
+    }
+
+    fn post(&mut self, name: &str, epoch: u32, body: impl FnOnce() -> Body) {
+        let (number, hash) = self.hub.locate(name);
+        let mut shard = self.hub.shards[number].lock();
+        let index = shard.find(name, hash);
+        if index.is_none() && !self.hub.observers.want(name) {
+            return;
+        }
+        let body = body();
+        if let Body::Event(event) = &body {
+            self.hub.observers.tell(Observation::Event(event));
+        }
+        let Some(index) = index else { return };
+        let channel = ChannelId::new(number, index);
+        let post = Post::new(body, epoch, channel, shard.sequence, &self.hub.ledger);
+        shard.sequence += 1;
+        shard.for_each_target(index, |target| {
+            let (reactor, delivery) = match target {
+                Target::Member(id) => (id.reactor(), Delivery::Direct(id.socket(), post.clone())),
+                Target::Roster(reactor) => (reactor, Delivery::Roster(post.clone())),
+            };
+            self.hub.mailboxes[reactor].push(delivery);
+            self.reactors_to_wake |= 1 << reactor;
+        });
+    }
+}
+
+impl Drop for Batch<'_> {
+    fn drop(&mut self) {
+        while self.reactors_to_wake != 0 {
+            self.hub.mailboxes[self.reactors_to_wake.trailing_zeros() as usize].wake();
+            self.reactors_to_wake &= self.reactors_to_wake - 1;
+        }
+    }
+}
+
+/// The hub's way to one reactor.
+pub trait Mailbox: Send + Sync {
+    fn push(&self, delivery: Delivery);
+    fn wake(&self);
+}
+
+pub enum Delivery {
+    /// For one member.
+    Direct(SocketId, Arc<Post>),
+    /// For all on this reactor's roster of the post's channel.
+    Roster(Arc<Post>),
+    /// What a client said by a request apart from its stream.
+    Message(SocketId, Vec<u8>, Charge),
+}
+
+/// One connection's place in one channel. The channel, which is never zero, is kept first, so that
+/// an enum around it needs no tag.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(C)]
+pub struct Membership {
+    pub channel: ChannelId,
+    /// `None` if the hub lists the member itself.
+    pub roster_slot: Option<RosterSlot>,
+    /// Events numbered below this were published before the join, perhaps to an earlier channel
+    /// with the same id, and are not this member's.
+    pub since: u64,
+}
+
+/// Enough that reactors seldom meet on a lock, and that at 3 million channels a shard's index
+/// doubles in about a millisecond.
+const SHARDS: usize = 64;
+/// No client may name a channel that holds it.
+const UNLISTED: char = '\0';
+/// A set of reactors is one machine word.
+pub const REACTORS_MAX: NonZeroUsize = NonZeroUsize::new(64).unwrap();

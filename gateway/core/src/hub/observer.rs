@@ -1,0 +1,73 @@
+//! Listeners that are not connections, and hear what the hub is given whether or not it has members.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+
+use parking_lot::RwLock;
+
+use crate::{Event, UserCommand};
+
+/// It is called on any thread and under a shard's lock, so it must only queue, within a bound.
+pub trait Observer: Send + Sync {
+    /// Whether it wants the events of `channel`.
+    fn wants(&self, channel: &str) -> bool;
+
+    fn hear(&self, observation: Observation);
+}
+
+#[derive(Clone, Copy)]
+pub enum Observation<'a> {
+    /// In the order that the channel's members get it.
+    Event(&'a Event),
+    /// A command for the user whose personal channel this is.
+    Command(&'a str, &'a UserCommand),
+    /// One of this channel's events did not get through.
+    Resync(&'a str),
+    /// Events were lost on the way to the hub.
+    Gap,
+}
+
+/// While there is none, they cost a publish one load.
+#[derive(Default)]
+pub struct Observers {
+    any: AtomicBool,
+    all: RwLock<Vec<Weak<dyn Observer>>>,
+}
+
+impl Observers {
+    pub fn add(&self, observer: &Arc<dyn Observer>) {
+        let mut all = self.all.write();
+        all.push(Arc::downgrade(observer));
+        self.any.store(true, Relaxed);
+    }
+
+    pub fn want(&self, channel: &str) -> bool {
+        let mut wanted = false;
+        self.for_each(|observer| wanted |= observer.wants(channel));
+        wanted
+    }
+
+    pub fn tell(&self, observation: Observation) {
+        self.for_each(|observer| match observation {
+            Observation::Event(event) if !observer.wants(&event.channel) => {}
+            Observation::Command(channel, _) | Observation::Resync(channel)
+                if !observer.wants(channel) => {}
+            _ => observer.hear(observation),
+        });
+    }
+
+    fn for_each(&self, mut visit: impl FnMut(&dyn Observer)) {
+        if !self.any.load(Relaxed) {
+            return;
+        }
+        let mut stale = false;
+        for observer in self.all.read().iter().map(Weak::upgrade) {
+            stale |= observer.inspect(|observer| visit(&**observer)).is_none();
+        }
+        if stale {
+            let mut all = self.all.write();
+            all.retain(|observer| observer.strong_count() > 0);
+            self.any.store(!all.is_empty(), Relaxed);
+        }
+    }
+}

@@ -1,0 +1,248 @@
+//! Reading the JSON that backends write, however their language is_spelling_of its members.
+//!
+//! `ExpireAt`, `expireAt` and `expire_at` are one name. The reader also notes the names that it
+//! does not know, so that a caller can refuse to act on half of a request, and it counts list and
+//! map items, since those and not bytes are what a request costs in memory.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::fmt;
+
+use compact_str::CompactString;
+use serde::de::value::StrDeserializer;
+use serde::de::{DeserializeSeed, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+
+/// Reads the parts of one request or answer.
+#[derive(Default)]
+pub struct Reader {
+    items: Cell<usize>,
+    /// Of the members of the object that was read last, those that we do not know and that are not
+    /// null: the first, and how many there are.
+    unknown: RefCell<Option<(CompactString, usize)>>,
+}
+
+impl Reader {
+    /// Reads one JSON object, and passes over the members that `T` does not have.
+    pub fn read<'a, T: Deserialize<'a>>(&self, json: &'a [u8]) -> serde_json::Result<T> {
+        let mut parser = serde_json::Deserializer::from_slice(super::object(json)?);
+        self.unknown.take();
+        let value = T::deserialize(Tolerant { inner: &mut parser, reader: self, is_top: true })?;
+        parser.end().map(|()| value)
+    }
+
+    /// Fails if the object that was read last had a member that we do not know.
+    pub fn refuse_unknown(&self) -> serde_json::Result<()> {
+        self.unknown.take().map_or(Ok(()), |(name, _)| Err(unknown_member(&name)))
+    }
+
+    /// For an answer in which `{}` has a meaning, which one that we cannot read must not take on.
+    /// A member that is null says nothing.
+    pub fn read_unless_all_unknown<'a, T: Deserialize<'a>>(
+        &self,
+        json: &'a [u8],
+    ) -> serde_json::Result<T> {
+        let value = self.read(json)?;
+        let Some((name, unknown)) = self.unknown.take() else { return Ok(value) };
+        let members: BTreeMap<CompactString, Option<IgnoredAny>> = self.read(json)?;
+        match members.values().flatten().count() > unknown {
+            true => Ok(value),
+            false => Err(unknown_member(&name)),
+        }
+    }
+
+    /// The items of all that has been read.
+    pub fn items(&self) -> usize {
+        self.items.get()
+    }
+
+    pub fn count_item<E: Error>(&self) -> Result<(), E> {
+        self.items.set(self.items() + 1);
+        match self.items() <= ITEMS_MAX {
+            true => Ok(()),
+            false => Err(E::custom(format!("over {ITEMS_MAX} commands, channels and tags in all"))),
+        }
+    }
+}
+
+/// Whether `written` is a way to write `name`, which is in lower case.
+pub fn is_spelling_of(written: &str, name: &str) -> bool {
+    fn letters(text: &str) -> impl Iterator<Item = u8> {
+        text.bytes().filter(|&byte| byte != b'_').map(|byte| byte.to_ascii_lowercase())
+    }
+    letters(written).eq(letters(name))
+}
+
+fn unknown_member(name: &str) -> serde_json::Error {
+    Error::custom(format!("unknown member {:?}", name.chars().take(64).collect::<String>()))
+}
+
+/// Wraps each of serde's parts, so that it reaches the objects at every depth.
+struct Tolerant<'r, T> {
+    inner: T,
+    reader: &'r Reader,
+    is_top: bool,
+}
+
+impl Reader {
+    fn wrap<T>(&self, inner: T) -> Tolerant<'_, T> {
+        Tolerant { inner, reader: self, is_top: false }
+    }
+}
+
+macro_rules! forward {
+    ($($method:ident($($name:ident: $type:ty),*))*) => {$(
+        fn $method<V: Visitor<'de>>(self, $($name: $type,)* visitor: V) -> Result<V::Value, D::Error> {
+            self.inner.$method($($name,)* visitor)
+        }
+    )*};
+}
+
+impl<'de, D: Deserializer<'de>> Deserializer<'de> for Tolerant<'_, D> {
+    type Error = D::Error;
+
+    forward! {
+        deserialize_any() deserialize_ignored_any() deserialize_bool() deserialize_str()
+        deserialize_string() deserialize_newtype_struct(name: &'static str)
+    }
+
+    serde::forward_to_deserialize_any! {
+        i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char bytes byte_buf unit unit_struct tuple
+        tuple_struct enum identifier
+    }
+
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
+        self.inner.deserialize_option(self.reader.wrap(visitor))
+    }
+
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
+        self.inner.deserialize_seq(self.reader.wrap(visitor))
+    }
+
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
+        self.inner.deserialize_map(self.reader.wrap(visitor))
+    }
+
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _name: &'static str,
+        names: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, D::Error> {
+        let Self { inner, reader, is_top } = self;
+        inner.deserialize_map(Members {
+            tolerant: Tolerant { inner: visitor, reader, is_top },
+            names,
+        })
+    }
+}
+
+impl<'de, S: DeserializeSeed<'de>> DeserializeSeed<'de> for Tolerant<'_, S> {
+    type Value = S::Value;
+
+    fn deserialize<D: Deserializer<'de>>(self, parser: D) -> Result<S::Value, D::Error> {
+        self.inner.deserialize(self.reader.wrap(parser))
+    }
+}
+
+impl<'de, V: Visitor<'de>> Visitor<'de> for Tolerant<'_, V> {
+    type Value = V::Value;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.inner.expecting(formatter)
+    }
+
+    fn visit_none<E: Error>(self) -> Result<V::Value, E> {
+        self.inner.visit_none()
+    }
+
+    fn visit_some<D: Deserializer<'de>>(self, parser: D) -> Result<V::Value, D::Error> {
+        self.inner.visit_some(self.reader.wrap(parser))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<V::Value, A::Error> {
+        self.inner.visit_seq(self.reader.wrap(list))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<V::Value, A::Error> {
+        self.inner.visit_map(self.reader.wrap(map))
+    }
+}
+
+impl<'de, A: SeqAccess<'de>> SeqAccess<'de> for Tolerant<'_, A> {
+    type Error = A::Error;
+
+    fn next_element_seed<S: DeserializeSeed<'de>>(
+        &mut self,
+        seed: S,
+    ) -> Result<Option<S::Value>, A::Error> {
+        let item = self.inner.next_element_seed(self.reader.wrap(seed))?;
+        item.map(|item| self.reader.count_item().map(|()| item)).transpose()
+    }
+}
+
+/// A map's keys are data, and stay as they are written.
+impl<'de, A: MapAccess<'de>> MapAccess<'de> for Tolerant<'_, A> {
+    type Error = A::Error;
+
+    fn next_key_seed<S: DeserializeSeed<'de>>(
+        &mut self,
+        seed: S,
+    ) -> Result<Option<S::Value>, A::Error> {
+        self.inner.next_key_seed(seed)
+    }
+
+    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, A::Error> {
+        self.reader.count_item()?;
+        self.inner.next_value_seed(self.reader.wrap(seed))
+    }
+}
+
+/// The members of a struct, under the `names` that it knows them by.
+struct Members<'r, T> {
+    tolerant: Tolerant<'r, T>,
+    names: &'static [&'static str],
+}
+
+impl<'de, V: Visitor<'de>> Visitor<'de> for Members<'_, V> {
+    type Value = V::Value;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.tolerant.expecting(formatter)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<V::Value, A::Error> {
+        let Self { tolerant: Tolerant { inner, reader, is_top }, names } = self;
+        inner.visit_map(Members { tolerant: Tolerant { inner: map, reader, is_top }, names })
+    }
+}
+
+impl<'de, A: MapAccess<'de>> MapAccess<'de> for Members<'_, A> {
+    type Error = A::Error;
+
+    fn next_key_seed<S: DeserializeSeed<'de>>(
+        &mut self,
+        seed: S,
+    ) -> Result<Option<S::Value>, A::Error> {
+        let Tolerant { inner, reader, is_top } = &mut self.tolerant;
+        while let Some(written) = inner.next_key::<CompactString>()? {
+            let exact = self.names.iter().find(|name| **name == written);
+            if let Some(name) =
+                exact.or_else(|| self.names.iter().find(|name| is_spelling_of(&written, name)))
+            {
+                return seed.deserialize(StrDeserializer::new(name)).map(Some);
+            }
+            if inner.next_value::<Option<IgnoredAny>>()?.is_some() && *is_top {
+                reader.unknown.borrow_mut().get_or_insert((written, 0)).1 += 1;
+            }
+        }
+        Ok(None)
+    }
+
+    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, A::Error> {
+        self.tolerant.inner.next_value_seed(self.tolerant.reader.wrap(seed))
+    }
+}
+
+/// In one call, message or answer.
+pub const ITEMS_MAX: usize = 200_000;

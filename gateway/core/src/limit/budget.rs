@@ -1,0 +1,42 @@
+//! A ledger with a limit.
+
+use std::sync::Arc;
+
+use super::{Charge, Ledger};
+
+/// Its last quarter is kept for small holdings, so that a few greedy peers cannot shut out the
+/// ordinary ones.
+#[derive(Clone)]
+pub struct Budget {
+    pub(super) ledger: Arc<Ledger>,
+    pub(super) limit: usize,
+    pub(super) is_known: bool,
+    /// The key that sets the limit.
+    pub key: &'static str,
+}
+
+impl Budget {
+    /// More than an ordinary request or message takes, with its token and cookies.
+    pub const SMALL_BYTES: usize = 8 * 1024;
+
+    /// A peer that is known may always have one ordinary request under way.
+    pub fn take(&self, bytes: usize) -> Option<Charge> {
+        let is_ordinary = self.is_known && bytes <= Self::SMALL_BYTES;
+        Some(self.charge(bytes)).filter(|_| is_ordinary || self.allows(bytes))
+    }
+
+    /// For bytes that must be held whatever the limit says.
+    pub fn charge(&self, bytes: usize) -> Charge {
+        self.ledger.charge(bytes)
+    }
+
+    /// Whether a holding of this size, which has been charged already, may stay.
+    pub fn allows(&self, bytes: usize) -> bool {
+        let reserve = if bytes <= Self::SMALL_BYTES { 0 } else { self.limit / 4 };
+        self.ledger.bytes() <= self.limit - reserve
+    }
+
+    pub fn is_tight(&self) -> bool {
+        !self.allows(usize::MAX)
+    }
+}

@@ -1,0 +1,129 @@
+//! The `client` section: who may connect, and how connections are kept.
+
+use std::time::Duration;
+
+use super::proxy::DisconnectCode;
+use super::{MIB, Pattern, Proxy, Secret};
+use crate::section;
+
+section! {
+    Client {
+        token: Token,
+        subscription_token: Token,
+        proxy: ClientProxies,
+        session_check: SessionCheck,
+        insecure: bool,
+        allow_anonymous_connect_without_token: bool,
+        disallow_anonymous_connection_tokens: bool,
+        user_id_http_header: String,
+        connect_include_server_time: bool,
+        connect_code_to_unidirectional_disconnect: CodeTransforms,
+        allowed_origins: Vec<String>,
+        #[serde(with = "humantime_serde")]
+        ping_interval: Duration = Duration::from_secs(25),
+        #[serde(with = "humantime_serde")]
+        pong_timeout: Duration = Duration::from_secs(8),
+        #[serde(with = "humantime_serde")]
+        stale_close_delay: Duration = Duration::from_secs(10),
+        #[serde(with = "humantime_serde")]
+        expired_close_delay: Duration = Duration::from_secs(25),
+        #[serde(with = "humantime_serde")]
+        expired_sub_close_delay: Duration = Duration::from_secs(25),
+        /// Zero is no limit.
+        #[serde(with = "humantime_serde")]
+        max_age: Duration,
+        /// How much of `max_age` a client may be cut short by.
+        max_age_jitter_percent: u8 = 20,
+        history_max_publication_limit: usize = 300,
+        recovery_max_publication_limit: usize = 300,
+        queue_max_size: usize = MIB,
+        channel_limit: usize = 128,
+        /// Zero is as many as there are descriptors for.
+        connection_limit: usize,
+        /// Zero is no limit.
+        user_connection_limit: u32,
+        /// New clients a second.
+        connection_rate_limit: u32 = 200_000,
+        subscribe_to_user_personal_channel: PersonalChannel,
+    }
+}
+
+section! {
+    /// How tokens are verified.
+    Token {
+        /// Only for subscription tokens, which otherwise share the connection tokens' settings.
+        enabled: bool,
+        hmac_secret_key: Secret,
+        hmac_previous_secret_key: Secret,
+        /// Unix seconds. Zero means for ever.
+        hmac_previous_secret_key_valid_until: u64,
+        rsa_public_key: String,
+        ecdsa_public_key: String,
+        /// A secret, because it may hold a password. With it, the other keys are not used.
+        jwks_public_endpoint: Secret,
+        audience: String,
+        audience_regex: Pattern,
+        issuer: String,
+        issuer_regex: Pattern,
+        /// Empty means `sub`.
+        user_id_claim: String,
+    }
+}
+
+section! {
+    PersonalChannel {
+        /// For the SDKs' endpoints. `/notify` always has the personal channel.
+        enabled: bool,
+        personal_channel_namespace: String,
+        single_connection: bool,
+    }
+}
+
+section! {
+    /// A page of an existing site that says whose a browser's cookies are.
+    SessionCheck {
+        /// A secret, because it may hold a password. Empty is off.
+        url: Secret,
+        user_header: String = "X-User".into(),
+        sid_header: String = "X-Session-Id".into(),
+        /// The cookie whose value is the session's id, where the site sends no header for that.
+        sid_cookie: String,
+        #[serde(with = "humantime_serde")]
+        timeout: Duration = Duration::from_secs(1),
+    }
+}
+
+section! {
+    ClientProxies {
+        connect: Proxy,
+        refresh: Proxy,
+    }
+}
+
+section! {
+    CodeTransforms {
+        enabled: bool,
+        transforms: Vec<CodeTransform>,
+    }
+}
+
+section! {
+    CodeTransform {
+        code: u32,
+        to: DisconnectCode,
+    }
+}
+
+impl Token {
+    /// Whether any token could ever verify.
+    pub fn has_key(&self) -> bool {
+        [
+            self.hmac_secret_key.expose(),
+            &self.rsa_public_key,
+            &self.ecdsa_public_key,
+            self.jwks_public_endpoint.expose(),
+        ]
+        .iter()
+        .any(|key| !key.is_empty())
+    }
+}

@@ -1,0 +1,140 @@
+//! Webhooks, which the keys call proxies, and the methods that clients may call through them.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::channel::{ChannelOptions, DEFAULT_PROXY};
+use super::{Options, Secret};
+use crate::section;
+
+section! {
+    Proxy {
+        /// Only in the list `proxies`.
+        name: String,
+        /// Only for connect and refresh. The others are switched on by a namespace.
+        enabled: bool,
+        /// A secret, because it may hold a password.
+        endpoint: Secret,
+        #[serde(with = "humantime_serde")]
+        timeout: Duration = Duration::from_secs(1),
+        http_headers: Vec<String>,
+        emulated_headers: Vec<String>,
+        binary_encoding: bool,
+        include_connection_meta: bool,
+        http: ProxyHttp,
+    }
+}
+
+section! {
+    ProxyHttp {
+        static_headers: BTreeMap<String, Secret>,
+        status_to_code_transforms: Vec<StatusTransform>,
+    }
+}
+
+section! {
+    StatusTransform {
+        status_code: u16,
+        to_error: ErrorCode,
+        to_disconnect: DisconnectCode,
+    }
+}
+
+section! {
+    ErrorCode {
+        code: u32,
+        message: String,
+        temporary: bool,
+    }
+}
+
+section! {
+    DisconnectCode {
+        code: u32,
+        reason: String,
+    }
+}
+
+section! {
+    Rpc {
+        proxy: Proxy,
+        without_namespace: RpcOptions,
+        namespaces: Vec<RpcOptions>,
+        namespace_boundary: String = ":".into(),
+        ping: RpcPing,
+    }
+}
+
+section! {
+    RpcOptions {
+        name: String,
+        proxy_enabled: bool,
+        proxy_name: String = DEFAULT_PROXY.into(),
+    }
+}
+
+section! {
+    RpcPing {
+        enabled: bool,
+        method: String = "ping".into(),
+    }
+}
+
+/// Each of these is `None` where that webhook is off.
+impl Options {
+    pub fn connect_proxy(&self) -> Option<&Proxy> {
+        Some(&self.client.proxy.connect).filter(|proxy| proxy.enabled)
+    }
+
+    pub fn refresh_proxy(&self) -> Option<&Proxy> {
+        Some(&self.client.proxy.refresh).filter(|proxy| proxy.enabled)
+    }
+
+    pub fn subscribe_proxy(&self, options: &ChannelOptions) -> Option<&Proxy> {
+        let default = &self.channel.proxy.subscribe;
+        self.proxy(options.subscribe_proxy_enabled, &options.subscribe_proxy_name, default)
+    }
+
+    pub fn publish_proxy(&self, options: &ChannelOptions) -> Option<&Proxy> {
+        let default = &self.channel.proxy.publish;
+        self.proxy(options.publish_proxy_enabled, &options.publish_proxy_name, default)
+    }
+
+    pub fn sub_refresh_proxy(&self, options: &ChannelOptions) -> Option<&Proxy> {
+        let default = &self.channel.proxy.sub_refresh;
+        self.proxy(options.sub_refresh_proxy_enabled, &options.sub_refresh_proxy_name, default)
+    }
+
+    pub fn rpc_proxy(&self, options: &RpcOptions) -> Option<&Proxy> {
+        self.proxy(options.proxy_enabled, &options.proxy_name, &self.rpc.proxy)
+    }
+
+    /// Every webhook that may be called after a client has connected.
+    pub fn later_proxies(&self) -> impl Iterator<Item = &Proxy> {
+        let channels = self.channel.all().flat_map(|options| {
+            [
+                self.subscribe_proxy(options),
+                self.publish_proxy(options),
+                self.sub_refresh_proxy(options),
+            ]
+        });
+        channels
+            .chain(self.rpc.all().map(|options| self.rpc_proxy(options)))
+            .chain([self.refresh_proxy()])
+            .flatten()
+    }
+
+    fn proxy<'a>(&'a self, enabled: bool, name: &str, default: &'a Proxy) -> Option<&'a Proxy> {
+        match name {
+            _ if !enabled => None,
+            DEFAULT_PROXY => Some(default),
+            name => self.proxies.iter().find(|proxy| proxy.name == name),
+        }
+    }
+}
+
+impl Rpc {
+    pub fn all(&self) -> impl Iterator<Item = &RpcOptions> {
+        std::iter::once(&self.without_namespace).chain(&self.namespaces)
+    }
+}

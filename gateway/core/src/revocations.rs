@@ -1,0 +1,107 @@
+//! Sessions and tokens that may not come back. Every node has all of them, so a check is a look-up.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use parking_lot::RwLock;
+use serde::{Deserialize, Serialize};
+
+use crate::{Claims, clock};
+
+/// With no `sid`, it bars the user's tokens that were issued by `at`. Times are Unix seconds.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Revocation {
+    pub user: String,
+    pub sid: String,
+    pub until: u64,
+    pub at: u64,
+}
+
+impl Revocation {
+    /// A year, which is also the longest that a connection goes without renewal.
+    pub const SECONDS_MAX: u64 = 365 * 24 * 60 * 60;
+}
+
+#[derive(Default)]
+pub struct Revocations {
+    /// By user and session, where no session means all of the user's tokens. A tree, since a hash
+    /// table of a million would keep the reactors waiting while it doubled.
+    entries: RwLock<BTreeMap<(String, String), Entry>>,
+    /// Those that a shared engine keeps have not been read yet.
+    incomplete: AtomicBool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Entry {
+    until: u64,
+    at: u64,
+}
+
+impl Revocations {
+    /// Returns whether it changed anything.
+    pub fn add(&self, revocation: &Revocation) -> bool {
+        let Revocation { user, sid, until, at } = revocation;
+        let mut entries = self.entries.write();
+        let entry = entries.entry((user.clone(), sid.clone())).or_default();
+        let wider = Entry { until: entry.until.max(*until), at: entry.at.max(*at) };
+        std::mem::replace(entry, wider) != wider
+    }
+
+    /// Claims that are not from a token come fresh from the backend, so only their `sid` counts.
+    pub fn bars(&self, claims: &Claims, is_token: bool, now: u64) -> bool {
+        let entries = self.entries.read();
+        let find = |sid: &str| {
+            entries
+                .get(&(claims.user.to_string(), sid.to_owned()))
+                .filter(|entry| now < entry.until)
+        };
+        // A token that does not say when it was issued, or says the same second, may be from before.
+        // So may one that claims to be from the future.
+        let issued = claims.iat.map(clock::as_seconds).filter(|&at| at <= now + CLOCK_SKEW_SECONDS);
+        let is_earlier = |entry: &Entry| is_token && issued.is_none_or(|issued| issued <= entry.at);
+        !entries.is_empty()
+            && (find("").is_some_and(is_earlier)
+                || (!claims.sid.is_empty() && find(&claims.sid).is_some()))
+    }
+
+    /// Whether there is one for the same user and session, so that adding this takes no room.
+    pub fn has(&self, revocation: &Revocation) -> bool {
+        self.entries.read().contains_key(&(revocation.user.clone(), revocation.sid.clone()))
+    }
+
+    pub fn all(&self) -> Vec<Revocation> {
+        let revocation = |((user, sid), &Entry { until, at }): (&(String, String), &Entry)| {
+            Revocation { user: user.clone(), sid: sid.clone(), until, at }
+        };
+        self.entries.read().iter().map(revocation).collect()
+    }
+
+    pub fn count(&self) -> usize {
+        self.entries.read().len()
+    }
+
+    /// Looks at a few from `start` on, and drops those that have run out. Returns where to go on.
+    pub fn sweep_from(&self, start: (String, String), now: u64) -> Option<(String, String)> {
+        let mut entries = self.entries.write();
+        let mut range = entries.range(start..);
+        let slice = range.by_ref().take(SWEEP_SLICE);
+        let over: Vec<_> =
+            slice.filter(|(_, entry)| entry.until <= now).map(|(key, _)| key.clone()).collect();
+        let next = range.next().map(|(key, _)| key.clone());
+        over.iter().for_each(|key| _ = entries.remove(key));
+        next
+    }
+
+    pub fn is_complete(&self) -> bool {
+        !self.incomplete.load(Relaxed)
+    }
+
+    pub fn set_complete(&self, complete: bool) {
+        self.incomplete.store(!complete, Relaxed);
+    }
+}
+
+/// How far an issuer's clock may be ahead of ours.
+const CLOCK_SKEW_SECONDS: u64 = 60;
+const SWEEP_SLICE: usize = 256;

@@ -1,0 +1,167 @@
+//! Letting in a client whose identity is known: its first subscriptions, and its greeting.
+
+use super::cursors::{send_with_cursor, take_missed};
+use super::events::{GapsTold, resync};
+use super::join::{NewSubscription, Purpose};
+use super::sequence::Pending;
+use super::{
+    Call, ConnectRequest, Connected, Context, CursorUse, Effect, Expiry, Flags, Flow, GapCause,
+    Message, Phase, Recovery, Session, Subscribed, permission,
+};
+use crate::{Claims, Disconnect, Error, Fault, Logout, Payload, UserCommand, throttled};
+
+/// Who said who the client is.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Authority {
+    Token,
+    Backend,
+    Nobody,
+}
+
+/// What is left to do for a client that may come in.
+pub struct Admission {
+    subscriptions: Vec<NewSubscription>,
+    greeting: Greeting,
+}
+
+pub struct Greeting {
+    user: String,
+    data: Payload,
+    /// A poll that goes on from its cursor is not a new connection, as its client sees it.
+    is_continued_poll: bool,
+}
+
+impl Session {
+    pub(super) fn admit(
+        &mut self,
+        cx: &mut Context,
+        mut claims: Claims,
+        request: ConnectRequest,
+        authority: Authority,
+    ) -> Flow {
+        let (client, shared) = (&cx.options.client, cx.shared);
+        let expiry = Expiry::of(&claims, cx.now())?;
+        // Its first message may hold any amount of work, and has been read already.
+        if cx.debts.is_far_behind(&shared.hub.hash(&claims.user)) {
+            return Err(Disconnect::too_many_requests().into());
+        }
+        let personal = cx.options.personal_channel(&claims.user);
+        let has_personal = client.subscribe_to_user_personal_channel.enabled || cx.profile.is_inbox;
+        let automatic = (has_personal && !claims.user.is_empty()).then_some(personal.as_str());
+        let mut subscriptions =
+            first_subscriptions(cx, &mut claims, request, automatic, authority)?;
+        let has_whole_cursor = self.apply_cursor(cx, &mut subscriptions)?;
+        if client.user_connection_limit > 0 && !claims.user.is_empty() {
+            let permit =
+                shared.limits.tally.take_for_user(&claims.user, client.user_connection_limit);
+            self.hold(permit.ok_or_else(Disconnect::connection_limit)?);
+        }
+
+        let details = &mut self.rare_mut().details;
+        details.header_user = String::new();
+        details.headers.keep_for_later(cx.options);
+        self.extend(cx, &claims, expiry);
+        self.gaps_told = GapsTold::all(shared.hub.gaps());
+        self.identify(cx, &personal, subscriptions.iter().any(|new| new.channel == personal));
+        self.take_identity(cx, &claims, authority == Authority::Token)?;
+
+        let is_continued_poll = has_whole_cursor && cx.profile.cursor == CursorUse::BetweenPolls;
+        let greeting = Greeting { user: claims.user.into(), data: claims.data, is_continued_poll };
+        let admission = Admission { subscriptions, greeting };
+        if automatic.is_none() || !client.subscribe_to_user_personal_channel.single_connection {
+            return self.enter(cx, admission);
+        }
+        // Before the greeting, or the command could reach a connection that the user opens next.
+        let (reason, except) = (Disconnect::connection_limit(), vec![cx.client_id()]);
+        let logout = Logout { reason, except, ..Logout::default() };
+        let command = UserCommand::disconnect(admission.greeting.user.clone(), logout);
+        let pending =
+            Pending::OthersClosed { admission: admission.into(), has_seen_own_command: false };
+        self.call(cx, Call::Command(command.into()), pending)
+    }
+
+    pub(super) fn enter(&mut self, cx: &mut Context, admission: Admission) -> Flow {
+        self.join(cx, admission.subscriptions, Purpose::Admit(admission.greeting))
+    }
+
+    /// Tells the client that it is in.
+    pub(super) fn greet(
+        &mut self,
+        cx: &mut Context,
+        greeting: Greeting,
+        mut subscriptions: Vec<(String, Subscribed)>,
+    ) {
+        self.phase = Phase::Open;
+        cx.effects.push(Effect::Admit);
+        let (client, ids, as_events) =
+            (&cx.options.client, &cx.shared.ids, cx.profile.always_recovers);
+        let has_gap = subscriptions.iter().any(|(_, made)| made.recovery == Recovery::Failed);
+        let mut cursor = self.cursor_before(cx, &subscriptions);
+        let missed = if as_events { take_missed(&mut subscriptions) } else { Vec::new() };
+        if !greeting.is_continued_poll {
+            let session = cx.profile.has_session_id.then(|| ids.session(cx.id));
+            let connected = Connected {
+                client: cx.client_id(),
+                user: greeting.user,
+                data: greeting.data,
+                // Where the backend is asked about expiry, the client has nothing to do about it.
+                ttl: cx.ttl(self.expiry).filter(|_| cx.options.refresh_proxy().is_none()),
+                ping_interval: client.ping_interval,
+                server_time: client.connect_include_server_time.then_some(cx.unix_now),
+                session: session.map(|session| (session.clone(), ids.ticket(&session))),
+                subscriptions,
+            };
+            cx.effects.extend(cursor.clone().map(Effect::Cursor));
+            let _ = cx.reply(Message::Connected(connected.into()));
+        }
+        if as_events && has_gap {
+            resync(cx, GapCause::History);
+        }
+        send_with_cursor(cx, &mut cursor, missed);
+    }
+}
+
+/// `personal` is the user's personal channel, if every connection is to be in it.
+fn first_subscriptions(
+    cx: &Context,
+    claims: &mut Claims,
+    mut request: ConnectRequest,
+    personal: Option<&str>,
+    authority: Authority,
+) -> Result<Vec<NewSubscription>, Fault> {
+    let flags = if authority == Authority::Token { Flags::FROM_TOKEN } else { Flags::empty() };
+    let granted = claims.take_channels().into_iter();
+    let mut wanted: Vec<_> = granted.map(|(name, grant)| (name, grant, flags)).collect();
+    if let Some(personal) = personal {
+        if request.personal.is_some() {
+            request.channels.insert(personal.into(), request.personal);
+        }
+        match wanted.iter_mut().find(|(name, ..)| name == personal) {
+            // It does not depend on the token, even if the token names it.
+            Some((_, _, flags)) => *flags = Flags::empty(),
+            None => wanted.push((personal.into(), Claims::default(), Flags::empty())),
+        }
+    }
+    let limit = cx.options.client.channel_limit;
+    if authority != Authority::Backend && !cx.profile.is_inbox {
+        for name in request.channels.keys() {
+            let open = permission::is_open(cx.options, name, &claims.user)
+                .map_err(|_| Disconnect::bad_request())?;
+            if open && wanted.len() <= limit && wanted.iter().all(|(other, ..)| other != name) {
+                wanted.push((name.clone(), Claims::default(), Flags::empty()));
+            }
+        }
+    }
+    if wanted.len() > limit && authority == Authority::Backend {
+        throttled!(warn, "the connect webhook gave more channels than client.channel_limit");
+        return Err(Error::internal().into());
+    }
+    if wanted.len() > limit {
+        return Err(Disconnect::channel_limit().into());
+    }
+    let subscription = |(name, grant, flags): (String, Claims, Flags)| {
+        let resume = request.channels.remove(&name).flatten();
+        NewSubscription::server_side(cx, name, grant, resume, flags)
+    };
+    Ok(wanted.into_iter().map(subscription).collect::<Result<_, Error>>()?)
+}

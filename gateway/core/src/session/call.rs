@@ -1,0 +1,132 @@
+//! What a session needs others to do for it, because it is costly or has to wait.
+
+use futures_util::future::BoxFuture;
+use http::HeaderValue;
+
+use super::{Message, Requests};
+use crate::headers::Headers;
+use crate::hub::ChannelId;
+use crate::limit::{Charge, Reservation};
+use crate::options::Proxy;
+use crate::{
+    Claims, Disconnect, Error, Event, Fault, HistoryRequest, Page, Payload, Publish, Query,
+    Retention, TokenError, UserCommand,
+};
+
+/// Carries out the calls of sessions. Neither method may block.
+pub trait Services: Send + Sync {
+    /// `now` is when the call was made, in Unix seconds. However long it then waits is our delay,
+    /// and must not expire a token.
+    fn start(&self, call: Call, now: u64) -> Progress;
+
+    /// Has a join or a leave told to the channel's members.
+    fn announce(&self, event: Event);
+}
+
+/// How far a call has come.
+pub enum Progress {
+    Done(CallResult),
+    /// The next step is to run on a worker.
+    Compute(Box<dyn FnOnce() -> Progress + Send>),
+    /// The next step is to run on the control plane, so that a slow backend holds no worker.
+    Await(BoxFuture<'static, Progress>),
+}
+
+pub enum Call {
+    VerifyToken(TokenKind, String),
+    /// Asks the site whose these cookies are.
+    CheckSession(Vec<HeaderValue>),
+    Webhook(Box<WebhookCall>),
+    /// Reads where each channel stands, with at most so many bytes of replay for each.
+    ReadPositions(Vec<PositionRead>, usize),
+    Publish(Publish),
+    Presence {
+        channel: String,
+        counts_only: bool,
+    },
+    History(Box<HistoryRequest>),
+    Command(Box<UserCommand>),
+}
+
+pub enum CallResult {
+    /// For [`Effect::Decode`](super::Effect): the requests, and the charge for their memory.
+    Requests(Result<(Requests, Charge), Disconnect>),
+    Token(Verified),
+    /// For a webhook or a session check.
+    Backend(BackendResult),
+    Positions(Result<(Vec<ChannelPage>, Option<Reservation>), Error>),
+    /// For a publish, presence or history: the reply, and the memory that is set aside for it.
+    Reply(Result<(Message, Option<Reservation>), Error>),
+    CommandSent,
+}
+
+pub type Verified = Result<Box<Claims>, TokenError>;
+/// `None` if the backend gave no result. A failure to get any answer is an internal error.
+pub type BackendResult = Result<Option<Box<Granted>>, Fault>;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum TokenKind {
+    Connection,
+    Subscription,
+}
+
+/// What a webhook is asked about a client. Each kind of webhook uses some of the fields.
+#[derive(Default)]
+pub struct WebhookCall {
+    pub proxy: Proxy,
+    pub client: String,
+    pub transport: &'static str,
+    pub encoding: &'static str,
+    /// Absent only on connect.
+    pub user: Option<String>,
+    pub name: String,
+    pub version: String,
+    pub channel: String,
+    pub channels: Vec<String>,
+    pub method: String,
+    pub data: Payload,
+    pub meta: Payload,
+    pub headers: Headers,
+    /// It asks to extend a grant. A failure would extend it for a while, so the statuses that say
+    /// "no" must not count as failures.
+    pub is_refresh: bool,
+}
+
+/// A backend's answer.
+#[derive(Default)]
+pub struct Granted {
+    pub claims: Claims,
+    pub is_expired: bool,
+    /// For a publish: all of the content but its data, which is in `claims`.
+    pub content: crate::Content,
+}
+
+/// What to read of one channel that a session has just joined.
+pub struct PositionRead {
+    pub id: ChannelId,
+    pub channel: String,
+    pub retention: Retention,
+    pub query: Query,
+    /// If `query` is for a replay, the epoch that the client was in.
+    pub epoch: Option<String>,
+}
+
+pub struct ChannelPage {
+    pub page: Page,
+    /// The hub's events that are numbered below this came before the reading.
+    pub sequence: u64,
+}
+
+impl Call {
+    /// The memory of a client's own that it holds while it waits.
+    pub fn footprint(&self) -> usize {
+        match self {
+            Self::VerifyToken(_, token) => TASK_BYTES + token.len(),
+            Self::CheckSession(_) | Self::Webhook(_) => TASK_BYTES,
+            _ => 0,
+        }
+    }
+}
+
+/// A task that waits for a backend.
+const TASK_BYTES: usize = 2048;

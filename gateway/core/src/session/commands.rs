@@ -1,0 +1,125 @@
+//! A backend's commands for a user's connections.
+
+use std::sync::Arc;
+
+use siphasher::sip::SipHasher13;
+
+use super::join::{NewSubscription, Purpose};
+use super::sequence::{Input, Pending};
+use super::{Context, Expiry, Flags, Flow, Message, Resume, Session, Status, UnsubscribeReason};
+use crate::hub::ForUser;
+use crate::{Action, Claims, Disconnect, GivenPosition, Logout, UserCommand, throttled};
+
+impl Session {
+    pub(super) fn handle_command(
+        &mut self,
+        cx: &mut Context,
+        command: &Arc<ForUser<UserCommand>>,
+    ) -> Status {
+        let UserCommand { client, session, action, .. } = &command.what;
+        if client.as_ref().is_some_and(|client| *client != cx.client_id())
+            || session.as_ref().is_some_and(|session| *session != cx.shared.ids.session(cx.id))
+        {
+            return Ok(());
+        }
+        match action {
+            // This alone does not wait its turn.
+            Action::Disconnect(logout) => self.log_out(cx, logout),
+            _ => self.run_in_turn(cx, Input::Command(command.clone())),
+        }
+    }
+
+    pub(super) fn carry_out(&mut self, cx: &mut Context, action: &Action) -> Flow {
+        match action {
+            _ if !self.is_open() => {}
+            Action::Subscribe { channel, grant, since } => {
+                return self.subscribe_by_command(cx, channel, grant, since.clone());
+            }
+            Action::Unsubscribe { channel } => {
+                if let Some(found) = self.subscription_named(cx, channel)
+                    && !(cx.profile.is_inbox && self.own == Some(found.channel()))
+                {
+                    self.unsubscribe(cx, found, UnsubscribeReason::Asked);
+                }
+            }
+            Action::Refresh { grant, is_expired } => {
+                let expiry = Expiry::of(grant, cx.now()).ok().filter(|_| !is_expired);
+                self.extend(cx, grant, expiry.ok_or_else(Disconnect::expired)?);
+                cx.push(Message::Refreshed { ttl: cx.ttl(self.expiry) });
+            }
+            Action::Disconnect(logout) => self.log_out(cx, logout)?,
+        }
+        Ok(())
+    }
+
+    /// Fails if the identity has been revoked. The session must be in the hub by now, so that a
+    /// revocation that is not here yet will find it there.
+    pub(super) fn take_identity(
+        &mut self,
+        cx: &Context,
+        claims: &Claims,
+        is_token: bool,
+    ) -> Status {
+        if !cx.shared.revocations.is_complete() {
+            return Err(Disconnect::internal_error());
+        }
+        if cx.shared.revocations.bars(claims, is_token, cx.now()) {
+            throttled!(info, "refused a client: its session or token has been revoked");
+            return Err(Disconnect::invalid_token());
+        }
+        if !claims.sid.is_empty() {
+            self.general().sid = digest(&claims.sid);
+        }
+        Ok(())
+    }
+
+    fn log_out(&mut self, cx: &Context, logout: &Logout) -> Status {
+        let is_spared = logout.except.contains(&cx.client_id());
+        // Of two connections that each close the user's others, the one whose command is later stays.
+        if let Some(Pending::OthersClosed { has_seen_own_command: has_seen @ false, .. }) =
+            self.pending_mut()
+            && logout.reason == Disconnect::connection_limit()
+        {
+            *has_seen = is_spared;
+            return Ok(());
+        }
+        match is_spared || logout.sid.as_ref().is_some_and(|sid| digest(sid) != self.sid()) {
+            true => Ok(()),
+            false => Err(logout.reason.clone()),
+        }
+    }
+
+    fn subscribe_by_command(
+        &mut self,
+        cx: &mut Context,
+        channel: &str,
+        grant: &Claims,
+        since: Option<GivenPosition>,
+    ) -> Flow {
+        let Ok(expiry) = Expiry::of(grant, cx.now()) else { return Ok(()) };
+        // Leaving and joining again would lose the events in between.
+        if self.subscription_named(cx, channel).is_some() {
+            self.extend_subscription(cx, channel, grant, expiry);
+            return Ok(());
+        }
+        if self.subscriptions().count() >= cx.options.client.channel_limit {
+            // The backend asked for it, so it is no verdict on the client, which starts afresh.
+            throttled!(warn, "cannot subscribe a client that is at client.channel_limit");
+            return Err(Disconnect::insufficient_state().into());
+        }
+        let resume = since.map(|since| Resume { since, is_required: false });
+        let new = NewSubscription::server_side(
+            cx,
+            channel.into(),
+            grant.clone(),
+            resume,
+            Flags::empty(),
+        )?;
+        self.join(cx, vec![new], Purpose::Unasked)
+    }
+}
+
+/// It has only to tell one user's sessions apart. It is never zero.
+fn digest(sid: &str) -> u64 {
+    SipHasher13::new().hash(sid.as_bytes()).max(1)
+}

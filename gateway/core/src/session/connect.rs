@@ -1,0 +1,183 @@
+//! Finding out who a client is.
+
+use super::admit::Authority;
+use super::sequence::Pending;
+use super::{
+    Call, ConnectRequest, Context, Details, Flow, Granted, Phase, Session, Status, TokenKind,
+    Verified, WebhookCall,
+};
+use crate::{Claims, Cursor, Disconnect, Error, Fault, TokenError, headers, throttled};
+
+/// What an HTTP request offers to start a session with.
+#[derive(Default)]
+pub struct Opening {
+    pub sign_in: SignIn,
+    pub details: Details,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum SignIn {
+    /// By a message that the client has yet to send.
+    #[default]
+    Later,
+    /// By the connect request in the details.
+    Now,
+    /// The client has no credentials, and no way to send any.
+    Impossible,
+}
+
+impl Opening {
+    /// The memory that it holds, apart from a token.
+    pub fn footprint(&self) -> usize {
+        let Details { request, cursor, headers, header_user, .. } = &self.details;
+        let request = request.as_ref().map_or(0, |request| request.footprint());
+        let cursor = cursor.as_ref().map_or(0, Cursor::footprint);
+        request + cursor + headers.footprint() + header_user.len()
+    }
+}
+
+impl Session {
+    pub fn handle_open(&mut self, cx: &mut Context, opening: Opening) -> Status {
+        self.charge(cx, opening.footprint())?;
+        let rare = self.rare_mut();
+        rare.details = opening.details;
+        let flow = match opening.sign_in {
+            SignIn::Later => Ok(()),
+            SignIn::Now => {
+                let request = rare.details.request.take().unwrap_or_default();
+                self.connect(cx, request)
+            }
+            SignIn::Impossible => Err(invalid_token("there is none")),
+        };
+        self.conclude(cx, flow)
+    }
+
+    pub(super) fn connect(&mut self, cx: &mut Context, mut request: Box<ConnectRequest>) -> Flow {
+        if self.phase != Phase::New {
+            return Err(Disconnect::bad_request().into());
+        }
+        self.phase = Phase::SigningIn;
+        let emulated = request.headers.iter();
+        let emulated = emulated.filter_map(|(name, value)| headers::pair(name, value.as_bytes()));
+        self.rare_mut().details.headers.emulated = emulated.collect();
+        match std::mem::take(&mut request.token) {
+            token if token.is_empty() => self.ask_who(cx, request),
+            token => self.verify(cx, token, Pending::ConnectToken(request)),
+        }
+    }
+
+    /// A token that comes as a message of its own.
+    pub(super) fn take_token(&mut self, cx: &mut Context, token: String) -> Flow {
+        if self.is_open() {
+            return self.verify(cx, token, Pending::RenewalToken);
+        }
+        self.phase = Phase::SigningIn;
+        let request = self.rare_mut().details.request.take().unwrap_or_default();
+        self.verify(cx, token, Pending::ConnectToken(request))
+    }
+
+    pub(super) fn verify(&mut self, cx: &mut Context, token: String, pending: Pending) -> Flow {
+        self.call(cx, Call::VerifyToken(TokenKind::Connection, token), pending)
+    }
+
+    pub(super) fn connect_by_token(
+        &mut self,
+        cx: &mut Context,
+        verified: Verified,
+        request: Box<ConnectRequest>,
+    ) -> Flow {
+        let is_refused = || match &verified {
+            Ok(claims) => cx.shared.revocations.bars(claims, true, cx.now()),
+            // A backend that goes by other cookies would turn an outage into a refusal.
+            Err(error) => *error != TokenError::Unavailable,
+        };
+        if request.backend_overrules_token && is_refused() {
+            return self.ask_who(cx, request);
+        }
+        let mut claims = verified.map_err(|error| {
+            token_fault(error, Disconnect::invalid_token(), Error::token_expired())
+        })?;
+        let client = &cx.options.client;
+        if claims.user.is_empty() && cx.profile.is_inbox {
+            return Err(invalid_token("its sub is empty"));
+        }
+        if claims.user.is_empty() && client.disallow_anonymous_connection_tokens {
+            return Err(Disconnect::permission_denied().into());
+        }
+        if client.insecure && !cx.profile.is_inbox {
+            (claims.exp, claims.expire_at) = (None, None);
+        }
+        self.admit(cx, *claims, *request, Authority::Token)
+    }
+
+    pub(super) fn connect_by_backend(
+        &mut self,
+        cx: &mut Context,
+        answer: Option<Box<Granted>>,
+        request: ConnectRequest,
+    ) -> Flow {
+        let Some(answer) = answer else { return self.connect_unverified(cx, request) };
+        if !answer.claims.has_valid_names() {
+            throttled!(
+                warn,
+                "the connect webhook gave a user or a channel of a length that is not allowed"
+            );
+            return Err(Error::internal().into());
+        }
+        if answer.claims.user.is_empty() && cx.profile.is_inbox {
+            return Err(Disconnect::invalid_token().into());
+        }
+        self.admit(cx, answer.claims, request, Authority::Backend)
+    }
+
+    /// Asks the backend who the client is, if there is one to ask.
+    fn ask_who(&mut self, cx: &mut Context, request: Box<ConnectRequest>) -> Flow {
+        let cookies = self.rare_mut().details.headers.cookies_to_check(cx.options);
+        if !cookies.is_empty() {
+            return self.call(cx, Call::CheckSession(cookies), Pending::ConnectBackend(request));
+        }
+        let Some(proxy) = cx.options.connect_proxy() else {
+            return self.connect_unverified(cx, *request);
+        };
+        let call = WebhookCall {
+            name: request.name.clone(),
+            version: request.version.clone(),
+            data: request.data.clone(),
+            channels: request.channels.keys().cloned().collect(),
+            ..WebhookCall::default()
+        };
+        self.ask(cx, proxy, call, Pending::ConnectBackend(request))
+    }
+
+    /// Neither a token nor a backend has said who the client is.
+    fn connect_unverified(&mut self, cx: &mut Context, request: ConnectRequest) -> Flow {
+        let client = &cx.options.client;
+        let user = match self.rare_mut().details.header_user.as_str() {
+            _ if cx.profile.is_inbox => return Err(Disconnect::invalid_token().into()),
+            _ if client.insecure || client.allow_anonymous_connect_without_token => "",
+            "" => return Err(Disconnect::bad_request().into()),
+            user => user,
+        };
+        let claims = Claims { user: user.into(), ..Claims::default() };
+        self.admit(cx, claims, request, Authority::Nobody)
+    }
+}
+
+/// What a client is told of a token that did not verify.
+pub fn token_fault(
+    error: TokenError,
+    if_invalid: impl Into<Fault>,
+    if_expired: impl Into<Fault>,
+) -> Fault {
+    match error {
+        TokenError::Invalid(_) => if_invalid.into(),
+        TokenError::Expired => if_expired.into(),
+        TokenError::Unavailable => Error::internal().into(),
+    }
+}
+
+/// For a token that verifies, but is not for this client.
+pub fn invalid_token(cause: &'static str) -> Fault {
+    throttled!(info, "refused a client: {}", TokenError::Invalid(cause));
+    Disconnect::invalid_token().into()
+}

@@ -1,0 +1,227 @@
+//! What a session makes of the events that the hub routes to it, and of those that never came.
+
+use std::sync::Arc;
+
+use super::sequence::{Input, Pending};
+use super::{
+    Context, CursorUse, Effect, Flags, Flow, GapCause, GapPolicy, Message, Session, Status,
+    Subscription, UnsubscribeReason,
+};
+use crate::hub::{Body, Post};
+use crate::{Disconnect, Position};
+
+/// The answer of the fast path, which has no context and no effects.
+#[derive(PartialEq)]
+pub enum Verdict {
+    Send,
+    Skip,
+    /// Call [`Session::handle_post`].
+    Consider,
+}
+
+/// The gaps that a client knows of, in two bytes. The lower 15 bits are the hub's count of gaps when
+/// the client was last told. The top bit says that a fan-out has given up on the client since.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct GapsTold(u16);
+
+impl GapsTold {
+    const SKIPPED: u16 = 1 << 15;
+
+    pub fn all(gaps: u32) -> Self {
+        Self(gaps as u16 & !Self::SKIPPED)
+    }
+
+    pub fn with_skip(self, was_skipped: bool) -> Self {
+        Self(self.0 | if was_skipped { Self::SKIPPED } else { 0 })
+    }
+
+    pub fn was_skipped(self) -> bool {
+        self.0 & Self::SKIPPED != 0
+    }
+
+    pub fn lacks_one_of(self, gaps: u32) -> bool {
+        self.0 & !Self::SKIPPED != Self::all(gaps).0
+    }
+}
+
+impl Session {
+    /// Decides on a post, and counts it as given if it is to be sent.
+    pub fn accept(&mut self, post: &Post) -> Verdict {
+        let Body::Event(event) = &post.body else { return Verdict::Consider };
+        let Some(mut subscription) = self.subscription_for(post) else { return Verdict::Skip };
+        if matches!(self.pending(), Some(Pending::Positions(_))) {
+            return Verdict::Consider;
+        }
+        let Some(publication) = event.publication() else {
+            return if subscription.has(Flags::HEARS_JOINS) {
+                Verdict::Send
+            } else {
+                Verdict::Skip
+            };
+        };
+        if publication.offset == 0 || !subscription.has(Flags::POSITIONED) {
+            return Verdict::Send;
+        }
+        let (last, next) =
+            (subscription.position, Position { offset: publication.offset, epoch: post.epoch });
+        if last.epoch == next.epoch && next.offset <= last.offset {
+            return Verdict::Skip;
+        }
+        // The epoch of a channel with no event yet may change, and nothing can have been missed.
+        let follows =
+            next.offset - 1 == last.offset && (last.epoch == next.epoch || last.offset == 0);
+        if !follows && !subscription.has(Flags::TOLD_OF_GAP) {
+            return Verdict::Consider;
+        }
+        subscription.position = next;
+        subscription.flags.remove(Flags::TOLD_OF_GAP);
+        self.store(subscription);
+        Verdict::Send
+    }
+
+    /// Takes a run of events that each [lead to](Post::leads_to) the next, if it would send them
+    /// all. Otherwise nothing has changed, and they are to be offered one by one.
+    pub fn accept_run(&mut self, first: &Post, last: &Post) -> bool {
+        if self.accept(first) != Verdict::Send {
+            return false;
+        }
+        let positioned =
+            self.subscription(first.channel).filter(|found| found.has(Flags::POSITIONED));
+        if let Some((subscription, position)) =
+            positioned.zip(last.position().filter(|at| at.offset > 0))
+        {
+            self.store(Subscription { position, ..subscription });
+        }
+        true
+    }
+
+    pub fn handle_post(&mut self, cx: &mut Context, post: &Arc<Post>) -> Status {
+        match &post.body {
+            Body::Resync if self.subscription_for(post).is_none() => {}
+            Body::Resync => return self.run_in_turn(cx, Input::Gap(GapCause::Overload)),
+            Body::Command(_) | Body::Lookup(_) if !self.is_addressed_by(post) => {}
+            Body::Command(command) => return self.handle_command(cx, command),
+            // Even while busy: a connection that is stuck is the one that is looked for.
+            Body::Lookup(lookup) => lookup.what.answer(|| self.describe(cx)),
+            Body::Event(_) if let Some(Pending::Positions(join)) = self.pending_mut() => {
+                join.held.push(post.clone())
+            }
+            Body::Event(_) => {
+                let flow = self.pass_on(cx, post);
+                return self.conclude(cx, flow);
+            }
+        }
+        Ok(())
+    }
+
+    /// A fan-out has given up on getting `post` here. Returns whether the client must be told.
+    pub fn handle_skipped(&mut self, post: &Post) -> bool {
+        let missed = self.subscription_for(post).is_some();
+        self.gaps_told = self.gaps_told.with_skip(missed);
+        missed
+    }
+
+    /// Whether there has been a gap that this client lived through and has not been told of.
+    pub fn needs_resync(&self, gaps: u32) -> bool {
+        self.own.is_some() && self.gaps_told != GapsTold::all(gaps)
+    }
+
+    pub fn handle_gap(&mut self, cx: &mut Context) -> Status {
+        let cause =
+            if self.gaps_told.was_skipped() { GapCause::Overload } else { GapCause::Broker };
+        self.gaps_told = GapsTold::all(cx.shared.hub.gaps());
+        self.run_in_turn(cx, Input::Gap(cause))
+    }
+
+    /// Ends a subscription that cannot go on. A client makes only its own subscriptions again, so
+    /// for one of the server's the whole connection is ended.
+    pub(super) fn interrupt(
+        &mut self,
+        cx: &mut Context,
+        subscription: Subscription,
+        reason: UnsubscribeReason,
+    ) -> Flow {
+        match reason {
+            _ if !subscription.has(Flags::SERVER_SIDE) => {
+                self.unsubscribe(cx, subscription, reason)
+            }
+            UnsubscribeReason::Expired => Err(Disconnect::subscription_expired())?,
+            _ => Err(Disconnect::insufficient_state())?,
+        }
+        Ok(())
+    }
+
+    pub(super) fn unsubscribe(
+        &mut self,
+        cx: &mut Context,
+        subscription: Subscription,
+        reason: UnsubscribeReason,
+    ) {
+        let name = self.leave(cx, subscription);
+        cx.push(Message::Unsubscribed(name.into(), reason));
+    }
+
+    pub(super) fn pass_on(&mut self, cx: &mut Context, post: &Arc<Post>) -> Flow {
+        let mut verdict = self.accept(post);
+        if let Some(subscription) =
+            self.subscription(post.channel).filter(|_| verdict == Verdict::Consider)
+        {
+            if cx.profile.on_gap != GapPolicy::Resync {
+                return self.interrupt(cx, subscription, UnsubscribeReason::Gap);
+            }
+            // A break in the bus changes every epoch, and is told of once.
+            let (gaps, told) = (cx.shared.hub.gaps(), self.gaps_told);
+            self.gaps_told = GapsTold::all(gaps).with_skip(told.was_skipped());
+            resync(cx, if told.lacks_one_of(gaps) { GapCause::Broker } else { GapCause::History });
+            self.lose_positions();
+            verdict = self.accept(post);
+        }
+        if verdict == Verdict::Send {
+            if cx.profile.cursor == CursorUse::WithEachEvent {
+                cx.effects.extend(self.cursor(cx).map(Effect::Cursor));
+            }
+            cx.effects.push(Effect::Event(post.clone()));
+        }
+        Ok(())
+    }
+
+    pub(super) fn tell_of_gap(&mut self, cx: &mut Context, cause: GapCause) -> Flow {
+        // A subscription without a position never expected more of a broker than at most once.
+        let affected =
+            |found: &Subscription| cause != GapCause::Broker || found.has(Flags::POSITIONED);
+        let affected: Vec<_> = self.subscriptions().filter(affected).collect();
+        if let (GapPolicy::Resync, _) | (GapPolicy::ResubscribeOrResync, []) =
+            (cx.profile.on_gap, &affected[..])
+        {
+            resync(cx, cause);
+            self.lose_positions();
+            return Ok(());
+        }
+        cx.shared.metrics.resyncs.inc_by(u64::from(!affected.is_empty()));
+        affected.into_iter().try_for_each(|found| self.interrupt(cx, found, UnsubscribeReason::Gap))
+    }
+
+    fn subscription_for(&self, post: &Post) -> Option<Subscription> {
+        self.subscription(post.channel).filter(|found| found.was_listening_for(post))
+    }
+
+    /// Whether `post` was sent to this session's user while the session was there.
+    fn is_addressed_by(&self, post: &Post) -> bool {
+        self.own == Some(post.channel)
+            && self.record(post.channel).is_some_and(|own| own.was_member_for(post))
+    }
+
+    /// A client that has been told to read its state again takes up whichever event comes next. Its
+    /// offsets stay, since an event from before them must still not be sent twice.
+    fn lose_positions(&mut self) {
+        for mut subscription in self.subscriptions().collect::<Vec<_>>() {
+            subscription.flags.set(Flags::TOLD_OF_GAP, subscription.has(Flags::POSITIONED));
+            self.store(subscription);
+        }
+    }
+}
+
+pub(super) fn resync(cx: &mut Context, cause: GapCause) {
+    cx.shared.metrics.resyncs.inc();
+    cx.push(Message::Resync(cause));
+}

@@ -1,0 +1,256 @@
+//! Grants that run out, and the ways to extend them.
+
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use super::connect::{invalid_token, token_fault};
+use super::join::{NewSubscription, Purpose};
+use super::sequence::Pending;
+use super::{
+    BackendResult, Call, Context, Flags, Flow, Message, Session, Status, Subscription, TokenKind,
+    UnsubscribeReason, Verified, WebhookCall,
+};
+use crate::options::Options;
+use crate::{ChannelName, Claims, Disconnect, Error, Fault, Revocation};
+
+/// When a grant ends, in Unix seconds.
+#[derive(Clone, Copy)]
+pub struct Expiry(pub NonZeroU32);
+
+impl Expiry {
+    /// `None` if the grant never ends, and an error if it has ended.
+    pub(super) fn of(grant: &Claims, now: u64) -> Result<Option<Self>, Error> {
+        match grant.expiry() {
+            Some(at) if at <= now => Err(Error::expired()),
+            at => {
+                let at = at.map(|at| at.min(now + Revocation::SECONDS_MAX) as u32);
+                Ok(at.and_then(NonZeroU32::new).map(Self))
+            }
+        }
+    }
+
+    fn plus(self, grace: Duration) -> Duration {
+        Duration::from_secs(self.0.get().into()).saturating_add(grace)
+    }
+}
+
+impl Session {
+    /// When [`handle_time`](Self::handle_time) has something to do, as Unix time.
+    pub fn deadline(&self, options: &Options) -> Option<Duration> {
+        let listed = self.listed().iter().filter_map(|found| deadline_of(found, options));
+        listed.chain(self.own_deadline(options)).min()
+    }
+
+    /// Ends whatever has run out, unless the backend extends it.
+    pub fn handle_time(&mut self, cx: &mut Context) -> Status {
+        let (now, options) = (cx.unix_now, cx.options);
+        let is_due = |deadline: Option<Duration>| deadline.is_some_and(|deadline| deadline <= now);
+        while !self.is_busy() && is_due(self.deadline(options)) {
+            let due = self.subscriptions().find(|found| is_due(deadline_of(found, options)));
+            let flow = self.expire(cx, due.filter(|_| !is_due(self.own_deadline(options))));
+            self.conclude(cx, flow)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn refresh(&mut self, cx: &mut Context, token: String) -> Flow {
+        // It may have been told to renew before a reload turned the webhook on.
+        if cx.options.refresh_proxy().is_some() {
+            return Err(Disconnect::reconnect().into());
+        }
+        self.verify(cx, token, Pending::RefreshToken)
+    }
+
+    pub(super) fn finish_refresh(&mut self, cx: &mut Context, verified: Verified) -> Flow {
+        let (mut claims, expiry) = self.check_renewal(cx, verified)?;
+        let channels = claims.take_channels();
+        channels.keys().try_for_each(|channel| cx.options.namespace(channel).map(drop))?;
+        let gains = channels.keys().any(|channel| self.subscription_named(cx, channel).is_none());
+        if gains || !self.lost_channels(cx, |name| channels.contains_key(name)).is_empty() {
+            return Err(Disconnect::insufficient_state().into());
+        }
+        self.extend(cx, &claims, expiry);
+        cx.reply(Message::Refreshed { ttl: cx.ttl(expiry) })
+    }
+
+    pub(super) fn finish_renewal(&mut self, cx: &mut Context, verified: Verified) -> Flow {
+        let (mut claims, expiry) = self.check_renewal(cx, verified)?;
+        let mut channels = claims.take_channels();
+        let lost = self.lost_channels(cx, |name| channels.contains_key(name));
+        channels.retain(|name, _| self.subscription_named(cx, name).is_none());
+        if self.subscriptions().count() - lost.len() + channels.len()
+            > cx.options.client.channel_limit
+        {
+            return Err(Disconnect::channel_limit().into());
+        }
+        let gain =
+            |(name, grant)| NewSubscription::server_side(cx, name, grant, None, Flags::FROM_TOKEN);
+        let gained = channels.into_iter().map(gain).collect::<Result<_, _>>()?;
+
+        self.extend(cx, &claims, expiry);
+        cx.push(Message::Refreshed { ttl: cx.ttl(expiry) });
+        lost.into_iter().for_each(|found| self.unsubscribe(cx, found, UnsubscribeReason::Asked));
+        self.join(cx, gained, Purpose::Unasked)
+    }
+
+    pub(super) fn refresh_subscription(
+        &mut self,
+        cx: &mut Context,
+        channel: String,
+        token: String,
+    ) -> Flow {
+        let found = self.subscription_named(cx, &channel).ok_or_else(Error::permission_denied)?;
+        if found.has(Flags::SERVER_SIDE) {
+            return Err(Disconnect::bad_request().into());
+        }
+        if cx.options.namespace(&channel)?.sub_refresh_proxy_enabled {
+            return Err(Disconnect::reconnect().into());
+        }
+        if token.is_empty() {
+            return Err(Error::bad_request().into());
+        }
+        let call = Call::VerifyToken(TokenKind::Subscription, token);
+        self.call(cx, call, Pending::SubscriptionRefreshToken(channel))
+    }
+
+    pub(super) fn finish_subscription_refresh(
+        &mut self,
+        cx: &mut Context,
+        channel: &str,
+        verified: Verified,
+    ) -> Flow {
+        let claims = verified.map_err(|error| {
+            token_fault(error, Disconnect::invalid_token(), Disconnect::subscription_expired())
+        })?;
+        self.check_subscription_token(cx, &claims, channel)?;
+        let expiry = Expiry::of(&claims, cx.now())?;
+        self.extend_subscription(cx, channel, &claims, expiry);
+        cx.reply(Message::SubscriptionRefreshed { ttl: cx.ttl(expiry) })
+    }
+
+    pub(super) fn extend(&mut self, cx: &Context, claims: &Claims, expiry: Option<Expiry>) {
+        self.expiry = expiry;
+        if !claims.info.is_empty() {
+            self.rare_mut().details.info = claims.info.clone();
+            self.subscriptions().for_each(|subscription| self.update_presence(cx, subscription));
+        }
+        if !claims.meta.is_empty() {
+            self.rare_mut().details.meta = claims.meta.clone();
+        }
+    }
+
+    pub(super) fn extend_subscription(
+        &mut self,
+        cx: &Context,
+        channel: &str,
+        claims: &Claims,
+        expiry: Option<Expiry>,
+    ) {
+        let Some(subscription) = self.subscription_named(cx, channel) else { return };
+        self.store(Subscription { expiry, ..subscription });
+        if !claims.info.is_empty() {
+            self.rare_mut().channel_info.insert(subscription.channel(), claims.info.clone());
+            self.update_presence(cx, subscription);
+        }
+    }
+
+    /// Acts on a refresh webhook's answer about a channel's grant, or else the connection's.
+    pub(super) fn finish_extension(
+        &mut self,
+        cx: &mut Context,
+        channel: Option<ChannelName>,
+        answer: BackendResult,
+    ) -> Flow {
+        let claims = self.extension(cx, &channel, answer);
+        let extension =
+            claims.and_then(|claims| Some((Expiry::of(&claims, cx.now()).ok()?, claims)));
+        match (channel, extension) {
+            (None, Some((expiry @ Some(_), claims))) => self.extend(cx, &claims, expiry),
+            (None, _) => return Err(Disconnect::expired().into()),
+            (Some(channel), Some((expiry, claims))) => {
+                self.extend_subscription(cx, &channel, &claims, expiry)
+            }
+            (Some(channel), None) => {
+                let Some(found) = self.subscription_named(cx, &channel) else { return Ok(()) };
+                return self.interrupt(cx, found, UnsubscribeReason::Expired);
+            }
+        }
+        Ok(())
+    }
+
+    /// While the backend is down, or says that its error will pass, a grant is extended a little at
+    /// a time. An outage must not disconnect everyone at once, nor keep anyone in for ever.
+    fn extension(
+        &mut self,
+        cx: &Context,
+        channel: &Option<ChannelName>,
+        answer: BackendResult,
+    ) -> Option<Claims> {
+        let mut outages = std::mem::take(&mut self.rare_mut().outages);
+        outages
+            .retain(|name, _| name.iter().all(|name| self.subscription_named(cx, name).is_some()));
+        let (last_second, now) = (outages.remove(channel), cx.now());
+        let claims = match answer {
+            Err(Fault::Error(Error { temporary: true, .. })) => {
+                let outage = cx.options.limits.refresh_outage.as_secs();
+                let last_second = last_second.unwrap_or(now.saturating_add(outage));
+                outages.extend((last_second > now).then(|| (channel.clone(), last_second)));
+                let next_try = last_second.min(now + outage.div_ceil(TRIES_IN_OUTAGE));
+                Some(Claims { expire_at: Some(next_try as f64), ..Claims::default() })
+            }
+            answer => answer.ok().flatten().filter(|it| !it.is_expired).map(|it| it.claims),
+        };
+        self.rare_mut().outages = outages;
+        claims
+    }
+
+    /// A subscription has run out, or else the connection.
+    fn expire(&mut self, cx: &mut Context, subscription: Option<Subscription>) -> Flow {
+        let channel = subscription.map(|found| cx.shared.hub.name(found.channel()));
+        let proxy = match &channel {
+            Some(name) => {
+                cx.options.namespace(name).ok().and_then(|it| cx.options.sub_refresh_proxy(it))
+            }
+            None => cx.options.refresh_proxy(),
+        };
+        let Some(proxy) = proxy else { return self.finish_extension(cx, channel, Ok(None)) };
+        let name = channel.as_deref().unwrap_or_default().into();
+        let call = WebhookCall { channel: name, is_refresh: true, ..WebhookCall::default() };
+        self.ask(cx, proxy, call, Pending::Extension(channel))
+    }
+
+    fn check_renewal(
+        &mut self,
+        cx: &Context,
+        verified: Verified,
+    ) -> Result<(Box<Claims>, Option<Expiry>), Fault> {
+        let claims = verified.map_err(|error| {
+            token_fault(error, Disconnect::invalid_token(), Disconnect::expired())
+        })?;
+        if claims.user != self.user(cx) {
+            return Err(invalid_token("it renews another user's connection"));
+        }
+        self.take_identity(cx, &claims, true)?;
+        let expiry = Expiry::of(&claims, cx.now())?;
+        Ok((claims, expiry))
+    }
+
+    /// The subscriptions that the last token gave, and the new one does not.
+    fn lost_channels(&self, cx: &Context, is_kept: impl Fn(&str) -> bool) -> Vec<Subscription> {
+        let from_token = self.subscriptions().filter(|found| found.has(Flags::FROM_TOKEN));
+        from_token.filter(|found| !is_kept(&cx.shared.hub.name(found.channel()))).collect()
+    }
+
+    fn own_deadline(&self, options: &Options) -> Option<Duration> {
+        // The grace is for a client to send its token. The backend is asked on time.
+        let grace =
+            options.refresh_proxy().map_or(options.client.expired_close_delay, |_| Duration::ZERO);
+        self.expiry.map(|expiry| expiry.plus(grace))
+    }
+}
+
+fn deadline_of(subscription: &Subscription, options: &Options) -> Option<Duration> {
+    subscription.expiry.map(|expiry| expiry.plus(options.client.expired_sub_close_delay))
+}
+
+const TRIES_IN_OUTAGE: u64 = 5;

@@ -1,0 +1,170 @@
+//! What a client asks of its session, and what it is told. A protocol translates both.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use crate::limit::ITEM_BYTES;
+use crate::{
+    Error, Event, Fault, GivenPosition, HistoryRequest, Page, Payload, Position, Presence,
+    PresenceStats, Publication,
+};
+
+/// What a client calls a request by, where its protocol has replies.
+pub type RequestId = NonZeroU32;
+/// The requests of one message.
+pub type Requests = Vec<(Option<RequestId>, Request)>;
+
+pub enum Request {
+    Connect(Box<ConnectRequest>),
+    /// Signs the client in, or else renews its connection, which may change its channels.
+    Token(String),
+    /// Renews the connection by a token that must grant the same channels.
+    Refresh(String),
+    Subscribe(Box<SubscribeRequest>),
+    RefreshSubscription {
+        channel: String,
+        token: String,
+    },
+    Unsubscribe(String),
+    Publish {
+        channel: String,
+        data: Payload,
+    },
+    Presence {
+        channel: String,
+        counts_only: bool,
+    },
+    History(Box<HistoryRequest>),
+    Rpc {
+        method: String,
+        data: Payload,
+    },
+    Pong,
+    /// The protocol has found fault with it. It is answered in its turn.
+    Invalid(Fault),
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub struct ConnectRequest {
+    pub token: String,
+    /// The token was in a cookie, which may be stale, so a backend that can be asked decides.
+    pub backend_overrules_token: bool,
+    pub data: Payload,
+    pub name: String,
+    pub version: String,
+    pub headers: BTreeMap<String, String>,
+    /// The channels that the client names, and where it left off in each.
+    pub channels: BTreeMap<String, Option<Resume>>,
+    /// Where it left off in its personal channel, whose name it may not know.
+    pub personal: Option<Resume>,
+}
+
+/// A request for the events that came after a position.
+#[derive(Clone, Default, PartialEq)]
+pub struct Resume {
+    pub since: GivenPosition,
+    /// If they cannot all be replayed, the client wants an error and no subscription.
+    pub is_required: bool,
+}
+
+pub struct SubscribeRequest {
+    pub channel: String,
+    pub token: String,
+    pub data: Payload,
+    pub resume: Option<Resume>,
+    pub wants_position: bool,
+    pub wants_recovery: bool,
+    pub wants_joins: bool,
+}
+
+/// With a request's id it is the reply to that request. Without one, the server says it unasked.
+/// A `ttl` is the seconds that a grant has left, if the client is to renew it.
+pub enum Message {
+    Connected(Box<Connected>),
+    Subscribed(String, Box<Subscribed>),
+    Unsubscribed(String, UnsubscribeReason),
+    Refreshed {
+        ttl: Option<u32>,
+    },
+    SubscriptionRefreshed {
+        ttl: Option<u32>,
+    },
+    /// An event from a history. Live events are shared, and go as [`Effect::Event`](super::Effect).
+    Replayed(Box<Event>),
+    Published,
+    Presence(Presence),
+    PresenceStats(PresenceStats),
+    History(Page),
+    RpcResult(Payload),
+    /// Events may have been missed, so the client should read its state again.
+    Resync(GapCause),
+    Error(Error),
+}
+
+pub struct Connected {
+    pub client: String,
+    pub user: String,
+    pub data: Payload,
+    pub ttl: Option<u32>,
+    pub ping_interval: Duration,
+    pub server_time: Option<Duration>,
+    /// Its session id and that id's ticket, if its profile asks for them.
+    pub session: Option<(String, String)>,
+    pub subscriptions: Vec<(String, Subscribed)>,
+}
+
+#[derive(Default)]
+pub struct Subscribed {
+    pub ttl: Option<u32>,
+    pub data: Payload,
+    /// Where the subscription starts, if it keeps a position. `missed` follows this.
+    pub position: Option<Position>,
+    pub is_recoverable: bool,
+    pub recovery: Recovery,
+    pub missed: Vec<Publication>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Recovery {
+    #[default]
+    NotAsked,
+    Recovered,
+    Failed,
+}
+
+#[derive(Clone, Copy)]
+pub enum UnsubscribeReason {
+    /// The client or the backend asked for it, or a new token lacks the channel.
+    Asked,
+    Gap,
+    Expired,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum GapCause {
+    /// The channel's history does not reach back far enough, or has started again.
+    History,
+    Broker,
+    /// This node gave up on an event.
+    Overload,
+}
+
+impl Request {
+    /// An upper estimate of the memory that it takes, apart from its text.
+    pub fn footprint(&self) -> usize {
+        let connect = if let Self::Connect(request) = self { request.footprint() } else { 0 };
+        size_of::<ConnectRequest>() + 2 * ITEM_BYTES + connect
+    }
+}
+
+impl ConnectRequest {
+    /// An upper estimate of the memory that it holds, apart from its token.
+    pub fn footprint(&self) -> usize {
+        let resume = |resume: &Option<Resume>| resume.as_ref().map_or(0, |at| at.since.epoch.len());
+        let channels = self.channels.iter().map(|(name, at)| name.len() + resume(at));
+        let headers = self.headers.iter().map(|(name, value)| name.len() + value.len());
+        let items: usize = channels.chain(headers).map(|bytes| bytes + 3 * ITEM_BYTES).sum();
+        self.data.len() + self.name.len() + self.version.len() + resume(&self.personal) + items
+    }
+}

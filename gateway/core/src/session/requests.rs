@@ -1,0 +1,134 @@
+//! A client's requests, taken one at a time in the order in which they came.
+
+use super::permission::{self, Right};
+use super::sequence::Pending;
+use super::{
+    Call, Context, Effect, Flow, Granted, Message, Request, Session, UnsubscribeReason, WebhookCall,
+};
+use crate::limit::{Reservation, work};
+use crate::options::ChannelOptions;
+use crate::{Content, Disconnect, Error, HistoryRequest, Payload, Publish};
+
+impl Session {
+    pub(super) fn execute(&mut self, cx: &mut Context, request: Request) -> Flow {
+        match request {
+            Request::Connect(request) => self.connect(cx, request),
+            Request::Token(token) => self.take_token(cx, token),
+            _ if !self.is_open() => Err(Disconnect::bad_request().into()),
+            Request::Refresh(token) => self.refresh(cx, token),
+            Request::Subscribe(request) => self.subscribe(cx, request),
+            Request::RefreshSubscription { channel, token } => {
+                self.refresh_subscription(cx, channel, token)
+            }
+            Request::Unsubscribe(channel) => {
+                self.subscription_named(cx, &channel).map(|found| self.leave(cx, found));
+                cx.reply(Message::Unsubscribed(channel, UnsubscribeReason::Asked))
+            }
+            Request::Publish { channel, data } => self.publish(cx, channel, data),
+            Request::Presence { channel, counts_only } => self.presence(cx, channel, counts_only),
+            Request::History(request) => self.history(cx, request),
+            Request::Rpc { method, data } => self.rpc(cx, method, data),
+            Request::Pong => {
+                cx.effects.push(Effect::Pong);
+                Ok(())
+            }
+            Request::Invalid(fault) => Err(fault),
+        }
+    }
+
+    pub(super) fn publish_granted(
+        &mut self,
+        cx: &mut Context,
+        channel: String,
+        data: Payload,
+        Granted { claims, mut content, .. }: Granted,
+    ) -> Flow {
+        if !cx.shared.hub.has_room(cx.options) {
+            return Err(Error::too_many_requests().into());
+        }
+        let subscription = self.subscription_named(cx, &channel).map(|found| found.channel());
+        content.publication.info = Some(self.client_info(cx, subscription).into());
+        content.publication.data = if claims.data.is_empty() { data } else { claims.data };
+        let publish = Publish::new(channel.into(), content.into(), cx.options);
+        let publish = publish.inspect_err(|_| _ = cx.shared.metrics.client_invalid.inc())?;
+        cx.spend(work::of_fanout(cx.shared.hub.members(&publish.channel)));
+        self.call(cx, Call::Publish(publish), Pending::Reply)
+    }
+
+    fn publish(&mut self, cx: &mut Context, channel: String, data: Payload) -> Flow {
+        let namespace = permission::resolve(cx.options, &channel)?;
+        let checked = cx.options.check_payload(namespace, &Content::of(data.clone()));
+        checked.inspect_err(|_| _ = cx.shared.metrics.client_invalid.inc())?;
+        let Some(proxy) = cx.options.publish_proxy(namespace) else {
+            self.require(cx, Right::Publish, namespace, &channel)?;
+            return self.publish_granted(cx, channel, data, Granted::default());
+        };
+        let call =
+            WebhookCall { channel: channel.clone(), data: data.clone(), ..Default::default() };
+        self.ask(cx, proxy, call, Pending::PublishBackend(channel, data))
+    }
+
+    fn presence(&mut self, cx: &mut Context, channel: String, counts_only: bool) -> Flow {
+        let namespace = permission::resolve(cx.options, &channel)?;
+        if !namespace.presence {
+            return Err(Error::not_available().into());
+        }
+        self.require(cx, Right::Presence, namespace, &channel)?;
+        self.call(cx, Call::Presence { channel, counts_only }, Pending::Reply)
+    }
+
+    fn history(&mut self, cx: &mut Context, mut request: Box<HistoryRequest>) -> Flow {
+        let namespace = permission::resolve(cx.options, &request.channel)?;
+        cx.options.required_retention(&request.channel)?;
+        self.require(cx, Right::History, namespace, &request.channel)?;
+        request.limit = request.limit.min(cx.options.client.history_max_publication_limit);
+        self.call(cx, Call::History(request), Pending::Reply)
+    }
+
+    fn rpc(&mut self, cx: &mut Context, method: String, data: Payload) -> Flow {
+        let rpc = &cx.options.rpc;
+        if rpc.ping.enabled && method == rpc.ping.method {
+            return cx.reply(Message::RpcResult(Payload::new()));
+        }
+        if !rpc.all().any(|namespace| namespace.proxy_enabled) {
+            let error =
+                if rpc.ping.enabled { Error::method_not_found } else { Error::not_available };
+            return Err(error().into());
+        }
+        let namespace = match method.split_once(rpc.namespace_boundary.as_str()) {
+            Some((name, _)) => rpc.namespaces.iter().find(|namespace| namespace.name == name),
+            None => Some(&rpc.without_namespace),
+        };
+        let proxy = cx.options.rpc_proxy(namespace.ok_or_else(Error::method_not_found)?);
+        let call = WebhookCall { method, data, ..WebhookCall::default() };
+        self.ask(cx, proxy.ok_or_else(Error::not_available)?, call, Pending::RpcBackend)
+    }
+
+    fn require(
+        &self,
+        cx: &Context,
+        right: Right,
+        namespace: &ChannelOptions,
+        channel: &str,
+    ) -> Flow {
+        let subscribed = self.subscription_named(cx, channel).is_some();
+        let allowed =
+            permission::may(right, cx.options, namespace, channel, &self.user(cx), subscribed);
+        if allowed { Ok(()) } else { Err(Error::permission_denied().into()) }
+    }
+}
+
+pub(super) fn send_reply(
+    cx: &mut Context,
+    (reply, memory): (Message, Option<Reservation>),
+) -> Flow {
+    let members_read = match &reply {
+        Message::Presence(presence) => presence.len() as u32,
+        Message::PresenceStats(stats) => stats.num_clients,
+        _ => 0,
+    };
+    cx.reply(reply)?;
+    cx.spend(work::of_fanout(members_read));
+    cx.hold_until_sent(memory);
+    Ok(())
+}

@@ -1,0 +1,255 @@
+//! Doing one thing at a time, when some things finish on another thread.
+
+use std::sync::Arc;
+
+use super::admit::Admission;
+use super::join::Join;
+use super::{
+    Call, CallResult, ConnectRequest, Context, Effect, Flow, GapCause, Message, Request, RequestId,
+    Session, Status, SubscribeRequest, WebhookCall,
+};
+use crate::hub::ForUser;
+use crate::limit::{Budget, Charge};
+use crate::options::Proxy;
+use crate::{ChannelName, Disconnect, Error, Fault, Payload, UserCommand};
+
+pub type Charges = Vec<Arc<Charge>>;
+
+/// Something that a session does in its turn.
+pub enum Input {
+    Message {
+        message: Vec<u8>,
+        _charge: Charge,
+    },
+    /// The requests of one message share its charge.
+    Request(Option<RequestId>, Request, Arc<Charge>),
+    Command(Arc<ForUser<UserCommand>>),
+    Gap(GapCause),
+}
+
+/// What a busy session is waiting for, with what it needs to go on.
+pub enum Pending {
+    Requests,
+    ConnectToken(Box<ConnectRequest>),
+    ConnectBackend(Box<ConnectRequest>),
+    /// `single_connection` is closing the user's other connections.
+    OthersClosed {
+        admission: Box<Admission>,
+        has_seen_own_command: bool,
+    },
+    Positions(Box<Join>),
+    RefreshToken,
+    RenewalToken,
+    SubscribeToken(Box<SubscribeRequest>),
+    SubscribeBackend(Box<SubscribeRequest>),
+    SubscriptionRefreshToken(String),
+    /// The backend is asked to extend the grant of a channel, or else of the connection.
+    Extension(Option<ChannelName>),
+    PublishBackend(String, Payload),
+    RpcBackend,
+    Reply,
+}
+
+impl Session {
+    pub fn handle_message(&mut self, cx: &mut Context, message: Vec<u8>) -> Status {
+        let _charge = self.budget(cx).charge(message.capacity());
+        self.run_in_turn(cx, Input::Message { message, _charge })
+    }
+
+    /// Goes on from the call, or the decoding, that the session was waiting for.
+    pub fn handle_result(&mut self, cx: &mut Context, result: CallResult) -> Status {
+        let pending = self.existing_rare_mut().and_then(|rare| rare.pending.take());
+        let (request, pending) = pending.expect("only a busy session has a call under way");
+        cx.request = request;
+        let flow = self.resume(cx, pending, result);
+        self.conclude(cx, flow)
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.pending().is_some()
+    }
+
+    /// The charges that a call must keep while it waits, with one for the `bytes` that it holds. An
+    /// open session's bytes were let in as they were read, but a stranger's may have come in a head.
+    pub fn charge_call(&self, cx: &Context, bytes: usize) -> Result<Charges, Disconnect> {
+        let (budget, earlier) =
+            (self.budget(cx), self.rare().into_iter().flat_map(|it| &it.charges));
+        let is_free = self.is_open() || bytes == 0;
+        let charge = if is_free { Some(budget.charge(bytes)) } else { budget.take(bytes) };
+        Ok(earlier
+            .cloned()
+            .chain([charge.ok_or_else(Disconnect::too_many_requests)?.into()])
+            .collect())
+    }
+
+    /// Counts `bytes` until the client is in and its request is answered.
+    pub(super) fn charge(&mut self, cx: &Context, bytes: usize) -> Status {
+        if bytes > 0 {
+            let charge = self.budget(cx).take(bytes).ok_or_else(Disconnect::too_many_requests)?;
+            self.rare_mut().charges.push(charge.into());
+        }
+        Ok(())
+    }
+
+    pub(super) fn pending(&self) -> Option<&Pending> {
+        self.rare()?.pending.as_ref().map(|(_, pending)| pending)
+    }
+
+    pub(super) fn pending_mut(&mut self) -> Option<&mut Pending> {
+        self.existing_rare_mut()?.pending.as_mut().map(|(_, pending)| pending)
+    }
+
+    pub(super) fn call(&mut self, cx: &mut Context, call: Call, pending: Pending) -> Flow {
+        self.wait_for(cx, Effect::Call(call), pending)
+    }
+
+    /// Calls a webhook about this client.
+    pub(super) fn ask(
+        &mut self,
+        cx: &mut Context,
+        proxy: &Proxy,
+        call: WebhookCall,
+        pending: Pending,
+    ) -> Flow {
+        let details = self.details();
+        let call = WebhookCall {
+            proxy: proxy.clone(),
+            client: cx.client_id(),
+            transport: cx.profile.transport,
+            encoding: cx.profile.encoding,
+            user: self.own.map(|_| self.user(cx).into()),
+            meta: details.map(|details| details.meta.clone()).unwrap_or_default(),
+            headers: details.map(|details| details.headers.clone()).unwrap_or_default(),
+            ..call
+        };
+        // It is held twice: as it is, and as the body of the request.
+        self.charge(cx, 2 * (call.data.len() + call.headers.footprint()))?;
+        self.call(cx, Call::Webhook(call.into()), pending)
+    }
+
+    /// Handles `input` once all that came before it is done.
+    pub(super) fn run_in_turn(&mut self, cx: &mut Context, input: Input) -> Status {
+        if !self.is_busy() {
+            let flow = self.take_input(cx, input);
+            return self.conclude(cx, flow);
+        }
+        let queue = &mut self.rare_mut().queue;
+        queue.push_back(input);
+        if queue.len() > QUEUE_MAX { Err(Disconnect::too_many_requests()) } else { Ok(()) }
+    }
+
+    /// Reports how a step went, and then works through the queue until the session is busy.
+    pub(super) fn conclude(&mut self, cx: &mut Context, flow: Flow) -> Status {
+        report(cx, flow)?;
+        while !self.is_busy() {
+            let is_open = self.is_open();
+            let Some(rare) = self.existing_rare_mut() else { break };
+            if is_open {
+                rare.charges = Vec::new();
+            }
+            let Some(input) = rare.queue.pop_front() else { break };
+            cx.request = None;
+            let flow = self.take_input(cx, input);
+            report(cx, flow)?;
+        }
+        self.tidy();
+        Ok(())
+    }
+
+    fn take_input(&mut self, cx: &mut Context, input: Input) -> Flow {
+        match input {
+            Input::Message { message, .. } => {
+                self.wait_for(cx, Effect::Decode(message, self.budget(cx)), Pending::Requests)
+            }
+            Input::Request(id, request, charge) => {
+                cx.request = id;
+                self.rare_mut().charges.push(charge);
+                self.execute(cx, request)
+            }
+            Input::Command(command) => self.carry_out(cx, &command.what.action),
+            Input::Gap(cause) => self.tell_of_gap(cx, cause),
+        }
+    }
+
+    fn resume(&mut self, cx: &mut Context, pending: Pending, result: CallResult) -> Flow {
+        use CallResult::*;
+        match (pending, result) {
+            (Pending::Requests, Requests(decoded)) => {
+                let (requests, charge) = decoded.map(|(all, charge)| (all, Arc::new(charge)))?;
+                for (id, request) in requests.into_iter().rev() {
+                    self.rare_mut().queue.push_front(Input::Request(id, request, charge.clone()));
+                }
+                Ok(())
+            }
+            (Pending::ConnectToken(request), Token(token)) => {
+                self.connect_by_token(cx, token, request)
+            }
+            (Pending::ConnectBackend(request), Backend(answer)) => {
+                self.connect_by_backend(cx, answer?, *request)
+            }
+            (Pending::OthersClosed { admission, .. }, CommandSent) => self.enter(cx, *admission),
+            (Pending::Positions(join), Positions(pages)) => self.finish_join(cx, *join, pages),
+            (Pending::RefreshToken, Token(token)) => self.finish_refresh(cx, token),
+            (Pending::RenewalToken, Token(token)) => self.finish_renewal(cx, token),
+            (Pending::SubscribeToken(request), Token(token)) => {
+                self.subscribe_by_token(cx, *request, token)
+            }
+            (Pending::SubscribeBackend(request), Backend(answer)) => {
+                self.subscribe_granted(cx, *request, answer?.unwrap_or_default().claims, false)
+            }
+            (Pending::SubscriptionRefreshToken(channel), Token(token)) => {
+                self.finish_subscription_refresh(cx, &channel, token)
+            }
+            (Pending::Extension(channel), Backend(answer)) => {
+                self.finish_extension(cx, channel, answer)
+            }
+            (Pending::PublishBackend(channel, data), Backend(answer)) => {
+                self.publish_granted(cx, channel, data, *answer?.unwrap_or_default())
+            }
+            (Pending::RpcBackend, Backend(answer)) => {
+                cx.reply(Message::RpcResult(answer?.unwrap_or_default().claims.data))
+            }
+            (Pending::Reply, Reply(reply)) => super::requests::send_reply(cx, reply?),
+            _ => unreachable!("each call has one kind of result"),
+        }
+    }
+
+    fn wait_for(&mut self, cx: &mut Context, effect: Effect, pending: Pending) -> Flow {
+        self.rare_mut().pending = Some((cx.request, pending));
+        cx.effects.push(effect);
+        Ok(())
+    }
+
+    fn budget(&self, cx: &Context) -> Budget {
+        cx.shared.limits.budget(self.is_open(), &cx.options.limits)
+    }
+}
+
+/// An error becomes a reply where there is a request to reply to, and a disconnect elsewhere.
+fn report(cx: &mut Context, flow: Flow) -> Status {
+    let error = match flow {
+        Ok(()) => return Ok(()),
+        Err(Fault::Disconnect(disconnect)) => return Err(disconnect),
+        Err(Fault::Error(error)) => error,
+    };
+    tracing::debug!(code = error.code, cause = ?error.cause, "refused a client's request");
+    if cx.request.is_some() {
+        let _ = cx.reply(Message::Error(Error { cause: String::new(), ..error }));
+        return Ok(());
+    }
+    let configured = &cx.options.client.connect_code_to_unidirectional_disconnect;
+    let mut transforms = configured.transforms.iter().filter(|_| configured.enabled);
+    if let Some(transform) = transforms.find(|transform| transform.code == error.code) {
+        return Err(Disconnect { code: transform.to.code, reason: transform.to.reason.clone() });
+    }
+    Err(match error.code {
+        101 if cx.profile.is_inbox => Disconnect::invalid_token(),
+        103 => Disconnect::permission_denied(),
+        109 | 110 => Disconnect::expired(),
+        111 => Disconnect::too_many_requests(),
+        _ => Disconnect::internal_error(),
+    })
+}
+
+/// One message's requests, and as many commands again from the API.
+const QUEUE_MAX: usize = 2048;

@@ -1,0 +1,103 @@
+//! What an operator can set: the keys, their defaults, and where values come from.
+//!
+//! Each part declares its own sections, and every field is a public name. The defaults double as
+//! the schema: they tell a known key from an unknown one, and which variables to look for.
+
+mod advice;
+mod catalog;
+mod conform;
+mod environment;
+mod file;
+mod load;
+mod range;
+mod renamed;
+mod review;
+mod schema;
+mod text;
+mod validate;
+mod yaml;
+
+use doorbell_cluster::options::{Bus, Engine};
+use doorbell_core::options::{Channels, Client, Limits, Proxy, Rpc};
+use doorbell_core::section;
+use doorbell_wire::options::Endpoints;
+use serde::{Deserialize, Serialize};
+
+use crate::ingress::ingest::Ingest;
+use crate::ingress::options::{Consumer, GrpcApi, HttpApi};
+use crate::net::options::{HttpServer, Runtime, Shutdown, Upgrade};
+
+pub use load::{Loaded, load};
+
+section! {
+    /// A whole configuration.
+    Config {
+        http_server: HttpServer,
+        http_api: HttpApi,
+        grpc_api: GrpcApi,
+        consumers: Vec<Consumer>,
+        client: Client,
+        channel: Channels,
+        rpc: Rpc,
+        proxies: Vec<Proxy>,
+        #[serde(flatten)]
+        endpoints: Endpoints,
+        ingest: Vec<Ingest>,
+        bus: Bus,
+        engine: Engine,
+        limits: Limits,
+        runtime: Runtime,
+        log: Log,
+        prometheus: Prometheus,
+        node: Node,
+        shutdown: Shutdown,
+        upgrade: Upgrade,
+        pid_file: String,
+        /// Empty means `$STATE_DIRECTORY`, or else `doorbell-state` in the working folder.
+        state_dir: String,
+    }
+}
+
+section! {
+    Node {
+        /// Empty means the host's name and the port.
+        name: String,
+    }
+}
+
+section! {
+    Log {
+        level: LogLevel = LogLevel::Info,
+    }
+}
+
+section! {
+    Prometheus {
+        /// `/metrics` needs no key on the public port.
+        enabled: bool,
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogLevel {
+    Trace,
+    Debug,
+    Info,
+    Warn,
+    Error,
+    None,
+}
+
+impl Config {
+    pub fn node_name(&self) -> String {
+        match self.node.name.as_str() {
+            "" => format!(
+                "{}_{}",
+                rustix::system::uname().nodename().to_string_lossy(),
+                self.http_server.port
+            ),
+            name => name.into(),
+        }
+    }
+}

@@ -1,0 +1,242 @@
+//! Rules that span keys, or that a key's type cannot express.
+
+use std::collections::HashSet;
+use std::net::{IpAddr, SocketAddr};
+
+use anyhow::{Context, Result, ensure};
+
+use doorbell_cluster::options::EngineType;
+use doorbell_core::options::{ChannelOptions, DEFAULT_PROXY, Options, Proxy, RecoveryMode};
+
+use super::Config;
+
+impl Config {
+    /// Fails on the first value that could not work, and says what to set.
+    pub fn validate(&self, core: &Options) -> Result<()> {
+        self.validate_client(core)?;
+        self.validate_paths()?;
+        self.validate_sources()?;
+        ensure!(
+            self.bus.subject.split('.').all(|part| is_name(part, &['-', '_', ':'])),
+            "bus.subject must be words of letters, digits, '-', '_' and ':', joined by dots"
+        );
+        ensure!(
+            !self.bus.is_on() || self.engine.r#type == EngineType::Memory,
+            "set bus.url or engine.type, not both: every node hears the bus, and each would store \
+             the same event in the shared history. Feed an engine by the API or by a consumer"
+        );
+        for (key, prefix) in
+            [("redis", &self.engine.redis.prefix), ("nats", &self.engine.nats.prefix)]
+        {
+            let valid = prefix.split('.').all(|part| is_name(part, &['-', '_']));
+            ensure!(
+                valid,
+                "engine.{key}.prefix must be words of letters, digits, '-' and '_', joined by dots"
+            );
+        }
+        let server = &self.http_server;
+        for (key, host) in
+            [("address", &server.address), ("internal_address", &server.internal_address)]
+        {
+            ensure!(
+                host.is_empty() || host.parse::<IpAddr>().is_ok() || url::Host::parse(host).is_ok(),
+                "http_server.{key} must be an IP address or a host name, without a port"
+            );
+        }
+        for address in &server.extra_addresses {
+            let valid = address.starts_with("unix:") || address.parse::<SocketAddr>().is_ok();
+            ensure!(
+                valid,
+                "http_server.extra_addresses: {address:?} is neither IP:PORT nor unix:PATH"
+            );
+        }
+        let has_proxy = !server.trusted_proxies.is_empty()
+            || server.extra_addresses.iter().any(|extra| extra.starts_with("unix:"));
+        ensure!(
+            has_proxy || !server.proxy_protocol,
+            "http_server.proxy_protocol needs http_server.trusted_proxies"
+        );
+        self.validate_namespaces(core)?;
+        self.validate_proxies(core)
+    }
+
+    fn validate_client(&self, core: &Options) -> Result<()> {
+        let client = &self.client;
+        ensure!(
+            client.token.has_key()
+                || core.connect_proxy().is_some()
+                || !client.session_check.url.is_empty()
+                || client.insecure
+                || client.allow_anonymous_connect_without_token
+                || !client.user_id_http_header.is_empty(),
+            "no client could ever authenticate: set client.token.hmac_secret_key, another key of \
+             client.token, client.session_check.url or client.proxy.connect \
+             (`doorbell init` writes a config with a secret)"
+        );
+        ensure!(
+            client.pong_timeout < client.ping_interval,
+            "client.pong_timeout ({:?}) must be less than client.ping_interval ({:?})",
+            client.pong_timeout,
+            client.ping_interval
+        );
+        if !client.session_check.url.is_empty() {
+            ensure!(
+                is_http_url(client.session_check.url.expose()),
+                "client.session_check.url must be an http:// or https:// URL"
+            );
+            ensure!(
+                core.connect_proxy().is_none(),
+                "set client.session_check or client.proxy.connect, not both"
+            );
+        }
+        let transforms = &client.connect_code_to_unidirectional_disconnect.transforms;
+        ensure!(
+            transforms.iter().all(|transform| (3000..5000).contains(&transform.to.code)),
+            "client.connect_code_to_unidirectional_disconnect: to.code must be from 3000 to 4999"
+        );
+        Ok(())
+    }
+
+    /// The keys of each type of consumer are checked by its own reader.
+    fn validate_sources(&self) -> Result<()> {
+        let grpc = &self.grpc_api;
+        ensure!(
+            cfg!(feature = "grpc") || !grpc.enabled,
+            "grpc_api.enabled: this build has no gRPC; build with `--features grpc`"
+        );
+        ensure!(
+            !grpc.enabled || grpc.insecure || !grpc.key.is_empty(),
+            "grpc_api.enabled needs grpc_api.key, since http_api.key does not apply to gRPC. To let \
+             anyone who reaches the port call the API, set grpc_api.insecure"
+        );
+        let mut names = HashSet::new();
+        for name in self.consumers.iter().filter(|it| it.enabled).map(|it| &it.name) {
+            ensure!(
+                !name.is_empty() && names.insert(name),
+                "consumers: each needs a name of its own"
+            );
+        }
+        let on_nats = matches!(self.bus.url.expose().split_once("://"), Some(("nats" | "tls", _)));
+        ensure!(
+            names.is_empty() || !on_nats,
+            "consumers cannot feed a NATS bus.url: it does not confirm a publish, so an event \
+             could be acknowledged and then lost. Use an engine, or a Redis bus"
+        );
+        Ok(())
+    }
+
+    fn validate_paths(&self) -> Result<()> {
+        let paths = [
+            ("http_server.path_prefix", &self.http_server.path_prefix),
+            ("http_api.handler_prefix", &self.http_api.handler_prefix),
+            ("websocket.handler_prefix", &self.endpoints.websocket.handler_prefix),
+            ("uni_websocket.handler_prefix", &self.endpoints.uni_websocket.handler_prefix),
+            ("sse.handler_prefix", &self.endpoints.sse.handler_prefix),
+            ("uni_sse.handler_prefix", &self.endpoints.uni_sse.handler_prefix),
+            ("http_stream.handler_prefix", &self.endpoints.http_stream.handler_prefix),
+            ("uni_http_stream.handler_prefix", &self.endpoints.uni_http_stream.handler_prefix),
+            ("emulation.handler_prefix", &self.endpoints.emulation.handler_prefix),
+        ];
+        for (key, path) in paths.into_iter().filter(|(_, path)| !path.is_empty()) {
+            let is_path = path
+                .strip_prefix('/')
+                .is_some_and(|rest| rest.split('/').all(|part| is_name(part, &['-', '_', '.'])));
+            ensure!(is_path, "{key} must be a path such as /a/b, with no slash at its end");
+        }
+        Ok(())
+    }
+
+    fn validate_namespaces(&self, core: &Options) -> Result<()> {
+        let mut names = HashSet::new();
+        for name in self.channel.namespaces.iter().map(|namespace| namespace.name.as_str()) {
+            ensure!(
+                name.len() >= 2 && is_name(name, &['-', '_', '.']),
+                "channel.namespaces: the name {name:?} must be two or more letters, digits, '-', \
+                 '_' or '.'"
+            );
+            ensure!(names.insert(name), "channel.namespaces: {name:?} is there twice");
+        }
+        for options in self.channel.all() {
+            Self::validate_namespace(core, options).with_context(|| {
+                match options.name.as_str() {
+                    "" => "channel.without_namespace".to_owned(),
+                    name => format!("channel.namespaces, {name:?}"),
+                }
+            })?;
+        }
+        let personal = &self.client.subscribe_to_user_personal_channel.personal_channel_namespace;
+        ensure!(
+            personal.is_empty() || names.contains(personal.as_str()),
+            "personal_channel_namespace is {personal:?}, which is not in channel.namespaces"
+        );
+        Ok(())
+    }
+
+    fn validate_namespace(core: &Options, options: &ChannelOptions) -> Result<()> {
+        ensure!(
+            options.has_history() != options.history_ttl.is_zero(),
+            "history_size and history_ttl must be set together"
+        );
+        ensure!(
+            core.retention(options).is_none_or(|kept| kept.ttl <= kept.meta_ttl),
+            "history_meta_ttl may not be shorter than history_ttl"
+        );
+        ensure!(
+            options.has_history() || !options.force_recovery,
+            "force_recovery needs history_size and history_ttl"
+        );
+        ensure!(
+            !options.auto_cache_recover
+                || (options.force_recovery && options.force_recovery_mode == RecoveryMode::Cache),
+            "auto_cache_recover needs force_recovery, and force_recovery_mode set to cache"
+        );
+        for (kind, enabled, proxy) in [
+            ("subscribe", options.subscribe_proxy_enabled, core.subscribe_proxy(options)),
+            ("publish", options.publish_proxy_enabled, core.publish_proxy(options)),
+            ("sub_refresh", options.sub_refresh_proxy_enabled, core.sub_refresh_proxy(options)),
+        ] {
+            ensure!(!enabled || proxy.is_some(), "{kind}_proxy_name is not in the list proxies");
+            validate_proxy(proxy, &format!("channel.proxy.{kind}"))?;
+        }
+        Ok(())
+    }
+
+    fn validate_proxies(&self, core: &Options) -> Result<()> {
+        ensure!(
+            self.proxies.iter().all(|proxy| !["", DEFAULT_PROXY].contains(&&*proxy.name)),
+            "proxies: each needs a name other than {DEFAULT_PROXY:?}"
+        );
+        validate_proxy(core.connect_proxy(), "client.proxy.connect")?;
+        validate_proxy(core.refresh_proxy(), "client.proxy.refresh")?;
+        for options in self.rpc.all().filter(|options| options.proxy_enabled) {
+            let proxy =
+                core.rpc_proxy(options).context("rpc: a proxy_name is not in the list proxies")?;
+            validate_proxy(Some(proxy), "rpc.proxy")?;
+        }
+        Ok(())
+    }
+}
+
+/// `key` is where the proxy stands, if it is not one of the named ones.
+fn validate_proxy(proxy: Option<&Proxy>, key: &str) -> Result<()> {
+    let Some(proxy) = proxy else { return Ok(()) };
+    let key = if proxy.name.is_empty() { key } else { &format!("proxies.{}", proxy.name) };
+    ensure!(
+        is_http_url(proxy.endpoint.expose()),
+        "{key}.endpoint must be an http:// or https:// URL; gRPC is not supported"
+    );
+    for (name, value) in &proxy.http.static_headers {
+        let valid = http::HeaderName::try_from(name).is_ok()
+            && http::HeaderValue::try_from(value.expose()).is_ok();
+        ensure!(valid, "{key}.http.static_headers: {name:?} or its value cannot be in a header");
+    }
+    Ok(())
+}
+
+fn is_http_url(text: &str) -> bool {
+    url::Url::parse(text).is_ok_and(|url| ["http", "https"].contains(&url.scheme()))
+}
+
+fn is_name(text: &str, marks: &[char]) -> bool {
+    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(&c))
+}

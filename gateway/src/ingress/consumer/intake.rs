@@ -1,0 +1,140 @@
+//! From a broker's messages to the engine: in order, once, and past the bad ones.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use aws_lc_rs::digest::{SHA256, digest};
+use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
+use doorbell_core::{ChannelName, Command, Outcome, shortened, throttled};
+use tokio::time::sleep;
+
+use super::TAKEOVER;
+use crate::ingress::Ingress;
+
+/// Lasts as long as one connection to a broker.
+pub struct Intake {
+    pub consumer: String,
+    /// The name under which leases are held. It is new at each attempt, so that a node that has
+    /// given up competes with the others. After an upgrade, the first is usually the old process's.
+    pub holder: String,
+    pub ingress: Ingress,
+    stalled_since: Option<Instant>,
+}
+
+pub struct Message {
+    /// The same on every delivery, and never used for another message.
+    pub id: String,
+    pub command: Command,
+}
+
+impl Intake {
+    pub fn new(consumer: String, attempt: u64, ingress: Ingress) -> Self {
+        let holder = format!("{}/{attempt}", ingress.executor.shared.ids.node);
+        Self { consumer, holder, ingress, stalled_since: None }
+    }
+
+    /// Carries out `messages`, and returns how many, from the first, may be acknowledged. The rest
+    /// must be offered again, before any other. Fails once the engine has long taken nothing.
+    pub async fn deliver(&mut self, messages: Vec<Message>) -> Result<usize> {
+        let mut done = 0;
+        for wave in waves(messages) {
+            let (ids, commands): (Vec<_>, _) = wave.into_iter().map(|it| self.with_key(it)).unzip();
+            for (id, result) in ids.iter().zip(self.ingress.executor.execute(commands).await) {
+                if let Some(error) = Outcome::errors(&result).find(|error| error.is_internal()) {
+                    return self.stall(&error.cause).await.map(|()| done);
+                }
+                match Outcome::errors(&result).next() {
+                    Some(error) => self.pass_over(shortened(id), shortened(&error.cause)),
+                    None => _ = self.ingress.metrics.consumed.inc(),
+                }
+                self.stalled_since = None;
+                done += 1;
+            }
+        }
+        Ok(done)
+    }
+
+    /// Records that the broker has dropped messages that no node had carried out.
+    pub fn report_gap(&self, cause: &str) {
+        self.ingress.metrics.consumer_gaps.inc();
+        self.ingress.executor.shared.hub.report_gap();
+        throttled!(error, consumer = self.consumer, cause, "messages were lost in the broker");
+    }
+
+    /// Gives a publish that has no idempotency key one that follows from its message's id.
+    fn with_key(&self, Message { id, mut command }: Message) -> (String, Command) {
+        if let Command::Publish(_, content) | Command::Broadcast(_, content) = &mut command
+            && content.idempotency_key.is_empty()
+        {
+            // An id may be of any length, and the engine keeps each key for minutes.
+            let hash = digest(&SHA256, format!("{}\0{id}", self.consumer).as_bytes());
+            Arc::make_mut(content).idempotency_key =
+                BASE64_STANDARD_NO_PAD.encode(&hash.as_ref()[..16]);
+        }
+        (id, command)
+    }
+
+    async fn stall(&mut self, cause: &str) -> Result<()> {
+        self.ingress.metrics.consumer_retries.inc();
+        let since = self.stalled_since.get_or_insert_with(Instant::now);
+        ensure!(since.elapsed() < TAKEOVER, "the engine takes nothing: {cause}");
+        sleep(RETRY_DELAY).await;
+        Ok(())
+    }
+
+    fn pass_over(&self, id: &str, cause: &str) {
+        self.ingress.metrics.consumer_invalid.inc();
+        throttled!(warn, consumer = self.consumer, id, cause, "passed over a bad message");
+    }
+}
+
+/// Cuts `messages` into runs that can go to the engine together. An engine may fail one publish
+/// and take the next, so a run names no channel twice, and any other command runs alone.
+fn waves(messages: Vec<Message>) -> Vec<Vec<Message>> {
+    let mut waves: Vec<Vec<Message>> = Vec::new();
+    // The channels of the last wave, while more may join it.
+    let mut open: Option<HashSet<ChannelName>> = None;
+    for message in messages {
+        let channels = message.command.publishes().map(|(all, _)| all.iter().cloned().collect());
+        match (waves.last_mut(), &mut open, channels) {
+            (Some(wave), Some(taken), Some(channels)) if taken.is_disjoint(&channels) => {
+                taken.extend(channels);
+                wave.push(message);
+            }
+            (_, open, channels) => {
+                *open = channels;
+                waves.push(vec![message]);
+            }
+        }
+    }
+    waves
+}
+
+const RETRY_DELAY: Duration = Duration::from_millis(100);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use doorbell_wire::api::Method;
+
+    #[test]
+    fn nothing_shares_a_wave_with_what_it_must_follow() {
+        let messages = [
+            (Method::Publish, r#"{"channel": "a"}"#),
+            (Method::Publish, r#"{"channel": "b"}"#),
+            (Method::Broadcast, r#"{"channels": ["c", "a"]}"#),
+            (Method::Publish, r#"{"channel": "b"}"#),
+            (Method::Publish, r#"{"channel": "c"}"#),
+            (Method::Disconnect, r#"{"user": "ann"}"#),
+            (Method::Publish, r#"{"channel": "d"}"#),
+        ]
+        .map(|(method, json)| Message {
+            id: String::new(),
+            command: method.parse(json.as_bytes(), &Default::default()).unwrap(),
+        });
+        let lengths: Vec<_> = waves(messages.into()).iter().map(Vec::len).collect();
+        assert_eq!(lengths, [2, 2, 1, 1, 1]);
+    }
+}

@@ -1,0 +1,130 @@
+//! A durable pull consumer on JetStream.
+//!
+//! Every node pulls. The server keeps the order, by letting out one message at a time.
+
+use std::convert::Infallible;
+
+use anyhow::{Context as _, Result, anyhow, bail, ensure};
+use async_nats::jetstream::consumer::{AckPolicy, PullConsumer};
+use async_nats::jetstream::response::Response;
+use async_nats::jetstream::{self, AckKind, Context};
+use async_trait::async_trait;
+use doorbell_cluster::nats::Connector;
+use futures_util::StreamExt;
+use serde::de::IgnoredAny;
+use serde_json::json;
+
+use super::format::Format;
+use super::intake::{Intake, Message};
+use super::{Reader, TAKEOVER, answer};
+use crate::ingress::options::JetStream;
+
+struct Durable {
+    connector: Connector,
+    config: JetStream,
+    format: Format,
+}
+
+pub fn reader(config: &JetStream) -> Result<Box<dyn Reader>> {
+    for (key, name) in [
+        ("stream_name", &config.stream_name),
+        ("durable_consumer_name", &config.durable_consumer_name),
+    ] {
+        ensure!(
+            !name.is_empty() && !name.contains(|c: char| c.is_whitespace() || ".*>".contains(c)),
+            "nats_jetstream.{key} must be a name without spaces, '.', '*' or '>'"
+        );
+    }
+    ensure!(
+        ["new", "all"].contains(&config.deliver_policy.as_str()),
+        "nats_jetstream.deliver_policy must be new or all"
+    );
+    let method = config.method_header.clone();
+    Ok(Box::new(Durable {
+        connector: Connector::new(&config.servers).context("nats_jetstream.url")?,
+        format: Format { method, data_mode: config.publication_data_mode.clone().into() },
+        config: config.clone(),
+    }))
+}
+
+#[async_trait]
+impl Reader for Durable {
+    async fn read(&self, intake: &mut Intake) -> Result<Infallible> {
+        let consumer = answer(self.open()).await?;
+        let actual = &consumer.cached_info().config;
+        ensure!(actual.ack_policy != AckPolicy::None, "the consumer takes no acknowledgements");
+        if actual.max_ack_pending != 1 {
+            tracing::warn!(consumer = intake.consumer, "order needs a max_ack_pending of 1");
+        }
+        let pull = consumer.stream().max_messages_per_batch(PULL_MESSAGES);
+        let mut messages =
+            answer(pull.expires(TAKEOVER).heartbeat(TAKEOVER / 3).messages()).await?;
+        tracing::info!(consumer = intake.consumer, "consuming");
+        loop {
+            let message = messages.next().await.context("the broker hung up")??;
+            while intake.deliver(vec![self.message(&message)?]).await? == 0 {
+                acknowledge(&message, AckKind::Progress).await?;
+            }
+            acknowledge(&message, AckKind::Ack).await?;
+        }
+    }
+}
+
+impl Durable {
+    async fn open(&self) -> Result<PullConsumer> {
+        let (config, client) = (&self.config, self.connector.connect(Default::default()).await?);
+        let context = jetstream::new(client.clone());
+        if !config.use_existing_consumer {
+            // An older server would pass over the list, and send every subject.
+            ensure!(
+                config.subjects.len() < 2 || client.is_server_compatible(2, 10, 0),
+                "several nats_jetstream.subjects need NATS 2.10"
+            );
+            self.create(&context).await?;
+        }
+        Ok(context
+            .get_consumer_from_stream(&config.durable_consumer_name, &config.stream_name)
+            .await?)
+    }
+
+    /// Creates the consumer, or updates it, by the request that servers of every version know.
+    async fn create(&self, context: &Context) -> Result<()> {
+        let JetStream { stream_name, durable_consumer_name, .. } = &self.config;
+        let mut wanted = json!({
+            "durable_name": durable_consumer_name,
+            "deliver_policy": self.config.deliver_policy,
+            "ack_policy": "explicit",
+            "ack_wait": TAKEOVER.as_nanos() as u64,
+            "max_ack_pending": self.config.max_ack_pending,
+        });
+        match &self.config.subjects[..] {
+            [] => {}
+            [subject] => wanted["filter_subject"] = json!(subject),
+            subjects => wanted["filter_subjects"] = json!(subjects),
+        }
+        let subject = format!("CONSUMER.DURABLE.CREATE.{stream_name}.{durable_consumer_name}");
+        let request = json!({"stream_name": stream_name, "config": wanted});
+        match context.request(subject, &request).await? {
+            Response::Ok(IgnoredAny) => Ok(()),
+            Response::Err { error } => bail!("cannot create the consumer: {error}"),
+        }
+    }
+
+    fn message(&self, message: &jetstream::Message) -> Result<Message> {
+        let info = message.info().map_err(|error| anyhow!(error))?;
+        // A stream that is made anew counts from one again, so the time is part of the id.
+        let id = format!("{}/{}", info.stream_sequence, info.published.unix_timestamp_nanos());
+        let headers = message.headers.iter().flat_map(|headers| headers.iter());
+        let fields = headers
+            .filter_map(|(name, values)| Some((name.to_string(), values.first()?.to_string())))
+            .collect();
+        Ok(Message { id, command: self.format.parse(&fields, message.payload.clone()) })
+    }
+}
+
+/// If it is lost, the message comes again, and its idempotency key makes that harmless.
+async fn acknowledge(message: &jetstream::Message, kind: AckKind) -> Result<()> {
+    answer(async { message.ack_with(kind).await.map_err(|error| anyhow!(error)) }).await
+}
+
+const PULL_MESSAGES: usize = 128;

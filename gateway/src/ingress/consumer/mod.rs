@@ -1,0 +1,93 @@
+//! Durable sources, whose messages wait in a broker until the engine has them.
+//!
+//! Every reader works from the oldest message that is not acknowledged, and every publish has an
+//! idempotency key. So two nodes that overlap send the engine the same sequence, and it keeps one
+//! copy, in order. A lease only saves them from doing the work twice.
+
+mod format;
+mod intake;
+mod jetstream;
+#[cfg(feature = "mongodb")]
+mod mongo;
+mod redis;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use async_trait::async_trait;
+use doorbell_core::throttled;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use super::Ingress;
+use super::options::Consumer;
+use intake::Intake;
+
+/// The enabled consumers, checked but not yet connected.
+pub struct Consumers(Vec<(String, Arc<dyn Reader>)>);
+
+#[async_trait]
+trait Reader: Send + Sync {
+    /// Connects, and feeds `intake` until something breaks.
+    async fn read(&self, intake: &mut Intake) -> Result<Infallible>;
+}
+
+impl Consumers {
+    pub fn new(consumers: &[Consumer]) -> Result<Self> {
+        let mut all = Vec::new();
+        for consumer in consumers.iter().filter(|consumer| consumer.enabled) {
+            let name = &consumer.name;
+            let readers = readers(consumer).with_context(|| format!("consumers, {name:?}"))?;
+            all.extend(readers.into_iter().map(|reader| (name.clone(), reader.into())));
+        }
+        Ok(Self(all))
+    }
+
+    /// Consumes until the result is dropped.
+    pub fn start(&self, ingress: &Ingress) -> JoinSet<Infallible> {
+        let task = |(name, reader)| supervise(name, reader, ingress.clone());
+        self.0.iter().cloned().map(task).collect()
+    }
+}
+
+fn readers(consumer: &Consumer) -> Result<Vec<Box<dyn Reader>>> {
+    match consumer.r#type.as_str() {
+        "redis_stream" => redis::readers(&consumer.redis_stream),
+        "nats_jetstream" => Ok(vec![jetstream::reader(&consumer.nats_jetstream)?]),
+        #[cfg(feature = "mongodb")]
+        "mongodb" => Ok(vec![mongo::reader(&consumer.mongodb)?]),
+        #[cfg(not(feature = "mongodb"))]
+        "mongodb" => bail!("this build has no MongoDB; build with `--features mongodb`"),
+        other => bail!(
+            "the type {other:?} is not supported: choose redis_stream, nats_jetstream or mongodb"
+        ),
+    }
+}
+
+async fn supervise(name: String, reader: Arc<dyn Reader>, ingress: Ingress) -> Infallible {
+    let mut attempt = 0;
+    loop {
+        attempt += 1;
+        let mut intake = Intake::new(name.clone(), attempt, ingress.clone());
+        let Err(error) = reader.read(&mut intake).await;
+        ingress.metrics.consumer_failures.inc();
+        throttled!(warn, consumer = name, cause = ?format!("{error:#}"), "cannot consume; retrying");
+        sleep(RECONNECT_DELAY.mul_f64(0.5 + fastrand::f64())).await;
+    }
+}
+
+/// Awaits a broker, whose link may have frozen.
+async fn answer<T, E: Into<anyhow::Error>>(
+    request: impl IntoFuture<Output = Result<T, E>>,
+) -> Result<T> {
+    timeout(SILENCE_MAX, request).await.context("the broker does not answer")?.map_err(Into::into)
+}
+
+/// How long a node may be silent, or unable to publish, before another takes its place.
+const TAKEOVER: Duration = Duration::from_secs(5);
+/// How long one read waits for a message, and how often a node that stands by asks for the lease.
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+const SILENCE_MAX: Duration = Duration::from_secs(10);
+const RECONNECT_DELAY: Duration = Duration::from_secs(1);

@@ -1,0 +1,205 @@
+//! A MongoDB change stream, read by whichever node holds its lease.
+//!
+//! One document of the state collection has both the lease and the resume token, so only the
+//! holder can move the token. Times are the server's.
+
+use std::convert::Infallible;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use async_trait::async_trait;
+use doorbell_core::{Command, Content};
+use mongodb::action::Action;
+use mongodb::bson::{self, Bson, Document, RawDocumentBuf, doc};
+use mongodb::change_stream::ChangeStream;
+use mongodb::change_stream::event::ResumeToken;
+use mongodb::error::{Error, ErrorKind};
+use mongodb::options::{ConnectionString, ReturnDocument};
+use mongodb::{Client, Collection, Database};
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::time::sleep;
+
+use super::format::invalid;
+use super::intake::{Intake, Message};
+use super::{POLL_INTERVAL, Reader, TAKEOVER, answer};
+use crate::ingress::options::MongoDb;
+use crate::ingress::template::Template;
+use doorbell_core::options::Options;
+
+struct Inserts {
+    config: MongoDb,
+    channel: Template,
+}
+
+pub fn reader(config: &MongoDb) -> Result<Box<dyn Reader>> {
+    ensure!(
+        !config.database.is_empty() && !config.collection.is_empty(),
+        "set mongodb.database and mongodb.collection"
+    );
+    // The driver's error may quote the password.
+    ensure!(
+        config.url.expose().starts_with("mongodb://")
+            && ConnectionString::parse(config.url.expose()).is_ok(),
+        "mongodb.url must look like mongodb://HOST:PORT,HOST:PORT/?OPTIONS"
+    );
+    let channel = Template::parse(&config.channel).context("mongodb.channel")?;
+    Ok(Box::new(Inserts { config: config.clone(), channel }))
+}
+
+#[async_trait]
+impl Reader for Inserts {
+    async fn read(&self, intake: &mut Intake) -> Result<Infallible> {
+        let client = answer(Client::with_uri_str(self.config.url.expose())).await?;
+        let database = client.database(&self.config.database);
+        let lease = Lease {
+            states: database.collection(&self.config.state_collection),
+            id: doc! {"format": 1, "consumer": &intake.consumer, "of": &self.config.collection},
+            holder: intake.holder.clone(),
+        };
+        loop {
+            let token = lease.acquire().await?;
+            match self.follow(&database, &lease, token, intake).await {
+                Err(error) if error.downcast_ref().is_some_and(is_history_lost) => {
+                    intake.report_gap("the oplog no longer reaches back to the resume token");
+                    lease.save(None).await?;
+                }
+                ended => ended?,
+            }
+        }
+    }
+}
+
+impl Inserts {
+    /// Publishes what was inserted after `token`, until the collection is dropped or renamed.
+    async fn follow(
+        &self,
+        database: &Database,
+        lease: &Lease,
+        token: Option<ResumeToken>,
+        intake: &mut Intake,
+    ) -> Result<()> {
+        let mut changes = self.watch(database, token).await?;
+        lease.save(changes.resume_token()).await?;
+        tracing::info!(consumer = intake.consumer, "consuming");
+        let (mut saved, mut unsaved) = (Instant::now(), false);
+        while let change = answer(changes.next_if_any()).await?
+            && (change.is_some() || changes.is_alive())
+        {
+            if let Some(change) = &change
+                && change.get_str("operationType")? == "insert"
+            {
+                let options = intake.ingress.executor.options.get();
+                while intake.deliver(vec![self.message(change, &options)?]).await? == 0 {}
+                unsaved = true;
+            }
+            if (unsaved && change.is_none()) || saved.elapsed() > SAVE_INTERVAL {
+                lease.save(changes.resume_token()).await?;
+                (saved, unsaved) = (Instant::now(), false);
+            }
+        }
+        lease.save(changes.resume_token()).await
+    }
+
+    async fn watch(
+        &self,
+        database: &Database,
+        token: Option<ResumeToken>,
+    ) -> Result<ChangeStream<RawDocumentBuf>> {
+        let fits = doc! {"$lte": [{"$bsonSize": "$fullDocument"}, DOCUMENT_BYTES_MAX]};
+        let pipeline = [
+            doc! {"$match": {"operationType": {"$in": ["insert", "invalidate"]}}},
+            doc! {"$set": {"fullDocument": {"$cond": [fits, "$fullDocument", "$$REMOVE"]}}},
+        ];
+        let collection = database.collection::<Document>(&self.config.collection);
+        let watch = collection.watch().pipeline(pipeline).max_await_time(POLL_INTERVAL);
+        // Left undecoded, so that a malformed document is a bad message and not a broken stream.
+        Ok(answer(watch.optional(token, |watch, token| watch.start_after(token)))
+            .await?
+            .with_type())
+    }
+
+    fn message(&self, change: &RawDocumentBuf, options: &Options) -> Result<Message> {
+        let id = change.get_document("_id")?.get_str("_data")?.to_owned();
+        Ok(Message { id, command: self.command(change, options).unwrap_or_else(invalid) })
+    }
+
+    fn command(&self, change: &RawDocumentBuf, options: &Options) -> Result<Command, String> {
+        let raw = (change.get_document("fullDocument"))
+            .map_err(|_| format!("the document is over {DOCUMENT_BYTES_MAX} bytes"))?;
+        let document = json(Document::try_from(raw).map_err(|error| error.to_string())?.into());
+        let channel = (self.channel.channel(&document, options))
+            .map_err(|cause| format!("{cause}, in the document {}", document["_id"]))?;
+        Ok(Command::Publish(channel, Content::of(document.to_string().into()).into()))
+    }
+}
+
+struct Lease {
+    states: Collection<State>,
+    id: Document,
+    holder: String,
+}
+
+#[derive(Deserialize)]
+struct State {
+    holder: String,
+    token: Option<ResumeToken>,
+}
+
+impl Lease {
+    /// Waits until the lease is ours, and returns the saved token.
+    async fn acquire(&self) -> Result<Option<ResumeToken>> {
+        let free = doc! {"$lt": ["$until", "$$NOW"]};
+        let take = doc! {"$set": {
+            "holder": {"$cond": [&free, &self.holder, "$holder"]},
+            "until": {"$cond": [&free, Self::until(), "$until"]},
+        }};
+        loop {
+            let update =
+                self.states.find_one_and_update(doc! {"_id": &self.id}, vec![take.clone()]);
+            match answer(update.upsert(true).return_document(ReturnDocument::After)).await? {
+                Some(state) if state.holder == self.holder => return Ok(state.token),
+                _ => sleep(POLL_INTERVAL).await,
+            }
+        }
+    }
+
+    /// Acknowledges all up to `token`, and renews the lease.
+    async fn save(&self, token: Option<ResumeToken>) -> Result<()> {
+        let token = bson::serialize_to_bson(&token)?;
+        let ours = doc! {"_id": &self.id, "holder": &self.holder};
+        let set = doc! {"$set": {"token": {"$literal": token}, "until": Self::until()}};
+        if answer(self.states.update_one(ours, vec![set])).await?.matched_count == 0 {
+            bail!("another node has taken over");
+        }
+        Ok(())
+    }
+
+    fn until() -> Document {
+        doc! {"$add": ["$$NOW", TAKEOVER.as_millis() as i64]}
+    }
+}
+
+/// Ids and dates become the strings that a page expects. Other types that JSON lacks are written
+/// as Extended JSON.
+fn json(value: Bson) -> Value {
+    match value {
+        Bson::Document(fields) => {
+            fields.into_iter().map(|(name, value)| (name, json(value))).collect()
+        }
+        Bson::Array(items) => items.into_iter().map(json).collect(),
+        Bson::ObjectId(id) => id.to_hex().into(),
+        Bson::DateTime(time) if let Ok(text) = time.try_to_rfc3339_string() => text.into(),
+        other => serde_json::to_value(other).unwrap_or_default(),
+    }
+}
+
+fn is_history_lost(error: &Error) -> bool {
+    matches!(&*error.kind, ErrorKind::Command(error) if HISTORY_LOST.contains(&error.code))
+}
+
+/// `ChangeStreamFatalError` and `ChangeStreamHistoryLost`: the token is of no more use.
+const HISTORY_LOST: [i32; 2] = [280, 286];
+/// A change of over 16 MiB would end the stream at the same place for ever.
+const DOCUMENT_BYTES_MAX: i32 = 15 << 20;
+const SAVE_INTERVAL: Duration = Duration::from_secs(1);

@@ -1,0 +1,138 @@
+//! A Redis stream, read through a consumer group by whichever node holds its lease.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use async_trait::async_trait;
+use bytes::Bytes;
+use doorbell_cluster::redis::{Commands, Connector};
+use redis::{Value, cmd, from_redis_value};
+use tokio::time::sleep;
+
+use super::format::{Fields, Format, invalid};
+use super::intake::{Intake, Message};
+use super::{POLL_INTERVAL, Reader, answer};
+use crate::ingress::options::RedisStream;
+
+struct Stream {
+    connector: Arc<Connector>,
+    key: String,
+    config: RedisStream,
+    format: Format,
+}
+
+/// One for each stream.
+pub fn readers(config: &RedisStream) -> Result<Vec<Box<dyn Reader>>> {
+    ensure!(
+        !config.streams.is_empty() && !config.consumer_group.is_empty(),
+        "set redis_stream.streams and redis_stream.consumer_group"
+    );
+    ensure!(
+        config.visibility_timeout > POLL_INTERVAL,
+        "redis_stream.visibility_timeout must be over {POLL_INTERVAL:?}"
+    );
+    let connector = Arc::new(Connector::new(&config.servers).context("redis_stream.address")?);
+    let reader = |key: &String| -> Box<dyn Reader> {
+        let (method, data_mode) =
+            (config.method_value.clone(), config.publication_data_mode.clone());
+        let format = Format { method, data_mode };
+        Box::new(Stream {
+            connector: connector.clone(),
+            key: key.clone(),
+            config: config.clone(),
+            format,
+        })
+    };
+    Ok(config.streams.iter().map(reader).collect())
+}
+
+#[async_trait]
+impl Reader for Stream {
+    async fn read(&self, intake: &mut Intake) -> Result<Infallible> {
+        let link = &answer(self.connector.connect()).await?;
+        answer(self.create_group(link)).await?;
+        tracing::info!(consumer = intake.consumer, stream = self.key, "consuming");
+        loop {
+            if !self.hold_lease(link, &intake.holder).await? {
+                sleep(POLL_INTERVAL).await;
+            } else if !self.deliver_pending(link, intake).await? {
+                self.make_pending(link).await?;
+            }
+        }
+    }
+}
+
+impl Stream {
+    async fn create_group(&self, link: &Commands) -> Result<()> {
+        let arguments = ("CREATE", &self.key, &self.config.consumer_group, "$", "MKSTREAM");
+        match link.query::<()>(cmd("XGROUP").arg(arguments)).await {
+            Err(error) if error.code() != Some("BUSYGROUP") => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Takes or renews the lease, unless another node has it.
+    async fn hold_lease(&self, link: &Commands, holder: &str) -> Result<bool> {
+        let key = format!("doorbell:1:lease:{}:{}", self.config.consumer_group, self.key);
+        let millis = self.config.visibility_timeout.as_millis() as u64;
+        answer(link.query(cmd("EVAL").arg((HOLD_LEASE, 1, key, holder, millis)))).await
+    }
+
+    /// Waits a while for new entries. They are not used from here, because a node that was slow to
+    /// notice the loss of its lease may have made older ones pending meanwhile.
+    async fn make_pending(&self, link: &Commands) -> Result<()> {
+        let mut read = cmd("XREADGROUP");
+        read.arg(("GROUP", &self.config.consumer_group, MEMBER, "COUNT", BATCH_ENTRIES));
+        read.arg(("BLOCK", POLL_INTERVAL.as_millis() as u64, "STREAMS", &self.key, ">"));
+        answer(link.query(&read)).await
+    }
+
+    /// Carries out the group's oldest pending entries, and says whether there were any.
+    async fn deliver_pending(&self, link: &Commands, intake: &mut Intake) -> Result<bool> {
+        let group = (&self.key, &self.config.consumer_group);
+        let mut claim = cmd("XAUTOCLAIM");
+        claim.arg(group).arg((MEMBER, 0, "0-0", "COUNT", BATCH_ENTRIES));
+        let (_cursor, entries, deleted): (Value, Vec<Value>, Vec<String>) =
+            answer(link.query(&claim)).await?;
+        if !deleted.is_empty() {
+            intake.report_gap("pending entries were deleted from the stream");
+        }
+        let (mut ids, mut messages) = (Vec::new(), Vec::new());
+        for entry in entries {
+            let (id, fields): (String, Vec<Vec<u8>>) = from_redis_value(entry)?;
+            messages.push(self.message(&id, &fields));
+            ids.push(id);
+        }
+        let done = intake.deliver(messages).await?;
+        if done > 0 {
+            answer(link.query::<()>(cmd("XACK").arg(group).arg(&ids[..done]))).await?;
+        }
+        Ok(!ids.is_empty())
+    }
+
+    /// `entry` has names and values in turn.
+    fn message(&self, id: &str, entry: &[Vec<u8>]) -> Message {
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        let (mut fields, mut body) = (Fields::new(), None);
+        for [name, value] in entry.as_chunks::<2>().0 {
+            if name == self.config.payload_value.as_bytes() {
+                body = Some(Bytes::copy_from_slice(value));
+            } else {
+                fields.insert(text(name), text(value));
+            }
+        }
+        let missing = || invalid(format!("{} is missing", self.config.payload_value));
+        let command = body.map_or_else(missing, |body| self.format.parse(&fields, body));
+        Message { id: format!("{}/{id}", self.key), command }
+    }
+}
+
+const HOLD_LEASE: &str = "
+    local holder = redis.call('GET', KEYS[1])
+    if holder and holder ~= ARGV[1] then return 0 end
+    redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2])
+    return 1";
+/// Every node has this one name in the group, so that dead nodes leave no members behind.
+const MEMBER: &str = "doorbell";
+const BATCH_ENTRIES: usize = 128;

@@ -1,0 +1,175 @@
+//! The gRPC API, which `proto/api.proto` describes.
+
+use std::convert::Infallible;
+
+use axum::Router;
+use axum::body::to_bytes;
+use axum::extract::{DefaultBodyLimit, State};
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use bytes::{Buf, BufMut, Bytes};
+use doorbell_core::json::ITEMS_MAX;
+use doorbell_core::{Error, throttled};
+use doorbell_wire::api::{self, Method, grpc};
+use http::request::Parts;
+use prost::Message;
+use tokio::net::TcpListener;
+use tonic::body::Body;
+use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
+use tonic::server::Grpc;
+use tonic::transport::server::{Server, TcpIncoming};
+use tonic::{Code, Status};
+use tower::service_fn;
+
+use super::Ingress;
+use super::options::{ErrorMode, is_key};
+
+/// Answers calls until `stop`. It then tells callers to reconnect, and ends when they have left.
+pub async fn serve(listener: TcpListener, ingress: Ingress, stop: impl Future<Output = ()>) {
+    if ingress.options.get().grpc_api.insecure {
+        tracing::warn!("grpc_api.insecure is set, so whoever reaches the port can call the API");
+    }
+    let service = service_fn(move |request| {
+        let ingress = ingress.clone();
+        async move { Ok::<_, Infallible>(respond(&ingress, request).await) }
+    });
+    let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
+    let server = Server::builder().max_concurrent_streams(CALLS_PER_CONNECTION_MAX);
+    if let Err(error) = server.serve_with_incoming_shutdown(service, incoming, stop).await {
+        tracing::error!(%error, "the gRPC API has stopped");
+    }
+}
+
+/// For the calls that the process before this one has let in, and passes on. No port serves it. A
+/// body is a bare message, and a failure is told by the headers.
+pub fn passed_routes(ingress: Ingress) -> Router {
+    let answer = async |State(ingress), head, body| match call(&ingress, &head, body).await {
+        Ok(message) => message.into_response(),
+        Err(status) => status.into_http(),
+    };
+    let route = post(answer).layer(DefaultBodyLimit::disable());
+    Router::new().route(&format!("{SERVICE_PATH}{{method}}"), route).with_state(ingress)
+}
+
+async fn respond(ingress: &Ingress, request: http::Request<Body>) -> http::Response<Body> {
+    let (options, (head, body)) = (&ingress.options.get().grpc_api, request.into_parts());
+    let offered = metadata(&head, "authorization").strip_prefix(b"apikey ").unwrap_or_default();
+    if !options.insecure && !is_key(&options.key, offered) {
+        ingress.count_wrong_key();
+        throttled!(info, "refused a call without the key in grpc_api.key");
+        return Status::unauthenticated("send the metadata `authorization: apikey KEY`")
+            .into_http();
+    }
+    let service = service_fn(|request: tonic::Request<Bytes>| {
+        let answering = call(ingress, &head, request.into_inner());
+        async { answering.await.map(tonic::Response::new) }
+    });
+    let limit = ingress.executor.options.get().limits.request_body_size;
+    let request = http::Request::from_parts(head.clone(), body);
+    Grpc::new(Verbatim).max_decoding_message_size(limit).unary(service, request).await
+}
+
+async fn call(ingress: &Ingress, head: &Parts, body: Bytes) -> Result<Vec<u8>, Status> {
+    let name = head.uri.path().strip_prefix(SERVICE_PATH).unwrap_or_default();
+    let method = Method::ALL.iter().find(|method| method.names().1 == name);
+    if method.is_none() && name != "Batch" {
+        return Err(Status::unimplemented("no such method"));
+    }
+    let items = grpc::count_items(&body, if method.is_some() { 0 } else { 2 });
+    if items > ITEMS_MAX {
+        let cause = format!("over {ITEMS_MAX} commands, channels and tags in all");
+        return Err(Status::invalid_argument(cause));
+    }
+    let _charge = (ingress.charge(body.len(), items))
+        .map_err(|_| Status::resource_exhausted("this node is at limits.partial_input_bytes"))?;
+    let _inside = match ingress.executor.gate.enter(head, &body).await {
+        Ok(inside) => inside,
+        Err(answer) => return read_passed(answer).await,
+    };
+    let decoded = match method {
+        Some(&method) => method.decode(&body).map(|command| (vec![method], vec![command])),
+        None => api::decode_batch(&body),
+    };
+    let (methods, commands) = decoded.map_err(|error| {
+        ingress.metrics.api_invalid.inc();
+        Status::invalid_argument(error.to_string())
+    })?;
+    let mut results = (ingress.execute(commands).await)
+        .map_err(|_| Status::resource_exhausted("events come faster than they can be delivered"))?;
+    let Some(method) = method else {
+        return Ok(api::batch_response(methods, results).encode_to_vec());
+    };
+    let by_status = ingress.options.get().grpc_api.error_mode == ErrorMode::Transport
+        || metadata(head, "x-centrifugo-error-mode") == b"transport";
+    match results.remove(0) {
+        Err(error) if by_status => Err(status_of(error)),
+        result => Ok(method.response(result).encode_to_vec()),
+    }
+}
+
+async fn read_passed(answer: Response) -> Result<Vec<u8>, Status> {
+    let (head, body) = answer.into_parts();
+    match (Status::from_header_map(&head.headers), to_bytes(body, usize::MAX).await) {
+        (Some(status), _) => Err(status),
+        (None, Ok(message)) if head.status.is_success() => Ok(message.into()),
+        _ => Err(Status::unavailable("the process that took over is gone, or has no gRPC")),
+    }
+}
+
+fn metadata<'a>(head: &'a Parts, name: &str) -> &'a [u8] {
+    head.headers.get(name).map_or(&[], |value| value.as_bytes())
+}
+
+fn status_of(error: Error) -> Status {
+    let code = match error.code {
+        102 | 104 => Code::NotFound,
+        106..=108 => Code::InvalidArgument,
+        112 => Code::OutOfRange,
+        _ => Code::Internal,
+    };
+    Status::with_details(
+        code,
+        error.message.clone(),
+        grpc::error_details(code.into(), error).into(),
+    )
+}
+
+/// Leaves messages as bytes, so that one service serves every method.
+struct Verbatim;
+
+impl Codec for Verbatim {
+    type Encode = Vec<u8>;
+    type Decode = Bytes;
+    type Encoder = Self;
+    type Decoder = Self;
+
+    fn encoder(&mut self) -> Self {
+        Self
+    }
+
+    fn decoder(&mut self) -> Self {
+        Self
+    }
+}
+
+impl Encoder for Verbatim {
+    type Item = Vec<u8>;
+    type Error = Status;
+
+    fn encode(&mut self, message: Vec<u8>, buffer: &mut EncodeBuf<'_>) -> Result<(), Status> {
+        buffer.put_slice(&message);
+        Ok(())
+    }
+}
+
+impl Decoder for Verbatim {
+    type Item = Bytes;
+    type Error = Status;
+
+    fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<Bytes>, Status> {
+        Ok(Some(buffer.copy_to_bytes(buffer.remaining())))
+    }
+}
+
+const SERVICE_PATH: &str = "/centrifugal.centrifugo.api.CentrifugoApi/";
+const CALLS_PER_CONNECTION_MAX: u32 = 256;

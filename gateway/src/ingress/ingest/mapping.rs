@@ -1,0 +1,186 @@
+//! From another system's document to publish requests.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashSet};
+
+use anyhow::{Context, Result, ensure};
+use mail_parser::parsers::MessageStream;
+use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
+use wildmatch::WildMatch;
+
+use super::options::{Ingest, Preset};
+use crate::ingress::template::Template;
+use doorbell_core::options::Options;
+use doorbell_core::{CHANNEL_BYTES_MAX, ChannelName, Content};
+
+/// An entry of `ingest`, with its preset filled in.
+pub struct Mapping {
+    rules: Ingest,
+    channel: Template,
+    idempotency_key: Option<Template>,
+}
+
+impl Mapping {
+    pub fn new(entry: &Ingest, options: &Options) -> Result<Self> {
+        let preset = preset(entry.preset, options);
+        let rules = Ingest {
+            channel: or_preset(&entry.channel, preset.channel),
+            each: or_preset(&entry.each, preset.each),
+            filter: or_preset(&entry.filter, preset.filter),
+            fields: or_preset(&entry.fields, preset.fields),
+            mime_fields: or_preset(&entry.mime_fields, preset.mime_fields),
+            idempotency_key: or_preset(&entry.idempotency_key, preset.idempotency_key),
+            ..entry.clone()
+        };
+        ensure!(!rules.key.is_empty(), "it needs a key");
+        let mut names = HashSet::new();
+        for name in rules.fields.iter().map(|path| last_name(path)) {
+            ensure!(names.insert(name), "fields: two of them end in {name:?}");
+        }
+        let key =
+            (!rules.idempotency_key.is_empty()).then(|| Template::parse(&rules.idempotency_key));
+        Ok(Self {
+            channel: Template::parse(&rules.channel).context("channel")?,
+            idempotency_key: key.transpose().context("idempotency_key")?,
+            rules,
+        })
+    }
+
+    /// For each event that passes the filter, its request or what is wrong with it.
+    pub fn apply(
+        &self,
+        body: &[u8],
+        options: &Options,
+    ) -> Result<Vec<Result<(ChannelName, Content), String>>, String> {
+        let body: &RawValue = serde_json::from_slice(body)
+            .map_err(|error| format!("the body is not JSON: {error}"))?;
+        let items = match self.rules.each.as_str() {
+            "" => vec![body],
+            path => {
+                let list = pick(body, path).and_then(|list| serde_json::from_str(list.get()).ok());
+                list.ok_or_else(|| format!("the field {path:?} is missing, or not a list"))?
+            }
+        };
+        Ok(items.into_iter().filter_map(|item| self.request(item, options).transpose()).collect())
+    }
+
+    fn request(
+        &self,
+        item: &RawValue,
+        options: &Options,
+    ) -> Result<Option<(ChannelName, Content)>, String> {
+        if !self.passes_filter(item)? {
+            return Ok(None);
+        }
+        let mut document: Value =
+            serde_json::from_str(item.get()).map_err(|error| error.to_string())?;
+        let idempotency_key =
+            self.idempotency_key.as_ref().map(|key| key.render(&document)).transpose()?;
+        if self.rules.lowercase {
+            lowercase(&mut document);
+        }
+        let channel = self.channel.channel(&document, options)?;
+        if channel.len() > CHANNEL_BYTES_MAX {
+            return Err(format!("the channel is over {CHANNEL_BYTES_MAX} bytes"));
+        }
+        let content = Content::of(self.data(item).map_err(|error| error.to_string())?.into());
+        let idempotency_key = idempotency_key.unwrap_or_default();
+        Ok(Some((channel, Content { idempotency_key, is_known_json: true, ..content })))
+    }
+
+    /// A missing field is a fault only in an event that no other field rules out.
+    fn passes_filter(&self, item: &RawValue) -> Result<bool, String> {
+        let mut verdict = Ok(true);
+        for (path, pattern) in &self.rules.filter {
+            match pick(item, path).map(text_of) {
+                Some(text) if WildMatch::new_case_insensitive(pattern).matches(&text) => {}
+                Some(_) => return Ok(false),
+                None => verdict = Err(format!("the field {path:?} is missing")),
+            }
+        }
+        verdict
+    }
+
+    /// The fields to keep, each under the last name of its path, and as it was written.
+    fn data(&self, item: &RawValue) -> serde_json::Result<Vec<u8>> {
+        let mut kept: BTreeMap<String, Cow<RawValue>> = match &self.rules.fields[..] {
+            [] => serde_json::from_str(item.get())?,
+            paths => paths
+                .iter()
+                .filter_map(|path| Some((last_name(path).into(), Cow::Borrowed(pick(item, path)?))))
+                .collect(),
+        };
+        for name in &self.rules.mime_fields {
+            if let Some(value) = kept.get_mut(name).filter(|value| value.get().starts_with('"')) {
+                *value = Cow::Owned(to_raw_value(&decode_mime(&text_of(value)))?);
+            }
+        }
+        serde_json::to_vec(&kept)
+    }
+}
+
+fn preset(preset: Preset, options: &Options) -> Ingest {
+    let list = |names: &str| names.split(' ').map(Into::into).collect();
+    match preset {
+        Preset::None => Ingest::default(),
+        // The OX push driver. Its manual spells the event with a capital, and its code does not.
+        Preset::Dovecot => Ingest {
+            channel: options.personal_channel("{user}").into(),
+            filter: [("event".into(), "messageNew".into())].into(),
+            fields: list("user event folder imap-uidvalidity imap-uid from subject snippet unseen"),
+            mime_fields: list("from subject"),
+            ..Ingest::default()
+        },
+        Preset::Stalwart => Ingest {
+            channel: options.personal_channel("{data.accountId}").into(),
+            each: "events".into(),
+            filter: [("type".into(), "message-ingest.ham".into())].into(),
+            // The rest of `data` comes from the delivery, and may name its other recipients.
+            fields: list(
+                "type createdAt data.accountId data.documentId data.mailboxId data.changeId \
+                 data.messageId data.size",
+            ),
+            // An `id` is only the second and the type.
+            idempotency_key: "{id}/{data.documentId}".into(),
+            ..Ingest::default()
+        },
+    }
+}
+
+fn or_preset<T: Clone + Default + PartialEq>(given: &T, preset: T) -> T {
+    if *given == T::default() { preset } else { given.clone() }
+}
+
+fn pick<'a>(document: &'a RawValue, path: &str) -> Option<&'a RawValue> {
+    path.split('.').try_fold(document, |value, name| {
+        serde_json::from_str::<BTreeMap<String, &RawValue>>(value.get()).ok()?.remove(name)
+    })
+}
+
+fn last_name(path: &str) -> &str {
+    path.rsplit_once('.').map_or(path, |(_, name)| name)
+}
+
+/// A string's content, or any other value's JSON.
+fn text_of(value: &RawValue) -> String {
+    serde_json::from_str(value.get()).unwrap_or_else(|_| value.get().to_owned())
+}
+
+/// Decodes the encoded words of RFC 2047.
+fn decode_mime(header: &str) -> String {
+    let line = header.replace(['\r', '\n'], " ") + "\n";
+    MessageStream::new(line.as_bytes())
+        .parse_unstructured()
+        .as_text()
+        .unwrap_or_default()
+        .to_owned()
+}
+
+fn lowercase(value: &mut Value) {
+    match value {
+        Value::String(text) => *text = text.to_lowercase(),
+        Value::Object(fields) => fields.values_mut().for_each(lowercase),
+        _ => {}
+    }
+}

@@ -1,0 +1,186 @@
+//! `/ingest/NAME`: events in the words of a system that has never heard of Doorbell.
+
+mod mapping;
+mod options;
+mod resyncs;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use aws_lc_rs::hmac;
+use axum::Router;
+use axum::extract::rejection::BytesRejection;
+use axum::extract::{DefaultBodyLimit, Path, State};
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use doorbell_core::options::Options;
+use doorbell_core::{Command, shortened, throttled};
+use http::request::Parts;
+use http::{HeaderMap, HeaderValue, StatusCode, header};
+use tokio::time::timeout;
+
+use super::Ingress;
+use super::api::ROOM_WAIT_MAX;
+use super::options::is_key;
+use mapping::Mapping;
+use resyncs::PendingResyncs;
+
+pub use options::Ingest;
+
+#[derive(Clone)]
+struct Intake {
+    ingress: Ingress,
+    resyncs: Arc<PendingResyncs>,
+}
+
+/// A status, and the cause in words.
+type Refusal = (StatusCode, String);
+
+pub fn routes(ingress: Ingress) -> Router {
+    let intake = Intake { ingress, resyncs: Arc::default() };
+    let Intake { ingress, resyncs } = intake.clone();
+    tokio::spawn(async move { resyncs.keep_sending(&ingress.executor).await });
+    Router::new()
+        .route("/ingest/{name}", post(receive).put(receive))
+        .layer(DefaultBodyLimit::max(BODY_BYTES_MAX))
+        .with_state(intake)
+}
+
+/// Fails on an entry that could take no event.
+pub fn check(entries: &[Ingest], options: &Options) -> Result<()> {
+    let mut names = HashSet::new();
+    for entry in entries {
+        let name = &entry.name;
+        let is_plain = !name.is_empty()
+            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+        ensure!(
+            is_plain && names.insert(name),
+            "ingest: the name {name:?} must be unique, and of letters, digits, '-' and '_'"
+        );
+        Mapping::new(entry, options).with_context(|| format!("ingest {name:?}"))?;
+    }
+    Ok(())
+}
+
+async fn receive(
+    State(intake): State<Intake>,
+    Path(name): Path<String>,
+    head: Parts,
+    body: Result<Bytes, BytesRejection>,
+) -> Response {
+    // A task of its own, so that a sender who stops waiting does not cancel its event.
+    let work = tokio::spawn(async move {
+        let taken = async {
+            let body = body.map_err(unread)?;
+            match intake.ingress.executor.gate.enter::<axum::body::Body>(&head, &body).await {
+                Ok(_inside) => intake.take(&name, &head.headers, &body).await.map(|()| None),
+                Err(answer) => Ok(Some(answer)),
+            }
+        };
+        taken.await.map(Option::unwrap_or_default).map_err(|(status, cause)| {
+            intake.ingress.metrics.ingest_refused.inc();
+            let (name, cause) = (shortened(&name), shortened(&cause));
+            throttled!(warn, ?name, status = status.as_u16(), ?cause, "refused an ingest");
+            (status, format!("{cause}\n"))
+        })
+    });
+    let mut response = work.await.expect("nothing cancels it").into_response();
+    if response.status() == StatusCode::UNAUTHORIZED {
+        // Some senders show a password only when challenged.
+        let challenge = HeaderValue::from_static("Basic realm=\"ingest\"");
+        response.headers_mut().insert(header::WWW_AUTHENTICATE, challenge);
+    }
+    response
+}
+
+impl Intake {
+    /// Publishes all that is sound, and reports the first thing that is not.
+    async fn take(&self, name: &str, headers: &HeaderMap, body: &[u8]) -> Result<(), Refusal> {
+        let (executor, entries) = (&self.ingress.executor, &self.ingress.options.get().ingest);
+        let (options, entry) =
+            (executor.options.get(), entries.iter().find(|entry| entry.name == name));
+        let entry =
+            entry.ok_or((StatusCode::NOT_FOUND, "ingest has no entry of that name".into()))?;
+        if !shows_key(entry, headers, body) {
+            let cause =
+                "the key is wrong or missing: send it by Basic or Bearer, or sign the body with it";
+            return Err((StatusCode::UNAUTHORIZED, cause.into()));
+        }
+        let mapping =
+            Mapping::new(entry, &options).expect("entries are checked before they are in force");
+        let mut refusal = None;
+        let mut requests = Vec::new();
+        for request in
+            mapping.apply(body, &options).map_err(|cause| (StatusCode::BAD_REQUEST, cause))?
+        {
+            match request {
+                Ok(request) => requests.push(request),
+                Err(cause) => _ = refusal.get_or_insert((StatusCode::BAD_REQUEST, cause)),
+            }
+        }
+
+        let channels: Vec<_> = requests.iter().map(|(channel, _)| channel.clone()).collect();
+        if timeout(ROOM_WAIT_MAX, executor.wait_for_room()).await.is_err() {
+            channels.into_iter().for_each(|channel| self.resyncs.add(channel, executor));
+            return Err((
+                StatusCode::TOO_MANY_REQUESTS,
+                "delivery is behind; the clients will be told to resync".into(),
+            ));
+        }
+        let commands =
+            requests.into_iter().map(|(channel, it)| Command::Publish(channel, it.into()));
+        for (channel, result) in
+            channels.into_iter().zip(executor.execute(commands.collect()).await)
+        {
+            let Err(error) = result else { continue };
+            self.resyncs.add(channel, executor);
+            match error.is_internal() {
+                true => refusal = Some((StatusCode::SERVICE_UNAVAILABLE, error.cause)),
+                false => _ = refusal.get_or_insert((StatusCode::BAD_REQUEST, error.cause)),
+            }
+        }
+        refusal.map_or(Ok(()), Err)
+    }
+}
+
+fn unread(rejection: BytesRejection) -> Refusal {
+    match rejection.status() {
+        status @ StatusCode::PAYLOAD_TOO_LARGE => {
+            (status, format!("the body is over {BODY_BYTES_MAX} bytes"))
+        }
+        status => (status, rejection.body_text()),
+    }
+}
+
+fn shows_key(entry: &Ingest, headers: &HeaderMap, body: &[u8]) -> bool {
+    let key = entry.key.expose().as_bytes();
+    let given = || {
+        let (scheme, value) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+        if scheme.eq_ignore_ascii_case("bearer") {
+            return Some(value.trim().as_bytes().to_vec());
+        }
+        // Any user name will do.
+        let pair = BASE64_STANDARD
+            .decode(value.trim())
+            .ok()
+            .filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+        pair.splitn(2, |&byte| byte == b':').nth(1).map(<[u8]>::to_vec)
+    };
+    let signature =
+        headers.get(&entry.signature_header).and_then(|value| BASE64_STANDARD.decode(value).ok());
+    given().is_some_and(|given| is_key(&entry.key, &given))
+        || signature.is_some_and(|signature| {
+            hmac::verify(&hmac::Key::new(hmac::HMAC_SHA256, key), body, &signature).is_ok()
+        })
+}
+
+/// Whether a request's head alone shows the key of the entry that it is for.
+pub fn is_known_sender(uri: &http::Uri, headers: &HeaderMap, entries: &[Ingest]) -> bool {
+    let name = uri.path().strip_prefix("/ingest/");
+    entries.iter().any(|entry| name == Some(&entry.name) && shows_key(entry, headers, &[]))
+}
+
+const BODY_BYTES_MAX: usize = 1 << 20;

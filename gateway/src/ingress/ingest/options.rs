@@ -1,0 +1,43 @@
+//! The list `ingest`: routes that take another system's own JSON, and say how it becomes events.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use doorbell_core::options::Secret;
+use doorbell_core::section;
+
+section! {
+    /// Fields are named by paths, with dots. What is left unset is the preset's.
+    Ingest {
+        name: String,
+        preset: Preset,
+        /// As a Basic password, a Bearer token, or the key of an HMAC of the body.
+        key: Secret,
+        signature_header: String = "X-Signature".into(),
+        /// A template, such as `#{user}`.
+        channel: String,
+        /// The list whose items are the events. Empty means that the body is one.
+        each: String,
+        /// Patterns that an event's fields must match.
+        filter: BTreeMap<String, String>,
+        /// Empty means all of them.
+        fields: Vec<String>,
+        /// Published fields that hold a mail header, in MIME's encoding.
+        mime_fields: Vec<String>,
+        /// For the values that go into the channel's name.
+        lowercase: bool,
+        /// A template.
+        idempotency_key: String,
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Preset {
+    #[default]
+    #[serde(rename = "")]
+    None,
+    Dovecot,
+    Stalwart,
+}

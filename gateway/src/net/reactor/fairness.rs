@@ -1,0 +1,111 @@
+//! Keeping a talkative client, or user, from taking others' time. It is made to wait, and loses
+//! nothing. Work beyond a second's allowance is paid off in the seconds that follow.
+
+use std::collections::VecDeque;
+
+use poller::{Network, SocketId};
+
+use super::Reactor;
+use doorbell_core::limit::work::Debts;
+
+#[derive(Default)]
+pub struct Fairness {
+    second: u64,
+    by_client: Debts<SocketId>,
+    /// By a keyed hash of the user's name, since a channel's id may pass to another user.
+    pub by_user: Debts<u64>,
+    /// Paused until the next second.
+    throttled: Vec<SocketId>,
+    /// Paused until their turn comes.
+    parked: VecDeque<SocketId>,
+}
+
+impl<N: Network> Reactor<N> {
+    /// Counts work that a client has asked for.
+    pub(super) fn spend(&mut self, id: SocketId, work: u32) {
+        self.fairness.by_client.add(id, work);
+        if let Some(user) = self.user_key(id) {
+            self.fairness.by_user.add(user, work);
+        }
+    }
+
+    /// Counts towards its user what a client asked for before it was known.
+    pub(super) fn attribute_work(&mut self, id: SocketId) {
+        if let owed @ 2.. = self.fairness.by_client.owed(&id)
+            && let Some(user) = self.user_key(id)
+        {
+            self.fairness.by_user.add(user, owed);
+        }
+    }
+
+    pub(super) fn is_far_behind(&mut self, id: SocketId) -> bool {
+        self.fairness.by_client.is_far_behind(&id)
+            || self.user_key(id).is_some_and(|user| self.fairness.by_user.is_far_behind(&user))
+    }
+
+    fn must_wait(&mut self, id: SocketId) -> bool {
+        self.fairness.by_client.must_wait(&id)
+            || self.user_key(id).is_some_and(|user| self.fairness.by_user.must_wait(&user))
+    }
+
+    fn user_key(&mut self, id: SocketId) -> Option<u64> {
+        self.with_session(id, &mut Vec::new(), |session, cx| session.user_key(cx)).flatten()
+    }
+
+    /// For a client, and for a user on this reactor.
+    fn rates(&self) -> (u32, u32) {
+        let (limits, reactors) = (&self.options.core.limits, self.options.runtime.reactors);
+        (
+            limits.message_rate,
+            (limits.user_message_rate / reactors.get() as u32).max(limits.message_rate),
+        )
+    }
+
+    /// Pauses a connection that has used up its second, or has had `frames` too many in this turn.
+    pub(super) fn make_way(&mut self, id: SocketId, frames: usize) -> bool {
+        if self.must_wait(id) {
+            self.metrics.clients_throttled.inc();
+            self.fairness.throttled.push(id);
+        } else if frames >= FRAMES_PER_TURN {
+            self.fairness.parked.push_back(id);
+        } else {
+            return false;
+        }
+        self.set_parked(id, true);
+        true
+    }
+
+    /// Has a connection's leftover input handled in a later turn, and before any more is read.
+    pub(super) fn park(&mut self, id: SocketId) {
+        self.fairness.parked.push_back(id);
+        self.set_parked(id, true);
+    }
+
+    pub(super) fn resume_parked(&mut self) {
+        let (client_rate, user_rate) = self.rates();
+        let (fairness, second) = (&mut self.fairness, self.clock.unix().as_secs());
+        if std::mem::replace(&mut fairness.second, second) != second {
+            fairness.by_client.pay_off(client_rate);
+            fairness.by_user.pay_off(user_rate);
+            fairness.parked.extend(std::mem::take(&mut fairness.throttled));
+        }
+        for _ in 0..fairness.parked.len().min(RESUMES_PER_TURN) {
+            let Some(id) = self.fairness.parked.pop_front() else { break };
+            self.set_parked(id, false);
+            self.resume(id);
+        }
+    }
+
+    pub(super) fn has_parked(&self) -> bool {
+        !self.fairness.parked.is_empty()
+    }
+
+    pub(super) fn set_parked(&mut self, id: SocketId, parked: bool) {
+        let Some(connection) = self.poller.get_mut(id) else { return };
+        connection.parked = parked;
+        self.update_pause(id);
+    }
+}
+
+const FRAMES_PER_TURN: usize = 64;
+const RESUMES_PER_TURN: usize = 128;

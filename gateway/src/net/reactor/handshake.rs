@@ -1,0 +1,149 @@
+//! A socket's life as HTTP: until it becomes a client, or for as long as it makes plain requests.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use doorbell_wire::Framing;
+use doorbell_wire::http::{self as transport, Arrival, Finished, Refusal, Route, Unfinished};
+use poller::{Network, SocketId};
+
+use super::Reactor;
+use super::connection::Stage;
+use doorbell_core::limit::Budget;
+
+impl<N: Network> Reactor<N> {
+    /// Reads a head or a piece of a body from the start of `input`, and returns the bytes used.
+    pub(super) fn read_request(
+        &mut self,
+        id: SocketId,
+        unfinished: &mut Option<Box<Unfinished>>,
+        input: &[u8],
+        seen: usize,
+    ) -> usize {
+        if self.poller.get(id).is_some_and(|connection| connection.stage == Stage::KeptAlive) {
+            self.enter(id, Stage::Request, self.options.core.limits.handshake_timeout);
+        }
+        let used = match unfinished {
+            Some(request) => request.feed(input),
+            None => self.read_head(id, unfinished, input, seen),
+        };
+        let finished = used.and_then(|used| {
+            let complete = unfinished.take_if(|request| request.is_complete());
+            complete
+                .map_or(Ok(()), |request| self.handle_request(id, request.finish()?))
+                .map(|()| used)
+        });
+        finished.unwrap_or_else(|refusal| {
+            *unfinished = None;
+            self.refuse(id, &refusal);
+            input.len()
+        })
+    }
+
+    pub(super) fn handle_response(&mut self, id: SocketId, response: &http::Response<Bytes>) {
+        let Some(connection) = self.poller.get(id).filter(|connection| connection.is_paused())
+        else {
+            return;
+        };
+        let keep_alive = connection.stage == Stage::Responding && !self.is_leaving();
+        self.charge_stranger(id, 0);
+        self.poller.send_pieces(id, transport::response_pieces(response, keep_alive));
+        if keep_alive {
+            self.enter(id, Stage::KeptAlive, KEEP_ALIVE);
+            self.resume(id);
+        } else {
+            self.dismiss(id);
+        }
+    }
+
+    /// A caller's next request is read only once it has taken the last response.
+    pub(super) fn handle_caught_up(&mut self, id: SocketId) {
+        let Some(connection) = self.poller.get(id) else { return };
+        if connection.stage == Stage::KeptAlive && connection.parked {
+            self.park(id);
+        }
+        self.charge_stranger(id, 0);
+    }
+
+    fn read_head(
+        &mut self,
+        id: SocketId,
+        unfinished: &mut Option<Box<Unfinished>>,
+        input: &[u8],
+        seen: usize,
+    ) -> Result<usize, Refusal> {
+        let within_limit = input.len() < self.options.core.limits.header_size;
+        if seen > 0 && within_limit && !transport::may_hold_head(&input[seen.saturating_sub(2)..]) {
+            return Ok(0);
+        }
+        let Some((length, route)) = transport::route(input, &self.options.wire)? else {
+            return Ok(0);
+        };
+        match route {
+            Route::Client(arrival) => self.open(id, arrival)?,
+            Route::Answered(response) => {
+                self.poller.send(id, response);
+                self.dismiss(id);
+            }
+            Route::Unfinished(request) => {
+                if request.expects_continue && !request.is_complete() {
+                    self.poller.send(id, Bytes::from_static(b"HTTP/1.1 100 Continue\r\n\r\n"));
+                }
+                *unfinished = Some(request);
+            }
+        }
+        Ok(length)
+    }
+
+    fn handle_request(&mut self, id: SocketId, request: Finished) -> Result<(), Refusal> {
+        let (request, mut keep_alive, has_key, bytes) = match request {
+            Finished::Client(arrival) => return self.open(id, arrival),
+            Finished::Router { request, keep_alive, has_key, bytes } => {
+                (request, keep_alive, has_key, bytes)
+            }
+        };
+        if has_key {
+            self.forget_stranger(id);
+        } else {
+            // Probes, emulation and signed events are small, and are served whatever strangers hold.
+            let budget = self.shared.limits.budget(false, &self.options.core.limits);
+            let is_small = bytes <= Budget::SMALL_BYTES;
+            let charge = if is_small { Some(budget.charge(bytes)) } else { budget.take(bytes) };
+            keep_alive &= self.serve_stranger(id, charge.ok_or_else(|| Refusal::over(&budget))?);
+        }
+        self.enter(
+            id,
+            if keep_alive { Stage::Responding } else { Stage::RespondingLast },
+            Duration::MAX,
+        );
+        self.update_pause(id);
+        self.helpers.respond(self.connection_id(id), request);
+        Ok(())
+    }
+
+    fn open(&mut self, id: SocketId, arrival: Arrival) -> Result<(), Refusal> {
+        let permit = self.admit(id, &arrival).map_err(|refusal| {
+            refusal.readable_by(arrival.origin.as_ref()).over_framing(arrival.wire.framing)
+        })?;
+        self.forget_stranger(id);
+        let Arrival { response, wire, opening, message, origin, .. } = arrival;
+        let Some(connection) = self.poller.get_mut(id) else { return Ok(()) };
+        connection.wire = wire;
+        permit.into_iter().for_each(|permit| connection.session.hold(permit));
+        match wire.framing {
+            Framing::Poll => self.polls.origins.extend(origin.map(|origin| (id, origin))),
+            _ => self.poller.send(id, response.into()),
+        }
+        self.metrics.opened.inc();
+        self.shared.limits.descriptors.count_client();
+        self.enter(id, Stage::Greeting, self.options.core.client.stale_close_delay);
+        self.drive(id, |session, cx| session.handle_open(cx, opening));
+        if let Some(message) = message {
+            self.handle_message(id, message.into());
+        }
+        Ok(())
+    }
+}
+
+/// Longer than the 60 seconds that proxies keep an idle upstream, so that they close it first.
+const KEEP_ALIVE: Duration = Duration::from_secs(75);

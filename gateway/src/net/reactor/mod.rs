@@ -1,0 +1,268 @@
+//! The loop that owns client sockets: one per core, and it never blocks.
+//!
+//! [`Reactor::turn`] is given the time, and reaches the world only through a [`Network`] and
+//! [`Helpers`], so a simulation runs the very same code. Each kind of work has a budget per turn,
+//! and what is left waits for the next, so that none starves another.
+
+mod admission;
+mod clock;
+mod closing;
+mod connection;
+mod delivery;
+mod fairness;
+mod fanout;
+mod handover;
+mod handshake;
+mod input;
+mod mail;
+mod payloads;
+mod polls;
+mod replies;
+mod sessions;
+mod strangers;
+mod sweep;
+mod timers;
+
+use std::cell::LazyCell;
+use std::collections::VecDeque;
+use std::io;
+use std::mem;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use poller::{Flushed, Network, Output, Poller, SocketId, Tick};
+
+use doorbell_core::hub::{ConnectionId, Rosters};
+use doorbell_core::options::Current;
+use doorbell_core::session::{Effect, Services, Shared};
+
+use super::edge::Edge;
+use super::{Handles, Metrics, Options};
+use clock::Clock;
+use connection::Connection;
+use fairness::Fairness;
+use fanout::Fanouts;
+use handover::Phase;
+use polls::Polls;
+use strangers::Strangers;
+use sweep::Sweeps;
+
+pub use clock::Now;
+pub use handover::{Packed, SOCKETS_PER_BATCH};
+pub use mail::{Helpers, Mail, Mailbox, Step, Task, Work};
+
+pub struct Reactor<N: Network> {
+    index: usize,
+    shared: Arc<Shared>,
+    services: Arc<dyn Services>,
+    metrics: Arc<Metrics>,
+    current_options: Current<Options>,
+    /// Those in force for this turn.
+    options: Arc<Options>,
+    poller: Poller<Edge<N>, Connection>,
+    mailbox: Arc<Mailbox>,
+    helpers: Box<dyn Helpers>,
+    clock: Clock,
+    phase: Phase,
+    rosters: Rosters,
+    fanouts: Fanouts,
+    sweeps: Sweeps,
+    fairness: Fairness,
+    polls: Polls,
+    strangers: Strangers,
+    replies: Vec<replies::Unsent>,
+    /// By slot: when a client reaches `client.max_age`. It stays empty while that is not set.
+    lives: Vec<Tick>,
+    reported: Reported,
+    /// Events queued in this turn, to be added to the metric in one step.
+    delivered: u64,
+    /// Jobs that the pool has not taken yet. Each is a paused connection's, and it has no other.
+    waiting_work: VecDeque<(u64, Work)>,
+    /// Jobs and tasks that have not been answered yet.
+    steps_awaited: usize,
+    /// It was behind at the end of the last turn.
+    overloaded: bool,
+    /// Accepting is to be tried again at the next tick.
+    accept_deferred: bool,
+    /// A budget ran out, so the next turn should not wait.
+    unfinished: bool,
+    scratch: Scratch,
+}
+
+/// This reactor's share of the process's metrics, as last added to them.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Reported {
+    output: Output,
+    mail: usize,
+    waiting_work: usize,
+}
+
+/// Memory that each connection borrows in its turn, instead of having its own.
+#[derive(Default)]
+struct Scratch {
+    read_buffer: Vec<u8>,
+    mail: VecDeque<Mail>,
+    effects: Vec<Effect>,
+    flushed: Vec<(SocketId, Flushed)>,
+}
+
+impl<N: Network> Reactor<N> {
+    pub fn new(
+        index: usize,
+        Handles { shared, services, options, metrics }: Handles,
+        network: Edge<N>,
+        mailbox: Arc<Mailbox>,
+        helpers: Box<dyn Helpers>,
+    ) -> Self {
+        Self {
+            index,
+            shared,
+            services,
+            metrics,
+            options: options.get(),
+            current_options: options,
+            poller: Poller::new(network),
+            mailbox,
+            helpers,
+            clock: Clock::default(),
+            phase: Phase::Serving,
+            lives: Vec::new(),
+            steps_awaited: 0,
+            rosters: Rosters::default(),
+            fanouts: Fanouts::default(),
+            sweeps: Sweeps::default(),
+            fairness: Fairness::default(),
+            polls: Polls::default(),
+            strangers: Strangers::default(),
+            replies: Vec::new(),
+            reported: Reported::default(),
+            delivered: 0,
+            waiting_work: VecDeque::new(),
+            overloaded: false,
+            accept_deferred: false,
+            unfinished: false,
+            scratch: Scratch { read_buffer: vec![0; READ_BYTES], ..Scratch::default() },
+        }
+    }
+
+    /// Sleeps until there is something to do, or the next tick.
+    pub fn wait(&mut self) -> io::Result<()> {
+        let busy = self.has_work() || !self.mailbox.may_sleep();
+        self.poller.wait(Some(if busy { Duration::ZERO } else { self.clock.until_next_tick() }))
+    }
+
+    /// Whether another turn would find something to do, with no new readiness and no time passing.
+    pub fn has_work(&self) -> bool {
+        self.unfinished || self.has_parked() || self.poller.has_work() || self.mailbox.depth() > 0
+    }
+
+    pub fn turn(&mut self, now: Now) {
+        let passed = self.clock.advance(now);
+        self.options = self.current_options.get();
+        self.unfinished = false;
+
+        self.read_mail();
+        self.resume_parked();
+        self.read_sockets();
+        if self.is_settling() {
+            self.poller.defer_accept();
+        } else {
+            self.accept(passed);
+            // Timers come after reads, so that an answer that has arrived beats its deadline.
+            self.fire_timers();
+            self.sweep(passed);
+        }
+        // For what the requests that were just read have published.
+        self.read_mail();
+        self.fan_out(passed);
+        if !self.waiting_work.is_empty() {
+            self.helpers.compute(&mut self.waiting_work);
+        }
+        self.answer_polls();
+        self.flush();
+        self.release_replies();
+        self.judge_load();
+        self.report();
+    }
+
+    /// Reads until it has a turn's worth of writes. A burst to a few sockets makes few of those.
+    fn read_mail(&mut self) {
+        let mut mail = mem::take(&mut self.scratch.mail);
+        let unsent_max = self.poller.output().unsent + MAIL_BYTES_PER_TURN;
+        for _ in 0..MAIL_BATCHES_PER_TURN {
+            self.mailbox.take(MAIL_BATCH, &mut mail);
+            let (is_last, now) = (mail.len() < MAIL_BATCH, LazyCell::new(Instant::now));
+            for item in mail.drain(..) {
+                match item {
+                    Mail::Delivery(delivery) => self.handle_delivery(delivery, *now),
+                    Mail::Step(id, step) => self.handle_step(id, step),
+                    Mail::Response(id, response) => self.handle_response(id, &response),
+                }
+            }
+            if is_last
+                || self.poller.unflushed_count() >= MAIL_BATCH
+                || self.poller.output().unsent >= unsent_max
+            {
+                break;
+            }
+        }
+        self.scratch.mail = mail;
+    }
+
+    fn read_sockets(&mut self) {
+        for _ in 0..self.poller.readable_count() {
+            let Some(id) = self.poller.poll_readable() else { break };
+            if !self.put_off(id) {
+                self.read(id);
+            }
+        }
+    }
+
+    fn flush(&mut self) {
+        let mut flushed = mem::take(&mut self.scratch.flushed);
+        self.poller.flush(&mut flushed);
+        for (id, outcome) in flushed.drain(..) {
+            match outcome {
+                Flushed::Blocked { waiting_bytes } => self.handle_blocked(id, waiting_bytes),
+                Flushed::CaughtUp => self.handle_caught_up(id),
+                Flushed::Failed(_) => self.drop_connection(id, "reset"),
+            }
+        }
+        self.scratch.flushed = flushed;
+    }
+
+    fn report(&mut self) {
+        let (output, mail) = (self.poller.output(), self.mailbox.depth());
+        let new = Reported { output, mail, waiting_work: self.waiting_work.len() };
+        let old = mem::replace(&mut self.reported, new);
+        if old == new {
+            return;
+        }
+        let metrics = &self.metrics;
+        metrics.delivered.inc_by(mem::take(&mut self.delivered));
+        metrics.output_written_bytes.inc_by(new.output.written - old.output.written);
+        metrics.output_dropped_bytes.inc_by(new.output.dropped - old.output.dropped);
+        metrics.output_unsent_bytes.inc_by(new.output.unsent as i64 - old.output.unsent as i64);
+        metrics.mailbox_depth.inc_by(new.mail as i64 - old.mail as i64);
+        metrics.jobs_waiting.inc_by(new.waiting_work as i64 - old.waiting_work as i64);
+    }
+
+    fn count_refusal(&self, reason: &'static str) {
+        doorbell_core::metrics::count(&self.shared.metrics.refused, reason);
+    }
+
+    fn now(&self) -> Tick {
+        self.clock.tick()
+    }
+
+    fn connection_id(&self, socket: SocketId) -> ConnectionId {
+        ConnectionId::new(self.index, socket)
+    }
+}
+
+/// One socket's share of a turn. It holds the largest usual head or message whole.
+const READ_BYTES: usize = 64 * 1024;
+/// These keep a turn to milliseconds: a write costs the kernel about ten microseconds.
+const MAIL_BATCH: usize = 256;
+const MAIL_BATCHES_PER_TURN: usize = 32;
+const MAIL_BYTES_PER_TURN: usize = 1 << 20;

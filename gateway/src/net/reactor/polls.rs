@@ -1,0 +1,50 @@
+//! Long polls. Each is a whole session that ends with the first turn that has something for it.
+//!
+//! Its socket ends with it. A second session on the same socket would have the same id, and could
+//! be handed what was still on its way to the first.
+
+use std::collections::{BTreeMap, HashMap};
+
+use bytes::Bytes;
+use doorbell_core::Disconnect;
+use doorbell_wire::http::{Refusal, poll_response};
+use http::HeaderValue;
+use poller::{Network, SocketId};
+
+use super::Reactor;
+
+#[derive(Default)]
+pub struct Polls {
+    /// Of the polls that came from another site's page.
+    pub origins: HashMap<SocketId, HeaderValue>,
+    /// The messages of those that are to be answered in this turn.
+    pub due: BTreeMap<SocketId, Vec<Bytes>>,
+}
+
+impl<N: Network> Reactor<N> {
+    pub(super) fn answer_polls(&mut self) {
+        while let Some((&id, _)) = self.polls.due.first_key_value() {
+            self.answer_poll(id, None);
+        }
+    }
+
+    pub(super) fn refuse_poll(&mut self, id: SocketId) {
+        let refusal = Refusal::poll_needs_history().readable_by(self.polls.origins.remove(&id));
+        self.close_with(id, [refusal.encode()], Disconnect::not_available().label());
+    }
+
+    /// `farewell` is the reason that the session ends, if it is not that it has been served.
+    pub(super) fn answer_poll(&mut self, id: SocketId, farewell: Option<&Disconnect>) {
+        let mut messages = self.polls.due.remove(&id).unwrap_or_default();
+        let origin = self.polls.origins.remove(&id);
+        let Some(wire) = self.poller.get(id).map(|connection| connection.wire) else { return };
+        let Some(cursor) = self.with_session(id, &mut Vec::new(), |session, cx| session.cursor(cx))
+        else {
+            return;
+        };
+        messages.extend(farewell.map(|farewell| wire.disconnect(farewell, &self.options.wire)));
+        let cursor = cursor.map(|cursor| cursor.to_string()).unwrap_or_default();
+        let response = poll_response(messages, &cursor, origin.as_ref());
+        self.close_with(id, response, farewell.map_or("polled", Disconnect::label));
+    }
+}

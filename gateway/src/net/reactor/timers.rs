@@ -1,0 +1,137 @@
+//! Heartbeats and deadlines. A connection has one timer, set to whichever comes first.
+
+use std::time::Duration;
+
+use doorbell_core::Disconnect;
+use doorbell_wire::Framing;
+use doorbell_wire::http::Refusal;
+use http::StatusCode;
+use poller::{Network, SocketId, Tick};
+
+use super::Reactor;
+use super::connection::{Connection, Stage};
+
+impl<N: Network> Reactor<N> {
+    pub(super) fn fire_timers(&mut self) {
+        for _ in 0..TIMERS_PER_TURN {
+            let Some(id) = self.poller.poll_timer(self.now()) else { return };
+            self.handle_timer(id);
+        }
+        self.unfinished = true;
+    }
+
+    /// Moves a connection to a stage that lasts for `span`.
+    pub(super) fn enter(&mut self, id: SocketId, stage: Stage, span: Duration) {
+        let due = self.now() + span;
+        let Some(connection) = self.poller.get_mut(id) else { return };
+        (connection.stage, connection.due) = (stage, due);
+        self.arm_timer(id);
+    }
+
+    pub(super) fn arm_timer(&mut self, id: SocketId) {
+        let Some(connection) = self.poller.get(id) else { return };
+        let expiry = connection.session.deadline(&self.options.core);
+        let expiry = expiry.map_or(Tick::NEVER, |moment| self.clock.tick_after(moment));
+        let due = connection.due.min(expiry).min(connection.message_due());
+        self.poller.set_timer(id, due.min(self.end_of_life(id)));
+    }
+
+    /// Draws the age at which a client will be asked to reconnect.
+    pub(super) fn start_life(&mut self, id: SocketId) {
+        let client = &self.options.core.client;
+        let early = f64::from(client.max_age_jitter_percent) / 100.0 * fastrand::f64();
+        let span = client.max_age.mul_f64(1.0 - early);
+        self.set_end_of_life(id, if span.is_zero() { Tick::NEVER } else { self.now() + span });
+    }
+
+    pub(super) fn set_end_of_life(&mut self, id: SocketId, end: Tick) {
+        let slot = id.slot() as usize;
+        if end != Tick::NEVER && slot >= self.lives.len() {
+            self.lives.resize(slot + 1, Tick::NEVER);
+        }
+        if let Some(entry) = self.lives.get_mut(slot) {
+            *entry = end;
+        }
+    }
+
+    pub(super) fn end_of_life(&self, id: SocketId) -> Tick {
+        let is_in = |found: &Connection| matches!(found.stage, Stage::Open | Stage::Pinged);
+        let end = self.lives.get(id.slot() as usize);
+        *end.filter(|_| self.poller.get(id).is_some_and(is_in)).unwrap_or(&Tick::NEVER)
+    }
+
+    /// Returns whether a pong was awaited.
+    pub(super) fn handle_pong(&mut self, id: SocketId) -> bool {
+        let Some(connection) = self.poller.get(id).filter(|found| found.stage == Stage::Pinged)
+        else {
+            return false;
+        };
+        // The interval runs from the ping, so that a slow answer does not stretch it.
+        let client = &self.options.core.client;
+        let rest = client.ping_interval - client.pong_timeout + (connection.due - self.now());
+        self.enter(id, Stage::Open, rest);
+        true
+    }
+
+    fn handle_timer(&mut self, id: SocketId) {
+        let now = self.now();
+        if self.end_of_life(id) <= now {
+            return self.dismiss_client(id, "max_age");
+        }
+        let Some(connection) = self.poller.get(id) else { return };
+        let expired = connection
+            .session
+            .deadline(&self.options.core)
+            .is_some_and(|at| at <= self.clock.unix());
+        let late = connection.due <= now
+            && matches!(connection.stage, Stage::Request | Stage::Greeting | Stage::Pinged);
+        if (expired || late || connection.message_due() <= now) && !connection.is_paused() {
+            // What we are waiting for may be in the kernel, behind other sockets' readiness.
+            self.read(id);
+        }
+
+        let Some(connection) = self.poller.get_mut(id) else { return };
+        let (stage, wire, paused) = (connection.stage, connection.wire, connection.is_paused());
+        let pong_timeout = self.options.core.client.pong_timeout;
+        if connection.message_due() <= now {
+            match &mut connection.partial {
+                Some(partial) if paused => partial.message_due = Some(now + pong_timeout),
+                _ => {
+                    return self.close_frame(
+                        id,
+                        Some((1008, "message timeout")),
+                        "message_timeout",
+                    );
+                }
+            }
+        }
+        match stage {
+            _ if connection.due > now => self.arm_timer(id),
+            Stage::Open if wire.framing == Framing::Poll => return self.answer_poll(id, None),
+            Stage::Open => {
+                self.poller.send_urgent(id, wire.heartbeat());
+                match wire.has_pongs() {
+                    true => self.enter(id, Stage::Pinged, pong_timeout),
+                    // A peer that is gone is found when the kernel gives up on these bytes.
+                    false => self.enter(id, Stage::Open, self.options.core.client.ping_interval),
+                }
+            }
+            // We are not reading, so the silence is ours.
+            _ if paused && stage != Stage::KeptAlive => self.enter(id, stage, pong_timeout),
+            Stage::Pinged => self.disconnect(id, &Disconnect::no_pong()),
+            Stage::Greeting => self.disconnect(id, &Disconnect::stale()),
+            Stage::Request
+                if connection.partial.as_ref().is_some_and(|begun| !begun.is_empty()) =>
+            {
+                let cause = "the request was not complete within limits.handshake_timeout";
+                self.refuse(id, &Refusal::new(StatusCode::REQUEST_TIMEOUT, "timeout", cause));
+            }
+            _ => self.drop_connection(id, "timeout"),
+        }
+        if expired && !paused {
+            self.drive(id, |session, cx| session.handle_time(cx));
+        }
+    }
+}
+
+const TIMERS_PER_TURN: usize = 256;

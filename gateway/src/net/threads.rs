@@ -1,0 +1,231 @@
+//! The real threads: reactors on epoll and the system's clocks, and the workers that help them.
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, LazyLock, mpsc};
+use std::time::{Duration, Instant};
+
+use axum::Router;
+use axum::body::{Body, to_bytes};
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::{JoinAll, join_all};
+use poller::Epoll;
+use prometheus_client::metrics::histogram::Histogram;
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
+use tower::ServiceExt;
+use worker_pool::Pool;
+
+use doorbell_core::clock;
+use doorbell_core::hub::{self, ConnectionId, Hub};
+
+use super::edge::{Edge, Step, Workers};
+use super::reactor::{Helpers, Mail, Mailbox, Now, Reactor, Task, Work};
+use super::{Handles, TcpMemory};
+
+/// Reactors that have their listeners and mailboxes, and are yet to start.
+pub struct Reactors {
+    networks: Vec<(Epoll, Wake)>,
+    mailboxes: Arc<[Arc<Mailbox>]>,
+}
+
+/// Reactors that run, and the way to have each do something between two turns.
+pub struct Running(Vec<(mpsc::Sender<Call>, Wake)>);
+
+pub type Live = Reactor<Epoll>;
+type Call = Box<dyn FnOnce(&mut Live) + Send>;
+type Wake = Arc<dyn Fn() + Send + Sync>;
+
+impl Reactors {
+    /// One for each set of listeners.
+    pub fn new(listeners: Vec<Vec<OwnedFd>>, mut io_uring: bool) -> io::Result<Self> {
+        let network = |listeners| {
+            let mut epoll = Epoll::new(listeners)?;
+            if io_uring && let Err(error) = epoll.use_io_uring() {
+                tracing::info!(%error, "this host has no io_uring, so writes are made one by one");
+                io_uring = false;
+            }
+            let wake: Wake = Arc::new(epoll.waker()?);
+            Ok((epoll, wake))
+        };
+        let networks = listeners.into_iter().map(network).collect::<io::Result<Vec<_>>>()?;
+        let mailbox = |wake: Wake| Arc::new(Mailbox::new(move || wake()));
+        Ok(Self {
+            mailboxes: networks.iter().map(|(_, wake)| mailbox(wake.clone())).collect(),
+            networks,
+        })
+    }
+
+    pub fn hub(&self, hash_key: &[u8; 16]) -> Hub {
+        let mailboxes =
+            self.mailboxes.iter().map(|mailbox| mailbox.clone() as Arc<dyn hub::Mailbox>);
+        Hub::new(mailboxes.collect(), hash_key)
+    }
+
+    /// Starts the threads, with the reactors frozen. `router` answers plain requests, of which
+    /// those under `api_prefix` may be quick enough to start on a reactor.
+    pub fn start(self, handles: &Handles, router: Router, api_prefix: &str) -> io::Result<Running> {
+        let runtime = handles.options.get().runtime.clone();
+        let mailboxes = self.mailboxes.clone();
+        let pool = Pool::new("worker", runtime.workers, runtime.queue_size, move |batch| {
+            work(batch, &mailboxes)
+        })?;
+        let helpers = Threads {
+            pool: Arc::new(pool),
+            control: Handle::current(),
+            router,
+            api_prefix: format!("{api_prefix}/").into(),
+            mailboxes: self.mailboxes,
+        };
+        // Handshakes have workers of their own, so that clients who are in never queue behind a storm.
+        let shake = |batch: &mut Vec<Step>| batch.drain(..).for_each(Step::run);
+        let has_tls = handles.options.get().tls.is_some();
+        let handshakes = has_tls
+            .then(|| Pool::new("tls", runtime.workers, runtime.queue_size, shake))
+            .transpose()?
+            .map(Arc::new);
+        let mut running = Vec::new();
+        for (index, (epoll, wake)) in self.networks.into_iter().enumerate() {
+            let workers = handshakes.clone().map(|pool| Workers::new(pool, wake.clone()));
+            let network = Edge::new(epoll, handles, workers);
+            let mailbox = helpers.mailboxes[index].clone();
+            let mut reactor =
+                Reactor::new(index, handles.clone(), network, mailbox, Box::new(helpers.clone()));
+            reactor.freeze();
+            let (lag, (caller, calls)) =
+                (handles.metrics.loop_lag_seconds.clone(), mpsc::channel());
+            std::thread::Builder::new()
+                .name(format!("reactor-{index}"))
+                .spawn(|| react(reactor, calls, lag))?;
+            running.push((caller, wake));
+        }
+        let handles = handles.clone();
+        std::thread::Builder::new()
+            .name("sampler".into())
+            .spawn(move || sample(&handles, &helpers))?;
+        Ok(Running(running))
+    }
+}
+
+impl Running {
+    /// Has each reactor call `work` on its own thread. They do so even if the result is dropped.
+    pub fn each<T: Send + 'static>(
+        &self,
+        work: impl Fn(&mut Live) -> T + Send + Clone + 'static,
+    ) -> JoinAll<impl Future<Output = T>> {
+        self.each_with(std::iter::repeat(()), move |reactor, ()| work(reactor))
+    }
+
+    /// Like [`each`](Self::each), with one of `inputs` for each reactor.
+    pub fn each_with<I: Send + 'static, T: Send + 'static>(
+        &self,
+        inputs: impl IntoIterator<Item = I>,
+        work: impl Fn(&mut Live, I) -> T + Send + Clone + 'static,
+    ) -> JoinAll<impl Future<Output = T>> {
+        join_all(self.0.iter().zip(inputs).map(move |((caller, wake), input)| {
+            let (work, (answer, answered)) = (work.clone(), oneshot::channel());
+            let call: Call = Box::new(move |reactor| _ = answer.send(work(reactor, input)));
+            let _ = caller.send(call);
+            wake();
+            async { answered.await.expect("reactors run until the process ends") }
+        }))
+    }
+}
+
+fn react(mut reactor: Live, calls: mpsc::Receiver<Call>, lag: Histogram) {
+    loop {
+        while let Ok(call) = calls.try_recv() {
+            call(&mut reactor);
+        }
+        if reactor.is_frozen() {
+            let Ok(call) = calls.recv() else { return };
+            call(&mut reactor);
+            continue;
+        }
+        reactor.wait().expect("an epoll descriptor that we hold open can be waited on");
+        let start = now();
+        reactor.turn(start);
+        lag.observe((ORIGIN.elapsed() - start.monotonic).as_secs_f64());
+    }
+}
+
+pub fn now() -> Now {
+    Now { monotonic: ORIGIN.elapsed(), unix: clock::unix() }
+}
+
+static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+
+/// Feeds the governor with the kernel's state. It has a thread of its own, because the reading
+/// matters most when every other thread is busy.
+fn sample(Handles { shared, options, metrics, .. }: &Handles, threads: &Threads) {
+    let (memory, governor) = (TcpMemory::open(), &shared.limits.governor);
+    loop {
+        let configured = options.get().core.limits.kernel_tcp_bytes;
+        metrics.kernel_tcp_budget_bytes.set(memory.budget_bytes(configured) as i64);
+        metrics.jobs_queued.set(threads.pool.queued() as i64);
+        let headroom = memory.headroom_bytes(configured);
+        if governor.renew(headroom, threads.mailboxes.len()) {
+            threads.mailboxes.iter().filter(|_| headroom > 0).for_each(|mailbox| mailbox.wake());
+            std::thread::sleep(SAMPLE_INTERVAL_BUSY);
+        } else {
+            governor.rest(SAMPLE_INTERVAL_IDLE);
+        }
+    }
+}
+
+fn work(batch: &mut Vec<Work>, mailboxes: &[Arc<Mailbox>]) {
+    let mut reactors = Vec::with_capacity(batch.len());
+    for Work { connection, job } in batch.drain(..) {
+        mailboxes[connection.reactor()].push(Mail::Step(connection.socket(), job()));
+        reactors.push(connection.reactor());
+    }
+    reactors.dedup();
+    reactors.into_iter().for_each(|reactor| mailboxes[reactor].wake());
+}
+
+#[derive(Clone)]
+struct Threads {
+    pool: Arc<Pool<Work>>,
+    control: Handle,
+    router: Router,
+    api_prefix: Arc<str>,
+    mailboxes: Arc<[Arc<Mailbox>]>,
+}
+
+impl Helpers for Threads {
+    fn compute(&self, work: &mut VecDeque<(u64, Work)>) {
+        self.pool.submit(work);
+    }
+
+    fn spawn(&self, connection: ConnectionId, task: Task) {
+        let mailbox = self.mailboxes[connection.reactor()].clone();
+        self.control
+            .spawn(async move { mailbox.send(Mail::Step(connection.socket(), task.await)) });
+    }
+
+    fn respond(&self, connection: ConnectionId, request: http::Request<Bytes>) {
+        let (router, mailbox) = (self.router.clone(), self.mailboxes[connection.reactor()].clone());
+        let is_quick = request.uri().path().starts_with(&*self.api_prefix)
+            && request.body().len() <= QUICK_BODY_BYTES_MAX;
+        let mut answering = Box::pin(async move {
+            let Ok(response) = router.oneshot(request.map(Body::from)).await;
+            let (head, body) = response.into_parts();
+            let body = to_bytes(body, usize::MAX).await.expect("our routes' bodies are in memory");
+            let response = http::Response::from_parts(head, body);
+            mailbox.send(Mail::Response(connection.socket(), Box::new(response)));
+        });
+        // A small publish costs less than the trip to the control plane and back, so it starts
+        // here. It moves there at its first wait, and every other command begins with one.
+        let _runtime = self.control.enter();
+        if !is_quick || (&mut answering).now_or_never().is_none() {
+            self.control.spawn(answering);
+        }
+    }
+}
+
+/// Room for some two hundred usual events, which take under a millisecond.
+const QUICK_BODY_BYTES_MAX: usize = 32 * 1024;
+const SAMPLE_INTERVAL_BUSY: Duration = Duration::from_millis(5);
+const SAMPLE_INTERVAL_IDLE: Duration = Duration::from_millis(500);

@@ -1,0 +1,198 @@
+//! The one place where a backend's commands are checked and handed to the cluster.
+
+use std::sync::Arc;
+
+use doorbell_cluster::{Log, Peers, Responses, outage, slices, wait_for_room};
+use doorbell_core::limit::{Charge, Replies};
+use doorbell_core::options::{Current, Options};
+use doorbell_core::session::Shared;
+use doorbell_core::{
+    Action, Command, CommandResult, Error, Outcome, PresenceStats, Publish, PublishResult, Report,
+    clock, throttled,
+};
+
+use super::gate::Gate;
+use super::this_node::{CHANNELS_MAX, ThisNode};
+
+pub struct Executor {
+    pub shared: Arc<Shared>,
+    pub options: Current<Options>,
+    pub gate: Gate,
+    pub(super) log: Arc<dyn Log>,
+    peers: Arc<dyn Peers>,
+    this_node: Arc<ThisNode>,
+}
+
+/// Publishes and broadcasts that have been checked, and go to the log together.
+#[derive(Default)]
+struct Run {
+    batch: Vec<Publish>,
+    /// For each of their channels, in order. Each `Ok` is an entry of the batch.
+    checks: Vec<Result<(), Error>>,
+    /// For each command, how many channels it has, if it is a broadcast.
+    commands: Vec<Option<usize>>,
+}
+
+impl Executor {
+    pub fn new(this_node: Arc<ThisNode>, log: Arc<dyn Log>, peers: Arc<dyn Peers>) -> Self {
+        let (shared, options) = (this_node.shared.clone(), this_node.options.clone());
+        Self { shared, options, gate: Gate::new(peers.clone()), log, peers, this_node }
+    }
+
+    /// Runs `commands` in order, and answers each.
+    pub async fn execute(&self, commands: Vec<Command>) -> Vec<CommandResult> {
+        let (options, mut results) = (self.options.get(), Vec::with_capacity(commands.len()));
+        let (mut run, mut revoking, mut read) = (Run::default(), Vec::new(), None);
+        for command in commands {
+            let Some((channels, content)) = command.publishes() else {
+                self.publish_run(std::mem::take(&mut run), &mut results).await;
+                revoking.extend(command.revocation().map(|_| results.len()));
+                results
+                    .push(Box::pin(self.execute_within_limits(command, &mut read, &options)).await);
+                continue;
+            };
+            for channel in channels {
+                let publish = Publish::new(channel.clone(), content.clone(), &options);
+                run.checks.push(publish.map(|publish| run.batch.push(publish)));
+            }
+            run.commands.push(matches!(command, Command::Broadcast(..)).then_some(channels.len()));
+        }
+        self.publish_run(run, &mut results).await;
+        // A caller hears of success only once its revocations are on disk. They share one write.
+        if !revoking.is_empty()
+            && let Err(error) = self.this_node.flush_revocations().await
+        {
+            revoking.retain(|&index| results[index].is_ok());
+            revoking.into_iter().for_each(|index| results[index] = Err(error.clone()));
+        }
+        results
+    }
+
+    pub async fn execute_one(&self, command: Command) -> CommandResult {
+        self.execute(vec![command]).await.remove(0)
+    }
+
+    pub async fn wait_for_room(&self) {
+        wait_for_room(&self.shared.hub, &self.options).await
+    }
+
+    pub(super) async fn append(&self, batch: &[Publish]) -> Vec<PublishResult> {
+        match self.gate.pass().await {
+            Ok(()) => self.log.append(batch).await,
+            Err(error) => vec![Err(error); batch.len()],
+        }
+    }
+
+    /// Has every node carry out a command that has been checked.
+    pub(super) async fn ask(&self, command: Command) -> Result<Report, Error> {
+        self.gate.pass().await?;
+        let Responses { report, missing } = self.peers.ask(command).await?;
+        if !missing.is_empty() {
+            throttled!(warn, nodes = missing.join(", "), "some nodes did not respond in time");
+        }
+        Ok(report)
+    }
+
+    async fn publish_run(&self, run: Run, results: &mut Vec<CommandResult>) {
+        let mut published = Vec::with_capacity(run.batch.len());
+        for slice in slices(&run.batch) {
+            if !published.is_empty() {
+                tokio::task::yield_now().await;
+            }
+            self.wait_for_room().await;
+            published.extend(self.append(slice).await);
+            if let Some(error) = outage(&published[published.len() - slice.len()..]) {
+                published.resize(run.batch.len(), Err(error));
+                break;
+            }
+        }
+        let mut published = published.into_iter();
+        let mut channels = run
+            .checks
+            .into_iter()
+            .map(|check| check.and_then(|()| published.next().expect("every publish is answered")));
+        results.extend(run.commands.into_iter().map(|command| match command {
+            None => channels.next().expect("a publish has a channel").map(Outcome::Published),
+            Some(count) => Ok(Outcome::Broadcast(channels.by_ref().take(count).collect())),
+        }));
+    }
+
+    /// `read` is the charge for what the call's earlier commands have read.
+    async fn execute_within_limits(
+        &self,
+        command: Command,
+        read: &mut Option<Charge>,
+        options: &Options,
+    ) -> CommandResult {
+        tokio::task::coop::consume_budget().await;
+        let command = command.checked(options, clock::unix_seconds())?;
+        if !matches!(command, Command::History(_) | Command::Presence(_) | Command::Channels(_)) {
+            return self.execute_checked(command).await;
+        }
+        let budget = self.shared.limits.budget(true, &options.limits);
+        let read = read.get_or_insert_with(|| budget.charge(0));
+        if read.bytes() > 2 * READ_BYTES_MAX {
+            return Err(Error::limit_exceeded().because("this call has read over 32 MiB already"));
+        }
+        if !budget.allows(read.bytes()) {
+            Err(Error::too_many_requests().because(format!("this node is at {}", budget.key)))?;
+        }
+        let outcome = self.execute_checked(command).await?;
+        // It will be held twice: as it is, and as the response.
+        read.set(read.bytes() + 2 * outcome.footprint());
+        Ok(outcome)
+    }
+
+    async fn execute_checked(&self, mut command: Command) -> CommandResult {
+        let done = match command {
+            Command::History(request) => {
+                return Ok(Outcome::History(self.read_history(&request).await?.0));
+            }
+            Command::Presence(_) => {
+                return Ok(Outcome::Presence(self.ask(command).await?.presence));
+            }
+            Command::PresenceStats(_) => {
+                return Ok(Outcome::PresenceStats(PresenceStats::of(
+                    &self.ask(command).await?.presence,
+                )));
+            }
+            Command::Info => return Ok(Outcome::Info(self.ask(command).await?.nodes)),
+            Command::Channels(_) => {
+                let channels = self.ask(command).await?.channels;
+                let cause = || format!("over {CHANNELS_MAX} channels match the pattern");
+                let fits = (channels.len() <= CHANNELS_MAX).then_some(Outcome::Channels(channels));
+                return fits.ok_or_else(|| Error::limit_exceeded().because(cause()));
+            }
+            Command::RemoveHistory(channel) => {
+                self.gate.pass().await?;
+                self.log.clear(&channel).await
+            }
+            Command::Forward(forward) => {
+                self.gate.pass().await?;
+                self.peers.forward(*forward).await
+            }
+            _ => {
+                // The connections are ended even if the revocation cannot be kept.
+                let revoked = self.revoke(&mut command);
+                self.ask(command).await.and(revoked)
+            }
+        };
+        done.map(|()| Outcome::Done)
+    }
+
+    /// Puts a command's revocation in force here. If that fails, it is taken out of the command.
+    fn revoke(&self, command: &mut Command) -> Result<(), Error> {
+        let revocation = command.revocation();
+        let Command::User(command) = command else { return Ok(()) };
+        let Action::Disconnect(logout) = &mut command.action else { return Ok(()) };
+        let revoked = match (revocation, logout.revoke_until) {
+            (Some(revocation), _) => self.this_node.revoke_within_limit(&revocation),
+            (None, Some(_)) => Err(Error::bad_request()
+                .because("revoke_until is a Unix time in the past, so nothing was revoked")),
+            (None, None) => Ok(()),
+        };
+        revoked.inspect_err(|_| logout.revoke_until = None)
+    }
+}
+
+const READ_BYTES_MAX: usize = Replies::SIZES[3];

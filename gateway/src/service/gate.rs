@@ -1,0 +1,138 @@
+//! The way to the node's state, which an upgrade closes so that the state can be copied whole.
+//!
+//! First no new call is let in, and those inside get time to finish. Then the gate is sealed, and
+//! nothing changes a history or reaches the hub. The calls that wait are answered by the new process
+//! in the end, so each is carried out once.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use doorbell_cluster::Peers;
+use doorbell_core::{Error, Event};
+use http::request::Parts;
+use http::{Request, Response, StatusCode};
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot, watch};
+
+pub struct Gate {
+    peers: Arc<dyn Peers>,
+    state: watch::Sender<State>,
+    /// Each call that is inside holds a clone.
+    inside: Arc<()>,
+}
+
+enum State {
+    Open,
+    Closing,
+    /// With the joins and leaves that wait. Reactors freeze a moment later, which bounds them.
+    Sealed(Mutex<Vec<Event>>),
+    /// Another process is the node now.
+    Moved(mpsc::Sender<PassedCall>),
+}
+
+/// A call for the new process, and where its response goes.
+pub type PassedCall = (Request<Bytes>, oneshot::Sender<Response<Bytes>>);
+
+/// Held for as long as a call is being carried out.
+pub struct Inside {
+    _count: Arc<()>,
+}
+
+impl Gate {
+    pub(super) fn new(peers: Arc<dyn Peers>) -> Self {
+        Self { peers, state: watch::Sender::new(State::Open), inside: Arc::default() }
+    }
+
+    /// Lets a call in, or else returns the new process's response to it. The body must be whole, so
+    /// that a slow caller does not hold an upgrade up.
+    pub async fn enter<B: From<Bytes>>(
+        &self,
+        head: &Parts,
+        body: &Bytes,
+    ) -> Result<Inside, Response<B>> {
+        let successor = loop {
+            match &*self.state.borrow() {
+                State::Open => return Ok(self.stay_inside()),
+                State::Moved(successor) => break successor.clone(),
+                State::Closing | State::Sealed(_) => {}
+            }
+            let _ = self
+                .state
+                .subscribe()
+                .wait_for(|it| matches!(it, State::Open | State::Moved(_)))
+                .await;
+        };
+        let (respond, response) = oneshot::channel();
+        let _ = successor.send((Request::from_parts(head.clone(), body.clone()), respond)).await;
+        let response = response.await.unwrap_or_else(|_| {
+            let gone = Response::builder().status(StatusCode::BAD_GATEWAY);
+            gone.body("the process that took over is gone\n".into()).expect("it has no header")
+        });
+        Err(response.map(B::from))
+    }
+
+    /// For work that a call leaves behind it.
+    pub fn stay_inside(&self) -> Inside {
+        Inside { _count: self.inside.clone() }
+    }
+
+    /// Comes before each change to the node's state, and waits while the gate is sealed.
+    pub(super) async fn pass(&self) -> Result<(), Error> {
+        loop {
+            match *self.state.borrow() {
+                State::Open | State::Closing => return Ok(()),
+                State::Moved(_) => {
+                    Err(Error::internal().because("the node was upgraded meanwhile"))?
+                }
+                State::Sealed(_) => {}
+            }
+            let _ = self.state.subscribe().wait_for(|it| !matches!(it, State::Sealed(_))).await;
+        }
+    }
+
+    pub fn announce(&self, event: Event) {
+        match &*self.state.borrow() {
+            State::Open | State::Closing => self.peers.announce(event),
+            State::Sealed(waiting) => waiting.lock().push(event),
+            State::Moved(_) => {}
+        }
+    }
+
+    /// Waits until nobody is inside, and returns whether that came within `patience`.
+    pub async fn close(&self, patience: Duration) -> bool {
+        self.state.send_replace(State::Closing);
+        let deadline = Instant::now() + patience;
+        while Arc::strong_count(&self.inside) > 1 && Instant::now() < deadline {
+            tokio::time::sleep(CHECK_INTERVAL).await;
+        }
+        Arc::strong_count(&self.inside) == 1
+    }
+
+    /// A publish that a reactor has begun may still be on its way, until the end of that turn.
+    pub fn seal(&self) {
+        self.state.send_replace(State::Sealed(Mutex::default()));
+    }
+
+    pub fn waiting_announcements(&self) -> Vec<Event> {
+        if let State::Sealed(waiting) = &*self.state.borrow() {
+            waiting.lock().clone()
+        } else {
+            Vec::new()
+        }
+    }
+
+    pub fn open(&self) {
+        self.state.send_modify(|state| {
+            if let State::Sealed(waiting) = std::mem::replace(state, State::Open) {
+                waiting.into_inner().into_iter().for_each(|event| self.peers.announce(event));
+            }
+        });
+    }
+
+    pub fn lead_to(&self, successor: mpsc::Sender<PassedCall>) {
+        self.state.send_replace(State::Moved(successor));
+    }
+}
+
+const CHECK_INTERVAL: Duration = Duration::from_millis(1);

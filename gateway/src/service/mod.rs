@@ -1,0 +1,36 @@
+//! What is done for backends and clients, whichever way they came: commands, sign-in and webhooks.
+
+mod backend;
+mod calls;
+mod executor;
+mod gate;
+mod outbound;
+mod reading;
+mod session_check;
+mod state;
+mod this_node;
+pub mod tokens;
+mod webhook;
+
+use doorbell_core::metrics::Counter;
+
+pub use backend::Backend;
+pub use calls::SessionCalls;
+pub use executor::Executor;
+pub use gate::{Inside, PassedCall};
+pub use state::{Folder, SavedRevocations};
+pub use this_node::ThisNode;
+
+pub struct Options {
+    pub connection_tokens: tokens::Verifier,
+    /// Set where subscription tokens have keys of their own.
+    pub subscription_tokens: Option<tokens::Verifier>,
+    pub node_name: String,
+}
+
+doorbell_core::metrics! {
+    /// Calls to webhooks.
+    webhook_calls: Counter,
+    /// Calls to webhooks that got no usable answer in time.
+    webhook_failures: Counter,
+}

@@ -1,0 +1,136 @@
+//! Reading history and presence within `limits.reply_bytes`.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use doorbell_core::limit::{Replies, Reservation};
+use doorbell_core::session::{ChannelPage, PositionRead};
+use doorbell_core::{ClientInfo, Command, Error, HistoryRequest, Page, Presence, Query};
+use futures_util::future::{poll_immediate, try_join_all};
+use tokio::time::timeout;
+
+use super::Executor;
+
+impl Executor {
+    /// Answers a client's or a backend's request for history.
+    pub(super) async fn read_history(
+        &self,
+        request: &HistoryRequest,
+    ) -> Result<(Page, Reservation), Error> {
+        let &HistoryRequest { ref channel, ref since, limit, reverse } = request;
+        let (retention, since) = (self.options.get().required_retention(channel)?, since.as_ref());
+        if reverse && since.is_some_and(|since| since.offset == 0) {
+            return Err(Error::bad_request().because("nothing comes before offset 0"));
+        }
+        let read = |_, bytes_max| async move {
+            let query = Query { since: since.map(|since| since.offset), limit, reverse, bytes_max };
+            Ok(ChannelPage { page: self.log.read(channel, retention, query).await?, sequence: 0 })
+        };
+        let has_epoch = |page: &Page| since.is_none_or(|since| page.top.is_in(&since.epoch));
+        let ceiling = |_, page: &Page| if has_epoch(page) { usize::MAX } else { 0 };
+        let (mut pages, reservation) = self.read_pages(1, read, ceiling).await?;
+        match pages.remove(0).page {
+            page if !has_epoch(&page) => {
+                Err(Error::unrecoverable_position().because("the history has another epoch"))
+            }
+            page if page.is_too_large => {
+                Err(Error::limit_exceeded().because("the events are over 32 MiB; ask for fewer"))
+            }
+            page => Ok((page, reservation)),
+        }
+    }
+
+    /// Reads where the channels stand that a session has joined, and up to `room` bytes of what it
+    /// has missed in each.
+    pub(super) async fn read_positions(
+        &self,
+        reads: &[PositionRead],
+        room: usize,
+    ) -> Result<(Vec<ChannelPage>, Option<Reservation>), Error> {
+        let read = |index: usize, bytes_max| async move {
+            let PositionRead { id, channel, retention, query, .. } = &reads[index];
+            let (sequence, query) = (self.shared.hub.sequence(*id), Query { bytes_max, ..*query });
+            Ok(ChannelPage { page: self.log.read(channel, *retention, query).await?, sequence })
+        };
+        if reads.iter().all(|read| read.query.limit == 0) {
+            return Ok((try_join_all((0..reads.len()).map(|index| read(index, 0))).await?, None));
+        }
+        // A replay that could not be whole is not worth more memory.
+        let ceiling = |index: usize, page: &Page| {
+            let PositionRead { retention, query, epoch, .. } = &reads[index];
+            let Some(epoch) = epoch else { return usize::MAX };
+            let missed = query.since.and_then(|since| page.top.offset.checked_sub(since));
+            let reach = query.limit.min(retention.size) as u64;
+            let missed = missed.filter(|&missed| missed <= reach && page.top.is_in(epoch));
+            missed.map_or(0, |missed| room + missed as usize * EVENT_OVERHEAD_BYTES)
+        };
+        let (pages, reservation) = self.read_pages(reads.len(), read, ceiling).await?;
+        Ok((pages, Some(reservation)))
+    }
+
+    /// Answers a client's request for presence. Its size is known only once it is gathered, so it
+    /// is gathered again if it turns out to be larger than what was set aside.
+    pub(super) async fn read_presence(
+        &self,
+        channel: &str,
+    ) -> Result<(Presence, Reservation), Error> {
+        let mut allowance = Replies::SIZES[1];
+        loop {
+            let mut reservation = self.reserve(allowance).await?;
+            let presence = self.ask(Command::Presence(channel.into())).await?.presence;
+            let bytes = presence.values().map(ClientInfo::footprint).sum();
+            if bytes <= allowance {
+                reservation.shrink_to(bytes);
+                return Ok((presence, reservation));
+            }
+            allowance = bytes + bytes / 4;
+        }
+    }
+
+    /// Reads `count` pages that make one answer, with the memory for them set aside first.
+    ///
+    /// Their sizes are not known beforehand. So each starts with a small allowance, and the reading
+    /// is made again with larger ones while a page is too large and below its `ceiling`. `read` is
+    /// given a page's index and allowance.
+    async fn read_pages<F: Future<Output = Result<ChannelPage, Error>>>(
+        &self,
+        count: usize,
+        read: impl Fn(usize, usize) -> F,
+        ceiling: impl Fn(usize, &Page) -> usize,
+    ) -> Result<(Vec<ChannelPage>, Reservation), Error> {
+        let [first, .., last] = Replies::SIZES;
+        let mut allowances = vec![first / count; count];
+        loop {
+            let mut reservation = self.reserve(allowances.iter().sum()).await?;
+            let reads = allowances.iter().enumerate().map(|(index, &bytes)| read(index, bytes));
+            let pages = try_join_all(reads.collect::<Vec<_>>()).await?;
+            let mut grew = false;
+            for (index, (read, bytes)) in pages.iter().zip(&mut allowances).enumerate() {
+                let ceiling = ceiling(index, &read.page);
+                if read.page.is_too_large && *bytes < ceiling {
+                    (*bytes, grew) = ((*bytes * GROWTH).max(1024).min(ceiling), true);
+                }
+            }
+            if !grew || allowances.iter().sum::<usize>() > last {
+                reservation.shrink_to(pages.iter().map(|read| read.page.footprint()).sum());
+                return Ok((pages, reservation));
+            }
+        }
+    }
+
+    async fn reserve(&self, bytes: usize) -> Result<Reservation, Error> {
+        let mut reserving = pin!(self.shared.limits.replies.reserve(bytes));
+        // Most need no timer.
+        if let Some(reservation) = poll_immediate(&mut reserving).await {
+            return Ok(reservation);
+        }
+        let full = |_| Error::too_many_requests().because("this node is at limits.reply_bytes");
+        timeout(WAIT_MAX, reserving).await.map_err(full)
+    }
+}
+
+/// From one of [`Replies::SIZES`] to the next.
+const GROWTH: usize = Replies::SIZES[1] / Replies::SIZES[0];
+/// What an event with a few tags takes beyond its own bytes.
+const EVENT_OVERHEAD_BYTES: usize = 2048;
+const WAIT_MAX: Duration = Duration::from_secs(3);

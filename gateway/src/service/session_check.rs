@@ -1,0 +1,54 @@
+//! Signing in with a site's own session, by asking the site who the browser's cookies belong to.
+
+use anyhow::{Context, Result, bail, ensure};
+use doorbell_core::options::SessionCheck;
+use doorbell_core::session::{BackendResult, Granted};
+use doorbell_core::{CHANNEL_BYTES_MAX, Claims, Disconnect, headers};
+use http::{HeaderValue, header};
+
+use super::Backend;
+use super::outbound::Outbound;
+
+impl Backend {
+    pub(super) async fn check_session(
+        &self,
+        options: &SessionCheck,
+        cookies: &[HeaderValue],
+    ) -> BackendResult {
+        let answer = self.note("the session check", ask(&self.outbound, options, cookies).await);
+        let claims =
+            answer.ok_or_else(Disconnect::internal_error)?.ok_or_else(Disconnect::invalid_token)?;
+        Ok(Some(Granted { claims, ..Granted::default() }.into()))
+    }
+}
+
+/// `None` if the site says that they are nobody's.
+async fn ask(
+    outbound: &Outbound,
+    config: &SessionCheck,
+    cookies: &[HeaderValue],
+) -> Result<Option<Claims>> {
+    let request = |client: &reqwest::Client| {
+        cookies.iter().fold(client.get(config.url.expose()), |request, cookie| {
+            request.header(header::COOKIE, cookie)
+        })
+    };
+    let response = outbound.call(config.timeout, true, request).await?;
+    match response.status().as_u16() {
+        200..300 => {}
+        401 | 403 => return Ok(None),
+        status => bail!("the status is {status}"),
+    }
+    let text = |name: &str| {
+        response.headers().get(name).and_then(|value| str::from_utf8(value.as_bytes()).ok())
+    };
+    let user = text(&config.user_header)
+        .with_context(|| format!("the answer has no {} header in UTF-8", config.user_header))?;
+    ensure!((1..CHANNEL_BYTES_MAX).contains(&user.len()), "the user is empty or too long");
+    let from_cookie = || {
+        headers::cookie(cookies.iter().map(HeaderValue::as_bytes), &config.sid_cookie)
+            .filter(|_| !config.sid_cookie.is_empty())
+    };
+    let sid = text(&config.sid_header).map(Into::into).or_else(from_cookie).unwrap_or_default();
+    Ok(Some(Claims { user: user.into(), sid: sid.into(), ..Claims::default() }))
+}

@@ -1,0 +1,245 @@
+//! Keys that an identity provider publishes at a URL (RFC 7517).
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::keys::{self, Key, KeyRing};
+use crate::service::outbound::Outbound;
+use doorbell_core::TokenError;
+use doorbell_core::json::nullable;
+use doorbell_core::throttled;
+
+/// The key sets that have been fetched, by URL.
+#[derive(Default)]
+pub struct Jwks {
+    sources: Mutex<HashMap<String, Arc<Source>>>,
+}
+
+#[derive(Default)]
+struct Source {
+    cache: Mutex<Option<Cache>>,
+    /// The lock is held through a fetch, so that others wait for that one.
+    last_fetch: tokio::sync::Mutex<Option<Fetch>>,
+}
+
+/// The last good keys. They stay in use for as long as the provider gives no others.
+struct Cache {
+    keys: KeySet,
+    /// When to ask again.
+    due: Instant,
+    is_provider_down: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Fetch {
+    began: Instant,
+    ended: Instant,
+    succeeded: bool,
+}
+
+/// By key id.
+type KeySet = HashMap<String, KeyRing>;
+
+impl Jwks {
+    /// `None` means that the caller must [`fetch`](Self::fetch).
+    pub fn cached(&self, url: &str, id: &str) -> Option<KeyRing> {
+        self.sources.lock().get(url)?.cached(id)
+    }
+
+    pub async fn fetch(
+        &self,
+        outbound: &Outbound,
+        url: &str,
+        id: &str,
+    ) -> Result<KeyRing, TokenError> {
+        let source = self.source(url).ok_or(TokenError::Unavailable)?;
+        source.fetch(id, || download(outbound, url)).await
+    }
+
+    fn source(&self, url: &str) -> Option<Arc<Source>> {
+        let mut sources = self.sources.lock();
+        if sources.len() >= SOURCES_MAX {
+            sources.retain(|_, source| source.cache.lock().is_some());
+        }
+        (sources.len() < SOURCES_MAX || sources.contains_key(url))
+            .then(|| sources.entry(url.into()).or_default().clone())
+    }
+}
+
+impl Source {
+    fn cached(&self, id: &str) -> Option<KeyRing> {
+        let mut cache = self.cache.lock();
+        let cache = cache.as_mut()?;
+        let now = Instant::now();
+        if now < cache.due {
+            return cache.keys.get(id).cloned();
+        }
+        // One client finds out whether the provider is back, and the others do not wait for it.
+        if cache.is_provider_down {
+            cache.due = now + RETRY_INTERVAL;
+        }
+        None
+    }
+
+    /// A key counts as unknown only on the word of a fetch that began after the token came, since
+    /// the provider may have made the key just before. Anyone can invent a key id, so fetches are
+    /// at least a second apart.
+    async fn fetch<F>(&self, id: &str, download: impl Fn() -> F) -> Result<KeyRing, TokenError>
+    where
+        F: Future<Output = Result<KeySet>>,
+    {
+        let token_came = Instant::now();
+        let find = || self.cache.lock().as_ref()?.keys.get(id).cloned();
+        let mut last = self.last_fetch.lock().await;
+        let settles = |fetch: &Fetch| {
+            fetch.began > token_came
+                || (fetch.ended > token_came && (!fetch.succeeded || find().is_some()))
+        };
+        let fetch = match *last {
+            Some(fetch) if settles(&fetch) => fetch,
+            earlier => {
+                if let Some(earlier) = earlier {
+                    tokio::time::sleep_until(earlier.began + FETCH_INTERVAL_MIN).await;
+                }
+                *last.insert(self.renew(download).await)
+            }
+        };
+        find().ok_or(match fetch.succeeded {
+            true => TokenError::Invalid("the JWKS has no key with its kid"),
+            false => TokenError::Unavailable,
+        })
+    }
+
+    async fn renew<F: Future<Output = Result<KeySet>>>(&self, download: impl Fn() -> F) -> Fetch {
+        let began = Instant::now();
+        let mut result = download().await;
+        if result.is_err() && began.elapsed() < FETCH_INTERVAL_MIN {
+            result = download().await;
+        }
+        // A set with no keys withdraws the old ones, but is no verdict on the tokens that they made.
+        let (ended, succeeded) =
+            (Instant::now(), result.as_ref().is_ok_and(|keys| !keys.is_empty()));
+        let mut cache = self.cache.lock();
+        match result {
+            Ok(keys) => {
+                if keys.is_empty() {
+                    throttled!(warn, "the JWKS has no key that checks signatures");
+                }
+                *cache = Some(Cache { keys, due: ended + LIFETIME, is_provider_down: false })
+            }
+            Err(error) => {
+                throttled!(warn, cause = ?format!("{error:#}"), "cannot fetch the JWKS");
+                if let Some(cache) = cache.as_mut() {
+                    (cache.due, cache.is_provider_down) = (ended + RETRY_INTERVAL, true);
+                }
+            }
+        }
+        Fetch { began, ended, succeeded }
+    }
+}
+
+async fn download(outbound: &Outbound, url: &str) -> Result<KeySet> {
+    // One fetch serves every client that waits for it.
+    let response = outbound.call(TIMEOUT, false, |client| client.get(url)).await?;
+    ensure!(response.status() == 200, "the status is {}", response.status());
+    read_keys(response.body())
+}
+
+/// Passes over the entries that are of no use, as section 5 of the RFC asks.
+fn read_keys(document: &[u8]) -> Result<KeySet> {
+    #[derive(Deserialize)]
+    struct Document {
+        keys: Vec<Value>,
+    }
+    let Document { keys: entries } = serde_json::from_slice(document)?;
+    let mut by_id = HashMap::<String, Vec<Key>>::new();
+    for jwk in entries.into_iter().filter_map(|entry| serde_json::from_value::<Jwk>(entry).ok()) {
+        if let Some(keys) = jwk.keys().filter(|keys| jwk.verifies() && !keys.is_empty()) {
+            by_id.entry(jwk.kid).or_default().extend(keys);
+        }
+    }
+
+    Ok(by_id.into_iter().map(|(id, keys)| (id, keys.into())).collect())
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Jwk {
+    kid: String,
+    r#use: Option<String>,
+    key_ops: Option<Vec<String>>,
+    kty: String,
+    alg: Option<keys::Algorithm>,
+    #[serde(deserialize_with = "nullable")]
+    n: String,
+    #[serde(deserialize_with = "nullable")]
+    e: String,
+    #[serde(deserialize_with = "nullable")]
+    x: String,
+    #[serde(deserialize_with = "nullable")]
+    y: String,
+}
+
+impl Jwk {
+    /// A key that does not say what it is for may be used for anything.
+    fn verifies(&self) -> bool {
+        self.r#use.as_ref().is_none_or(|purpose| purpose == "sig")
+            && self.key_ops.as_ref().is_none_or(|uses| uses.iter().any(|name| name == "verify"))
+    }
+
+    fn keys(&self) -> Option<Vec<Key>> {
+        let decode = |text: &str| BASE64_URL_SAFE_NO_PAD.decode(text.trim_end_matches('=')).ok();
+        let mut keys = match self.kty.as_str() {
+            "RSA" => Key::from_rsa_components(&decode(&self.n)?, &decode(&self.e)?),
+            // An uncompressed point, whose length says which curve it is on.
+            "EC" => Key::from_bytes(
+                &[vec![4], decode(&self.x)?, decode(&self.y)?].concat(),
+                keys::ECDSA,
+            ),
+            "OKP" => Key::from_bytes(&decode(&self.x)?, keys::EDDSA),
+            _ => return None,
+        };
+        keys.retain(|key| self.alg.is_none_or(|algorithm| key.algorithm == algorithm));
+        Some(keys)
+    }
+}
+
+const LIFETIME: Duration = Duration::from_secs(3600);
+const FETCH_INTERVAL_MIN: Duration = Duration::from_secs(1);
+const RETRY_INTERVAL: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(4);
+/// A URL may be filled in from a token, with a tenant's name.
+const SOURCES_MAX: usize = 4096;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn last_good_keys_outlast_an_outage_and_no_longer() {
+        let only = |id: &'static str| move || async move { Ok([(id.into(), [].into())].into()) };
+        let down = || async { anyhow::bail!("the status is 503") };
+        let source = Source::default();
+        assert_eq!(source.fetch("old", down).await.err(), Some(TokenError::Unavailable));
+        assert!(source.fetch("old", only("old")).await.is_ok());
+
+        tokio::time::advance(LIFETIME).await;
+        assert!(source.cached("old").is_none());
+        assert!(source.fetch("old", down).await.is_ok());
+        assert!(source.cached("old").is_some());
+        assert_eq!(source.fetch("new", down).await.err(), Some(TokenError::Unavailable));
+
+        tokio::time::advance(RETRY_INTERVAL).await;
+        assert!(source.cached("old").is_none(), "one client asks again");
+        assert!(source.cached("old").is_some(), "and the next does not wait");
+        assert!(matches!(source.fetch("old", only("new")).await, Err(TokenError::Invalid(_))));
+    }
+}

@@ -1,0 +1,255 @@
+//! JSON Web Tokens (RFC 7519).
+
+mod jwks;
+mod keys;
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result, ensure};
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use compact_str::CompactString;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Serialize};
+
+use doorbell_core::options::{self as config, Secret};
+use doorbell_core::{Claims, TokenError, clock};
+use keys::{Algorithm, Key};
+
+pub use jwks::Jwks;
+pub use keys::KeyRing;
+
+/// The keys and rules that tokens are checked against.
+pub struct Verifier {
+    keys: KeyRing,
+    config: config::Token,
+}
+
+/// Where a token's keys are.
+pub enum Keys {
+    Known(KeyRing),
+    Unfetched { url: String, id: String },
+}
+
+impl Verifier {
+    /// `section` is the path of `config`, for errors.
+    pub fn new(config: &config::Token, section: &str) -> Result<Self> {
+        let mut keys = Vec::new();
+        let previous_until = match config.hmac_previous_secret_key_valid_until {
+            0 => u64::MAX,
+            until => until,
+        };
+        let secrets = [
+            (&config.hmac_secret_key, u64::MAX),
+            (&config.hmac_previous_secret_key, previous_until),
+        ];
+        for (secret, until) in secrets.into_iter().filter(|(secret, _)| !secret.is_empty()) {
+            keys.extend(Key::from_secret(secret.expose(), until));
+        }
+        let public = [
+            ("rsa_public_key", &config.rsa_public_key, keys::RSA),
+            ("ecdsa_public_key", &config.ecdsa_public_key, keys::ECDSA),
+        ];
+        for (name, pem, family) in public.into_iter().filter(|(_, pem, _)| !pem.is_empty()) {
+            keys.extend(Key::from_pem(pem, family).with_context(|| format!("{section}.{name}"))?);
+        }
+        for (exact, pattern, name) in [
+            (&config.audience, &config.audience_regex, "audience"),
+            (&config.issuer, &config.issuer_regex, "issuer"),
+        ] {
+            ensure!(
+                exact.is_empty() || pattern.0.is_none(),
+                "{section}: set {name} or {name}_regex, not both"
+            );
+        }
+        let endpoint = config.jwks_public_endpoint.expose();
+        ensure!(
+            endpoint.is_empty()
+                || url::Url::parse(endpoint).is_ok_and(
+                    |url| url.scheme().starts_with("http") && !url.authority().contains('{')
+                ),
+            "{section}.jwks_public_endpoint must be an HTTP URL, with any {{{{name}}}} in its path"
+        );
+        Ok(Self { keys: keys.into(), config: config.clone() })
+    }
+
+    pub fn keys_for(&self, token: &Token, jwks: &Jwks) -> Result<Keys, TokenError> {
+        if self.config.jwks_public_endpoint.is_empty() {
+            return Ok(Keys::Known(self.keys.clone()));
+        }
+        let id = token.key_id.clone().ok_or(TokenError::Invalid("it has no kid"))?;
+        let url =
+            self.jwks_url(token).ok_or(TokenError::Invalid("its iss or aud names no JWKS"))?;
+        Ok(jwks.cached(&url, &id).map_or(Keys::Unfetched { url, id }, Keys::Known))
+    }
+
+    /// Checks the signature, then audience and issuer, then time, with no leeway.
+    pub fn verify(
+        &self,
+        token: &Token,
+        keys: &[Key],
+        unix_now: u64,
+    ) -> Result<Box<Claims>, TokenError> {
+        let (signed, signature) = token.text.rsplit_once('.').ok_or(MALFORMED)?;
+        let signature = BASE64_URL_SAFE_NO_PAD.decode(signature).map_err(|_| MALFORMED)?;
+        let usable = |key: &&Key| key.algorithm == token.algorithm && unix_now < key.valid_until;
+        if !keys.iter().filter(usable).any(|key| key.verifies(signed.as_bytes(), &signature)) {
+            return Err(TokenError::Invalid("no configured key made its signature"));
+        }
+
+        let claims = self.claims(token).ok_or(TokenError::Invalid("a claim has the wrong type"))?;
+        let config = &self.config;
+        let fits = |given: &[String], exact: &String, pattern: &config::Pattern| match &pattern.0 {
+            Some(regex) => given.iter().any(|given| regex.is_match(given)),
+            None => exact.is_empty() || given.contains(exact),
+        };
+        // A provider signs for many applications with the same keys (RFC 7519, section 4.1.3).
+        let has_audience = !config.audience.is_empty() || config.audience_regex.0.is_some();
+        if !has_audience
+            && !config.jwks_public_endpoint.is_empty()
+            && !claims.aud.as_slice().is_empty()
+        {
+            return Err(TokenError::Invalid("it names an audience, and no audience is configured"));
+        }
+        if !fits(claims.aud.as_slice(), &config.audience, &config.audience_regex) {
+            return Err(TokenError::Invalid("it is for another audience"));
+        }
+        if !fits(std::slice::from_ref(&claims.iss), &config.issuer, &config.issuer_regex) {
+            return Err(TokenError::Invalid("it is from another issuer"));
+        }
+        if claims.exp.is_some_and(|exp| clock::as_seconds(exp.ceil()) <= unix_now)
+            || claims.nbf.is_some_and(|nbf| clock::as_seconds(nbf) > unix_now)
+        {
+            return Err(TokenError::Expired);
+        }
+        Ok(claims)
+    }
+
+    /// Verifies with the configured keys alone.
+    pub fn verify_text(&self, text: &str, unix_now: u64) -> Result<Box<Claims>, TokenError> {
+        self.verify(&Token::parse(text.into())?, &self.keys, unix_now)
+    }
+
+    fn claims(&self, token: &Token) -> Option<Box<Claims>> {
+        let mut claims: Box<Claims> = token.payload()?;
+        claims.decode_base64().ok()?;
+        if !self.config.user_id_claim.is_empty() {
+            let mut all: HashMap<String, serde_json::Value> = token.payload()?;
+            claims.user = all
+                .remove(&self.config.user_id_claim)
+                .map_or(Some(CompactString::default()), |id| id.as_str().map(Into::into))?;
+        }
+        Some(claims)
+    }
+
+    /// Fills each `{{name}}` from the group of that name in the issuer's or audience's pattern.
+    fn jwks_url(&self, token: &Token) -> Option<String> {
+        let mut url = self.config.jwks_public_endpoint.expose().to_owned();
+        if !url.contains("{{") {
+            return Some(url);
+        }
+        let claims: Claims = token.payload()?;
+        for (pattern, given) in [
+            (&self.config.issuer_regex, std::slice::from_ref(&claims.iss)),
+            (&self.config.audience_regex, claims.aud.as_slice()),
+        ] {
+            let Some(regex) = &pattern.0 else { continue };
+            let groups = given.iter().find_map(|given| regex.captures(given))?;
+            for name in regex.capture_names().flatten() {
+                // Nothing is verified yet, so the text must not be able to leave its path segment.
+                let is_plain = |text: &&str| {
+                    !text.is_empty()
+                        && text
+                            .bytes()
+                            .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+                };
+                if let Some(value) = groups.name(name).map(|group| group.as_str()).filter(is_plain)
+                {
+                    url = url.replace(&format!("{{{{{name}}}}}"), value);
+                }
+            }
+        }
+        Some(url).filter(|url| !url.contains("{{"))
+    }
+}
+
+/// A token whose header has been read, and nothing checked. It has no `Debug`, to stay out of logs.
+pub struct Token {
+    text: String,
+    algorithm: Algorithm,
+    key_id: Option<String>,
+}
+
+impl Token {
+    pub fn parse(text: String) -> Result<Self, TokenError> {
+        #[derive(Deserialize)]
+        struct Header {
+            alg: Algorithm,
+            kid: Option<String>,
+            /// RFC 7515, section 4.1.11: extensions that must be understood. We know none.
+            crit: Option<IgnoredAny>,
+        }
+        match text.split_once('.').and_then(|(header, _)| decode(header)) {
+            Some(Header { alg, kid, crit: None }) => Ok(Self { text, algorithm: alg, key_id: kid }),
+            _ => Err(TokenError::Invalid("it is not a JWT of a supported algorithm")),
+        }
+    }
+
+    /// Whether checking it costs less than a round trip to a worker.
+    pub fn is_cheap(&self) -> bool {
+        matches!(self.algorithm, Algorithm::Hs256 | Algorithm::Hs384 | Algorithm::Hs512)
+            && self.text.len() <= CHEAP_BYTES_MAX
+    }
+
+    fn payload<T: DeserializeOwned>(&self) -> Option<T> {
+        decode(self.text.rsplit_once('.')?.0.split_once('.')?.1)
+    }
+}
+
+/// Makes an HS256 token.
+pub fn sign(secret: &Secret, claims: &impl Serialize) -> Result<String> {
+    let key = jsonwebtoken::EncodingKey::from_secret(secret.expose().as_bytes())?;
+    Ok(jsonwebtoken::encode(&jsonwebtoken::Header::default(), claims, &key)?)
+}
+
+fn decode<T: DeserializeOwned>(part: &str) -> Option<T> {
+    let json = BASE64_URL_SAFE_NO_PAD.decode(part).ok()?;
+    doorbell_core::json::from_object(&json).ok()
+}
+
+const MALFORMED: TokenError = TokenError::Invalid("it is not a JWT");
+/// Hashing and parsing this much takes about as long as the hand-over that it saves.
+const CHEAP_BYTES_MAX: usize = 2048;
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn claims_are_judged_with_no_leeway_and_an_old_secret_only_for_its_time() {
+        let config = config::Token {
+            hmac_secret_key: "new".into(),
+            hmac_previous_secret_key: "old".into(),
+            hmac_previous_secret_key_valid_until: 101,
+            audience: "mail".into(),
+            ..Default::default()
+        };
+        let verifier = Verifier::new(&config, "client.token").unwrap();
+        let outcome = |secret: &str, claims, now| match verifier
+            .verify_text(&sign(&secret.into(), &claims).unwrap(), now)
+        {
+            Ok(_) => "valid",
+            Err(TokenError::Unavailable) => "unchecked",
+            Err(TokenError::Expired) => "expired",
+            Err(TokenError::Invalid(_)) => "invalid",
+        };
+        assert_eq!(outcome("new", json!({"aud": ["x", "mail"], "exp": 101}), 100), "valid");
+        assert_eq!(outcome("new", json!({"aud": "mail", "exp": 100}), 100), "expired");
+        assert_eq!(outcome("new", json!({"aud": "mail", "nbf": 101}), 100), "expired");
+        assert_eq!(outcome("new", json!({"exp": 1}), 100), "invalid");
+        assert_eq!(outcome("new", json!({"aud": "mail", "sub": 7}), 100), "invalid");
+        assert_eq!(outcome("old", json!({"aud": "mail"}), 100), "valid");
+        assert_eq!(outcome("old", json!({"aud": "mail"}), 101), "invalid");
+    }
+}

@@ -1,0 +1,236 @@
+//! The old process's side of an upgrade.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::pin::pin;
+use std::process::{Child, Command};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use doorbell_cluster::record;
+use doorbell_wire::handover::VERSION;
+use doorbell_wire::schema::client::Empty;
+use doorbell_wire::schema::each;
+use doorbell_wire::schema::handover::{Commit, Hello, NodeState, handover_message::Body};
+use tokio::sync::{mpsc, watch};
+use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::time::{sleep, timeout};
+
+use super::channel::{Channel, Reader, STALL_MAX, Writer};
+use super::{Process, VARIABLE, calls};
+use crate::net::internal::IdleConnection;
+use crate::net::reactor::Packed;
+use crate::net::{self, threads::Live};
+
+/// The process that has taken this one's place, and the ways to it.
+pub struct Successor {
+    pub child: Child,
+    reader: Reader,
+    writer: Writer,
+    channel: Channel,
+}
+
+impl Process {
+    /// Has a new process take this one's place. If that fails, all goes on as before, and what
+    /// `stop_consumers` has stopped must be started again.
+    pub async fn hand_over(&self, stop_consumers: impl FnOnce()) -> Option<Successor> {
+        tracing::info!(clients = self.executor.shared.limits.descriptors.clients(), "upgrading");
+        let (mut child, channels, mut reader, mut writer) =
+            self.start_successor().await.inspect_err(|error| self.note_failure(error)).ok()?;
+        let error =
+            match self.give(&mut child, channels, &mut reader, &mut writer, stop_consumers).await {
+                Ok(channel) => return Some(Successor { child, reader, writer, channel }),
+                Err(error) => error,
+            };
+        // Without the commit it touches nothing, so clients need not wait for its end.
+        self.reactors.each(Live::carry_on).await;
+        self.executor.gate.open();
+        self.cluster.link.iter().for_each(|link| link.consume_again());
+        let last_word = timeout(LAST_WORD_MAX, reader.last_word()).await.ok().flatten();
+        let _ = child.kill();
+        let ending = spawn_blocking(move || child.wait()).await.ok().and_then(Result::ok);
+        let error = last_word.unwrap_or(error);
+        self.note_failure(&match ending {
+            Some(status) => anyhow::anyhow!("{error:#} (it ended with {status})"),
+            None => error,
+        });
+        None
+    }
+
+    /// Lets go of all that has moved. `retirement` is told where the internal port's idle connections
+    /// go, and the result ends when they have all gone there.
+    pub async fn retire(
+        &mut self,
+        Successor { child, reader, writer, channel }: Successor,
+        retirement: watch::Sender<Option<mpsc::Sender<IdleConnection>>>,
+    ) -> JoinHandle<()> {
+        let (callers, passing) = calls::pass_callers(channel);
+        let _ = retirement.send(Some(callers));
+        self.listeners.clear();
+        self.executor.gate.lead_to(calls::pass_on(reader, writer));
+        self.reactors.each(Live::retire).await;
+        if let Some((link, task)) = self.cluster.link.as_ref().zip(self.link_task.take()) {
+            link.discard();
+            tokio::spawn(async move {
+                sleep(CALLS_END_WITHIN).await;
+                task.abort();
+            });
+        }
+        tracing::info!(pid = child.id(), "handed over");
+        passing
+    }
+
+    async fn start_successor(&self) -> Result<(Child, Vec<Channel>, Reader, Writer)> {
+        let (options, link) = (self.options.get(), self.cluster.link.as_ref());
+        ensure!(!options.wire.loopback_only, "the demo's secrets would not outlive its process");
+        ensure!(std::process::id() != 1, "this is process 1, whose end would end its container");
+        let pairs = (0..options.runtime.reactors.get()).map(|_| Channel::pair());
+        let (channels, far_ends): (Vec<_>, Vec<_>) = pairs.collect::<Result<_, _>>()?;
+        let hello = Hello {
+            version: VERSION,
+            identity: self.identity.0.to_vec().into(),
+            listeners: self.listeners.iter().map(|(name, _)| name.clone()).collect(),
+            sockets: self.executor.shared.limits.descriptors.sockets() as u64,
+            personal_prefix: options.core.personal_prefix.to_string(),
+            broker: link.map(|link| link.describe()).unwrap_or_default(),
+            broker_is_up: link.is_some_and(|link| link.is_up()),
+        };
+        // These few messages fit in the socket's buffer.
+        let (main, far_end) = Channel::pair()?;
+        main.send(Body::Hello(hello), &far_ends.iter().map(OwnedFd::as_fd).collect::<Vec<_>>())?;
+        for (_, listeners) in &self.listeners {
+            let listeners: Vec<_> = listeners.iter().map(OwnedFd::as_fd).collect();
+            main.send(Body::Listeners(Empty {}), &listeners)?;
+        }
+        let (reader, writer) = main.into_async()?;
+
+        // By the name that we were started under: the kernel's own record follows the old file.
+        let mut arguments = std::env::args_os();
+        let program = arguments.next().context("this process was started without a name")?;
+        let mut command = Command::new(&program);
+        command.args(arguments).env(VARIABLE, "1").stdin(far_end);
+        let spawning = async { Ok(spawn_blocking(move || command.spawn()).await?) };
+        let child = within(START_MAX, "start", spawning).await?;
+        let child = child.with_context(|| format!("cannot run {}", program.display()))?;
+        Ok((child, channels, reader, writer))
+    }
+
+    /// Returns the first reactor's channel, which is free again.
+    async fn give(
+        &self,
+        child: &mut Child,
+        channels: Vec<Channel>,
+        reader: &mut Reader,
+        writer: &mut Writer,
+        stop_consumers: impl FnOnce(),
+    ) -> Result<Channel> {
+        let (bus, gate) = (&self.cluster.link, &self.executor.gate);
+        within(START_MAX, "start", reader.expect(Body::Ready(Empty {}))).await?;
+        if let Some(bus) = &bus {
+            bus.count().await;
+        }
+        writer.send(Body::Overlap(Empty {})).await?;
+        within(START_MAX, "hear the broker", reader.expect(Body::Overlap(Empty {}))).await?;
+        if let Some(bus) = &bus {
+            bus.round_trip().await;
+        }
+        self.settle().await;
+
+        let paused = Instant::now();
+        if !gate.close(STALL_MAX).await {
+            // What is still inside will fail, and its sender may never try again.
+            self.executor.shared.hub.report_gap();
+        }
+        stop_consumers();
+        let consumed = match &bus {
+            Some(bus) => timeout(STALL_MAX, bus.stop_consuming())
+                .await
+                .context("this process is too far behind its broker")?,
+            None => Some(Vec::new()),
+        };
+        gate.seal();
+        self.reactors.each(Live::freeze).await;
+        let options = self.options.get();
+        let packing =
+            self.reactors.each_with(channels, move |reactor, it| pack(reactor, it, &options));
+        self.send_state(writer).await?;
+        let channel = packing.await.into_iter().collect::<Result<Vec<_>>>()?.remove(0);
+        within(STALL_MAX, "load the connections", reader.expect(Body::Loaded(Empty {}))).await?;
+
+        let pause_us = paused.elapsed().as_micros() as u64;
+        let is_certain = consumed.is_some();
+        let announcements = each(gate.waiting_announcements().into_iter().map(record::body));
+        let commit =
+            Commit { is_certain, consumed: consumed.unwrap_or_default(), pause_us, announcements };
+        writer.send(Body::Commit(commit)).await?;
+        let mut serving = pin!(reader.expect(Body::Serving(Empty {})));
+        if let Ok(answer) = timeout(STALL_MAX, &mut serving).await {
+            return answer.map(|()| channel);
+        }
+        // From now on only its death, with no word before it, shows that it has touched nothing.
+        let _ = child.kill();
+        serving.await.map(|()| channel).context("the new process did not answer the commit")
+    }
+
+    /// Gives handshakes, sessions that wait for a backend and large fan-outs a moment to finish.
+    async fn settle(&self) {
+        self.reactors.each(Live::settle).await;
+        let deadline = Instant::now() + SETTLE_MAX;
+        while self.reactors.each(|reactor| reactor.is_settled()).await.contains(&false)
+            && Instant::now() < deadline
+        {
+            sleep(SETTLE_CHECK_INTERVAL).await;
+        }
+    }
+
+    async fn send_state(&self, writer: &mut Writer) -> Result<()> {
+        let revocations = &self.executor.shared.revocations;
+        let state = NodeState {
+            revocations: each(revocations.all()),
+            lacks_revocations: !revocations.is_complete(),
+            peers: self.cluster.live_nodes(),
+            histories: Vec::new(),
+        };
+        writer.send(Body::State(state)).await?;
+        for shard in self.cluster.memory.save() {
+            writer
+                .send(Body::State(NodeState { histories: vec![shard], ..NodeState::default() }))
+                .await?;
+        }
+        writer.send(Body::End(Empty {})).await
+    }
+
+    fn note_failure(&self, error: &anyhow::Error) {
+        self.metrics.upgrade_failures.inc();
+        tracing::error!(cause = ?format!("{error:#}"), "cannot upgrade; this process goes on");
+    }
+}
+
+fn pack(reactor: &mut Live, channel: Channel, options: &net::Options) -> Result<Channel> {
+    let send = |Packed { batch, keys, sockets }: Packed<&OwnedFd>| {
+        let sockets: Vec<_> = sockets.into_iter().map(OwnedFd::as_fd).collect();
+        channel.send(Body::Connections(batch), &sockets)?;
+        Ok(channel.send_keys(keys)?)
+    };
+    let packed = reactor.pack(send).and_then(|()| {
+        channel.send(Body::End(Empty {}), &[])?;
+        let ticket_keys = options.tls.as_ref().map(|tls| tls.tickets.save()).unwrap_or_default();
+        Ok(channel.send_keys(&ticket_keys)?)
+    });
+    packed.map(|()| channel).context("the new process does not take the connections")
+}
+
+async fn within<T>(span: Duration, step: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
+    timeout(span, work)
+        .await
+        .with_context(|| format!("the new process did not {step} in {span:?}"))?
+}
+
+/// Clients are served meanwhile.
+const START_MAX: Duration = Duration::from_secs(15);
+/// A webhook's default timeout. New connections wait in the kernel's queue meanwhile.
+const SETTLE_MAX: Duration = Duration::from_secs(1);
+const SETTLE_CHECK_INTERVAL: Duration = Duration::from_millis(1);
+/// For calls to the broker that were under way.
+const CALLS_END_WITHIN: Duration = Duration::from_secs(10);
+/// A process that has failed says why at once.
+const LAST_WORD_MAX: Duration = Duration::from_millis(500);

@@ -1,0 +1,67 @@
+//! Generates the types of `../proto`. Those of the API and of clients get a JSON form too.
+
+use prost_types::{FieldDescriptorProto as Field, field_descriptor_proto::Type};
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo::rerun-if-changed=../proto");
+    let files = protox::compile(["handover.proto", "status.proto"], ["../proto"])?;
+    let mut config = prost_build::Config::new();
+    config.btree_map(["."]).bytes(["."]).include_file("schema.rs");
+    for oneof in ["Push.body", "Reply.body"] {
+        config.field_attribute(oneof, "#[serde(flatten)]");
+    }
+    for file in files.file.iter().filter(|file| [API, CLIENT].contains(&file.package())) {
+        let package = format!(".{}", file.package());
+        config.type_attribute(&package, "#[derive(serde::Serialize, serde::Deserialize)]");
+        config.message_attribute(&package, "#[serde(default)]");
+        config.enum_attribute(&package, r#"#[serde(rename_all = "snake_case")]"#);
+        for message in &file.message_type {
+            let is_in_oneof =
+                |field: &&Field| field.oneof_index.is_some() && !field.proto3_optional();
+            for field in message.field.iter().filter(|field| !is_in_oneof(field)) {
+                let path = format!("{package}.{}.{}", message.name(), field.name());
+                config.field_attribute(&path, format!("#[serde({})]", json(&path, field.r#type())));
+                // A batch may hold 200,000 of these, each with one field set.
+                if ["Command", "Reply"].contains(&message.name()) && field.r#type() == Type::Message
+                {
+                    config.boxed(&path);
+                }
+            }
+        }
+    }
+    Ok(config.compile_fds(files)?)
+}
+
+/// How a field is read and written in JSON.
+fn json(path: &str, kind: Type) -> String {
+    let is = |names: &[&str]| names.iter().any(|name| path.contains(name));
+    let skip = match () {
+        _ if is(&["api.Publication.data"]) => {
+            let write = "doorbell_core::json::payload::data_or_base64";
+            return format!(r#"flatten, skip_deserializing, serialize_with = "{write}""#);
+        }
+        // A client has no say in who else is in its channels, so it gets the rest of the message.
+        _ if is(&["client.ClientInfo.conn_info", "client.ClientInfo.chan_info"]) => {
+            r#", skip_serializing_if = "doorbell_core::json::payload::is_not_json""#
+        }
+        _ if is(WRITTEN_WHEN_ZERO) => "",
+        _ => r#", skip_serializing_if = "doorbell_core::json::is_default""#,
+    };
+    match kind {
+        Type::Bytes => format!(r#"with = "doorbell_core::json::payload"{skip}"#),
+        _ => format!(r#"deserialize_with = "doorbell_core::json::nullable"{skip}"#),
+    }
+}
+
+const API: &str = "centrifugal.centrifugo.api";
+const CLIENT: &str = "doorbell.client";
+const WRITTEN_WHEN_ZERO: &[&str] = &[
+    ".BatchResponse.",
+    ".ChannelsResult.",
+    ".ClientInfo.client",
+    ".ClientInfo.user",
+    ".HistoryResult.",
+    ".NodeResult.",
+    ".PresenceResult.",
+    ".PresenceStatsResult.",
+];

@@ -1,0 +1,217 @@
+//! Between the API's requests and the core's commands. Nodes pass commands on in the API's form too.
+
+use doorbell_core::json::payload;
+use doorbell_core::{
+    Action, Claims, Command, Content, Disconnect, Error, Forward, HistoryRequest, Logout,
+    Overrides, Payload, Publication, UserCommand, clock,
+};
+
+use super::{Method, publish};
+use crate::schema::node::{self, request};
+use crate::schema::{api, client, each};
+
+impl From<api::Command> for Command {
+    fn from(command: api::Command) -> Self {
+        read(command).unwrap_or_else(|cause| Self::invalid(Error::bad_request().because(cause)))
+    }
+}
+
+impl From<node::Request> for Command {
+    fn from(request: node::Request) -> Self {
+        match request.command {
+            Some(request::Command::Api(command)) => command.into(),
+            Some(request::Command::ResyncChannel(channel)) => Self::Resync(channel.into()),
+            Some(request::Command::Forward(client::EmulationRequest { node, session, data })) => {
+                Self::Forward(Forward { ticket: node, session, message: data }.into())
+            }
+            None => Self::unknown(),
+        }
+    }
+}
+
+impl From<Command> for node::Request {
+    fn from(command: Command) -> Self {
+        let mut out = api::Command::default();
+        let other = |command| Self { command: Some(command), ..Self::default() };
+        match command {
+            Command::Resync(channel) => {
+                return other(request::Command::ResyncChannel(channel.into()));
+            }
+            Command::Forward(it) => {
+                let (node, session, data) = (it.ticket, it.session, it.message);
+                return other(request::Command::Forward(client::EmulationRequest {
+                    node,
+                    session,
+                    data,
+                }));
+            }
+            Command::User(command) => write_user_command(*command, &mut out),
+            Command::Presence(channel) | Command::PresenceStats(channel) => {
+                out.presence = Some(api::PresenceRequest { channel: channel.into() }.into())
+            }
+            Command::RemoveHistory(channel) => {
+                out.history_remove =
+                    Some(api::HistoryRemoveRequest { channel: channel.into() }.into())
+            }
+            Command::Channels(pattern) => {
+                out.channels = Some(api::ChannelsRequest { pattern }.into())
+            }
+            Command::Info => out.info = Some(Box::default()),
+            Command::Publish(..)
+            | Command::Broadcast(..)
+            | Command::History(_)
+            | Command::Invalid(_) => {
+                unreachable!("it is for the log, and not for other nodes")
+            }
+        }
+        other(request::Command::Api(out))
+    }
+}
+
+/// A request of the publish and of the broadcast have these fields in common.
+macro_rules! content {
+    ($it:ident) => {{
+        let (data, tags, version) = ($it.data, $it.tags, $it.version);
+        let content = Content {
+            publication: Publication { data, tags, version, ..Publication::default() },
+            is_known_json: false,
+            skip_history: $it.skip_history,
+            idempotency_key: $it.idempotency_key,
+            version_epoch: $it.version_epoch,
+        };
+        (content, $it.b64data)
+    }};
+}
+
+/// And the requests for a user's connections have these.
+macro_rules! for_user {
+    ($it:ident, $action:expr) => {{
+        if !$it.label_filter.is_empty() {
+            return Err("label_filter is not supported".into());
+        }
+        let [client, session] =
+            [$it.client, $it.session].map(|id| Some(id).filter(|id| !id.is_empty()));
+        Command::User(UserCommand { user: $it.user, client, session, action: $action }.into())
+    }};
+}
+
+fn read(command: api::Command) -> Result<Command, String> {
+    use api::Command as Api;
+    Ok(match command {
+        _ if Method::of(&command).count() > 1 => return Err("two methods in one command".into()),
+        Api { publish: Some(it), .. } => publish::publish(it.channel.into(), content!(it)),
+        Api { broadcast: Some(it), .. } => publish::broadcast(each(it.channels), content!(it)),
+        Api { subscribe: Some(it), .. } => {
+            let all = it.r#override.unwrap_or_default();
+            let grant = Claims {
+                expire_at: Some(it.expire_at as f64),
+                info: json_or_base64("info", it.info, &it.b64info)?,
+                data: json_or_base64("data", it.data, &it.b64data)?,
+                overrides: Overrides {
+                    presence: all.presence.map(Into::into),
+                    join_leave: all.join_leave.map(Into::into),
+                    force_recovery: all.force_recovery.map(Into::into),
+                    force_positioning: all.force_positioning.map(Into::into),
+                    force_push_join_leave: all.force_push_join_leave.map(Into::into),
+                },
+                ..Claims::default()
+            };
+            let since = it.recover_since.map(Into::into);
+            for_user!(it, Action::Subscribe { channel: it.channel, grant, since })
+        }
+        Api { unsubscribe: Some(it), .. } => {
+            for_user!(it, Action::Unsubscribe { channel: it.channel })
+        }
+        Api { refresh: Some(it), .. } => {
+            let (expire_at, info) =
+                (Some(it.expire_at as f64), json_or_base64("info", it.info, "")?);
+            let grant = Claims { expire_at, info, ..Claims::default() };
+            for_user!(it, Action::Refresh { grant, is_expired: it.expired })
+        }
+        Api { disconnect: Some(it), .. } => {
+            let mut reason = it.disconnect.map_or_else(Disconnect::forced, Into::into);
+            // The JavaScript SDK obeys a final code only if it comes with a reason.
+            if reason.reason.is_empty() {
+                reason.reason = Disconnect::forced().reason;
+            }
+            let revoke_until =
+                (it.revoke_until != 0).then(|| clock::as_seconds(it.revoke_until as f64));
+            let (sid, except, issued_at) = (it.sid, it.whitelist, it.revoked_at);
+            for_user!(
+                it,
+                Action::Disconnect(Logout { reason, sid, except, revoke_until, issued_at })
+            )
+        }
+        Api { presence: Some(it), .. } => Command::Presence(it.channel.into()),
+        Api { presence_stats: Some(it), .. } => Command::PresenceStats(it.channel.into()),
+        Api { history: Some(it), .. } => Command::History(Box::new(HistoryRequest {
+            channel: it.channel.into(),
+            since: it.since.map(Into::into),
+            limit: it.limit.try_into().unwrap_or(usize::MAX),
+            reverse: it.reverse,
+        })),
+        Api { history_remove: Some(it), .. } => Command::RemoveHistory(it.channel.into()),
+        Api { channels: Some(it), .. } => Command::Channels(it.pattern),
+        Api { info: Some(_), .. } => Command::Info,
+        _ => Command::unknown(),
+    })
+}
+
+/// A plain payload is taken to be JSON, which Protobuf does not see to.
+fn json_or_base64(name: &str, plain: Payload, encoded: &str) -> Result<Payload, String> {
+    match payload::check_json(&plain) {
+        Err(error) if !plain.is_empty() => Err(format!("{name} is not JSON: {error}")),
+        _ => payload::or_base64(&plain, encoded).map_err(|error| format!("b64{name}: {error}")),
+    }
+}
+
+fn write_user_command(command: UserCommand, out: &mut api::Command) {
+    let [client, session] = [command.client, command.session].map(Option::unwrap_or_default);
+    macro_rules! request {
+        ($type:ident { $($fields:tt)* }) => {
+            Some(api::$type { user: command.user, client, session, $($fields)*, ..Default::default() }.into())
+        };
+    }
+    let expire_at = |grant: &Claims| grant.expire_at.unwrap_or_default() as i64;
+    match command.action {
+        Action::Subscribe { channel, grant, since } => {
+            let all = &grant.overrides;
+            let r#override = Some(api::SubscribeOptionOverride {
+                presence: all.presence.map(Into::into),
+                join_leave: all.join_leave.map(Into::into),
+                force_recovery: all.force_recovery.map(Into::into),
+                force_positioning: all.force_positioning.map(Into::into),
+                force_push_join_leave: all.force_push_join_leave.map(Into::into),
+            });
+            let (b64info, b64data) =
+                (payload::to_base64(&grant.info), payload::to_base64(&grant.data));
+            let (expire_at, recover_since) = (expire_at(&grant), since.map(Into::into));
+            out.subscribe = request!(SubscribeRequest {
+                channel,
+                expire_at,
+                b64info,
+                b64data,
+                recover_since,
+                r#override
+            });
+        }
+        Action::Unsubscribe { channel } => {
+            out.unsubscribe = request!(UnsubscribeRequest { channel })
+        }
+        Action::Refresh { grant, is_expired: expired } => {
+            let (expire_at, info) = (expire_at(&grant), grant.info);
+            out.refresh = request!(RefreshRequest { expired, expire_at, info });
+        }
+        Action::Disconnect(Logout { reason, sid, except: whitelist, revoke_until, issued_at }) => {
+            let (disconnect, revoke_until) =
+                (Some(reason.into()), revoke_until.unwrap_or(0) as i64);
+            out.disconnect = request!(DisconnectRequest {
+                disconnect,
+                sid,
+                whitelist,
+                revoke_until,
+                revoked_at: issued_at
+            });
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! The JSON that holds several commands, or that names a command's method.
+
+use compact_str::CompactString;
+use doorbell_core::json::{self, Reader};
+use doorbell_core::{Command, Error};
+use serde::Deserialize;
+use serde::de::Error as _;
+use serde_json::value::RawValue;
+
+use super::{Batch, BatchEntry, Method, PublishRequest, UNKNOWN};
+
+pub fn parse_batch(body: &[u8], reader: &Reader) -> serde_json::Result<Batch> {
+    #[derive(Deserialize)]
+    struct Body<'a> {
+        #[serde(borrow)]
+        commands: Option<Vec<BatchEntry<'a>>>,
+    }
+    let parse = |entry: &BatchEntry| {
+        let mut requests = entry.requests();
+        match (requests.next(), requests.next()) {
+            (None, _) => Ok((UNKNOWN, Command::unknown())),
+            (Some((method, json)), None) => {
+                Ok((method, method.parse(json.get().as_bytes(), reader)?))
+            }
+            (Some(_), Some(_)) => Err(serde_json::Error::custom("two methods in one command")),
+        }
+    };
+    reader.read_unless_all_unknown::<Body>(body)?.commands.iter().flatten().map(parse).collect()
+}
+
+/// Reads `{"method": …, "payload": …}`, whose payload may be a string that holds the JSON.
+pub fn parse_envelope(json: &[u8]) -> Command {
+    #[derive(Deserialize)]
+    struct Envelope<'a> {
+        method: CompactString,
+        #[serde(borrow)]
+        payload: &'a RawValue,
+    }
+    Reader::default().read(json).map_or_else(invalid, |Envelope { method, payload }| {
+        let inner = serde_json::from_str::<String>(payload.get());
+        parse_unanswered(&method, inner.as_deref().unwrap_or(payload.get()).as_bytes())
+    })
+}
+
+/// Reads a request that gets no response, and so may not be one that only reads.
+pub fn parse_unanswered(method: &str, json: &[u8]) -> Command {
+    use Method::*;
+    match Method::named(method) {
+        None | Some(Presence | PresenceStats | History | Channels | Info) => Command::unknown(),
+        Some(method) => method.parse(json, &Reader::default()).unwrap_or_else(invalid),
+    }
+}
+
+/// Reads the publish requests in a message of the bus. A bad one costs only its own line.
+pub fn parse_publishes(mut body: &[u8], mut take: impl FnMut(Command)) {
+    if body.trim_ascii().is_empty() {
+        take(Command::invalid(Error::bad_request().because("the message is empty")));
+    }
+    while let rest @ [_, ..] = body.trim_ascii_start() {
+        // A request may itself span lines, so the parser is what finds its end.
+        let parsed = json::object(rest).and_then(|rest| {
+            let mut stream = serde_json::Deserializer::from_slice(rest).into_iter::<&RawValue>();
+            let json = stream.next().expect("the text is not blank")?.get().as_bytes();
+            Ok((Reader::default().read::<PublishRequest>(json)?.into(), stream.byte_offset()))
+        });
+        let line_end = || rest.iter().position(|&byte| byte == b'\n').unwrap_or(rest.len());
+        let (command, length) = parsed.unwrap_or_else(|error| (invalid(error), line_end()));
+        take(command);
+        body = &rest[length..];
+    }
+}
+
+pub(super) fn invalid(error: serde_json::Error) -> Command {
+    Command::invalid(Error::bad_request().because(error))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bad_line_costs_only_itself() {
+        let body = b"{\"channel\":\"a\"}\r\n{\"channel\":\n[]\n\n{\n \"channel\": \"b\"\n}\n{\"data\":\"\xff\"}";
+        let mut channels = Vec::new();
+        parse_publishes(body, |command| {
+            channels.push(command.publishes().map_or("bad".into(), |(all, _)| all[0].clone()))
+        });
+        assert_eq!(channels, ["a", "bad", "bad", "b", "bad"]);
+    }
+}

@@ -1,0 +1,112 @@
+//! A publish or a broadcast in JSON. The API and the bus share this form.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use doorbell_core::json::{is_default, nullable, payload};
+use doorbell_core::{ChannelName, Command, Content, Error, Payload, Publication, Publish};
+use serde::{Deserialize, Serialize};
+
+use crate::schema::api;
+
+/// A publish has `channel`, and a broadcast has `channels`.
+#[derive(Default, Deserialize)]
+#[serde(default, expecting = "a publish request")]
+pub struct PublishRequest {
+    channel: ChannelName,
+    channels: Option<Vec<ChannelName>>,
+    #[serde(with = "payload")]
+    data: Payload,
+    #[serde(deserialize_with = "nullable")]
+    b64data: String,
+    #[serde(deserialize_with = "nullable")]
+    tags: BTreeMap<String, String>,
+    #[serde(deserialize_with = "nullable")]
+    skip_history: bool,
+    #[serde(deserialize_with = "nullable")]
+    idempotency_key: String,
+    #[serde(deserialize_with = "nullable")]
+    version: u64,
+    #[serde(deserialize_with = "nullable")]
+    version_epoch: String,
+    /// The client that published, when a node relays its publish.
+    info: Option<Box<api::ClientInfo>>,
+}
+
+impl PublishRequest {
+    pub(super) fn into_publish(mut self) -> Command {
+        publish(std::mem::take(&mut self.channel), self.content())
+    }
+
+    pub(super) fn into_broadcast(mut self) -> Command {
+        broadcast(self.channels.take().unwrap_or_default(), self.content())
+    }
+
+    fn content(self) -> (Content, String) {
+        let Self { data, tags, version, skip_history, idempotency_key, version_epoch, .. } = self;
+        let info = self.info.map(|info| Box::new((*info).into()));
+        let publication = Publication { data, info, offset: 0, tags, version };
+        let content = Content {
+            publication,
+            is_known_json: true,
+            skip_history,
+            idempotency_key,
+            version_epoch,
+        };
+        (content, self.b64data)
+    }
+}
+
+impl From<PublishRequest> for Command {
+    fn from(request: PublishRequest) -> Self {
+        if request.channels.is_some() { request.into_broadcast() } else { request.into_publish() }
+    }
+}
+
+/// One message for publishes that share their content, in the form that any publisher would use.
+pub fn encode_for_bus(run: &[Publish]) -> serde_json::Result<Vec<u8>> {
+    #[derive(Serialize)]
+    struct Request<'a> {
+        channels: Vec<&'a str>,
+        #[serde(flatten)]
+        publication: api::Publication,
+        #[serde(skip_serializing_if = "is_default")]
+        skip_history: bool,
+        #[serde(skip_serializing_if = "str::is_empty")]
+        idempotency_key: &'a str,
+        #[serde(skip_serializing_if = "str::is_empty")]
+        version_epoch: &'a str,
+    }
+    let content = &run[0].content;
+    serde_json::to_vec(&Request {
+        channels: run.iter().map(|publish| publish.channel.as_str()).collect(),
+        publication: content.publication.clone().into(),
+        skip_history: content.skip_history,
+        idempotency_key: &content.idempotency_key,
+        version_epoch: &content.version_epoch,
+    })
+}
+
+/// `content` comes with the request's `b64data`, here and below.
+pub(super) fn publish(channel: ChannelName, content: (Content, String)) -> Command {
+    decoded(content).map_or_else(Command::invalid, |content| Command::Publish(channel, content))
+}
+
+pub(super) fn broadcast(channels: Vec<ChannelName>, content: (Content, String)) -> Command {
+    if channels.is_empty() {
+        return Command::invalid(Error::bad_request().because("channels is missing or empty"));
+    }
+    decoded(content).map_or_else(Command::invalid, |content| Command::Broadcast(channels, content))
+}
+
+fn decoded((mut content, b64data): (Content, String)) -> Result<Arc<Content>, Error> {
+    if !b64data.is_empty() {
+        let data = payload::or_base64(&Payload::new(), &b64data);
+        content.publication.data =
+            data.map_err(|error| Error::bad_request().because(format!("b64data: {error}")))?;
+        content.is_known_json = false;
+    }
+    // Once here, and not for each channel of a broadcast.
+    content.is_known_json = content.is_json();
+    Ok(content.into())
+}

@@ -1,0 +1,44 @@
+//! From a command's outcome to the API's result.
+
+use doorbell_core::{CommandResult, Outcome, Position, PublishResult};
+
+use crate::schema::{api, each, each_value};
+
+pub fn fill(reply: &mut api::Reply, result: CommandResult) {
+    match result {
+        Err(error) => reply.error = Some(Box::new(error.into())),
+        Ok(Outcome::Done) => {}
+        Ok(Outcome::Published(position)) => reply.publish = Some(published(position).into()),
+        Ok(Outcome::Broadcast(results)) => {
+            let response = |result: PublishResult| api::PublishResponse {
+                result: result.as_ref().ok().copied().map(published),
+                error: result.err().map(Into::into),
+            };
+            let responses = results.into_iter().map(response).collect();
+            reply.broadcast = Some(api::BroadcastResult { responses }.into());
+        }
+        Ok(Outcome::Presence(all)) => {
+            reply.presence = Some(api::PresenceResult { presence: each_value(all) }.into())
+        }
+        Ok(Outcome::PresenceStats(stats)) => reply.presence_stats = Some(Box::new(stats.into())),
+        Ok(Outcome::History(page)) => {
+            let (epoch, offset) = (page.top.epoch_text(), page.top.offset);
+            let result =
+                api::HistoryResult { publications: each(page.publications), epoch, offset };
+            reply.history = Some(result.into());
+        }
+        Ok(Outcome::Channels(all)) => {
+            let all =
+                all.into_iter().map(|(name, num_clients)| (name, api::ChannelInfo { num_clients }));
+            reply.channels = Some(api::ChannelsResult { channels: all.collect() }.into());
+        }
+        Ok(Outcome::Info(nodes)) => {
+            reply.info = Some(api::InfoResult { nodes: each(nodes) }.into())
+        }
+    }
+}
+
+fn published(position: Option<Position>) -> api::PublishResult {
+    let result = |at: Position| api::PublishResult { offset: at.offset, epoch: at.epoch_text() };
+    position.map(result).unwrap_or_default()
+}

@@ -1,0 +1,93 @@
+//! From an event, or a session's message, to a push.
+
+use doorbell_core::session::{GapCause, Message, UnsubscribeReason};
+use doorbell_core::{Disconnect, Event, EventKind, Publication};
+use serde::Serialize;
+
+use super::replies;
+use crate::schema::client::{self, ConnectResult, Push, SubscribeResult, push::Body};
+
+/// `None` for a message that can only be a reply. `names_user` adds the user to a greeting.
+pub fn of(message: Message, names_user: bool) -> Option<Push> {
+    let (channel, body) = match message {
+        Message::Connected(mut connected) => {
+            let user = if names_user { std::mem::take(&mut connected.user) } else { String::new() };
+            let ConnectResult {
+                client,
+                version,
+                data,
+                subs,
+                expires,
+                ttl,
+                ping,
+                session,
+                time,
+                ..
+            } = (*connected).into();
+            let push = client::ConnectPush {
+                client,
+                version,
+                data,
+                subs,
+                expires,
+                ttl,
+                ping,
+                session,
+                time,
+                user,
+            };
+            (String::new(), Body::Connect(push))
+        }
+        Message::Subscribed(channel, subscribed) => {
+            let SubscribeResult { recoverable, epoch, offset, positioned, data, .. } =
+                (*subscribed).into();
+            let push = client::SubscribePush { recoverable, epoch, offset, positioned, data };
+            (channel, Body::Subscribe(push))
+        }
+        Message::Unsubscribed(channel, reason) => {
+            let (code, reason) = match reason {
+                UnsubscribeReason::Asked => (2000, "server unsubscribe"),
+                UnsubscribeReason::Gap => (2500, "insufficient state"),
+                UnsubscribeReason::Expired => (2501, "subscription expired"),
+            };
+            (channel, Body::Unsubscribe(client::Unsubscribe { code, reason: reason.into() }))
+        }
+        Message::Refreshed { ttl } => (String::new(), Body::Refresh(replies::expiry(ttl))),
+        Message::Resync(cause) => {
+            let reason = match cause {
+                GapCause::History => "history",
+                GapCause::Broker => "bus",
+                GapCause::Overload => "overload",
+            };
+            (String::new(), Body::Resync(client::Resync { reason: reason.into() }))
+        }
+        _ => return None,
+    };
+    Some(Push { channel, body: Some(body) })
+}
+
+pub fn of_event(event: &Event) -> Push {
+    let body = match event.kind.clone() {
+        EventKind::Publication(publication) => Body::Pub(publication.into()),
+        EventKind::Join(info) => Body::Join(info.into()),
+        EventKind::Leave(info) => Body::Leave(info.into()),
+    };
+    Push { channel: event.channel.to_string(), body: Some(body) }
+}
+
+pub fn of_disconnect(disconnect: &Disconnect) -> Push {
+    Push { channel: String::new(), body: Some(Body::Disconnect(disconnect.clone().into())) }
+}
+
+pub fn size_of_event(event: &Event) -> usize {
+    event.publication().map_or(0, Publication::size) + event.channel.len()
+}
+
+/// Writes a message with `size` bytes of users' data into a buffer that need not grow.
+pub fn to_json(message: &impl Serialize, size: usize) -> Option<Vec<u8>> {
+    let mut out = Vec::with_capacity(size + ENVELOPE_BYTES);
+    serde_json::to_writer(&mut out, message).ok().map(|()| out)
+}
+
+/// Room for the rest of a usual push.
+const ENVELOPE_BYTES: usize = 192;

@@ -1,0 +1,156 @@
+//! The bytes that a message becomes on one kind of connection.
+
+use bytes::Bytes;
+use doorbell_core::Disconnect;
+use doorbell_core::hub::Post;
+use doorbell_core::session::{CursorUse, Message, Profile, RequestId};
+use ws_codec::{HEADER_BYTES_MAX, Opcode, Role, Rules};
+
+use crate::options::{Options, WebSocket};
+use crate::{Format, Protocol};
+
+/// A kind of connection: a protocol, and what carries it. Equal wires share an event's bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Wire {
+    pub format: Format,
+    pub framing: Framing,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Framing {
+    #[default]
+    WebSocket,
+    /// WebSocket with permessage-deflate.
+    Deflated,
+    Sse,
+    /// A response of lines, or of binary messages that carry their own length.
+    Stream,
+    Poll,
+}
+
+impl Framing {
+    /// The order is part of the handover format.
+    pub const ALL: [Self; 5] =
+        [Self::WebSocket, Self::Deflated, Self::Sse, Self::Stream, Self::Poll];
+
+    pub fn is_websocket(self) -> bool {
+        matches!(self, Self::WebSocket | Self::Deflated)
+    }
+
+    pub(crate) fn title(self) -> &'static str {
+        ["WebSocket", "WebSocket, compressed", "SSE", "HTTP stream", "Long poll"][self as usize]
+    }
+}
+
+impl Wire {
+    pub fn protocol(self) -> &'static dyn Protocol {
+        self.format.protocol()
+    }
+
+    pub fn profile(self) -> Profile {
+        self.protocol().profile(self.framing)
+    }
+
+    /// An event's bytes, which are made once for all who share this wire.
+    pub fn event(self, post: &Post, options: &Options) -> Option<Bytes> {
+        let key = (self.framing as u8) << 4 | self.format as u8;
+        post.encoded(key, |event| Some(self.frame(self.protocol().encode_event(event)?, options)))
+    }
+
+    pub fn message(
+        self,
+        id: Option<RequestId>,
+        message: Message,
+        options: &Options,
+    ) -> Option<Bytes> {
+        let encoded = match message {
+            Message::Replayed(event) => self.protocol().encode_event(&event),
+            message => self.protocol().encode(id, message),
+        };
+        Some(self.frame(encoded?, options))
+    }
+
+    /// Whether `post` is sent with a cursor, which is each client's own.
+    pub fn needs_cursor(self, post: &Post) -> bool {
+        self.framing == Framing::Sse
+            && post.epoch != 0
+            && self.profile().cursor == CursorUse::WithEachEvent
+    }
+
+    /// What frames a WebSocket client may send.
+    pub fn rules(self, options: &Options) -> Rules {
+        let options = self.websocket(options);
+        let rules = Rules::new(Role::Server, options.message_size_limit);
+        match (self.framing, options.decompressed_message_size_limit) {
+            (Framing::Deflated, 0) => {
+                rules.with_deflate(options.message_size_limit.saturating_mul(10))
+            }
+            (Framing::Deflated, limit) => rules.with_deflate(limit),
+            _ => rules,
+        }
+    }
+
+    pub fn heartbeat(self) -> Bytes {
+        Bytes::from_static(self.protocol().heartbeat(self.framing))
+    }
+
+    /// Whether the client has a way to answer a heartbeat.
+    pub fn has_pongs(self) -> bool {
+        self.framing.is_websocket() || self.protocol().has_emulation()
+    }
+
+    pub fn pong(self, payload: &[u8]) -> Bytes {
+        frame(Opcode::Pong, payload)
+    }
+
+    /// The last bytes of a connection that we end.
+    pub fn disconnect(self, disconnect: &Disconnect, options: &Options) -> Bytes {
+        let (by_message, by_frame) = match self.framing.is_websocket() {
+            true => self.protocol().ends_websocket_with(self.websocket(options)),
+            false => (true, false),
+        };
+        let message = by_message.then(|| self.protocol().encode_disconnect(disconnect)).flatten();
+        let message = message.map(|message| self.frame(message, options));
+        let close =
+            by_frame.then(|| self.close(Some((disconnect.code as u16, &disconnect.reason))));
+        [message.unwrap_or_default(), close.unwrap_or_default()].concat().into()
+    }
+
+    /// A bare close frame, for what is settled by WebSocket's own rules.
+    pub fn close(self, status: Option<(u16, &str)>) -> Bytes {
+        let mut out = Vec::new();
+        ws_codec::write_close(status, None, &mut out);
+        out.into()
+    }
+
+    pub(crate) fn websocket(self, options: &Options) -> &WebSocket {
+        self.protocol().websocket(&options.endpoints)
+    }
+
+    /// JSON here has no line break, in a payload or out of one, so no text can become a line of a
+    /// stream's own syntax.
+    fn frame(self, mut message: Vec<u8>, options: &Options) -> Bytes {
+        let opcode = if self.protocol().is_binary() { Opcode::Binary } else { Opcode::Text };
+        let options = self.websocket(options);
+        match self.framing {
+            Framing::Deflated if message.len() >= options.compression_min_size => {
+                let (level, mut out) = (options.compression_level, Vec::new());
+                ws_codec::write_deflated_frame(opcode, &message, level, &mut out);
+                out.into()
+            }
+            Framing::WebSocket | Framing::Deflated => frame(opcode, &message),
+            Framing::Sse => [b"data: ", &message[..], b"\n\n"].concat().into(),
+            Framing::Stream if opcode == Opcode::Text => {
+                message.push(b'\n');
+                message.into()
+            }
+            Framing::Stream | Framing::Poll => message.into(),
+        }
+    }
+}
+
+fn frame(opcode: Opcode, payload: &[u8]) -> Bytes {
+    let mut out = Vec::with_capacity(HEADER_BYTES_MAX + payload.len());
+    ws_codec::write_frame(opcode, payload, None, &mut out);
+    out.into()
+}

@@ -1,0 +1,83 @@
+//! A request that is to become a client, if there is room for it.
+
+use std::net::{IpAddr, SocketAddr};
+
+use doorbell_core::session::Opening;
+use doorbell_core::{CHANNEL_BYTES_MAX, headers};
+use http::HeaderValue;
+use ws_codec::Request;
+
+use super::{Origin, Refusal};
+use crate::{Options, Wire};
+
+pub struct Arrival {
+    /// The head of the response. A poll's is written with its body.
+    pub response: Vec<u8>,
+    pub wire: Wire,
+    pub opening: Opening,
+    /// An SDK's first commands, where they came with the request.
+    pub message: Option<Vec<u8>>,
+    /// The page that may read the response, where it is not a WebSocket's.
+    pub origin: Option<HeaderValue>,
+    /// The hops that proxies report, the nearest last. `None` is one that is not an address.
+    forwarded: Vec<Option<IpAddr>>,
+}
+
+impl Arrival {
+    pub(super) fn new(
+        request: &Request,
+        wire: Wire,
+        response: Vec<u8>,
+        origin: Origin,
+        options: &Options,
+    ) -> Result<Self, Refusal> {
+        let needs_address = options.core.limits.address_connection_limit > 0;
+        let hops = request.list(&options.forwarded_header).filter(|_| needs_address);
+        let (mut opening, forwarded) = (Opening::default(), hops.map(address).collect());
+        // Cookies count only for an origin that is trusted.
+        let wanted = request.headers().filter(|(name, _)| {
+            headers::is_listed(&options.backend_headers, name)
+                && (origin == Origin::Trusted || !name.eq_ignore_ascii_case("cookie"))
+        });
+        opening.details.headers.real =
+            wanted.filter_map(|(name, value)| headers::pair(name, value)).collect();
+        let user = request.header(&options.core.client.user_id_http_header);
+        let user = user.filter(|user| user.len() < CHANNEL_BYTES_MAX).map(str::from_utf8);
+        opening.details.header_user = user.and_then(Result::ok).unwrap_or_default().into();
+
+        let mut arrival = Self { response, wire, opening, message: None, origin: None, forwarded };
+        wire.protocol().open(request, origin, options, &mut arrival)?;
+        Ok(arrival)
+    }
+
+    /// The client's address: the nearest hop that is not a proxy of ours. What a client says of
+    /// hops before itself is never reached.
+    pub fn client(
+        &self,
+        peer: Option<IpAddr>,
+        is_proxy: impl Fn(Option<IpAddr>) -> bool,
+    ) -> Option<IpAddr> {
+        let mut client = peer;
+        for hop in self.forwarded.iter().rev() {
+            if !is_proxy(client) || hop.is_none() {
+                break;
+            }
+            client = *hop;
+        }
+        client
+    }
+}
+
+/// One item of `X-Forwarded-For`, or of `Forwarded` (RFC 7239).
+fn address(item: &[u8]) -> Option<IpAddr> {
+    let item = str::from_utf8(item).ok()?;
+    let named = item
+        .split(';')
+        .filter_map(|pair| pair.trim().split_once('='))
+        .find(|(name, _)| name.eq_ignore_ascii_case("for"));
+    let text = named.map_or(item, |(_, value)| value.trim_matches('"'));
+    text.trim_matches(['[', ']'])
+        .parse()
+        .ok()
+        .or_else(|| text.parse::<SocketAddr>().ok().map(|address| address.ip()))
+}

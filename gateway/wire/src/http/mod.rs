@@ -1,0 +1,26 @@
+//! HTTP on the public port, as bytes in and bytes out. Sockets are the reactor's.
+
+mod arrival;
+pub mod body;
+mod origin;
+mod plain;
+mod refusal;
+mod route;
+mod stream;
+mod websocket;
+
+use std::borrow::Cow;
+
+pub use arrival::Arrival;
+pub use origin::{Origin, Origins};
+pub use plain::{Finished, Unfinished, may_hold_head, response_pieces};
+pub use refusal::Refusal;
+pub use route::{Route, route};
+pub use stream::{BINARY, allow_origin, poll_response};
+
+/// The first value of a query parameter that is not empty.
+pub(crate) fn parameter<'a>(request: &ws_codec::Request<'a>, name: &str) -> Option<Cow<'a, str>> {
+    let pairs = request.query().split('&').filter(|pair| pair.starts_with(name));
+    let mut pairs = pairs.flat_map(|pair| form_urlencoded::parse(pair.as_bytes()));
+    pairs.find(|(found, value)| found == name && !value.is_empty()).map(|(_, value)| value)
+}

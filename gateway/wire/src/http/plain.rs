@@ -1,0 +1,148 @@
+//! Plain requests and responses on the public port, which has no HTTP server.
+
+use std::io::Write;
+
+use bytes::Bytes;
+use doorbell_core::limit::ITEM_BYTES;
+use http::{Response, StatusCode, header};
+use ws_codec::Request;
+
+use super::body::Body;
+use super::{Arrival, Refusal};
+use crate::options::{Caller, Options};
+
+/// A request whose body is still arriving.
+pub struct Unfinished {
+    purpose: Purpose,
+    /// What the head takes in its parsed form.
+    head_bytes: usize,
+    pub has_key: bool,
+    body: Body,
+    /// The client waits for leave to send the body.
+    pub expects_continue: bool,
+}
+
+enum Purpose {
+    Router { head: http::Request<()>, keep_alive: bool },
+    Client(Arrival),
+}
+
+pub enum Finished {
+    Router { request: http::Request<Bytes>, keep_alive: bool, has_key: bool, bytes: usize },
+    Client(Arrival),
+}
+
+impl Unfinished {
+    pub(super) fn for_router(
+        request: &Request,
+        target: &str,
+        options: &Options,
+    ) -> Result<Box<Self>, Refusal> {
+        let start = http::Request::builder().method(request.method()).uri(target);
+        let head = request.headers().fold(start, |head, (name, value)| head.header(name, value));
+        let head = head.body(()).map_err(Refusal::bad_request)?;
+
+        // Memory for large bodies is for those who have shown the key.
+        let caller = (options.recognize)(head.uri(), head.headers());
+        let limit = match caller {
+            Caller::Backend => options.core.limits.request_body_size,
+            _ => options.core.limits.request_body_size.min(KEYLESS_BODY_BYTES_MAX),
+        };
+        let keep_alive = request.minor_version() > 0 && !request.has_token("connection", "close");
+        Self::new(request, Purpose::Router { head, keep_alive }, caller != Caller::Stranger, limit)
+    }
+
+    pub(super) fn for_client(
+        request: &Request,
+        arrival: Arrival,
+        body_bytes_max: usize,
+    ) -> Result<Box<Self>, Refusal> {
+        Self::new(request, Purpose::Client(arrival), false, body_bytes_max)
+    }
+
+    fn new(
+        request: &Request,
+        purpose: Purpose,
+        has_key: bool,
+        body_bytes_max: usize,
+    ) -> Result<Box<Self>, Refusal> {
+        let parsed = match &purpose {
+            Purpose::Router { head, .. } => head.headers().len() * ITEM_BYTES,
+            Purpose::Client(arrival) => arrival.opening.footprint(),
+        };
+        Ok(Box::new(Self {
+            purpose,
+            has_key,
+            head_bytes: size_of::<Self>() + request.head_len() + parsed,
+            body: Body::of(request, body_bytes_max)?,
+            expects_continue: request.minor_version() > 0
+                && request.has_token("expect", "100-continue"),
+        }))
+    }
+
+    /// Takes what it can from the start of `input`, and returns how much.
+    pub fn feed(&mut self, input: &[u8]) -> Result<usize, Refusal> {
+        Ok(self.body.feed(input)?)
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.body.is_complete()
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.head_bytes + self.body.held_bytes()
+    }
+
+    pub fn finish(self) -> Result<Finished, Refusal> {
+        let (bytes, has_key) = (self.held_bytes(), self.has_key);
+        let body = self.body.into_bytes();
+        match self.purpose {
+            Purpose::Router { head, keep_alive } => Ok(Finished::Router {
+                request: head.map(|()| body.into()),
+                keep_alive,
+                has_key,
+                bytes,
+            }),
+            Purpose::Client(mut arrival) => {
+                arrival.wire.protocol().open_with_body(body, &mut arrival)?;
+                Ok(Finished::Client(arrival))
+            }
+        }
+    }
+}
+
+/// Whether `bytes` hold the blank line that ends a head. Asking this of each new piece, rather than
+/// parsing from the start, keeps a head that trickles in from costing the square of its length.
+pub fn may_hold_head(bytes: &[u8]) -> bool {
+    bytes.windows(2).any(|pair| pair == b"\n\n") || bytes.windows(3).any(|three| three == b"\n\r\n")
+}
+
+/// The head, and the body, which is shared rather than copied.
+pub fn response_pieces(response: &Response<Bytes>, keep_alive: bool) -> [Bytes; 2] {
+    // The answer to HEAD has its own length and no body.
+    let has_length = response.headers().contains_key(header::CONTENT_LENGTH)
+        || response.status() == StatusCode::NO_CONTENT;
+    let head = encode_head(response, (!has_length).then_some(response.body().len()), keep_alive);
+    [head.into(), response.body().clone()]
+}
+
+pub(super) fn encode_head<B>(
+    response: &Response<B>,
+    length: Option<usize>,
+    keep_alive: bool,
+) -> Vec<u8> {
+    let mut out = Vec::with_capacity(256);
+    let _ = write!(out, "HTTP/1.1 {}\r\n", response.status());
+    for (name, value) in response.headers() {
+        [name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"]
+            .iter()
+            .for_each(|part| out.extend_from_slice(part));
+    }
+    if let Some(length) = length {
+        let _ = write!(out, "content-length: {length}\r\n");
+    }
+    out.extend_from_slice(if keep_alive { b"\r\n" } else { b"connection: close\r\n\r\n" });
+    out
+}
+
+const KEYLESS_BODY_BYTES_MAX: usize = 1 << 20;

@@ -1,0 +1,100 @@
+//! Clients without WebSocket: server-sent events, streamed responses and long polls.
+//!
+//! A stream's body ends when its connection does. With no chunk sizes in it, an event is the same
+//! bytes for every client, whichever version of HTTP its proxy speaks.
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, Response, StatusCode, header};
+use ws_codec::Request;
+
+use super::body::Body;
+use super::plain::encode_head;
+use super::{Arrival, Origin, Refusal, Route, Unfinished};
+use crate::{Endpoint, Framing, Options};
+
+pub fn arrive(
+    request: &Request,
+    Endpoint { wire, methods, body_bytes_max, .. }: Endpoint,
+    origin: Origin,
+    options: &Options,
+) -> Result<Route, Refusal> {
+    match request.method() {
+        method if !methods.split(", ").any(|allowed| allowed == method) => {
+            return Err(Refusal::wrong_method(methods));
+        }
+        "OPTIONS" => return Ok(Route::Answered(preflight(request, methods))),
+        _ => {}
+    }
+    let media_type = match wire.framing {
+        Framing::Sse => "text/event-stream; charset=utf-8",
+        _ if wire.protocol().is_binary() => BINARY,
+        _ => "application/x-ndjson",
+    };
+    let page = request.header("origin").and_then(|origin| origin.try_into().ok());
+    let response = head(media_type, page.as_ref(), None);
+    let mut arrival = Arrival::new(request, wire, response, origin, options)?;
+    arrival.origin = page;
+    if request.method() == "POST" {
+        return Ok(Route::Unfinished(Unfinished::for_client(request, arrival, body_bytes_max)?));
+    }
+    Body::of(request, 0)?;
+    Ok(Route::Client(arrival))
+}
+
+/// A poll's whole response, in pieces, so that each message is still the one that all share.
+pub fn poll_response(
+    messages: Vec<Bytes>,
+    cursor: &str,
+    origin: Option<&HeaderValue>,
+) -> Vec<Bytes> {
+    let mut pieces = vec![Bytes::new(), Bytes::from_static(b"{\"messages\":[")];
+    for (index, message) in messages.into_iter().enumerate() {
+        pieces.extend((index > 0).then_some(Bytes::from_static(b",")));
+        pieces.push(message);
+    }
+    pieces.push(format!("],\"cursor\":\"{cursor}\"}}").into());
+    pieces[0] = head("application/json", origin, Some(pieces.iter().map(Bytes::len).sum())).into();
+    pieces
+}
+
+pub(super) fn preflight(request: &Request, methods: &'static str) -> Bytes {
+    let value = |name| request.header(name).and_then(|value| HeaderValue::try_from(value).ok());
+    let mut response = Response::new(());
+    *response.status_mut() = StatusCode::NO_CONTENT;
+    let headers = response.headers_mut();
+    allow_origin(headers, value("origin").as_ref());
+    headers.extend(
+        value("access-control-request-headers")
+            .map(|asked| (header::ACCESS_CONTROL_ALLOW_HEADERS, asked)),
+    );
+    headers.insert(header::ACCESS_CONTROL_ALLOW_METHODS, HeaderValue::from_static(methods));
+    headers.insert(header::ACCESS_CONTROL_MAX_AGE, HeaderValue::from_static("300"));
+    encode_head(&response, None, false).into()
+}
+
+/// Lets a page read a response. Its origin must have been checked.
+pub fn allow_origin(headers: &mut HeaderMap, origin: Option<&HeaderValue>) {
+    let Some(origin) = origin else { return };
+    headers.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin.clone());
+    headers.insert(header::ACCESS_CONTROL_ALLOW_CREDENTIALS, HeaderValue::from_static("true"));
+    headers.insert(header::ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static("retry-after"));
+    headers.insert(header::VARY, HeaderValue::from_static("origin"));
+}
+
+fn head(media_type: &'static str, origin: Option<&HeaderValue>, length: Option<usize>) -> Vec<u8> {
+    let mut response = Response::new(());
+    for (name, value) in [
+        ("content-type", media_type),
+        ("x-content-type-options", "nosniff"),
+        ("cache-control", "private, no-cache, no-store, must-revalidate, max-age=0"),
+        ("pragma", "no-cache"),
+        // Without this, nginx holds events back until its buffer is full.
+        ("x-accel-buffering", "no"),
+    ] {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
+    allow_origin(response.headers_mut(), origin);
+    encode_head(&response, length, false)
+}
+
+pub const BINARY: &str = "application/octet-stream";

@@ -1,0 +1,78 @@
+//! What a `/notify` request says about who its client is and where it left off.
+
+use std::borrow::Cow;
+
+use doorbell_core::session::{Opening, Resume, SignIn};
+use doorbell_core::{Cursor, GivenPosition, headers};
+use ws_codec::Request;
+
+use crate::centrifugo::connect_parameter;
+use crate::http::{Arrival, Origin, Refusal, parameter};
+use crate::{Framing, Options};
+
+pub fn read(
+    request: &Request,
+    origin: Origin,
+    options: &Options,
+    arrival: &mut Arrival,
+) -> Result<(), Refusal> {
+    let (core, framing) = (&options.core, arrival.wire.framing);
+    if framing == Framing::Poll && core.required_retention(&core.personal_channel("")).is_err() {
+        return Err(Refusal::poll_needs_history());
+    }
+    let Opening { sign_in, details } = &mut arrival.opening;
+    let mut connect = connect_parameter(request)?.unwrap_or_default();
+    if let Some(since) = parameter(request, "since") {
+        connect.personal = Some(Resume { since: position(&since)?, is_required: false });
+    }
+    details.cursor = cursor(request, framing)?;
+
+    let has_backend =
+        core.connect_proxy().is_some() || !details.headers.cookies_to_check(core).is_empty();
+    let by_message = parameter(request, "auth").is_some_and(|auth| auth == "message");
+    if by_message {
+        connect.token.clear();
+    } else if let Some(token) = parameter(request, "token").or_else(|| bearer(request)) {
+        connect.token = token.into();
+    } else if let Some(token) = cookie(request, options).filter(|_| origin == Origin::Trusted) {
+        (connect.token, connect.backend_overrules_token) = (token.into(), has_backend);
+    }
+    *sign_in = match !by_message && (has_backend || !connect.token.is_empty()) {
+        true => SignIn::Now,
+        false if framing.is_websocket() => SignIn::Later,
+        false => SignIn::Impossible,
+    };
+    details.request = Some(connect);
+    Ok(())
+}
+
+fn bearer<'a>(request: &Request<'a>) -> Option<Cow<'a, str>> {
+    let (scheme, token) = request.header("authorization")?.split_at_checked("bearer ".len())?;
+    scheme.eq_ignore_ascii_case(b"bearer ").then(|| String::from_utf8_lossy(token.trim_ascii()))
+}
+
+fn cookie<'a>(request: &Request<'a>, options: &Options) -> Option<Cow<'a, str>> {
+    let cookies = request.headers().filter(|(name, _)| name.eq_ignore_ascii_case("cookie"));
+    headers::cookie(cookies.map(|(_, value)| value), &options.endpoints.notify.cookie_name)
+}
+
+fn cursor(request: &Request, framing: Framing) -> Result<Option<Cursor>, Refusal> {
+    match (framing, request.header("last-event-id"), parameter(request, "cursor")) {
+        // An error would make a browser give up. An empty cursor recovers nothing, and says so.
+        (Framing::Sse, Some(id @ [_, ..]), _) => {
+            Ok(Some(str::from_utf8(id).ok().and_then(Cursor::parse).unwrap_or_default()))
+        }
+        (Framing::Poll, _, Some(text)) => Cursor::parse(&text)
+            .map(Some)
+            .ok_or_else(|| Refusal::bad_request("cursor is not one that a poll returned")),
+        _ => Ok(None),
+    }
+}
+
+fn position(since: &str) -> Result<GivenPosition, Refusal> {
+    let parse = |(epoch, offset): (&str, &str)| {
+        Some(GivenPosition { epoch: epoch.into(), offset: offset.parse().ok()? })
+    };
+    let position = since.rsplit_once(':').and_then(parse);
+    position.ok_or_else(|| Refusal::bad_request("since must be EPOCH:OFFSET"))
+}
