@@ -1,6 +1,7 @@
 //! Generates the types of `../proto`. Those of the API and of clients get a JSON form too.
 
-use prost_types::{FieldDescriptorProto as Field, field_descriptor_proto::Type};
+use prost_types::FieldDescriptorProto as Field;
+use prost_types::field_descriptor_proto::Type;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=../proto");

@@ -1,6 +1,7 @@
 //! One run, phase by phase: connect, publish, wait for stragglers, broadcast, report.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::Result;

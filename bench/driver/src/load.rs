@@ -14,11 +14,10 @@ use rustix::time::{
 use rustls::ClientConfig;
 use serde_json::json;
 
-use crate::Options;
 use crate::client::{Client, Heard};
 use crate::dialect::{self, Dialect, Event, SHARED_CHANNEL};
 use crate::publisher::Publisher;
-use crate::tls;
+use crate::{Options, tls};
 
 pub struct Load<'a> {
     options: &'a Options,

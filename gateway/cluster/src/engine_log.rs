@@ -19,20 +19,18 @@ use crate::{Link, Log, Metrics, outage, record};
 
 pub struct EngineLog {
     pub link: Arc<Link>,
-    /// Where events go that the store has no part in.
-    pub subject: String,
     pub metrics: Arc<Metrics>,
 }
 
 impl EngineLog {
-    /// Publishes a run that the store has no part in, as one write.
+    /// Publishes events that need no storing, in one write.
     async fn send_plain(&self, run: &[Publish]) -> Vec<PublishResult> {
         let mut records = Vec::with_capacity(run.len());
         let encode = |publish| {
             self.encode(publish).map(|body| records.push(record::frame(Position::default(), &body)))
         };
         let encoded: Vec<_> = run.iter().map(encode).collect();
-        let sent = self.link.send(&self.subject, records).await;
+        let sent = self.link.send(&self.link.subjects.all_nodes, records).await;
         encoded.into_iter().map(|encoded| encoded.and(sent.clone()).map(|()| None)).collect()
     }
 

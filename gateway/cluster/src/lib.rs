@@ -26,7 +26,6 @@ use async_trait::async_trait;
 use doorbell_core::metrics::{Counter, Gauge};
 use doorbell_core::{Command, Error, Event, Forward, Report};
 use futures_util::future::BoxFuture;
-
 pub use link::Link;
 pub use log::{Log, outage, slices, wait_for_room};
 pub use memory::MemoryLog;

@@ -13,9 +13,7 @@ section! {
         redis: Redis,
         nats: Nats,
     }
-}
 
-section! {
     Engine {
         r#type: EngineType,
         redis: RedisEngine,
@@ -38,18 +36,14 @@ section! {
         servers: Redis,
         prefix: String = PREFIX.into(),
     }
-}
 
-section! {
     NatsEngine {
         #[serde(flatten)]
         servers: Nats,
         prefix: String = PREFIX.into(),
         replicas: usize = 1,
     }
-}
 
-section! {
     /// An address is `HOST:PORT`, or a `redis://` or `rediss://` URL, which may hold a password.
     Redis {
         /// One at most. With no address of any kind, it is 127.0.0.1:6379.
@@ -65,9 +59,7 @@ section! {
         tls: Tls,
         sentinel_tls: Tls,
     }
-}
 
-section! {
     Nats {
         /// One or several, with commas between them.
         url: Secret = "nats://127.0.0.1:4222".into(),
@@ -77,9 +69,7 @@ section! {
         token: Secret,
         tls: Tls,
     }
-}
 
-section! {
     Tls {
         enabled: bool,
         /// A path, or the PEM text. Empty means the system's certificates.

@@ -8,28 +8,30 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use doorbell_core::{Action, Command, Error, Event, Forward, Position, Report, is_valid_ticket};
-use doorbell_wire::schema::node::{self, NodeMessage, node_message::Body};
+use doorbell_wire::schema::node::node_message::Body;
+use doorbell_wire::schema::node::{self, NodeMessage};
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::link::failed;
+use crate::link::{failed, within_time};
 use crate::local::LocalPeers;
+use crate::setup::Subjects;
 use crate::{Link, Peers, Responses, Sink, record};
 
 pub struct BrokerPeers {
     pub link: Arc<Link>,
     pub local: LocalPeers,
-    pub is_bus: bool,
-    all_nodes: String,
-    one_node: String,
+    /// Whether the link is up, and the revocations that an engine keeps have been read.
+    pub is_ready: AtomicBool,
     /// The other nodes, by id.
     nodes: Mutex<BTreeMap<String, Node>>,
     /// Our requests that are under way, by id.
@@ -52,29 +54,13 @@ enum Arrival {
 }
 
 impl BrokerPeers {
-    pub fn start(
-        link: Arc<Link>,
-        local: LocalPeers,
-        is_bus: bool,
-        all_nodes: String,
-        one_node: String,
-    ) -> Arc<Self> {
+    pub fn start(link: Arc<Link>, local: LocalPeers) -> Arc<Self> {
         let (announcements, mut queued) = mpsc::channel(ANNOUNCEMENTS_MAX);
-        let (nodes, asking, responding) =
-            (Mutex::default(), Mutex::default(), Semaphore::new(RESPONDING_MAX).into());
-        let peers = Self {
-            link,
-            local,
-            is_bus,
-            all_nodes,
-            one_node,
-            nodes,
-            asking,
-            responding,
-            announcements,
-        };
-        let peers = Arc::new(peers);
-        let (beating, announcing) = (peers.clone(), peers.clone());
+        let (is_ready, nodes, asking) = Default::default();
+        let responding = Semaphore::new(RESPONDING_MAX).into();
+        let peers =
+            Arc::new(Self { link, local, is_ready, nodes, asking, responding, announcements });
+        let (beating, link) = (peers.clone(), peers.link.clone());
         // A failure to send is a break in the link, which is reported as such.
         tokio::spawn(async move {
             loop {
@@ -87,17 +73,20 @@ impl BrokerPeers {
         tokio::spawn(async move {
             let mut records = Vec::new();
             while queued.recv_many(&mut records, ANNOUNCEMENTS_MAX).await > 0 {
-                let _ =
-                    announcing.link.send(&announcing.all_nodes, std::mem::take(&mut records)).await;
+                let _ = link.send(&link.subjects.all_nodes, std::mem::take(&mut records)).await;
             }
         });
         peers
     }
 
+    pub fn is_bus(&self) -> bool {
+        self.link.subjects.is_bus
+    }
+
     pub async fn send_heartbeat(&self, wants_replies: bool) {
         let ticket_key = self.local.shared.ids.ticket_key.to_vec().into();
-        let _ =
-            self.send(None, [Body::Heartbeat(node::Heartbeat { ticket_key, wants_replies })]).await;
+        let heartbeat = Body::Heartbeat(node::Heartbeat { ticket_key, wants_replies });
+        let _ = self.send(None, vec![heartbeat]).await;
     }
 
     pub fn live_nodes(&self) -> BTreeSet<String> {
@@ -120,9 +109,8 @@ impl BrokerPeers {
         match body {
             Body::Heartbeat(heartbeat) if !is_ours => {
                 // A newcomer is answered at once, so that it need not wait to learn of us.
-                if self.hear(&sender, heartbeat.ticket_key[..].try_into().ok())
-                    || heartbeat.wants_replies
-                {
+                let is_new = self.hear(&sender, heartbeat.ticket_key[..].try_into().ok());
+                if is_new || heartbeat.wants_replies {
                     tokio::spawn(async move { peers.send_heartbeat(false).await });
                 }
             }
@@ -155,7 +143,7 @@ impl BrokerPeers {
         let (id, (asker, mut arrivals)) = (fastrand::u64(1..), mpsc::unbounded_channel());
         self.asking.lock().insert(id, asker);
         let (mut missing, mut deadline) = (self.live_nodes(), Instant::now() + ECHO_WAIT_MAX);
-        self.send(None, [Body::Request(node::Request { id, ..command.into() })]).await?;
+        self.send(None, vec![Body::Request(node::Request { id, ..command.into() })]).await?;
         let (mut own, mut others, mut parts) = (None, Report::default(), BTreeMap::new());
         while (own.is_none() || !missing.is_empty())
             && let Ok(Some(arrival)) = timeout_at(deadline, arrivals.recv()).await
@@ -185,27 +173,23 @@ impl BrokerPeers {
     }
 
     /// Sends to one node, or else to all.
-    async fn send(
-        &self,
-        to: Option<&str>,
-        bodies: impl IntoIterator<Item = Body>,
-    ) -> Result<(), Error> {
+    async fn send(&self, to: Option<&str>, bodies: Vec<Body>) -> Result<(), Error> {
+        let Subjects { all_nodes, one_node, .. } = &self.link.subjects;
         let encode = |body| {
             let sender = self.local.shared.ids.node.clone();
             let message = NodeMessage { channel: String::new(), sender, body: Some(body) };
             self.link.check_size(record::frame(Position::default(), &message.encode_to_vec()), 0)
         };
         let messages = bodies.into_iter().map(encode).collect::<Result<_, _>>()?;
-        let subject = to.map_or(self.all_nodes.clone(), |node| format!("{}.{node}", self.one_node));
+        let subject = to.map_or(all_nodes.clone(), |node| format!("{one_node}.{node}"));
         self.link.send(&subject, messages).await
     }
 
     /// For the nodes that start later, or that are cut off now.
     async fn keep_revocation(&self, command: &Command) -> Result<(), Error> {
-        let Some(revocation) = command.revocation().filter(|_| !self.is_bus) else { return Ok(()) };
-        let (store, encoded) =
-            (self.link.store()?, node::Revocation::from(revocation.clone()).encode_to_vec());
-        crate::link::within_time(&*store, store.add_revocation(&revocation, encoded)).await
+        let Some(it) = command.revocation().filter(|_| !self.is_bus()) else { return Ok(()) };
+        let (store, encoded) = (self.link.store()?, node::Revocation::from(it.clone()));
+        within_time(&*store, store.add_revocation(&it, encoded.encode_to_vec())).await
     }
 }
 
@@ -218,7 +202,7 @@ impl Peers for BrokerPeers {
             }
             Command::User(_) | Command::RemoveHistory(_) | Command::Resync(_) => None,
             // On a plain bus, presence and the census are each node's own.
-            _ if self.is_bus => return self.local.ask(command).await,
+            _ if self.is_bus() => return self.local.ask(command).await,
             _ => None,
         };
         let kept = self.keep_revocation(&command).await;
@@ -236,17 +220,15 @@ impl Peers for BrokerPeers {
         if !key.is_some_and(|key| is_valid_ticket(&key, &forward.ticket, &forward.session)) {
             return self.local.forward(forward).await;
         }
-        self.send(Some(&node), [Body::Request(Command::Forward(forward.into()).into())]).await
+        self.send(Some(&node), vec![Body::Request(Command::Forward(forward.into()).into())]).await
     }
 
     fn announce(&self, event: Event) {
-        if self.is_bus {
-            self.local.announce(event);
-        } else if self
-            .announcements
-            .try_send(record::frame(Position::default(), &record::body(event)))
-            .is_err()
-        {
+        if self.is_bus() {
+            return self.local.announce(event);
+        }
+        let record = record::frame(Position::default(), &record::body(event));
+        if self.announcements.try_send(record).is_err() {
             self.local.shared.metrics.announcements_dropped.inc();
         }
     }
@@ -259,12 +241,13 @@ impl Node {
 }
 
 /// A report, in parts that fit the broker's messages.
-fn responses(id: u64, report: Report) -> impl Iterator<Item = Body> {
+fn responses(id: u64, report: Report) -> Vec<Body> {
     let whole = Bytes::from(node::Report::from(report).encode_to_vec());
-    (0..whole.len().max(1)).step_by(PART_BYTES).map(move |start| {
+    let part = |start| {
         let part = whole.slice(start..whole.len().min(start + PART_BYTES));
         Body::Response(node::Response { id, part, whole_bytes: whole.len() as u64 })
-    })
+    };
+    (0..whole.len().max(1)).step_by(PART_BYTES).map(part).collect()
 }
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);

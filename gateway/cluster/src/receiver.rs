@@ -1,7 +1,7 @@
 //! What the broker brings, taken in order: events, commands and gaps.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -25,7 +25,6 @@ pub struct Receiver {
     shared: Arc<Shared>,
     options: Current<Options>,
     metrics: Arc<Metrics>,
-    is_ready: Arc<AtomicBool>,
     was_ever_up: bool,
     /// The task that reads an engine's revocations again after a gap.
     catching_up: JoinSet<()>,
@@ -37,48 +36,37 @@ const PUBLISHES: usize = 0;
 const COMMANDS: usize = 1;
 
 impl Receiver {
-    pub fn new(
-        peers: Arc<BrokerPeers>,
-        options: Current<Options>,
-        metrics: Arc<Metrics>,
-        is_ready: Arc<AtomicBool>,
-    ) -> Self {
+    pub fn new(peers: Arc<BrokerPeers>, options: Current<Options>, metrics: Arc<Metrics>) -> Self {
         let (shared, catching_up) = (peers.local.shared.clone(), JoinSet::new());
-        Self { peers, shared, options, metrics, is_ready, was_ever_up: false, catching_up }
+        Self { peers, shared, options, metrics, was_ever_up: false, catching_up }
     }
 
     pub async fn run(mut self) {
-        let (shared, is_bus, mut signals) = (self.shared.clone(), self.peers.is_bus, Vec::new());
+        let (shared, is_bus, mut signals) = (self.shared.clone(), self.peers.is_bus(), Vec::new());
         loop {
-            self.peers.link.receive(&mut signals).await;
+            self.peers.link.queue.receive(&mut signals).await;
             wait_for_room(&shared.hub, &self.options).await;
             // Events are gathered, so that the reactors are woken once for a run of them.
-            let (mut hub, mut publishes, options) =
-                (shared.hub.batch(), Vec::new(), self.options.get());
+            let (mut hub, mut publishes) = (shared.hub.batch(), Vec::new());
+            let options = &self.options.get();
             for signal in signals.drain(..) {
-                match &signal {
-                    Signal::Message { subject: PUBLISHES, body } if is_bus => {
-                        json::parse_publishes(body, |it| {
-                            self.check_publish(it, &options, &mut publishes)
-                        });
-                        continue;
+                let was_event = match &signal {
+                    Signal::Message(PUBLISHES, body) if is_bus => {
+                        json::parse_publishes(body, |it| self.check(it, options, &mut publishes));
+                        Ok(true)
                     }
-                    Signal::Message { body, .. } if !is_bus => {
-                        match record::deliver(body, &mut hub) {
-                            Ok(false) => {}
-                            delivered => {
-                                delivered.err().inspect(|error| self.refuse(&format!("{error:#}")));
-                                continue;
-                            }
-                        }
+                    Signal::Message(_, body) if !is_bus => record::deliver(body, &mut hub),
+                    _ => Ok(false),
+                };
+                let done = match was_event {
+                    Ok(false) => {
+                        hub = shared.hub.batch();
+                        self.append(std::mem::take(&mut publishes)).await;
+                        self.handle(signal, options).await
                     }
-                    _ => {}
-                }
-                hub = shared.hub.batch();
-                self.append(std::mem::take(&mut publishes)).await;
-                if let Err(error) = self.handle(signal, &options).await {
-                    self.refuse(&format!("{error:#}"));
-                }
+                    other => other.map(drop),
+                };
+                done.unwrap_or_else(|error| self.refuse(&format!("{error:#}")));
             }
             drop(hub);
             self.append(publishes).await;
@@ -86,13 +74,13 @@ impl Receiver {
     }
 
     /// Anyone may publish on a bus, so each node checks what arrives.
-    fn check_publish(&self, command: Command, options: &Options, checked: &mut Vec<Publish>) {
+    fn check(&self, command: Command, options: &Options, checked: &mut Vec<Publish>) {
         if let Command::Invalid(error) = &command {
             self.refuse(&error.cause);
         }
         let Some((channels, content)) = command.publishes() else { return };
         for channel in channels {
-            match Publish::new(channel.clone(), content.clone(), options) {
+            match Publish::new(channel, content, options) {
                 Ok(publish) => checked.push(publish),
                 Err(error) => self.refuse(&error.cause),
             }
@@ -109,33 +97,31 @@ impl Receiver {
 
     /// Anything but an event.
     async fn handle(&mut self, signal: Signal, options: &Options) -> Result<()> {
-        let (hub, is_bus) = (&self.shared.hub, self.peers.is_bus);
+        let (hub, is_bus) = (&self.shared.hub, self.peers.is_bus());
         match signal {
-            Signal::Message { subject: COMMANDS, body } if is_bus => {
+            Signal::Message(COMMANDS, body) if is_bus => {
                 let (command, mut publishes) = (json::parse_envelope(&body), Vec::new());
                 if command.publishes().is_some() {
-                    self.check_publish(command, options, &mut publishes);
+                    self.check(command, options, &mut publishes);
                     self.append(publishes).await;
                     return Ok(());
                 }
                 // It is waited for, so that what is published after a subscribe finds its member.
-                let applied = async {
-                    self.peers.local.apply(command.checked(options, clock::unix_seconds())?).await
-                };
-                applied.await.map_err(|error| anyhow::anyhow!(error.cause))?;
+                let checked = command.checked(options, clock::unix_seconds());
+                self.peers.local.apply(checked.map_err(cause)?).await.map_err(cause)?;
             }
-            Signal::Message { body, .. } => {
+            Signal::Message(_, body) => {
                 let (sender, body) = record::node_message(&body)?;
                 self.peers.receive(sender, body).await;
             }
-            Signal::MaybeRepeated { subject: PUBLISHES, body } if is_bus => {
+            Signal::MaybeRepeated(PUBLISHES, body) if is_bus => {
                 json::parse_publishes(&body, |command| {
                     command.publishes().iter().flat_map(|it| it.0).for_each(|name| hub.resync(name))
                 });
             }
             // A command that is carried out twice changes nothing more.
-            Signal::MaybeRepeated { .. } if is_bus => {}
-            Signal::MaybeRepeated { body, .. } => hub.resync(&record::channel_of(&body)?),
+            Signal::MaybeRepeated(..) if is_bus => {}
+            Signal::MaybeRepeated(_, body) => hub.resync(&record::channel_of(&body)?),
             Signal::Up => self.come_up(true).await,
             Signal::Resumed => self.come_up(false).await,
             Signal::Gap => self.handle_gap(true),
@@ -160,7 +146,7 @@ impl Receiver {
     }
 
     fn handle_gap(&mut self, may_lack_revocations: bool) {
-        if self.peers.is_bus {
+        if self.peers.is_bus() {
             self.peers.local.memory.forget_histories();
         } else if may_lack_revocations {
             self.catching_up = JoinSet::new();
@@ -174,7 +160,7 @@ impl Receiver {
     }
 
     fn set_ready(&self, is_ready: bool) {
-        self.is_ready.store(is_ready, SeqCst);
+        self.peers.is_ready.store(is_ready, SeqCst);
         self.metrics.bus_up.set(is_ready.into());
     }
 
@@ -188,7 +174,7 @@ impl Receiver {
 /// connections that its disconnect never reached, so they are made to sign in again.
 async fn restore_revocations(peers: Arc<BrokerPeers>, options: Current<Options>) {
     let read = async || {
-        let store = peers.link.store().map_err(|error| anyhow::anyhow!(error.cause))?;
+        let store = peers.link.store().map_err(cause)?;
         let records = timeout(READING_MAX, store.revocations(clock::unix_seconds())).await;
         let records = records.context("reading the revocations takes too long")??;
         let decode = |record: Vec<u8>| Ok(node::Revocation::decode(&record[..])?.into());
@@ -201,15 +187,18 @@ async fn restore_revocations(peers: Arc<BrokerPeers>, options: Current<Options>)
         }
     };
     let (shared, options, now) = (&peers.local.shared, options.get(), clock::unix_seconds());
-    for Revocation { user, sid, .. } in
-        kept.into_iter().filter(|it| now < it.until && shared.revocations.add(it))
-    {
+    let is_new = |it: &Revocation| now < it.until && shared.revocations.add(it);
+    for Revocation { user, sid, .. } in kept.into_iter().filter(is_new) {
         let sid = Some(sid).filter(|sid| !sid.is_empty());
         let logout = Logout { sid, reason: Disconnect::reconnect(), ..Logout::default() };
         shared.hub.command(&options.personal_channel(&user), UserCommand::disconnect(user, logout));
         tokio::task::coop::consume_budget().await;
     }
     shared.revocations.set_complete(true);
+}
+
+fn cause(error: doorbell_core::Error) -> anyhow::Error {
+    anyhow::anyhow!(error.cause)
 }
 
 const READING_MAX: Duration = Duration::from_secs(30);

@@ -8,15 +8,16 @@ use bytes::Bytes;
 use doorbell_core::hub::Batch;
 use doorbell_core::{Event, EventKind, Position, Publication};
 use doorbell_wire::schema::client::PresenceChange;
-use doorbell_wire::schema::node::{ChannelOnly, NodeMessage, node_message::Body};
+use doorbell_wire::schema::node::node_message::Body;
+use doorbell_wire::schema::node::{ChannelOnly, NodeMessage};
 use prost::Message;
 
 /// An event as a `NodeMessage`.
 pub fn body(event: Event) -> Vec<u8> {
     let body = Some(match event.kind {
         EventKind::Publication(publication) => Body::Publication(publication.into()),
-        EventKind::Join(info) => Body::Join(info.into()),
-        EventKind::Leave(info) => Body::Leave(info.into()),
+        EventKind::Join(info) => Body::Join(PresenceChange { info: Some(info.into()) }),
+        EventKind::Leave(info) => Body::Leave(PresenceChange { info: Some(info.into()) }),
     });
     NodeMessage { channel: event.channel.into(), sender: String::new(), body }.encode_to_vec()
 }
@@ -24,7 +25,7 @@ pub fn body(event: Event) -> Vec<u8> {
 /// The event in a `NodeMessage`. It is copied, so that it keeps no read buffer alive.
 pub fn event(body: &[u8], offset: u64) -> Result<Event> {
     let NodeMessage { channel, body, .. } = NodeMessage::decode(body)?;
-    let info = |change: PresenceChange| Box::new(change.info.unwrap_or_default().into());
+    let info = |change: PresenceChange| change.info.unwrap_or_default().into();
     let kind = match body {
         Some(Body::Publication(it)) => EventKind::Publication(Publication { offset, ..it.into() }),
         Some(Body::Join(change)) => EventKind::Join(info(change)),

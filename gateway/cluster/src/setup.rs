@@ -1,7 +1,7 @@
 //! Choosing the log and the peers that the configuration asks for, and starting them.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::{Context, Result, bail};
 use doorbell_core::options::{Current, Options};
@@ -18,14 +18,19 @@ use crate::{Link, Log, MemoryLog, Metrics, Peers, Sink, nats, redis};
 
 /// A broker and its subjects. Nothing is connected yet.
 pub struct Setup {
-    broker: Box<dyn Broker>,
+    pub(crate) broker: Box<dyn Broker>,
+    pub(crate) subjects: Subjects,
+}
+
+pub(crate) struct Subjects {
     /// A plain bus stores nothing, and carries the JSON of other publishers too.
-    is_bus: bool,
-    /// What every node hears, and the subject among those that nodes send their messages to.
-    heard: Vec<String>,
-    all_nodes: String,
+    pub is_bus: bool,
+    /// What this node subscribes to. The first is that of the events.
+    pub heard: Vec<String>,
+    /// Where a node sends what is for every node.
+    pub all_nodes: String,
     /// With a dot and a node's id after it, the subject of what is for that node alone.
-    one_node: String,
+    pub one_node: String,
 }
 
 /// A running node's part in the cluster.
@@ -36,7 +41,6 @@ pub struct Cluster {
     pub memory: Arc<MemoryLog>,
     pub link: Option<Arc<Link>>,
     remote: Option<Arc<BrokerPeers>>,
-    is_ready: Arc<AtomicBool>,
 }
 
 impl Setup {
@@ -67,20 +71,16 @@ impl Setup {
     pub fn bus(broker: Box<dyn Broker>, subject: &str) -> Self {
         let nodes = format!("{subject}.nodes");
         let heard = vec![subject.to_owned(), format!("{subject}.control"), nodes.clone()];
-        Self { broker, is_bus: true, heard, all_nodes: nodes.clone(), one_node: nodes }
+        let subjects = Subjects { is_bus: true, heard, all_nodes: nodes.clone(), one_node: nodes };
+        Self { broker, subjects }
     }
 
     /// `root` is the prefix and the format's version. The endings are those of the events' subject,
     /// as it is subscribed to and as it is sent to.
     pub fn engine(broker: Box<dyn Broker>, root: &str, endings: [&str; 2]) -> Self {
         let [heard, all_nodes] = endings.map(|ending| format!("{root}.events{ending}"));
-        Self {
-            broker,
-            is_bus: false,
-            heard: vec![heard],
-            all_nodes,
-            one_node: format!("{root}.nodes"),
-        }
+        let (heard, one_node) = (vec![heard], format!("{root}.nodes"));
+        Self { broker, subjects: Subjects { is_bus: false, heard, all_nodes, one_node } }
     }
 }
 
@@ -97,42 +97,37 @@ impl Cluster {
         let memory =
             Arc::new(MemoryLog::new(shared.clone(), limits.history_bytes, metrics.clone()));
         let local = LocalPeers { shared: shared.clone(), memory: memory.clone(), sink };
-        let is_ready = Arc::new(AtomicBool::new(setup.is_none()));
-        let Some(Setup { broker, is_bus, mut heard, all_nodes, one_node }) = setup else {
-            let (log, peers) = (memory.clone(), Arc::new(local));
-            return Self { log, peers, memory, link: None, remote: None, is_ready };
+        let Some(mut setup) = setup else {
+            return Self {
+                log: memory.clone(),
+                peers: Arc::new(local),
+                memory,
+                link: None,
+                remote: None,
+            };
         };
 
         metrics.bus_configured.set(1);
+        let Subjects { is_bus, ref mut heard, ref one_node, .. } = setup.subjects;
         shared.revocations.set_complete(is_bus);
         heard.push(format!("{one_node}.{}", shared.ids.node));
-        let link = Arc::new(Link::new(broker, heard, limits.pending_event_bytes));
-        let peers = BrokerPeers::start(link.clone(), local, is_bus, all_nodes.clone(), one_node);
+        let link = Arc::new(Link::new(setup, limits.pending_event_bytes));
+        let peers = BrokerPeers::start(link.clone(), local);
         let log: Arc<dyn Log> = match is_bus {
-            true => Arc::new(BusLog {
-                link: link.clone(),
-                memory: memory.clone(),
-                peers: peers.clone(),
-            }),
-            false => Arc::new(EngineLog {
-                link: link.clone(),
-                subject: all_nodes,
-                metrics: metrics.clone(),
-            }),
+            true => Arc::new(BusLog(peers.clone())),
+            false => Arc::new(EngineLog { link: link.clone(), metrics: metrics.clone() }),
         };
-        tokio::spawn(
-            Receiver::new(peers.clone(), options.clone(), metrics, is_ready.clone()).run(),
-        );
-        Self { log, peers: peers.clone(), memory, link: Some(link), remote: Some(peers), is_ready }
+        tokio::spawn(Receiver::new(peers.clone(), options.clone(), metrics).run());
+        Self { log, peers: peers.clone(), memory, link: Some(link), remote: Some(peers) }
     }
 
     /// Whether it hears its broker, if it has one, and has the revocations that an engine keeps.
     pub fn is_ready(&self) -> bool {
-        self.is_ready.load(SeqCst)
+        self.remote.as_ref().is_none_or(|peers| peers.is_ready.load(SeqCst))
     }
 
     pub fn has_engine(&self) -> bool {
-        self.remote.as_ref().is_some_and(|peers| !peers.is_bus)
+        self.remote.as_ref().is_some_and(|peers| !peers.is_bus())
     }
 
     /// The ids of the other nodes that are alive.
@@ -142,9 +137,7 @@ impl Cluster {
 
     /// Counts `nodes` as just heard from.
     pub fn add_live_nodes(&self, nodes: Vec<String>) {
-        self.remote
-            .iter()
-            .for_each(|peers| nodes.iter().for_each(|node| _ = peers.hear(node, None)));
+        self.remote.iter().for_each(|peers| nodes.iter().for_each(|it| _ = peers.hear(it, None)));
     }
 }
 

@@ -3,22 +3,26 @@
 use std::collections::BTreeMap;
 
 use compact_str::CompactString;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
+use serde_with::{As, DefaultOnNull, OneOrMany, Same};
 
 use crate::json::{nullable, payload};
 use crate::{CHANNEL_BYTES_MAX, Payload, clock};
 
 /// A connection token's claims, a subscription token's, or a webhook's result. They have the same
 /// shape, and each use reads the fields that it knows.
+#[serde_with::apply(
+    CompactString => #[serde(deserialize_with = "nullable")],
+    String => #[serde(deserialize_with = "nullable")],
+    Payload => #[serde(with = "payload")],
+)]
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct Claims {
-    #[serde(rename = "sub", deserialize_with = "nullable")]
+    #[serde(rename = "sub")]
     pub user: CompactString,
     /// Set only in a subscription token, which must not pass for a connection token.
-    #[serde(deserialize_with = "nullable")]
     pub channel: String,
-    #[serde(deserialize_with = "nullable")]
     pub client: String,
     #[serde(deserialize_with = "nullable")]
     pub channels: Vec<String>,
@@ -27,27 +31,19 @@ pub struct Claims {
     #[serde(rename = "override", deserialize_with = "nullable")]
     pub overrides: Overrides,
     pub cache_recover: bool,
-    #[serde(with = "payload")]
     pub meta: Payload,
-
-    #[serde(with = "payload")]
     pub info: Payload,
-    #[serde(deserialize_with = "nullable")]
     pub b64info: String,
-    #[serde(with = "payload")]
     pub data: Payload,
-    #[serde(deserialize_with = "nullable")]
     pub b64data: String,
-
     /// The site's own name for this device's session.
-    #[serde(deserialize_with = "nullable")]
     pub sid: String,
     pub iat: Option<f64>,
     pub exp: Option<f64>,
     pub expire_at: Option<f64>,
     pub nbf: Option<f64>,
-    pub aud: Audience,
-    #[serde(deserialize_with = "nullable")]
+    #[serde(deserialize_with = "one_or_many")]
+    pub aud: Vec<String>,
     pub iss: String,
 }
 
@@ -106,21 +102,6 @@ impl Claims {
     }
 }
 
-#[derive(Clone, Default, Deserialize)]
-#[serde(untagged)]
-pub enum Audience {
-    #[default]
-    None,
-    One(String),
-    Many(Vec<String>),
-}
-
-impl Audience {
-    pub fn as_slice(&self) -> &[String] {
-        match self {
-            Self::None => &[],
-            Self::One(audience) => std::slice::from_ref(audience),
-            Self::Many(audiences) => audiences,
-        }
-    }
+fn one_or_many<'de, D: Deserializer<'de>>(claim: D) -> Result<Vec<String>, D::Error> {
+    As::<DefaultOnNull<OneOrMany<Same>>>::deserialize(claim)
 }

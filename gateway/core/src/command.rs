@@ -20,9 +20,9 @@ pub enum Command {
     /// Lists the channels whose names match a pattern.
     Channels(String),
     Info,
-    /// Tells a channel's members that one of its events did not get through. The API lacks it.
+    /// Tells a channel's members that one of its events did not get through. Not part of the API.
     Resync(ChannelName),
-    /// The API lacks this too.
+    /// Passes a client's message to the node that holds its stream. Not part of the API.
     Forward(Box<Forward>),
     /// A request that could not be understood. It keeps its place in a batch, to be answered there.
     Invalid(Box<Error>),
@@ -71,12 +71,12 @@ pub struct Forward {
 }
 
 impl Command {
-    pub fn invalid(error: Error) -> Self {
-        Self::Invalid(error.into())
+    pub fn invalid(cause: impl ToString) -> Self {
+        Self::Invalid(Error::invalid(cause).into())
     }
 
     pub fn unknown() -> Self {
-        Self::invalid(Error::not_found().because("no such method"))
+        Self::Invalid(Error::not_found().because("no such method").into())
     }
 
     /// The channels that it publishes to, and what. `None` for any other command.
@@ -127,7 +127,7 @@ impl UserCommand {
         Self { user, client: None, session: None, action: Action::Disconnect(logout) }
     }
 
-    /// Above all, it must not reach more connections than its sender can have meant.
+    /// A command must never reach more connections than its sender meant it to.
     fn check(&mut self, options: &Options, now: u64) -> Result<(), Error> {
         if let Action::Subscribe { channel, .. } | Action::Unsubscribe { channel } = &self.action {
             options.checked_namespace(channel)?;
@@ -156,7 +156,7 @@ impl UserCommand {
             }
             _ => return Ok(()),
         };
-        Err(Error::bad_request().because(cause))
+        Err(Error::invalid(cause))
     }
 }
 

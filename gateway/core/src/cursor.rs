@@ -23,11 +23,8 @@ impl Cursor {
         let entry = |entry: &[u8]| {
             let (key, rest) = entry.split_first_chunk()?;
             let (epoch, offset) = rest.split_first_chunk()?;
-            let position = Position {
-                epoch: u32::from_be_bytes(*epoch),
-                offset: u64::from_be_bytes(offset.try_into().ok()?),
-            };
-            Some((u64::from_be_bytes(*key), position))
+            let offset = u64::from_be_bytes(offset.try_into().ok()?);
+            Some((u64::from_be_bytes(*key), Position { epoch: u32::from_be_bytes(*epoch), offset }))
         };
         bytes.chunks(20).map(entry).collect::<Option<_>>().map(Self)
     }
@@ -58,11 +55,8 @@ impl fmt::Display for Cursor {
         let entry = |&(key, at): &(u64, Position)| {
             [&key.to_be_bytes()[..], &at.epoch.to_be_bytes(), &at.offset.to_be_bytes()].concat()
         };
-        write!(
-            formatter,
-            "1.{}",
-            BASE64_URL_SAFE_NO_PAD.encode(self.0.iter().flat_map(entry).collect::<Vec<_>>())
-        )
+        let bytes: Vec<_> = self.0.iter().flat_map(entry).collect();
+        write!(formatter, "1.{}", BASE64_URL_SAFE_NO_PAD.encode(bytes))
     }
 }
 

@@ -5,14 +5,11 @@ use serde::Deserialize;
 use crate::json::nullable;
 
 /// The failure of one request. The connection stays open.
+#[serde_with::apply(_ => #[serde(default, deserialize_with = "nullable")])]
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default)]
 pub struct Error {
-    #[serde(deserialize_with = "nullable")]
     pub code: u32,
-    #[serde(deserialize_with = "nullable")]
     pub message: String,
-    #[serde(deserialize_with = "nullable")]
     pub temporary: bool,
     /// What was wrong, in words. It is for backends and logs: clients are not told.
     #[serde(skip)]
@@ -20,12 +17,10 @@ pub struct Error {
 }
 
 /// Why the server ends a connection. Clients come back after 3000-3499 and 4000-4499.
+#[serde_with::apply(_ => #[serde(default, deserialize_with = "nullable")])]
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default)]
 pub struct Disconnect {
-    #[serde(deserialize_with = "nullable")]
     pub code: u32,
-    #[serde(deserialize_with = "nullable")]
     pub reason: String,
 }
 
@@ -57,6 +52,10 @@ errors! {
 }
 
 impl Error {
+    pub fn invalid(cause: impl ToString) -> Self {
+        Self::bad_request().because(cause)
+    }
+
     pub fn because(self, cause: impl ToString) -> Self {
         Self { cause: cause.to_string(), ..self }
     }

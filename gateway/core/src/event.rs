@@ -70,10 +70,7 @@ pub struct Publish {
 
 impl Event {
     pub fn publication(&self) -> Option<&Publication> {
-        match &self.kind {
-            EventKind::Publication(publication) => Some(publication),
-            EventKind::Join(_) | EventKind::Leave(_) => None,
-        }
+        if let EventKind::Publication(publication) = &self.kind { Some(publication) } else { None }
     }
 }
 
@@ -111,19 +108,15 @@ impl Content {
 }
 
 impl Publish {
-    pub fn new(
-        channel: ChannelName,
-        content: Arc<Content>,
-        options: &Options,
-    ) -> Result<Self, Error> {
-        let namespace = options.checked_namespace(&channel)?;
-        options.check_payload(namespace, &content)?;
+    pub fn new(channel: &str, content: &Arc<Content>, options: &Options) -> Result<Self, Error> {
+        let namespace = options.checked_namespace(channel)?;
+        options.check_payload(namespace, content)?;
         if content.idempotency_key.len().max(content.version_epoch.len()) > KEY_BYTES_MAX {
             let cause = format!("idempotency_key or version_epoch is over {KEY_BYTES_MAX} bytes");
-            return Err(Error::bad_request().because(cause));
+            return Err(Error::invalid(cause));
         }
         let retention = options.retention(namespace).filter(|_| !content.skip_history);
-        Ok(Self { channel, content, retention })
+        Ok(Self { channel: channel.into(), content: content.clone(), retention })
     }
 }
 

@@ -30,12 +30,11 @@ impl Headers {
 
     /// Forgets those that no webhook needs once the client is connected.
     pub fn keep_for_later(&mut self, options: &Options) {
-        self.real.retain(|(name, _)| {
-            options.later_proxies().any(|proxy| is_listed(&proxy.http_headers, name.as_str()))
-        });
-        self.emulated.retain(|(name, _)| {
-            options.later_proxies().any(|proxy| is_listed(&proxy.emulated_headers, name.as_str()))
-        });
+        let is_needed = |name: &HeaderName, list: fn(&Proxy) -> &[String]| {
+            options.later_proxies().any(|proxy| is_listed(list(proxy), name.as_str()))
+        };
+        self.real.retain(|(name, _)| is_needed(name, |proxy| &proxy.http_headers));
+        self.emulated.retain(|(name, _)| is_needed(name, |proxy| &proxy.emulated_headers));
     }
 
     /// Static headers, overridden by emulated ones, overridden by real ones.
@@ -43,9 +42,8 @@ impl Headers {
         let fixed = proxy.http.static_headers.iter();
         let mut headers: HeaderMap =
             fixed.filter_map(|(name, value)| pair(name, value.expose().as_bytes())).collect();
-        for (offered, listed) in
-            [(&self.emulated, &proxy.emulated_headers), (&self.real, &proxy.http_headers)]
-        {
+        let kinds = [(&self.emulated, &proxy.emulated_headers), (&self.real, &proxy.http_headers)];
+        for (offered, listed) in kinds {
             let allowed = offered.iter().filter(|(name, _)| is_listed(listed, name.as_str()));
             headers.extend(allowed.cloned().collect::<HeaderMap>());
         }

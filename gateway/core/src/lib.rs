@@ -47,6 +47,11 @@ macro_rules! throttled {
     }};
 }
 
+/// Whether `text` is one or more ASCII letters, digits and `marks`.
+pub fn is_name(text: &str, marks: &str) -> bool {
+    !text.is_empty() && text.chars().all(|it| it.is_ascii_alphanumeric() || marks.contains(it))
+}
+
 /// The start of a text that may quote a peer's input, which can be of any size.
 pub fn shortened(text: &str) -> &str {
     &text[..text.floor_char_boundary(200)]

@@ -1,6 +1,8 @@
 //! How a part of the gateway declares its metrics. Their names are public, after `doorbell_`.
 
-pub use prometheus_client::metrics::{counter::Counter, gauge::Gauge, histogram::Histogram};
+pub use prometheus_client::metrics::counter::Counter;
+pub use prometheus_client::metrics::gauge::Gauge;
+pub use prometheus_client::metrics::histogram::Histogram;
 pub use prometheus_client::registry::Registry;
 
 /// Declares a struct `Metrics`. Each field's comment is its help text.

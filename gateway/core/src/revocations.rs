@@ -1,7 +1,8 @@
 //! Sessions and tokens that may not come back. Every node has all of them, so a check is a look-up.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
@@ -52,9 +53,7 @@ impl Revocations {
     pub fn bars(&self, claims: &Claims, is_token: bool, now: u64) -> bool {
         let entries = self.entries.read();
         let find = |sid: &str| {
-            entries
-                .get(&(claims.user.to_string(), sid.to_owned()))
-                .filter(|entry| now < entry.until)
+            entries.get(&(claims.user.to_string(), sid.into())).filter(|entry| now < entry.until)
         };
         // A token that does not say when it was issued, or says the same second, may be from before.
         // So may one that claims to be from the future.
@@ -81,7 +80,7 @@ impl Revocations {
         self.entries.read().len()
     }
 
-    /// Looks at a few from `start` on, and drops those that have run out. Returns where to go on.
+    /// Drops the expired entries among a few from `start` on. Returns the key to continue from.
     pub fn sweep_from(&self, start: (String, String), now: u64) -> Option<(String, String)> {
         let mut entries = self.entries.write();
         let mut range = entries.range(start..);

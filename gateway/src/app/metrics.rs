@@ -43,12 +43,11 @@ impl Gateway {
         let (metrics, settings, hub) = (&self.metrics, self.settings.get(), &self.shared.hub);
         let (limits, client) = (&self.shared.limits, &settings.core.client);
         let configured = Some(client.connection_limit).filter(|&limit| limit > 0);
+        let clients_max = limits.descriptors.clients_max().min(configured.unwrap_or(usize::MAX));
+        let open = self.open_descriptors.count(limits.descriptors.sockets());
         for (gauge, value) in [
             (&metrics.connections, limits.descriptors.clients()),
-            (
-                &metrics.connections_max,
-                limits.descriptors.clients_max().min(configured.unwrap_or(usize::MAX)),
-            ),
+            (&metrics.connections_max, clients_max),
             (&metrics.channels, hub.channels()),
             (&metrics.pending_event_bytes, hub.pending_bytes()),
             (&metrics.partial_input_bytes, limits.input.bytes()),
@@ -56,10 +55,7 @@ impl Gateway {
             (&metrics.reply_bytes, limits.replies.bytes()),
             (&metrics.webhook_calls_in_flight, self.backend.calls_in_flight()),
             (&metrics.revocations, self.shared.revocations.count()),
-            (
-                &metrics.process_open_fds,
-                self.open_descriptors.count(limits.descriptors.sockets()) as usize,
-            ),
+            (&metrics.process_open_fds, open as usize),
             (&metrics.reactors, settings.net.runtime.reactors.get()),
         ] {
             gauge.set(value as i64);

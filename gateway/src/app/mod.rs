@@ -21,13 +21,12 @@ use doorbell_core::metrics::Registry;
 use doorbell_core::options::Current;
 use doorbell_core::session::Shared;
 use doorbell_core::{Ids, NodeIdentity, Revocations};
+use open_descriptors::OpenDescriptors;
+pub use settings::Settings;
 
 use crate::ingress::{self, Ingress};
 use crate::service::{self, Backend, Executor, Folder, SavedRevocations, SessionCalls, ThisNode};
 use crate::{net, upgrade};
-use open_descriptors::OpenDescriptors;
-
-pub use settings::Settings;
 
 /// All the parts of one process, each made with the handles that it needs. Only `app` sees this.
 pub struct Gateway {
@@ -80,13 +79,11 @@ impl Gateway {
         let backend_metrics = service::Metrics::new(&mut registry);
         let backend =
             Arc::new(Backend::new(service_options, config.limits.webhook_calls, backend_metrics));
+        let calls = SessionCalls { executor: executor.clone(), backend: backend.clone() };
         Self {
             net: net::Handles {
                 shared: shared.clone(),
-                services: Arc::new(SessionCalls {
-                    executor: executor.clone(),
-                    backend: backend.clone(),
-                }),
+                services: Arc::new(calls),
                 options: Current::new(settings.net.clone()),
                 metrics: net::Metrics::new(&mut registry),
             },

@@ -9,7 +9,8 @@ use doorbell_wire::http::Origins;
 use super::config::Config;
 use crate::ingress;
 use crate::net::{self, tls};
-use crate::service::{self, tokens::Verifier};
+use crate::service::tokens::Verifier;
+use crate::service::{self};
 
 pub struct Settings {
     pub config: Config,
@@ -25,33 +26,31 @@ impl Settings {
         config.endpoints.fill_default_paths();
         let Config { client, channel, rpc, proxies, limits, http_api, grpc_api, ingest, .. } =
             config.clone();
-        let core = Arc::new(core::Options::new(client, channel, rpc, proxies, limits));
+        let personal_prefix = core::Options::personal_prefix(&client, &channel);
+        let core =
+            Arc::new(core::Options { client, channel, rpc, proxies, limits, personal_prefix });
         config.validate(&core)?;
         let (client, server) = (&config.client, config.http_server.clone());
         let own_keys = Some(&client.subscription_token).filter(|keys| keys.enabled);
+        let own_keys = own_keys.map(|keys| Verifier::new(keys, "client.subscription_token"));
         let service = service::Options {
             connection_tokens: Verifier::new(&client.token, "client.token")?,
-            subscription_tokens: own_keys
-                .map(|it| Verifier::new(it, "client.subscription_token"))
-                .transpose()?,
+            subscription_tokens: own_keys.transpose()?,
             node_name: config.node_name(),
         };
         ingress::ingest::check(&ingest, &core)?;
         let ingress = Arc::new(ingress::Options { http_api, grpc_api, ingest });
 
-        let (callers, webhooks) =
-            (ingress.clone(), core.later_proxies().chain(core.connect_proxy()));
+        let webhooks = core.later_proxies().chain(core.connect_proxy());
         let for_check = (!client.session_check.url.is_empty()).then(|| "cookie".into());
+        let (callers, listed) = (ingress.clone(), webhooks.flat_map(|it| it.http_headers.clone()));
         let wire = doorbell_wire::Options {
             core: core.clone(),
             endpoints: config.endpoints.clone(),
             origins: Origins::new(&client.allowed_origins),
             path_prefix: server.path_prefix.clone(),
             forwarded_header: server.forwarded_header.clone(),
-            backend_headers: webhooks
-                .flat_map(|it| it.http_headers.clone())
-                .chain(for_check)
-                .collect(),
+            backend_headers: listed.chain(for_check).collect(),
             loopback_only,
             recognize: Box::new(move |uri, headers| callers.recognize(uri, headers)),
         };

@@ -24,50 +24,32 @@ impl Collector for System {
         let cpu = clock_gettime(ClockId::ProcessCPUTime);
         let cpu = ConstCounter::new(cpu.tv_sec as f64 + cpu.tv_nsec as f64 / 1e9);
         let help = "CPU time used by this process, in user and kernel mode.";
-        cpu.encode(encoder.encode_descriptor(
-            "process_cpu_seconds",
-            help,
-            None,
-            cpu.metric_type(),
-        )?)?;
+        let name = "process_cpu_seconds";
+        cpu.encode(encoder.encode_descriptor(name, help, None, cpu.metric_type())?)?;
 
+        // A figure that cannot be read is left out, as when descriptors have run out.
+        let mut gauge = |name, help, value: Option<u64>| match value.map(ConstGauge::new) {
+            Some(it) => it.encode(encoder.encode_descriptor(name, help, None, it.metric_type())?),
+            None => Ok(()),
+        };
         let status = Process::myself().and_then(|process| process.status()).ok();
-        let (resident, anonymous) =
-            status.map_or((None, None), |status| (status.vmrss, status.rssanon));
-        let memory = Meminfo::current().ok();
-        let tcp = &self.0;
-        let cores = std::thread::available_parallelism().ok();
-        for (name, help, value) in [
-            ("process_resident_memory_bytes", "Resident memory.", resident.map(|kib| kib * 1024)),
-            (
-                "process_anonymous_memory_bytes",
-                "Resident memory that is not a file's.",
-                anonymous.map(|kib| kib * 1024),
-            ),
-            ("process_max_fds", "The descriptor limit.", getrlimit(Resource::Nofile).current),
-            (
-                "host_cores",
-                "Cores that this process may use.",
-                cores.map(|count| count.get() as u64),
-            ),
-            ("host_memory_bytes", "The host's memory.", memory.as_ref().map(|info| info.mem_total)),
-            (
-                "host_slab_bytes",
-                "Kernel objects, sockets among them.",
-                memory.map(|info| info.slab),
-            ),
-            ("host_tcp_sockets", "TCP sockets on the host.", tcp.sockets()),
-            ("host_tcp_memory_bytes", "The host's TCP buffers.", tcp.used_bytes()),
-            (
-                "host_tcp_memory_pressure_bytes",
-                "The size of TCP buffers at which the kernel starts to starve sockets.",
-                Some(tcp.pressure_bytes()),
-            ),
-        ] {
-            // A figure that cannot be read is left out, as when descriptors have run out.
-            let Some(gauge) = value.map(ConstGauge::new) else { continue };
-            gauge.encode(encoder.encode_descriptor(name, help, None, gauge.metric_type())?)?;
-        }
-        Ok(())
+        let kib = status.map_or([None; 2], |status| [status.vmrss, status.rssanon]);
+        let [resident, anonymous] = kib.map(|kib| Some(kib? * 1024));
+        let (memory, tcp) = (Meminfo::current().ok(), &self.0);
+        let cores = std::thread::available_parallelism().ok().map(|count| count.get() as u64);
+        gauge("process_resident_memory_bytes", "Resident memory.", resident)?;
+        gauge(
+            "process_anonymous_memory_bytes",
+            "Resident memory that is not a file's.",
+            anonymous,
+        )?;
+        gauge("process_max_fds", "The descriptor limit.", getrlimit(Resource::Nofile).current)?;
+        gauge("host_cores", "Cores that this process may use.", cores)?;
+        gauge("host_memory_bytes", "The host's memory.", memory.as_ref().map(|it| it.mem_total))?;
+        gauge("host_slab_bytes", "Kernel objects, sockets among them.", memory.map(|it| it.slab))?;
+        gauge("host_tcp_sockets", "TCP sockets on the host.", tcp.sockets())?;
+        gauge("host_tcp_memory_bytes", "The host's TCP buffers.", tcp.used_bytes())?;
+        let help = "The size of TCP buffers at which the kernel starts to starve sockets.";
+        gauge("host_tcp_memory_pressure_bytes", help, Some(tcp.pressure_bytes()))
     }
 }

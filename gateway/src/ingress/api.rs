@@ -29,10 +29,8 @@ pub fn routes(ingress: Ingress) -> Router {
         return Router::new();
     }
     let add = |router: Router<Ingress>, &method: &Method| {
-        router.route(
-            &format!("{prefix}/{}", method.names().0),
-            post(move |call| single(method, call)),
-        )
+        let path = format!("{prefix}/{}", method.names().0);
+        router.route(&path, post(move |call| single(method, call)))
     };
     (Method::ALL.iter().fold(Router::new(), add))
         .route(&format!("{prefix}/batch"), post(batch))
@@ -58,9 +56,7 @@ impl FromRequest<Ingress> for Call {
         if !options.http_api.admits(&head.uri, &head.headers) {
             ingress.count_wrong_key();
             throttled!(info, path = ?head.uri.path(), "refused a call without the key in http_api.key");
-            return Err(
-                (StatusCode::UNAUTHORIZED, "send http_api.key in X-API-Key\n").into_response()
-            );
+            Err((StatusCode::UNAUTHORIZED, "send http_api.key in X-API-Key\n").into_response())?;
         }
         let by_status = options.http_api.error_mode == ErrorMode::Transport
             || head.headers.get("x-centrifugo-error-mode").is_some_and(|mode| mode == "transport");
@@ -75,7 +71,7 @@ impl Call {
     fn parse<T>(
         &self,
         parse: impl FnOnce(&[u8], &Reader) -> serde_json::Result<T>,
-    ) -> Result<(T, Charge), Rejection> {
+    ) -> Result<(T, Charge)> {
         let reader = Reader::default();
         let parsed =
             parse(&self.body, &reader).inspect_err(|_| _ = self.ingress.metrics.api_invalid.inc());
@@ -85,7 +81,7 @@ impl Call {
 
 impl Ingress {
     /// Counts `bytes` of a call's body, and its `items` as they are parsed and answered.
-    pub(super) fn charge(&self, bytes: usize, items: usize) -> Result<Charge, Rejection> {
+    pub(super) fn charge(&self, bytes: usize, items: usize) -> Result<Charge> {
         let budget = self.executor.shared.limits.budget(true, &self.executor.options.get().limits);
         let bytes = 2 * bytes + items * COMMAND_BYTES;
         if bytes > Budget::SMALL_BYTES && budget.is_tight() {
@@ -96,10 +92,7 @@ impl Ingress {
     }
 
     /// Waits a while for room. A call that is refused has done nothing, so it is safe to repeat.
-    pub(super) async fn execute(
-        &self,
-        commands: Vec<Command>,
-    ) -> Result<Vec<CommandResult>, Rejection> {
+    pub(super) async fn execute(&self, commands: Vec<Command>) -> Result<Vec<CommandResult>> {
         // A reactor may have started this call, and only publishing is sure to be quick enough for it.
         if commands.iter().any(|command| command.publishes().is_none()) {
             tokio::task::yield_now().await;
@@ -116,7 +109,7 @@ impl Ingress {
 }
 
 /// It is charged as it comes, since its length may not be given.
-async fn read_body(ingress: &Ingress, body: Body) -> Result<(Bytes, Charge), Rejection> {
+async fn read_body(ingress: &Ingress, body: Body) -> Result<(Bytes, Charge)> {
     let limit = ingress.executor.options.get().limits.request_body_size;
     let (mut stream, mut whole) = (body.into_data_stream(), Vec::new());
     let mut held = ingress.charge(0, 0)?;
@@ -135,7 +128,7 @@ async fn read_body(ingress: &Ingress, body: Body) -> Result<(Bytes, Charge), Rej
     Ok((whole.into(), held))
 }
 
-async fn single(method: Method, call: Call) -> Result<Response, Rejection> {
+async fn single(method: Method, call: Call) -> Result<Response> {
     let (command, _charge) = call.parse(|body, reader| method.parse(body, reader))?;
     Ok(match call.ingress.execute(vec![command]).await?.remove(0) {
         Err(error) if call.by_status => {
@@ -145,20 +138,20 @@ async fn single(method: Method, call: Call) -> Result<Response, Rejection> {
     })
 }
 
-async fn call_legacy(call: Call) -> Result<Response, Rejection> {
+async fn call_legacy(call: Call) -> Result<Response> {
     let ((labels, commands), _charge) = call.parse(legacy::parse)?;
     let results = call.ingress.execute(commands).await?;
     let lines: Result<Vec<_>, _> = labels.into_iter().zip(results).map(legacy::encode).collect();
     Ok(encoded(lines.map(|lines| lines.join("\n").into_bytes())))
 }
 
-async fn batch(call: Call) -> Result<Response, Rejection> {
+async fn batch(call: Call) -> Result<Response> {
     let ((methods, commands), _charge) = call.parse(api::json::parse_batch)?;
     Ok(json(&api::batch_response(methods, call.ingress.execute(commands).await?)))
 }
 
 /// This is for the node that is called, and so is no command that a bus or a batch could carry.
-async fn shed(call: Call) -> Result<Response, Rejection> {
+async fn shed(call: Call) -> Result<Response> {
     #[derive(Deserialize)]
     struct Shed {
         percent: f64,
@@ -170,7 +163,7 @@ async fn shed(call: Call) -> Result<Response, Rejection> {
     if !(0.0..=100.0).contains(&percent) || !(0.0..=SHED_SECONDS_MAX).contains(&seconds) {
         let cause =
             format!("percent must be from 0 to 100, and seconds from 0 to {SHED_SECONDS_MAX}");
-        let error = schema::api::Error::from(Error::bad_request().because(cause));
+        let error = schema::api::Error::from(Error::invalid(cause));
         return Ok(json(&serde_json::json!({ "error": error })));
     }
     let limits = &call.ingress.executor.shared.limits;
@@ -195,16 +188,12 @@ fn json(value: &impl Serialize) -> Response {
 }
 
 fn encoded(body: serde_json::Result<Vec<u8>>) -> Response {
-    match body {
-        Ok(body) => ([(header::CONTENT_TYPE, HeaderValue::from_static("application/json"))], body)
-            .into_response(),
-        Err(_) => (
-            StatusCode::INTERNAL_SERVER_ERROR,
-            "a client's info is binary, which JSON cannot hold\n",
-        )
-            .into_response(),
-    }
+    let binary = "a client's info is binary, which JSON cannot hold\n";
+    let body = body.map(|body| ([(header::CONTENT_TYPE, JSON)], body));
+    body.map_err(|_| (StatusCode::INTERNAL_SERVER_ERROR, binary)).into_response()
 }
+
+type Result<T, E = Rejection> = std::result::Result<T, E>;
 
 pub(super) enum Rejection {
     Undecodable(serde_json::Error),
@@ -216,27 +205,20 @@ pub(super) enum Rejection {
 
 impl IntoResponse for Rejection {
     fn into_response(self) -> Response {
-        match self {
-            Self::Undecodable(error) => {
-                (StatusCode::BAD_REQUEST, format!("cannot decode the JSON body: {error}\n"))
-                    .into_response()
-            }
-            Self::TooLarge => {
-                (StatusCode::PAYLOAD_TOO_LARGE, "the body is over limits.request_body_size\n")
-                    .into_response()
-            }
-            Self::Cut => (StatusCode::BAD_REQUEST, "the body was cut short\n").into_response(),
-            Self::Behind | Self::Full => {
-                let text = match self {
-                    Self::Full => "this node is at limits.partial_input_bytes\n",
-                    _ => "events are coming in faster than they can be delivered\n",
-                };
-                (StatusCode::TOO_MANY_REQUESTS, [(header::RETRY_AFTER, "1")], text).into_response()
-            }
-        }
+        let (status, cause) = match self {
+            Self::Undecodable(error) => (400, &*format!("cannot decode the JSON body: {error}")),
+            Self::Cut => (400, "the body was cut short"),
+            Self::TooLarge => (413, "the body is over limits.request_body_size"),
+            Self::Full => (429, "this node is at limits.partial_input_bytes"),
+            Self::Behind => (429, "events are coming in faster than they can be delivered"),
+        };
+        let retry = (status == 429).then_some([(header::RETRY_AFTER, "1")]);
+        let status = StatusCode::from_u16(status).expect("these are real statuses");
+        (status, retry, format!("{cause}\n")).into_response()
     }
 }
 
+const JSON: HeaderValue = HeaderValue::from_static("application/json");
 /// Shorter than the timeouts of callers, so that they hear the 429.
 pub(super) const ROOM_WAIT_MAX: Duration = Duration::from_secs(1);
 /// A command or a channel as it is parsed, checked, answered and encoded.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::{DefaultBodyLimit, State};
-use axum::response::{IntoResponse, Response};
+use axum::response::{IntoResponse, Response, Result};
 use axum::routing::post;
 use bytes::Bytes;
 use doorbell_core::Command;
@@ -26,11 +26,7 @@ pub fn routes(executor: Arc<Executor>, endpoints: &Endpoints) -> Router {
     Router::new().route(&endpoints.emulation.handler_prefix, route).with_state(executor)
 }
 
-async fn emulate(
-    State(executor): State<Arc<Executor>>,
-    head: Parts,
-    body: Bytes,
-) -> Result<Response, Response> {
+async fn emulate(executor: State<Arc<Executor>>, head: Parts, body: Bytes) -> Result<Response> {
     let _inside = executor.gate.enter(&head, &body).await?;
     let is_binary = head.headers.get(header::CONTENT_TYPE).is_some_and(|kind| kind == BINARY);
     let mut response = match read_emulation(&body, is_binary) {

@@ -40,8 +40,8 @@ pub async fn serve(listener: TcpListener, ingress: Ingress, stop: impl Future<Ou
     }
 }
 
-/// For the calls that the process before this one has let in, and passes on. No port serves it. A
-/// body is a bare message, and a failure is told by the headers.
+/// Answers the calls that the old process passes on after an upgrade. No port serves it. A body is
+/// a bare message, and an error is in the headers.
 pub fn passed_routes(ingress: Ingress) -> Router {
     let answer = async |State(ingress), head, body| match call(&ingress, &head, body).await {
         Ok(message) => message.into_response(),
@@ -127,11 +127,8 @@ fn status_of(error: Error) -> Status {
         112 => Code::OutOfRange,
         _ => Code::Internal,
     };
-    Status::with_details(
-        code,
-        error.message.clone(),
-        grpc::error_details(code.into(), error).into(),
-    )
+    let message = error.message.clone();
+    Status::with_details(code, message, grpc::error_details(code.into(), error).into())
 }
 
 /// Leaves messages as bytes, so that one service serves every method.

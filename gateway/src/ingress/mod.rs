@@ -14,10 +14,9 @@ use std::sync::Arc;
 
 use doorbell_core::metrics::Counter;
 use doorbell_core::options::Current;
+pub use options::Options;
 
 use crate::service::Executor;
-
-pub use options::Options;
 
 #[derive(Clone)]
 pub struct Ingress {

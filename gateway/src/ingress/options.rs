@@ -52,24 +52,19 @@ section! {
         nats_jetstream: JetStream,
         mongodb: MongoDb,
     }
-}
 
-section! {
     RedisStream {
         #[serde(flatten)]
         servers: Redis,
         streams: Vec<String>,
         consumer_group: String,
         /// How long a silent node keeps a stream from the others.
-        #[serde(with = "humantime_serde")]
         visibility_timeout: Duration = Duration::from_secs(5),
         payload_value: String = "payload".into(),
         method_value: String = "method".into(),
         publication_data_mode: DataFields,
     }
-}
 
-section! {
     /// Where an entry keeps the rest of a publication whose payload is the bare data.
     DataFields {
         enabled: bool,
@@ -79,9 +74,7 @@ section! {
         version_epoch_value: String = "centrifugo-version-epoch".into(),
         tags_value_prefix: String = "centrifugo-tag-".into(),
     }
-}
 
-section! {
     JetStream {
         #[serde(flatten)]
         servers: Nats,
@@ -95,9 +88,7 @@ section! {
         method_header: String = "centrifugo-method".into(),
         publication_data_mode: DataHeaders,
     }
-}
 
-section! {
     /// [`DataFields`], as NATS has them.
     DataHeaders {
         enabled: bool,
@@ -107,9 +98,7 @@ section! {
         version_epoch_header: String = "centrifugo-version-epoch".into(),
         tags_header_prefix: String = "centrifugo-tag-".into(),
     }
-}
 
-section! {
     MongoDb {
         url: Secret = "mongodb://127.0.0.1:27017".into(),
         database: String,
@@ -119,9 +108,7 @@ section! {
         /// Holds each consumer's lease and resume token.
         state_collection: String = "doorbell_consumers".into(),
     }
-}
 
-section! {
     GrpcApi {
         enabled: bool,
         /// Empty means every interface.

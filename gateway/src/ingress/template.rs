@@ -1,10 +1,9 @@
 //! Text with a document's fields in it, such as `#{to}` or `mail:{folder.id}`.
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
-
 use doorbell_core::ChannelName;
 use doorbell_core::options::Options;
+use serde_json::Value;
 
 #[derive(Clone, Debug)]
 pub struct Template {

@@ -3,7 +3,8 @@
 use std::future::poll_fn;
 use std::os::fd::OwnedFd;
 use std::pin::Pin;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
 use axum::Router;
@@ -24,17 +25,17 @@ pub struct IdleConnection {
     pub input: Bytes,
 }
 
-/// Once another process has taken this one's place, it has the way to pass callers to that one.
+/// Begins when another process takes this one's place. Idle connections are then sent there.
 #[derive(Clone)]
 pub struct Retirement(pub watch::Receiver<Option<mpsc::Sender<IdleConnection>>>);
+
+/// The end that begins a [`Retirement`].
+pub type Retired = watch::Sender<Option<mpsc::Sender<IdleConnection>>>;
 
 impl Retirement {
     pub async fn begun(mut self) -> mpsc::Sender<IdleConnection> {
         let successor = self.0.wait_for(Option::is_some).await.ok().and_then(|found| found.clone());
-        match successor {
-            Some(successor) => successor,
-            None => std::future::pending().await,
-        }
+        if let Some(successor) = successor { successor } else { std::future::pending().await }
     }
 }
 

@@ -73,10 +73,8 @@ impl TcpMemory {
     }
 
     fn sockstat_field(&self, name: &str) -> Option<u64> {
-        value_after(
-            read(self.sockstat.as_ref()?)?.lines().find(|line| line.starts_with("TCP:"))?,
-            name,
-        )
+        let text = read(self.sockstat.as_ref()?)?;
+        value_after(text.lines().find(|line| line.starts_with("TCP:"))?, name)
     }
 }
 

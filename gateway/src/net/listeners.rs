@@ -23,17 +23,13 @@ pub struct Listeners {
 }
 
 impl Listeners {
-    /// Takes from `inherited` those whose settings are the same, since closing a listener would
+    /// Takes from `old` those whose settings are the same, since closing a listener would
     /// reset the connections queued on it. `grpc` is that API's host, and its port if it is on.
-    pub fn bind(
-        options: &Options,
-        grpc: (&str, Option<u16>),
-        mut inherited: Named,
-    ) -> Result<Self> {
+    pub fn bind(options: &Options, grpc: (&str, Option<u16>), mut old: Named) -> Result<Self> {
         let mut named = Named::new();
         let mut listen = |name: String, bind: &dyn Fn() -> Result<Vec<OwnedFd>>| {
-            let listeners = match inherited.iter().position(|(found, _)| *found == name) {
-                Some(index) => inherited.remove(index).1,
+            let listeners = match old.iter().position(|(found, _)| *found == name) {
+                Some(index) => old.remove(index).1,
                 None => bind()?,
             };
             named.push((name, listeners.iter().map(OwnedFd::try_clone).collect::<Result<_, _>>()?));
@@ -76,10 +72,8 @@ fn extra(address: &str, shares: usize, options: ListenOptions) -> Result<Vec<Own
     };
     // A socket's file outlives its process. One that nobody answers on is a leftover.
     let is_socket = std::fs::symlink_metadata(path).is_ok_and(|file| file.file_type().is_socket());
-    if is_socket
-        && UnixStream::connect(path)
-            .is_err_and(|error| error.kind() == std::io::ErrorKind::ConnectionRefused)
-    {
+    let is_refused = |error: std::io::Error| error.kind() == std::io::ErrorKind::ConnectionRefused;
+    if is_socket && UnixStream::connect(path).is_err_and(is_refused) {
         std::fs::remove_file(path)?;
     }
     let listener = UnixListener::bind(path)?;

@@ -15,7 +15,6 @@ use std::sync::Arc;
 
 use doorbell_core::options::Current;
 use doorbell_core::session::{Services, Shared};
-
 pub use kernel::TcpMemory;
 pub use metrics::Metrics;
 pub use options::Options;

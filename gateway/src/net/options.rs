@@ -42,9 +42,7 @@ section! {
         /// Trusted proxies begin each connection with a PROXY header.
         proxy_protocol: bool,
     }
-}
 
-section! {
     Tls {
         enabled: bool,
         /// A path, or the PEM text.
@@ -52,9 +50,7 @@ section! {
         key_pem: Secret,
         ticket_keys: Vec<Secret>,
     }
-}
 
-section! {
     Runtime {
         reactors: NonZeroUsize = cores().min(REACTORS_MAX),
         /// Whether a turn's writes go in one system call, where the host allows it.
@@ -62,16 +58,11 @@ section! {
         workers: NonZeroUsize = cores(),
         queue_size: NonZeroUsize = cores().saturating_mul(JOBS_PER_CORE),
     }
-}
 
-section! {
     Shutdown {
-        #[serde(with = "humantime_serde")]
         timeout: Duration = Duration::from_secs(30),
     }
-}
 
-section! {
     Upgrade {
         /// Of the clients that an upgrade interrupts, those closed per second.
         drain_rate: NonZeroU32 = NonZeroU32::new(1000).unwrap(),

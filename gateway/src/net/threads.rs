@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 use axum::Router;
 use axum::body::{Body, to_bytes};
 use bytes::Bytes;
+use doorbell_core::clock;
+use doorbell_core::hub::ConnectionId;
 use futures_util::FutureExt;
 use futures_util::future::{JoinAll, join_all};
 use poller::Epoll;
@@ -18,9 +20,6 @@ use tokio::sync::oneshot;
 use tower::ServiceExt;
 use worker_pool::Pool;
 
-use doorbell_core::clock;
-use doorbell_core::hub::{self, ConnectionId, Hub};
-
 use super::edge::{Edge, Step, Workers};
 use super::reactor::{Helpers, Mail, Mailbox, Now, Reactor, Task, Work};
 use super::{Handles, TcpMemory};
@@ -28,7 +27,7 @@ use super::{Handles, TcpMemory};
 /// Reactors that have their listeners and mailboxes, and are yet to start.
 pub struct Reactors {
     networks: Vec<(Epoll, Wake)>,
-    mailboxes: Arc<[Arc<Mailbox>]>,
+    pub mailboxes: Arc<[Arc<Mailbox>]>,
 }
 
 /// Reactors that run, and the way to have each do something between two turns.
@@ -52,16 +51,8 @@ impl Reactors {
         };
         let networks = listeners.into_iter().map(network).collect::<io::Result<Vec<_>>>()?;
         let mailbox = |wake: Wake| Arc::new(Mailbox::new(move || wake()));
-        Ok(Self {
-            mailboxes: networks.iter().map(|(_, wake)| mailbox(wake.clone())).collect(),
-            networks,
-        })
-    }
-
-    pub fn hub(&self, hash_key: &[u8; 16]) -> Hub {
-        let mailboxes =
-            self.mailboxes.iter().map(|mailbox| mailbox.clone() as Arc<dyn hub::Mailbox>);
-        Hub::new(mailboxes.collect(), hash_key)
+        let mailboxes = networks.iter().map(|(_, wake)| mailbox(wake.clone())).collect();
+        Ok(Self { mailboxes, networks })
     }
 
     /// Starts the threads, with the reactors frozen. `router` answers plain requests, of which
@@ -69,9 +60,8 @@ impl Reactors {
     pub fn start(self, handles: &Handles, router: Router, api_prefix: &str) -> io::Result<Running> {
         let runtime = handles.options.get().runtime.clone();
         let mailboxes = self.mailboxes.clone();
-        let pool = Pool::new("worker", runtime.workers, runtime.queue_size, move |batch| {
-            work(batch, &mailboxes)
-        })?;
+        let run = move |batch: &mut _| work(batch, &mailboxes);
+        let pool = Pool::new("worker", runtime.workers, runtime.queue_size, run)?;
         let helpers = Threads {
             pool: Arc::new(pool),
             control: Handle::current(),
@@ -80,12 +70,10 @@ impl Reactors {
             mailboxes: self.mailboxes,
         };
         // Handshakes have workers of their own, so that clients who are in never queue behind a storm.
-        let shake = |batch: &mut Vec<Step>| batch.drain(..).for_each(Step::run);
-        let has_tls = handles.options.get().tls.is_some();
-        let handshakes = has_tls
-            .then(|| Pool::new("tls", runtime.workers, runtime.queue_size, shake))
-            .transpose()?
-            .map(Arc::new);
+        let run = |batch: &mut Vec<Step>| batch.drain(..).for_each(Step::run);
+        let pool = |_| Pool::new("tls", runtime.workers, runtime.queue_size, run).map(Arc::new);
+        let handshakes = handles.options.get().tls.as_ref().map(pool).transpose()?;
+        let thread = |name: &str| std::thread::Builder::new().name(name.into());
         let mut running = Vec::new();
         for (index, (epoll, wake)) in self.networks.into_iter().enumerate() {
             let workers = handshakes.clone().map(|pool| Workers::new(pool, wake.clone()));
@@ -94,17 +82,13 @@ impl Reactors {
             let mut reactor =
                 Reactor::new(index, handles.clone(), network, mailbox, Box::new(helpers.clone()));
             reactor.freeze();
-            let (lag, (caller, calls)) =
-                (handles.metrics.loop_lag_seconds.clone(), mpsc::channel());
-            std::thread::Builder::new()
-                .name(format!("reactor-{index}"))
-                .spawn(|| react(reactor, calls, lag))?;
+            let (caller, calls) = mpsc::channel();
+            let lag = handles.metrics.loop_lag_seconds.clone();
+            thread(&format!("reactor-{index}")).spawn(|| react(reactor, calls, lag))?;
             running.push((caller, wake));
         }
         let handles = handles.clone();
-        std::thread::Builder::new()
-            .name("sampler".into())
-            .spawn(move || sample(&handles, &helpers))?;
+        thread("sampler").spawn(move || sample(&handles, &helpers))?;
         Ok(Running(running))
     }
 }
@@ -201,8 +185,7 @@ impl Helpers for Threads {
 
     fn spawn(&self, connection: ConnectionId, task: Task) {
         let mailbox = self.mailboxes[connection.reactor()].clone();
-        self.control
-            .spawn(async move { mailbox.send(Mail::Step(connection.socket(), task.await)) });
+        self.control.spawn(task.map(move |it| mailbox.send(Mail::Step(connection.socket(), it))));
     }
 
     fn respond(&self, connection: ConnectionId, request: http::Request<Bytes>) {

@@ -1,10 +1,10 @@
-//! The site's own say in who a client is and what it may do: its tokens, its keys and its webhooks.
+//! The site that Doorbell serves. Its tokens, keys and webhooks say who a client is and what it may do.
 
 use std::sync::Arc;
 
 use doorbell_core::options::Current;
 use doorbell_core::session::{CallResult, Progress, TokenKind, Verified};
-use doorbell_core::{TokenError, throttled};
+use doorbell_core::{Claims, TokenError, throttled};
 use futures_util::FutureExt;
 
 use super::outbound::Outbound;
@@ -48,7 +48,7 @@ impl Backend {
     }
 
     /// Counts a call to the site, and logs it if it failed. `what` names it in the log.
-    pub(super) fn note<T>(&self, what: &str, result: anyhow::Result<T>) -> Option<T> {
+    pub(super) fn count<T>(&self, what: &str, result: anyhow::Result<T>) -> Option<T> {
         self.metrics.webhook_calls.inc();
         let failed = |error: &anyhow::Error| {
             self.metrics.webhook_failures.inc();
@@ -65,31 +65,23 @@ impl Options {
     }
 }
 
-fn check(
-    options: Arc<Options>,
-    kind: TokenKind,
-    token: Token,
-    keys: KeyRing,
-    now: u64,
-) -> Progress {
+fn check(options: Arc<Options>, kind: TokenKind, token: Token, keys: KeyRing, at: u64) -> Progress {
     let is_cheap = token.is_cheap();
-    let check = move || {
-        done(options.verifier(kind).verify(&token, &keys, now).and_then(|mut claims| {
-            if !claims.subs.is_empty() {
-                claims.channels.clear();
-            }
-            Err(TokenError::Invalid(
-                match claims.channel.is_empty() == (kind == TokenKind::Subscription) {
-                    true => "connection and subscription tokens cannot stand for each other",
-                    false if !claims.has_valid_names() => {
-                        "its sub is too long, or a channel empty or too long"
-                    }
-                    false => return Ok(claims),
-                },
-            ))
-        }))
-    };
+    let check =
+        move || done(options.verifier(kind).verify(&token, &keys, at).and_then(|it| fit(it, kind)));
     if is_cheap { check() } else { Progress::Compute(Box::new(check)) }
+}
+
+/// Checks that a token's claims are fit for its use.
+fn fit(mut claims: Box<Claims>, kind: TokenKind) -> Verified {
+    if claims.channel.is_empty() == (kind == TokenKind::Subscription) {
+        Err(TokenError::Invalid("connection and subscription tokens cannot stand for each other"))?;
+    }
+    if !claims.subs.is_empty() {
+        claims.channels.clear();
+    }
+    let invalid = TokenError::Invalid("its sub is too long, or a channel empty or too long");
+    if claims.has_valid_names() { Ok(claims) } else { Err(invalid) }
 }
 
 fn done(verified: Verified) -> Progress {

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use doorbell_core::session::{Call, CallResult, Message, Progress, Services};
+use doorbell_core::session::{Call, CallResult, Message, PositionRead, Progress, Services};
 use doorbell_core::{Command, Event, PresenceStats};
 use futures_util::FutureExt;
 
@@ -17,13 +17,13 @@ pub struct SessionCalls {
 
 impl Services for SessionCalls {
     fn start(&self, call: Call, now: u64) -> Progress {
+        // A replay may be large, so only bare positions are read on the reactor.
+        let is_quick = |reads: &[PositionRead]| {
+            self.executor.log.reads_at_once() && reads.iter().all(|it| it.query.limit == 0)
+        };
         match call {
             Call::VerifyToken(kind, token) => self.backend.verify(kind, token, now),
-            // A replay may be large, so only bare positions are read on the reactor.
-            Call::ReadPositions(reads, room)
-                if self.executor.log.reads_at_once()
-                    && reads.iter().all(|it| it.query.limit == 0) =>
-            {
+            Call::ReadPositions(reads, room) if is_quick(&reads) => {
                 let read = self.executor.read_positions(&reads, room).now_or_never();
                 Progress::Done(CallResult::Positions(read.expect("the log reads at once")))
             }
@@ -53,13 +53,14 @@ impl SessionCalls {
                 let published = executor.append(&[publish]).await.remove(0);
                 CallResult::Reply(published.map(|_| (Message::Published, None)))
             }
-            Call::Presence { channel, counts_only } => {
-                CallResult::Reply(executor.read_presence(&channel).await.map(|(all, memory)| {
-                    match counts_only {
-                        true => (Message::PresenceStats(PresenceStats::of(&all)), None),
-                        false => (Message::Presence(all), Some(memory)),
-                    }
-                }))
+            Call::Presence(channel) => {
+                let read = executor.read_presence(&channel).await;
+                CallResult::Reply(read.map(|(all, memory)| (Message::Presence(all), Some(memory))))
+            }
+            Call::PresenceStats(channel) => {
+                let stats =
+                    executor.read_presence(&channel).await.map(|it| PresenceStats::of(&it.0));
+                CallResult::Reply(stats.map(|stats| (Message::PresenceStats(stats), None)))
             }
             Call::History(request) => {
                 let read = executor.read_history(&request).await;

@@ -47,12 +47,11 @@ impl Executor {
             let Some((channels, content)) = command.publishes() else {
                 self.publish_run(std::mem::take(&mut run), &mut results).await;
                 revoking.extend(command.revocation().map(|_| results.len()));
-                results
-                    .push(Box::pin(self.execute_within_limits(command, &mut read, &options)).await);
+                results.push(Box::pin(self.execute_within_limits(command, &mut read)).await);
                 continue;
             };
             for channel in channels {
-                let publish = Publish::new(channel.clone(), content.clone(), &options);
+                let publish = Publish::new(channel, content, &options);
                 run.checks.push(publish.map(|publish| run.batch.push(publish)));
             }
             run.commands.push(matches!(command, Command::Broadcast(..)).then_some(channels.len()));
@@ -107,10 +106,8 @@ impl Executor {
             }
         }
         let mut published = published.into_iter();
-        let mut channels = run
-            .checks
-            .into_iter()
-            .map(|check| check.and_then(|()| published.next().expect("every publish is answered")));
+        let mut next = |()| published.next().expect("every publish is answered");
+        let mut channels = run.checks.into_iter().map(|check| check.and_then(&mut next));
         results.extend(run.commands.into_iter().map(|command| match command {
             None => channels.next().expect("a publish has a channel").map(Outcome::Published),
             Some(count) => Ok(Outcome::Broadcast(channels.by_ref().take(count).collect())),
@@ -122,9 +119,9 @@ impl Executor {
         &self,
         command: Command,
         read: &mut Option<Charge>,
-        options: &Options,
     ) -> CommandResult {
         tokio::task::coop::consume_budget().await;
+        let options = &self.options.get();
         let command = command.checked(options, clock::unix_seconds())?;
         if !matches!(command, Command::History(_) | Command::Presence(_) | Command::Channels(_)) {
             return self.execute_checked(command).await;
@@ -144,40 +141,34 @@ impl Executor {
     }
 
     async fn execute_checked(&self, mut command: Command) -> CommandResult {
-        let done = match command {
-            Command::History(request) => {
-                return Ok(Outcome::History(self.read_history(&request).await?.0));
-            }
-            Command::Presence(_) => {
-                return Ok(Outcome::Presence(self.ask(command).await?.presence));
-            }
+        Ok(match command {
+            Command::History(request) => Outcome::History(self.read_history(&request).await?.0),
+            Command::Presence(_) => Outcome::Presence(self.ask(command).await?.presence),
             Command::PresenceStats(_) => {
-                return Ok(Outcome::PresenceStats(PresenceStats::of(
-                    &self.ask(command).await?.presence,
-                )));
+                Outcome::PresenceStats(PresenceStats::of(&self.ask(command).await?.presence))
             }
-            Command::Info => return Ok(Outcome::Info(self.ask(command).await?.nodes)),
+            Command::Info => Outcome::Info(self.ask(command).await?.nodes),
             Command::Channels(_) => {
-                let channels = self.ask(command).await?.channels;
-                let cause = || format!("over {CHANNELS_MAX} channels match the pattern");
-                let fits = (channels.len() <= CHANNELS_MAX).then_some(Outcome::Channels(channels));
-                return fits.ok_or_else(|| Error::limit_exceeded().because(cause()));
+                match self.ask(command).await?.channels {
+                    channels if channels.len() <= CHANNELS_MAX => Outcome::Channels(channels),
+                    _ => Err(Error::limit_exceeded()
+                        .because(format!("over {CHANNELS_MAX} channels match")))?,
+                }
             }
             Command::RemoveHistory(channel) => {
                 self.gate.pass().await?;
-                self.log.clear(&channel).await
+                self.log.clear(&channel).await.map(|()| Outcome::Done)?
             }
             Command::Forward(forward) => {
                 self.gate.pass().await?;
-                self.peers.forward(*forward).await
+                self.peers.forward(*forward).await.map(|()| Outcome::Done)?
             }
             _ => {
                 // The connections are ended even if the revocation cannot be kept.
                 let revoked = self.revoke(&mut command);
-                self.ask(command).await.and(revoked)
+                self.ask(command).await.and(revoked).map(|()| Outcome::Done)?
             }
-        };
-        done.map(|()| Outcome::Done)
+        })
     }
 
     /// Puts a command's revocation in force here. If that fails, it is taken out of the command.
@@ -187,8 +178,9 @@ impl Executor {
         let Action::Disconnect(logout) = &mut command.action else { return Ok(()) };
         let revoked = match (revocation, logout.revoke_until) {
             (Some(revocation), _) => self.this_node.revoke_within_limit(&revocation),
-            (None, Some(_)) => Err(Error::bad_request()
-                .because("revoke_until is a Unix time in the past, so nothing was revoked")),
+            (None, Some(_)) => Err(Error::invalid(
+                "revoke_until is a Unix time in the past, so nothing was revoked",
+            )),
             (None, None) => Ok(()),
         };
         revoked.inspect_err(|_| logout.revoke_until = None)

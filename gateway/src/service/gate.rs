@@ -7,13 +7,16 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use axum::body::Body;
+use axum::response::IntoResponse;
 use bytes::Bytes;
 use doorbell_cluster::Peers;
 use doorbell_core::{Error, Event};
+use futures_util::future::BoxFuture;
 use http::request::Parts;
 use http::{Request, Response, StatusCode};
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::watch;
 
 pub struct Gate {
     peers: Arc<dyn Peers>,
@@ -28,11 +31,12 @@ enum State {
     /// With the joins and leaves that wait. Reactors freeze a moment later, which bounds them.
     Sealed(Mutex<Vec<Event>>),
     /// Another process is the node now.
-    Moved(mpsc::Sender<PassedCall>),
+    Moved(PassOn),
 }
 
-/// A call for the new process, and where its response goes.
-pub type PassedCall = (Request<Bytes>, oneshot::Sender<Response<Bytes>>);
+/// Has the new process answer a call. The result is `None` if that process is gone.
+pub type PassOn =
+    Arc<dyn Fn(Request<Bytes>) -> BoxFuture<'static, Option<Response<Bytes>>> + Send + Sync>;
 
 /// Held for as long as a call is being carried out.
 pub struct Inside {
@@ -46,30 +50,19 @@ impl Gate {
 
     /// Lets a call in, or else returns the new process's response to it. The body must be whole, so
     /// that a slow caller does not hold an upgrade up.
-    pub async fn enter<B: From<Bytes>>(
-        &self,
-        head: &Parts,
-        body: &Bytes,
-    ) -> Result<Inside, Response<B>> {
-        let successor = loop {
+    pub async fn enter(&self, head: &Parts, body: &Bytes) -> Result<Inside, Response<Body>> {
+        let pass_on = loop {
             match &*self.state.borrow() {
                 State::Open => return Ok(self.stay_inside()),
-                State::Moved(successor) => break successor.clone(),
+                State::Moved(pass_on) => break pass_on.clone(),
                 State::Closing | State::Sealed(_) => {}
             }
-            let _ = self
-                .state
-                .subscribe()
-                .wait_for(|it| matches!(it, State::Open | State::Moved(_)))
-                .await;
+            let is_decided = |state: &State| matches!(state, State::Open | State::Moved(_));
+            let _ = self.state.subscribe().wait_for(is_decided).await;
         };
-        let (respond, response) = oneshot::channel();
-        let _ = successor.send((Request::from_parts(head.clone(), body.clone()), respond)).await;
-        let response = response.await.unwrap_or_else(|_| {
-            let gone = Response::builder().status(StatusCode::BAD_GATEWAY);
-            gone.body("the process that took over is gone\n".into()).expect("it has no header")
-        });
-        Err(response.map(B::from))
+        let response = pass_on(Request::from_parts(head.clone(), body.clone())).await;
+        let gone = (StatusCode::BAD_GATEWAY, "the process that took over is gone\n");
+        Err(response.map_or_else(|| gone.into_response(), |response| response.map(Body::from)))
     }
 
     /// For work that a call leaves behind it.
@@ -82,9 +75,7 @@ impl Gate {
         loop {
             match *self.state.borrow() {
                 State::Open | State::Closing => return Ok(()),
-                State::Moved(_) => {
-                    Err(Error::internal().because("the node was upgraded meanwhile"))?
-                }
+                State::Moved(_) => Err(Error::internal().because("the node has been upgraded"))?,
                 State::Sealed(_) => {}
             }
             let _ = self.state.subscribe().wait_for(|it| !matches!(it, State::Sealed(_))).await;
@@ -115,11 +106,8 @@ impl Gate {
     }
 
     pub fn waiting_announcements(&self) -> Vec<Event> {
-        if let State::Sealed(waiting) = &*self.state.borrow() {
-            waiting.lock().clone()
-        } else {
-            Vec::new()
-        }
+        let State::Sealed(waiting) = &*self.state.borrow() else { return Vec::new() };
+        waiting.lock().clone()
     }
 
     pub fn open(&self) {
@@ -130,8 +118,8 @@ impl Gate {
         });
     }
 
-    pub fn lead_to(&self, successor: mpsc::Sender<PassedCall>) {
-        self.state.send_replace(State::Moved(successor));
+    pub fn lead_to(&self, pass_on: PassOn) {
+        self.state.send_replace(State::Moved(pass_on));
     }
 }
 

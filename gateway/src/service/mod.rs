@@ -12,12 +12,11 @@ mod this_node;
 pub mod tokens;
 mod webhook;
 
-use doorbell_core::metrics::Counter;
-
 pub use backend::Backend;
 pub use calls::SessionCalls;
+use doorbell_core::metrics::Counter;
 pub use executor::Executor;
-pub use gate::{Inside, PassedCall};
+pub use gate::{Inside, PassOn};
 pub use state::{Folder, SavedRevocations};
 pub use this_node::ThisNode;
 

@@ -24,10 +24,8 @@ struct Turns {
 
 impl Turns {
     fn new(calls_max: usize) -> Self {
-        Self {
-            in_flight: Semaphore::new(calls_max),
-            admitted: Semaphore::new(calls_max + WAITING_MAX),
-        }
+        let [in_flight, admitted] = [calls_max, calls_max + WAITING_MAX].map(Semaphore::new);
+        Self { in_flight, admitted }
     }
 
     async fn take(&self) -> Result<[SemaphorePermit<'_>; 2]> {
@@ -57,9 +55,8 @@ impl Outbound {
             let share = if is_for_stranger { Some(self.strangers.take().await?) } else { None };
             anyhow::Ok((share, self.all.take().await?))
         };
-        let _turns = tokio::time::timeout(timeout, turns).await.with_context(|| {
-            format!("not sent: limits.webhook_calls was reached for {timeout:?}")
-        })??;
+        let late = || format!("not sent: limits.webhook_calls was reached for {timeout:?}");
+        let _turns = tokio::time::timeout(timeout, turns).await.with_context(late)??;
         let call = async {
             // An error's URL may hold a password.
             let mut response =
@@ -69,16 +66,13 @@ impl Outbound {
             *whole.headers_mut() = std::mem::take(response.headers_mut());
             while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
                 whole.body_mut().extend_from_slice(&chunk);
-                ensure!(
-                    whole.body().len() <= BODY_BYTES_MAX,
-                    "the body is over {BODY_BYTES_MAX} bytes"
-                );
+                ensure!(whole.body().len() <= BYTES_MAX, "the body is over {BYTES_MAX} bytes");
             }
             Ok(whole)
         };
         tokio::time::timeout(timeout, call)
             .await
-            .with_context(|| format!("no answer within {timeout:?}"))?
+            .context(format!("no answer within {timeout:?}"))?
     }
 
     pub fn calls_in_flight(&self) -> usize {
@@ -89,12 +83,9 @@ impl Outbound {
     fn client(&self) -> Result<&Client> {
         let build =
             || Client::builder().redirect(reqwest::redirect::Policy::none()).no_proxy().build();
-        self.client
-            .get_or_init(build)
-            .as_ref()
-            .map_err(|error| anyhow!("no HTTP client: {error:?}"))
+        self.client.get_or_init(build).as_ref().map_err(|it| anyhow!("no HTTP client: {it:?}"))
     }
 }
 
 const WAITING_MAX: usize = 16 * 1024;
-const BODY_BYTES_MAX: usize = 4 << 20;
+const BYTES_MAX: usize = 4 << 20;

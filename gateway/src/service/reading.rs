@@ -4,23 +4,23 @@ use std::pin::pin;
 use std::time::Duration;
 
 use doorbell_core::limit::{Replies, Reservation};
-use doorbell_core::session::{ChannelPage, PositionRead};
+use doorbell_core::session::{ChannelPage, PagesRead, PositionRead};
 use doorbell_core::{ClientInfo, Command, Error, HistoryRequest, Page, Presence, Query};
 use futures_util::future::{poll_immediate, try_join_all};
 use tokio::time::timeout;
 
 use super::Executor;
 
+/// What was read, and the memory that is set aside for it.
+type Reserved<T> = Result<(T, Reservation), Error>;
+
 impl Executor {
     /// Answers a client's or a backend's request for history.
-    pub(super) async fn read_history(
-        &self,
-        request: &HistoryRequest,
-    ) -> Result<(Page, Reservation), Error> {
+    pub(super) async fn read_history(&self, request: &HistoryRequest) -> Reserved<Page> {
         let &HistoryRequest { ref channel, ref since, limit, reverse } = request;
         let (retention, since) = (self.options.get().required_retention(channel)?, since.as_ref());
         if reverse && since.is_some_and(|since| since.offset == 0) {
-            return Err(Error::bad_request().because("nothing comes before offset 0"));
+            return Err(Error::invalid("nothing comes before offset 0"));
         }
         let read = |_, bytes_max| async move {
             let query = Query { since: since.map(|since| since.offset), limit, reverse, bytes_max };
@@ -42,11 +42,7 @@ impl Executor {
 
     /// Reads where the channels stand that a session has joined, and up to `room` bytes of what it
     /// has missed in each.
-    pub(super) async fn read_positions(
-        &self,
-        reads: &[PositionRead],
-        room: usize,
-    ) -> Result<(Vec<ChannelPage>, Option<Reservation>), Error> {
+    pub(super) async fn read_positions(&self, reads: &[PositionRead], room: usize) -> PagesRead {
         let read = |index: usize, bytes_max| async move {
             let PositionRead { id, channel, retention, query, .. } = &reads[index];
             let (sequence, query) = (self.shared.hub.sequence(*id), Query { bytes_max, ..*query });
@@ -70,10 +66,7 @@ impl Executor {
 
     /// Answers a client's request for presence. Its size is known only once it is gathered, so it
     /// is gathered again if it turns out to be larger than what was set aside.
-    pub(super) async fn read_presence(
-        &self,
-        channel: &str,
-    ) -> Result<(Presence, Reservation), Error> {
+    pub(super) async fn read_presence(&self, channel: &str) -> Reserved<Presence> {
         let mut allowance = Replies::SIZES[1];
         loop {
             let mut reservation = self.reserve(allowance).await?;
@@ -97,7 +90,7 @@ impl Executor {
         count: usize,
         read: impl Fn(usize, usize) -> F,
         ceiling: impl Fn(usize, &Page) -> usize,
-    ) -> Result<(Vec<ChannelPage>, Reservation), Error> {
+    ) -> Reserved<Vec<ChannelPage>> {
         let [first, .., last] = Replies::SIZES;
         let mut allowances = vec![first / count; count];
         loop {

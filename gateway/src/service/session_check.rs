@@ -9,39 +9,32 @@ use http::{HeaderValue, header};
 use super::Backend;
 use super::outbound::Outbound;
 
+type Cookies = [HeaderValue];
+
 impl Backend {
     pub(super) async fn check_session(
         &self,
-        options: &SessionCheck,
-        cookies: &[HeaderValue],
+        check: &SessionCheck,
+        cookies: &Cookies,
     ) -> BackendResult {
-        let answer = self.note("the session check", ask(&self.outbound, options, cookies).await);
-        let claims =
-            answer.ok_or_else(Disconnect::internal_error)?.ok_or_else(Disconnect::invalid_token)?;
+        let answer = self.count("the session check", ask(&self.outbound, check, cookies).await);
+        let claims = answer.ok_or_else(Disconnect::internal_error)?;
+        let claims = claims.ok_or_else(Disconnect::invalid_token)?;
         Ok(Some(Granted { claims, ..Granted::default() }.into()))
     }
 }
 
-/// `None` if the site says that they are nobody's.
-async fn ask(
-    outbound: &Outbound,
-    config: &SessionCheck,
-    cookies: &[HeaderValue],
-) -> Result<Option<Claims>> {
-    let request = |client: &reqwest::Client| {
-        cookies.iter().fold(client.get(config.url.expose()), |request, cookie| {
-            request.header(header::COOKIE, cookie)
-        })
-    };
-    let response = outbound.call(config.timeout, true, request).await?;
+/// `None` if the site says that the cookies are nobody's.
+async fn ask(http: &Outbound, config: &SessionCheck, cookies: &Cookies) -> Result<Option<Claims>> {
+    let headers = cookies.iter().map(|cookie| (header::COOKIE, cookie.clone())).collect();
+    let request = |client: &reqwest::Client| client.get(config.url.expose()).headers(headers);
+    let response = http.call(config.timeout, true, request).await?;
     match response.status().as_u16() {
         200..300 => {}
         401 | 403 => return Ok(None),
         status => bail!("the status is {status}"),
     }
-    let text = |name: &str| {
-        response.headers().get(name).and_then(|value| str::from_utf8(value.as_bytes()).ok())
-    };
+    let text = |name: &str| str::from_utf8(response.headers().get(name)?.as_bytes()).ok();
     let user = text(&config.user_header)
         .with_context(|| format!("the answer has no {} header in UTF-8", config.user_header))?;
     ensure!((1..CHANNEL_BYTES_MAX).contains(&user.len()), "the user is empty or too long");

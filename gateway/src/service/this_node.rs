@@ -91,10 +91,8 @@ impl ThisNode {
     }
 
     pub(super) async fn flush_revocations(&self) -> Result<(), Error> {
-        self.saved.flush().await.map_err(|error| {
-            Error::internal()
-                .because(format!("it is in force, but would not outlive a restart: {error:#}"))
-        })
+        let cause = |error| format!("it is in force, but would not outlive a restart: {error:#}");
+        self.saved.flush().await.map_err(|error| Error::internal().because(cause(error)))
     }
 
     fn deliver(&self, forward: &Forward, options: &core::Options) -> Result<(), Error> {
@@ -103,11 +101,8 @@ impl ThisNode {
             Err(Error::too_many_requests().because("this node is at limits.partial_input_bytes"))?;
         }
         if let Some(connection) = self.shared.ids.connection(&forward.session) {
-            self.shared.hub.forward(
-                connection,
-                forward.message.to_vec(),
-                input.charge(forward.message.len()),
-            );
+            let charge = input.charge(forward.message.len());
+            self.shared.hub.forward(connection, forward.message.to_vec(), charge);
         }
         Ok(())
     }

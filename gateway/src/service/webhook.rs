@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail};
 use doorbell_core::json::{Reader, is_default, nullable, payload};
-use doorbell_core::options::Proxy;
+use doorbell_core::options::{ErrorCode, Proxy};
 use doorbell_core::session::{BackendResult, Granted, WebhookCall};
 use doorbell_core::{Claims, Content, Disconnect, Error, Fault, Payload, Publication};
 use http::{HeaderValue, header};
@@ -33,27 +33,21 @@ struct Request {
 }
 
 /// The fields of a result that no token has.
-#[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde_with::apply(_ => #[serde(default, deserialize_with = "nullable")])]
+#[derive(Deserialize)]
 struct Rest {
-    #[serde(deserialize_with = "nullable")]
     user: String,
-    #[serde(deserialize_with = "nullable")]
     expired: bool,
-    #[serde(deserialize_with = "nullable")]
     skip_history: bool,
-    #[serde(deserialize_with = "nullable")]
     tags: BTreeMap<String, String>,
-    #[serde(deserialize_with = "nullable")]
     idempotency_key: String,
     version: u64,
-    #[serde(deserialize_with = "nullable")]
     version_epoch: String,
 }
 
 impl Backend {
     pub(super) async fn call_webhook(&self, call: WebhookCall) -> BackendResult {
-        self.note("a webhook", ask(&self.outbound, call).await).ok_or_else(Error::internal)?
+        self.count("a webhook", ask(&self.outbound, call).await).ok_or_else(Error::internal)?
     }
 }
 
@@ -105,35 +99,36 @@ fn read_answer(body: &[u8]) -> Result<BackendResult> {
         0 => anyhow::anyhow!("the answer cannot be decoded: {error}"),
         column => anyhow::anyhow!("the answer cannot be decoded at column {column}"),
     };
-    let reader = Reader::default();
-    match reader.read_unless_all_unknown(body).map_err(undecodable)? {
+    match Reader::default().read_if_known(body).map_err(undecodable)? {
         Body { disconnect: Some(disconnect), .. } => checked(disconnect).map(Err),
         Body { error: Some(error), .. } => Ok(Err(error.into())),
         Body { result: Some(result), .. } => {
-            let result = result.get().as_bytes();
-            // A result is made of two parts, and one with a member of either is understood.
-            let (rest, claims): (Rest, Claims) = match reader.read_unless_all_unknown(result) {
-                Ok(rest) => (rest, reader.read(result).map_err(undecodable)?),
-                Err(_) => (
-                    reader.read(result).map_err(undecodable)?,
-                    reader.read_unless_all_unknown(result).map_err(undecodable)?,
-                ),
-            };
-            let Rest { user, expired, skip_history, tags, idempotency_key, version, version_epoch } =
-                rest;
-            let mut claims = Claims { user: user.into(), ..claims };
+            let (mut claims, rest) = read_result(result.get().as_bytes()).map_err(undecodable)?;
+            claims.user = rest.user.into();
             claims.decode_base64()?;
-            let publication = Publication { tags, version, ..Publication::default() };
             let content = Content {
-                publication,
+                publication: Publication {
+                    tags: rest.tags,
+                    version: rest.version,
+                    ..Default::default()
+                },
                 is_known_json: false,
-                skip_history,
-                idempotency_key,
-                version_epoch,
+                skip_history: rest.skip_history,
+                idempotency_key: rest.idempotency_key,
+                version_epoch: rest.version_epoch,
             };
-            Ok(Ok(Some(Granted { claims, is_expired: expired, content }.into())))
+            Ok(Ok(Some(Granted { claims, is_expired: rest.expired, content }.into())))
         }
         _ => Ok(Ok(None)),
+    }
+}
+
+/// A result is read as two structs. It is understood if it has a member of either.
+fn read_result(json: &[u8]) -> serde_json::Result<(Claims, Rest)> {
+    let reader = Reader::default();
+    match reader.read_if_known(json) {
+        Ok(rest) => Ok((reader.read(json)?, rest)),
+        Err(_) => Ok((reader.read_if_known(json)?, reader.read(json)?)),
     }
 }
 
@@ -142,24 +137,16 @@ fn transform(proxy: &Proxy, status: u16) -> Result<Fault> {
     let Some(found) = transforms.iter().find(|transform| transform.status_code == status) else {
         bail!("the status is {status}");
     };
-    let (error, disconnect) = (found.to_error.clone(), found.to_disconnect.clone());
-    match error.code {
-        0 => checked(Disconnect { code: disconnect.code, reason: disconnect.reason }),
-        code => Ok(Error {
-            code,
-            message: error.message,
-            temporary: error.temporary,
-            ..Error::default()
-        }
-        .into()),
+    let (ErrorCode { code, message, temporary }, to) =
+        (found.to_error.clone(), &found.to_disconnect);
+    match code {
+        0 => checked(Disconnect { code: to.code, reason: to.reason.clone() }),
+        _ => Ok(Error { code, message, temporary, cause: String::new() }.into()),
     }
 }
 
 fn checked(disconnect: Disconnect) -> Result<Fault> {
-    anyhow::ensure!(
-        Disconnect::CODES.contains(&disconnect.code),
-        "{} is not a disconnect code",
-        disconnect.code
-    );
+    let code = disconnect.code;
+    anyhow::ensure!(Disconnect::CODES.contains(&code), "{code} is not a disconnect code");
     Ok(disconnect.into())
 }

@@ -10,7 +10,8 @@ use bytes::Bytes;
 use doorbell_cluster::Log;
 use doorbell_core::{Query, Retention};
 use doorbell_wire::schema::client::{ConnectRequest, Empty, Publication};
-use doorbell_wire::schema::handover::{handover_message::Body, *};
+use doorbell_wire::schema::handover::handover_message::Body;
+use doorbell_wire::schema::handover::*;
 use doorbell_wire::schema::node::Revocation;
 use prost::Message as _;
 use serde_json::json;
@@ -39,8 +40,8 @@ fn connections_and_history_of_version_1_go_on() {
         config.client.expired_close_delay = Duration::ZERO;
     });
     let peers = [(); 2].map(|()| Peer::connect(0, SOCKET_BYTES));
-    for note in read(VERSION_1) {
-        match note {
+    for message in read(VERSION_1) {
+        match message {
             Body::Connections(batch) => unpack(&mut world, batch, &[]),
             Body::State(mut store) => {
                 world.gateway.cluster.memory.restore(store.histories.remove(0))
@@ -89,7 +90,7 @@ fn half_read_and_half_sent_records_of_version_2_go_on() {
         panic!("the batch comes first")
     };
     unpack(&mut world, batch, keys);
-    world.reactors[0].carry_on();
+    world.reactors[0].serve();
 
     let Halves { mut client, sent, unread, .. } = halves();
     ann.write(&unread);
@@ -106,8 +107,8 @@ fn half_read_and_half_sent_records_of_version_2_go_on() {
 fn unpack(world: &mut World, batch: ConnectionBatch, keys: &[u8]) {
     let accept = |_| poller::Network::accept(&mut FakeNetwork(0), 0).unwrap();
     let sockets = batch.sockets.iter().map(accept).collect();
-    let shipment = Packed { batch, keys, sockets };
-    world.reactors[0].unpack(world.now, shipment, &mut Vec::new()).unwrap();
+    let packed = Packed { batch, keys, sockets };
+    world.reactors[0].unpack(world.now, packed, &mut Vec::new()).unwrap();
 }
 
 /// It leaves out the messages that came only after a commit of version 1, which are no longer read.
@@ -115,7 +116,7 @@ fn read(mut sample: &[u8]) -> Vec<Body> {
     let next = || {
         (!sample.is_empty()).then(|| HandoverMessage::decode_length_delimited(&mut sample).unwrap())
     };
-    std::iter::from_fn(next).filter_map(|envelope| envelope.body).collect()
+    std::iter::from_fn(next).filter_map(|message| message.body).collect()
 }
 
 /// Ann has TLS. She and Bob have a frame to come that they share.
@@ -127,7 +128,7 @@ fn version_2() -> (Vec<u8>, Vec<Body>) {
         incoming: read.into(),
         plaintext: ping(b'a').into(),
         outgoing: unsent.into(),
-        owes_byte: true,
+        withholds_byte: true,
     };
     let piece = |payload, start| Piece { payload, start, starts_frame: true };
     let ann = Socket {
@@ -138,8 +139,6 @@ fn version_2() -> (Vec<u8>, Vec<Body>) {
     };
     let bob = Socket { slot: 1, stage: 7, unsent: vec![piece(0, 0)], ..Socket::default() };
     let payloads = vec![Bytes::from_static(SHARED), Bytes::from_static(FIRST)];
-    let headers = vec![Header { name: "a".into(), value: "1".into() }];
-    let (method, target) = ("POST".into(), "/api/info".into());
     let messages = vec![
         Body::Connections(ConnectionBatch {
             unused_generation: 1,
@@ -147,14 +146,6 @@ fn version_2() -> (Vec<u8>, Vec<Body>) {
             payloads,
         }),
         Body::Commit(Commit { announcements: vec![Bytes::from_static(b"v")], ..Commit::default() }),
-        Body::Request(Request {
-            id: 1,
-            method,
-            target,
-            headers: headers.clone(),
-            body: "{}".into(),
-        }),
-        Body::Response(Response { id: 1, status: 200, headers, body: "[]".into() }),
     ];
     (keys, messages)
 }

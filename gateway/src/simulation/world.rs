@@ -6,7 +6,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use doorbell_cluster::Setup;
-use doorbell_core::hub::{self, Hub};
+use doorbell_core::hub::Hub;
 use doorbell_core::limit::Descriptors;
 use doorbell_core::{Command, Content, NodeIdentity};
 use doorbell_wire::api::Method;
@@ -95,8 +95,7 @@ impl World {
         let pool = FakePool::new(config.runtime.queue_size.get());
         let mailbox = |_| Arc::new(Mailbox::new(|| ()));
         let mailboxes: Vec<_> = (0..config.runtime.reactors.get()).map(mailbox).collect();
-        let for_hub = mailboxes.iter().map(|mailbox| mailbox.clone() as Arc<dyn hub::Mailbox>);
-        let hub = Hub::new(for_hub.collect(), identity.hash_key());
+        let hub = Hub::new(&mailboxes, identity.hash_key());
         let (settings, descriptors) =
             (Settings::new(config, false).unwrap(), Descriptors::new(usize::MAX, 0));
         let mut gateway = Gateway::new(&identity, settings, hub, descriptors, broker);

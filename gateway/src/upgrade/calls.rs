@@ -1,124 +1,77 @@
-//! The calls that still reach the old process after an upgrade. It passes each to the new one as it
-//! is, and passes the answer back. It passes the internal port's idle connections on too.
+//! What still reaches the old process after an upgrade. It passes each call to the new process over
+//! HTTP/2, and passes the internal port's idle connections on whole.
 
-use std::collections::HashMap;
 use std::os::fd::AsFd;
+use std::sync::Arc;
 
-use anyhow::Result;
 use axum::Router;
 use axum::body::to_bytes;
 use bytes::Bytes;
-use doorbell_wire::schema::handover::{self, Header, Request, Response, handover_message::Body};
-use http::{HeaderMap, StatusCode};
-use parking_lot::Mutex;
+use doorbell_wire::schema::handover::handover_message::Body;
+use doorbell_wire::schema::handover::{self};
+use futures_util::FutureExt;
+use hyper::{client, server};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::service::TowerToHyperService;
 use tokio::sync::mpsc;
 use tokio::task::{JoinHandle, spawn_blocking};
-use tower::ServiceExt;
 
-use super::channel::{Channel, Reader, Writer};
+use super::channel::{AsyncChannel, Channel};
 use crate::net::internal::IdleConnection;
-use crate::service::PassedCall;
+use crate::service::PassOn;
 
 /// The old process's end. Its task ends once every sender is dropped.
-pub fn pass_callers(channel: Channel) -> (mpsc::Sender<IdleConnection>, JoinHandle<()>) {
-    let (sender, mut callers) = mpsc::channel(QUEUE_MAX);
+pub fn pass_connections(channel: Channel) -> (mpsc::Sender<IdleConnection>, JoinHandle<()>) {
+    let (sender, mut idle) = mpsc::channel(QUEUE_MAX);
     let passing = spawn_blocking(move || {
-        while let Some(IdleConnection { socket, input }) = callers.blocking_recv()
-            && channel
-                .send(Body::IdleConnection(handover::IdleConnection { input }), &[socket.as_fd()])
-                .is_ok()
-        {}
+        while let Some(IdleConnection { socket, input }) = idle.blocking_recv() {
+            let message = Body::IdleConnection(handover::IdleConnection { input });
+            let _ = channel.send(message, &[socket.as_fd()]).inspect_err(|_| idle.close());
+        }
     });
     (sender, passing)
 }
 
 /// The new process's end, which lasts until the old one ends.
-pub fn take_callers(channel: Channel, callers: mpsc::Sender<IdleConnection>) {
+pub fn take_connections(channel: Channel, idle: mpsc::Sender<IdleConnection>) {
     spawn_blocking(move || {
-        while let Ok((Body::IdleConnection(handover::IdleConnection { input }), mut sockets)) =
-            channel.receive()
-        {
-            sockets.pop().map(|socket| callers.blocking_send(IdleConnection { socket, input }));
+        while let Ok((Body::IdleConnection(it), mut sockets)) = channel.receive() {
+            let input = it.input;
+            sockets.pop().map(|socket| idle.blocking_send(IdleConnection { socket, input }));
         }
     });
 }
 
-/// The old process's end. Once the new one is gone, calls are dropped unanswered.
-pub fn pass_on(mut reader: Reader, mut writer: Writer) -> mpsc::Sender<PassedCall> {
-    let (sender, mut calls) = mpsc::channel::<PassedCall>(QUEUE_MAX);
-    tokio::spawn(async move {
-        let unanswered = Mutex::new(HashMap::new());
-        let asking = async {
-            for id in 0.. {
-                let (request, answer) = calls.recv().await?;
-                unanswered.lock().insert(id, answer);
-                let (head, body) = request.into_parts();
-                let (method, target) = (head.method.to_string(), head.uri.to_string());
-                let request = Request { id, method, target, headers: save(&head.headers), body };
-                writer.send_patiently(Body::Request(request)).await.ok()?;
-            }
-            None::<()>
-        };
-        let hearing = async {
-            while let Ok(Body::Response(response)) = reader.receive().await {
-                let answer = unanswered.lock().remove(&response.id);
-                answer.zip(restore(response).ok()).map(|(answer, response)| answer.send(response));
-            }
-        };
-        tokio::select! {
-            _ = asking => {}
-            () = hearing => tracing::warn!("the process that took over is gone"),
-        }
+/// The old process's end for calls. Once the new process is gone, they get no response.
+pub async fn pass_on(channel: AsyncChannel) -> PassOn {
+    let mut builder = client::conn::http2::Builder::new(TokioExecutor::new());
+    let connected =
+        builder.max_header_list_size(u32::MAX).handshake(TokioIo::new(channel.into_io()));
+    let sender = connected.await.ok().map(|(sender, connection)| {
+        tokio::spawn(connection.map(|_| tracing::warn!("the process that took over is gone")));
+        sender
     });
-    sender
+    let pass = async |mut sender: client::conn::http2::SendRequest<_>, request| {
+        let (head, body) = sender.send_request(request).await.ok()?.into_parts();
+        let body = to_bytes(axum::body::Body::new(body), usize::MAX).await.ok()?;
+        Some(http::Response::from_parts(head, body))
+    };
+    Arc::new(move |mut request: http::Request<Bytes>| {
+        // A gRPC call's body has lost its framing by now.
+        request.headers_mut().remove(http::header::CONTENT_LENGTH);
+        // One that was passed on before has no host in its URI, which only this version allows.
+        *request.version_mut() = http::Version::HTTP_11;
+        let sender = sender.clone();
+        Box::pin(async move { pass(sender?, request.map(axum::body::Body::from)).await })
+    })
 }
 
 /// The new process's end, which lasts until the old one ends. The old one's limits bound the calls.
-pub async fn answer(mut reader: Reader, mut writer: Writer, router: Router) {
-    let (sender, mut responses) = mpsc::channel(QUEUE_MAX);
-    let hearing = async {
-        while let Ok(Body::Request(request)) = reader.receive().await {
-            let (router, sender, id) = (router.clone(), sender.clone(), request.id);
-            tokio::spawn(async move {
-                let status = StatusCode::BAD_GATEWAY.as_u16().into();
-                let failure = Response { status, ..Response::default() };
-                sender
-                    .send(Response { id, ..respond(router, request).await.unwrap_or(failure) })
-                    .await
-            });
-        }
-    };
-    let answering = async {
-        while let Some(response) = responses.recv().await
-            && writer.send_patiently(Body::Response(response)).await.is_ok()
-        {}
-    };
-    tokio::select! {
-        () = hearing => {}
-        () = answering => {}
-    }
-    writer.hang_up().await;
-}
-
-async fn respond(router: Router, saved: Request) -> Result<Response> {
-    let start = http::Request::builder().method(saved.method.as_str()).uri(saved.target);
-    let request =
-        saved.headers.iter().fold(start, |all, one| all.header(&one.name, &one.value[..]));
-    let (head, body) =
-        router.oneshot(request.body(axum::body::Body::from(saved.body))?).await?.into_parts();
-    let (status, headers) = (head.status.as_u16().into(), save(&head.headers));
-    Ok(Response { id: 0, status, headers, body: to_bytes(body, usize::MAX).await? })
-}
-
-fn restore(saved: Response) -> Result<http::Response<Bytes>> {
-    let start = http::Response::builder().status(u16::try_from(saved.status)?);
-    let response =
-        saved.headers.iter().fold(start, |all, one| all.header(&one.name, &one.value[..]));
-    Ok(response.body(saved.body)?)
-}
-
-fn save(headers: &HeaderMap) -> Vec<Header> {
-    headers.iter().map(|(name, value)| Header::of(name, value)).collect()
+pub async fn answer(channel: AsyncChannel, router: Router) {
+    let mut builder = server::conn::http2::Builder::new(TokioExecutor::new());
+    builder.max_header_list_size(u32::MAX).max_concurrent_streams(None);
+    let (io, service) = (TokioIo::new(channel.into_io()), TowerToHyperService::new(router));
+    let _ = builder.serve_connection(io, service).await;
 }
 
 const QUEUE_MAX: usize = 64;

@@ -10,7 +10,8 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use doorbell_wire::schema::handover::{HandoverMessage, handover_message::Body};
+use doorbell_wire::schema::handover::HandoverMessage;
+use doorbell_wire::schema::handover::handover_message::Body;
 use futures_util::{SinkExt, StreamExt};
 use prost::Message;
 use rustix::io::retry_on_intr;
@@ -18,8 +19,8 @@ use rustix::net::{
     self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags,
 };
-use tokio::io::{ReadHalf, WriteHalf};
-use tokio_util::codec::{Encoder, FramedRead, FramedWrite, LengthDelimitedCodec};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio_util::codec::{Encoder, Framed, LengthDelimitedCodec};
 use zeroize::Zeroizing;
 
 use crate::net::reactor::SOCKETS_PER_BATCH;
@@ -81,17 +82,16 @@ impl Channel {
         Ok(keys)
     }
 
-    /// For the rest of the talk, which is the control plane's and has no descriptors in it.
-    pub fn into_async(self) -> io::Result<(Reader, Writer)> {
+    pub fn into_async(self) -> io::Result<AsyncChannel> {
         self.0.set_nonblocking(true)?;
-        let (reader, writer) = tokio::io::split(tokio::net::UnixStream::from_std(self.0)?);
-        Ok((Reader(FramedRead::new(reader, codec())), Writer(FramedWrite::new(writer, codec()))))
+        Ok(AsyncChannel(Framed::new(tokio::net::UnixStream::from_std(self.0)?, codec())))
     }
 }
 
-pub struct Reader(FramedRead<ReadHalf<tokio::net::UnixStream>, LengthDelimitedCodec>);
+/// An end for the control plane, which passes no descriptors.
+pub struct AsyncChannel(Framed<tokio::net::UnixStream, LengthDelimitedCodec>);
 
-impl Reader {
+impl AsyncChannel {
     /// A refusal is an error, with the other process's cause.
     pub async fn receive(&mut self) -> Result<Body> {
         let frame = self.0.next().await.unwrap_or(Err(io::ErrorKind::UnexpectedEof.into()));
@@ -102,7 +102,7 @@ impl Reader {
     }
 
     /// The refusal that is still unread, if any, of a process that has ended.
-    pub async fn last_word(&mut self) -> Option<anyhow::Error> {
+    pub async fn unread_refusal(&mut self) -> Option<anyhow::Error> {
         self.receive().await.err().filter(|error| !error.is::<io::Error>())
     }
 
@@ -110,11 +110,6 @@ impl Reader {
         ensure!(self.receive().await? == expected, OUT_OF_TURN);
         Ok(())
     }
-}
-
-pub struct Writer(FramedWrite<WriteHalf<tokio::net::UnixStream>, LengthDelimitedCodec>);
-
-impl Writer {
     pub async fn send(&mut self, message: Body) -> Result<()> {
         let frame = encode(message);
         let patience = STALL_MAX * (1 + (frame.len() / BYTES_PER_STALL) as u32);
@@ -127,9 +122,11 @@ impl Writer {
         let _ = SinkExt::<bytes::Bytes>::close(&mut self.0).await;
     }
 
-    /// For after the upgrade, when no client is waiting.
-    pub async fn send_patiently(&mut self, message: Body) -> io::Result<()> {
-        self.0.send(encode(message)).await
+    /// The bare socket, with what has been read past the last message put back in front.
+    pub fn into_io(self) -> impl AsyncRead + AsyncWrite + Unpin {
+        let parts = self.0.into_parts();
+        let (reader, writer) = parts.io.into_split();
+        tokio::io::join(AsyncReadExt::chain(io::Cursor::new(parts.read_buf), reader), writer)
     }
 }
 
@@ -148,12 +145,10 @@ fn buffer(length: u32) -> Result<Vec<u8>> {
 
 /// From a slice, so that payloads are copied, and none keeps its whole message alive.
 fn decode(body: &[u8]) -> Result<Body> {
-    HandoverMessage::decode(body)?
-        .body
-        .context("the other process sent a message that is unknown here")
+    HandoverMessage::decode(body)?.body.context("the other process sent an unknown message")
 }
 
-pub const OUT_OF_TURN: &str = "the other process spoke out of turn";
+pub const OUT_OF_TURN: &str = "the other process sent a message out of order";
 const HUNG_UP: &str = "the other process hung up";
 /// Clients may be waiting, so a process that stands still for this long is given up.
 pub const STALL_MAX: Duration = Duration::from_secs(2);

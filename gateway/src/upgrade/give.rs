@@ -10,23 +10,25 @@ use doorbell_cluster::record;
 use doorbell_wire::handover::VERSION;
 use doorbell_wire::schema::client::Empty;
 use doorbell_wire::schema::each;
-use doorbell_wire::schema::handover::{Commit, Hello, NodeState, handover_message::Body};
-use tokio::sync::{mpsc, watch};
+use doorbell_wire::schema::handover::handover_message::Body;
+use doorbell_wire::schema::handover::{Commit, Hello, NodeState};
+use futures_util::FutureExt;
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::{sleep, timeout};
 
-use super::channel::{Channel, Reader, STALL_MAX, Writer};
+use super::channel::{AsyncChannel, Channel, STALL_MAX};
 use super::{Process, VARIABLE, calls};
-use crate::net::internal::IdleConnection;
+use crate::net::internal::Retired;
 use crate::net::reactor::Packed;
-use crate::net::{self, threads::Live};
+use crate::net::threads::Live;
+use crate::net::{self};
 
 /// The process that has taken this one's place, and the ways to it.
 pub struct Successor {
     pub child: Child,
-    reader: Reader,
-    writer: Writer,
-    channel: Channel,
+    main: AsyncChannel,
+    /// One for each reactor. Once the connections have moved, only the first is left.
+    channels: Vec<Channel>,
 }
 
 impl Process {
@@ -34,52 +36,37 @@ impl Process {
     /// `stop_consumers` has stopped must be started again.
     pub async fn hand_over(&self, stop_consumers: impl FnOnce()) -> Option<Successor> {
         tracing::info!(clients = self.executor.shared.limits.descriptors.clients(), "upgrading");
-        let (mut child, channels, mut reader, mut writer) =
-            self.start_successor().await.inspect_err(|error| self.note_failure(error)).ok()?;
-        let error =
-            match self.give(&mut child, channels, &mut reader, &mut writer, stop_consumers).await {
-                Ok(channel) => return Some(Successor { child, reader, writer, channel }),
-                Err(error) => error,
-            };
+        let mut new = self.start_successor().await.inspect_err(|it| self.log_failure(it)).ok()?;
+        let Err(error) = self.give(&mut new, stop_consumers).await else { return Some(new) };
         // Without the commit it touches nothing, so clients need not wait for its end.
-        self.reactors.each(Live::carry_on).await;
+        self.reactors.each(Live::serve).await;
         self.executor.gate.open();
         self.cluster.link.iter().for_each(|link| link.consume_again());
-        let last_word = timeout(LAST_WORD_MAX, reader.last_word()).await.ok().flatten();
-        let _ = child.kill();
-        let ending = spawn_blocking(move || child.wait()).await.ok().and_then(Result::ok);
-        let error = last_word.unwrap_or(error);
-        self.note_failure(&match ending {
-            Some(status) => anyhow::anyhow!("{error:#} (it ended with {status})"),
-            None => error,
-        });
+        let refusal = timeout(REFUSAL_WAIT_MAX, new.main.unread_refusal()).await.ok().flatten();
+        let _ = new.child.kill();
+        let status = spawn_blocking(move || new.child.wait()).await.ok().and_then(Result::ok);
+        let ending = status.map(|status| format!(" (it ended with {status})")).unwrap_or_default();
+        self.log_failure(&anyhow::anyhow!("{:#}{ending}", refusal.unwrap_or(error)));
         None
     }
 
-    /// Lets go of all that has moved. `retirement` is told where the internal port's idle connections
-    /// go, and the result ends when they have all gone there.
-    pub async fn retire(
-        &mut self,
-        Successor { child, reader, writer, channel }: Successor,
-        retirement: watch::Sender<Option<mpsc::Sender<IdleConnection>>>,
-    ) -> JoinHandle<()> {
-        let (callers, passing) = calls::pass_callers(channel);
-        let _ = retirement.send(Some(callers));
+    /// Lets go of all that has moved. The result ends when the internal port's idle connections
+    /// have all been passed on.
+    pub async fn retire(&mut self, mut new: Successor, retired: Retired) -> JoinHandle<()> {
+        let (idle, passing) = calls::pass_connections(new.channels.remove(0));
+        let _ = retired.send(Some(idle));
         self.listeners.clear();
-        self.executor.gate.lead_to(calls::pass_on(reader, writer));
+        self.executor.gate.lead_to(calls::pass_on(new.main).await);
         self.reactors.each(Live::retire).await;
         if let Some((link, task)) = self.cluster.link.as_ref().zip(self.link_task.take()) {
             link.discard();
-            tokio::spawn(async move {
-                sleep(CALLS_END_WITHIN).await;
-                task.abort();
-            });
+            tokio::spawn(sleep(CALLS_END_WITHIN).map(move |()| task.abort()));
         }
-        tracing::info!(pid = child.id(), "handed over");
+        tracing::info!(pid = new.child.id(), "handed over");
         passing
     }
 
-    async fn start_successor(&self) -> Result<(Child, Vec<Channel>, Reader, Writer)> {
+    async fn start_successor(&self) -> Result<Successor> {
         let (options, link) = (self.options.get(), self.cluster.link.as_ref());
         ensure!(!options.wire.loopback_only, "the demo's secrets would not outlive its process");
         ensure!(std::process::id() != 1, "this is process 1, whose end would end its container");
@@ -101,7 +88,7 @@ impl Process {
             let listeners: Vec<_> = listeners.iter().map(OwnedFd::as_fd).collect();
             main.send(Body::Listeners(Empty {}), &listeners)?;
         }
-        let (reader, writer) = main.into_async()?;
+        let main = main.into_async()?;
 
         // By the name that we were started under: the kernel's own record follows the old file.
         let mut arguments = std::env::args_os();
@@ -111,27 +98,20 @@ impl Process {
         let spawning = async { Ok(spawn_blocking(move || command.spawn()).await?) };
         let child = within(START_MAX, "start", spawning).await?;
         let child = child.with_context(|| format!("cannot run {}", program.display()))?;
-        Ok((child, channels, reader, writer))
+        Ok(Successor { child, main, channels })
     }
 
-    /// Returns the first reactor's channel, which is free again.
-    async fn give(
-        &self,
-        child: &mut Child,
-        channels: Vec<Channel>,
-        reader: &mut Reader,
-        writer: &mut Writer,
-        stop_consumers: impl FnOnce(),
-    ) -> Result<Channel> {
-        let (bus, gate) = (&self.cluster.link, &self.executor.gate);
-        within(START_MAX, "start", reader.expect(Body::Ready(Empty {}))).await?;
-        if let Some(bus) = &bus {
-            bus.count().await;
+    async fn give(&self, new: &mut Successor, stop_consumers: impl FnOnce()) -> Result<()> {
+        let Successor { child, main, channels } = new;
+        let (link, gate) = (&self.cluster.link, &self.executor.gate);
+        within(START_MAX, "start", main.expect(Body::Ready(Empty {}))).await?;
+        if let Some(link) = link {
+            link.count().await;
         }
-        writer.send(Body::Overlap(Empty {})).await?;
-        within(START_MAX, "hear the broker", reader.expect(Body::Overlap(Empty {}))).await?;
-        if let Some(bus) = &bus {
-            bus.round_trip().await;
+        main.send(Body::Overlap(Empty {})).await?;
+        within(START_MAX, "hear the broker", main.expect(Body::Overlap(Empty {}))).await?;
+        if let Some(link) = link {
+            link.round_trip().await;
         }
         self.settle().await;
 
@@ -141,34 +121,32 @@ impl Process {
             self.executor.shared.hub.report_gap();
         }
         stop_consumers();
-        let consumed = match &bus {
-            Some(bus) => timeout(STALL_MAX, bus.stop_consuming())
+        let consumed = match link {
+            Some(link) => timeout(STALL_MAX, link.stop_consuming())
                 .await
                 .context("this process is too far behind its broker")?,
             None => Some(Vec::new()),
         };
         gate.seal();
         self.reactors.each(Live::freeze).await;
-        let options = self.options.get();
-        let packing =
-            self.reactors.each_with(channels, move |reactor, it| pack(reactor, it, &options));
-        self.send_state(writer).await?;
-        let channel = packing.await.into_iter().collect::<Result<Vec<_>>>()?.remove(0);
-        within(STALL_MAX, "load the connections", reader.expect(Body::Loaded(Empty {}))).await?;
+        let (options, all) = (self.options.get(), std::mem::take(channels));
+        let packing = self.reactors.each_with(all, move |reactor, it| pack(reactor, it, &options));
+        self.send_state(main).await?;
+        *channels = packing.await.into_iter().collect::<Result<_>>()?;
+        channels.truncate(1);
+        within(STALL_MAX, "load the connections", main.expect(Body::Loaded(Empty {}))).await?;
 
-        let pause_us = paused.elapsed().as_micros() as u64;
-        let is_certain = consumed.is_some();
+        let (pause_us, is_certain) = (paused.elapsed().as_micros() as u64, consumed.is_some());
         let announcements = each(gate.waiting_announcements().into_iter().map(record::body));
-        let commit =
-            Commit { is_certain, consumed: consumed.unwrap_or_default(), pause_us, announcements };
-        writer.send(Body::Commit(commit)).await?;
-        let mut serving = pin!(reader.expect(Body::Serving(Empty {})));
+        let consumed = consumed.unwrap_or_default();
+        main.send(Body::Commit(Commit { is_certain, consumed, pause_us, announcements })).await?;
+        let mut serving = pin!(main.expect(Body::Serving(Empty {})));
         if let Ok(answer) = timeout(STALL_MAX, &mut serving).await {
-            return answer.map(|()| channel);
+            return answer;
         }
-        // From now on only its death, with no word before it, shows that it has touched nothing.
+        // This process may go on only if the new one is dead, and had not begun to serve.
         let _ = child.kill();
-        serving.await.map(|()| channel).context("the new process did not answer the commit")
+        serving.await.context("the new process did not answer the commit")
     }
 
     /// Gives handshakes, sessions that wait for a backend and large fan-outs a moment to finish.
@@ -182,7 +160,7 @@ impl Process {
         }
     }
 
-    async fn send_state(&self, writer: &mut Writer) -> Result<()> {
+    async fn send_state(&self, main: &mut AsyncChannel) -> Result<()> {
         let revocations = &self.executor.shared.revocations;
         let state = NodeState {
             revocations: each(revocations.all()),
@@ -190,16 +168,15 @@ impl Process {
             peers: self.cluster.live_nodes(),
             histories: Vec::new(),
         };
-        writer.send(Body::State(state)).await?;
+        main.send(Body::State(state)).await?;
         for shard in self.cluster.memory.save() {
-            writer
-                .send(Body::State(NodeState { histories: vec![shard], ..NodeState::default() }))
+            main.send(Body::State(NodeState { histories: vec![shard], ..Default::default() }))
                 .await?;
         }
-        writer.send(Body::End(Empty {})).await
+        main.send(Body::End(Empty {})).await
     }
 
-    fn note_failure(&self, error: &anyhow::Error) {
+    fn log_failure(&self, error: &anyhow::Error) {
         self.metrics.upgrade_failures.inc();
         tracing::error!(cause = ?format!("{error:#}"), "cannot upgrade; this process goes on");
     }
@@ -220,9 +197,7 @@ fn pack(reactor: &mut Live, channel: Channel, options: &net::Options) -> Result<
 }
 
 async fn within<T>(span: Duration, step: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
-    timeout(span, work)
-        .await
-        .with_context(|| format!("the new process did not {step} in {span:?}"))?
+    timeout(span, work).await.context(format!("the new process did not {step} in {span:?}"))?
 }
 
 /// Clients are served meanwhile.
@@ -233,4 +208,4 @@ const SETTLE_CHECK_INTERVAL: Duration = Duration::from_millis(1);
 /// For calls to the broker that were under way.
 const CALLS_END_WITHIN: Duration = Duration::from_secs(10);
 /// A process that has failed says why at once.
-const LAST_WORD_MAX: Duration = Duration::from_millis(500);
+const REFUSAL_WAIT_MAX: Duration = Duration::from_millis(500);

@@ -10,7 +10,7 @@
 //!                            ◄─────      Loaded
 //! Commit                     ─────►
 //!                            ◄─────      Serving          until here the old one can go on
-//! IdleConnection…, Request…  ◄────►      Response…        backends' last calls; see calls.rs
+//! IdleConnection…, HTTP/2    ◄────►                       backends' last calls; see calls.rs
 //! ```
 //!
 //! Both hold the TLS keys for a moment, and only one may ever seal with them. The old one seals
@@ -29,12 +29,13 @@ use doorbell_cluster::Cluster;
 use doorbell_core::NodeIdentity;
 use doorbell_core::metrics::{Counter, Gauge};
 use doorbell_core::options::Current;
+pub use take::{Predecessor, refuse};
 use tokio::task::AbortHandle;
 
-use crate::net::{self, listeners::Named, threads::Running};
+use crate::net::listeners::Named;
+use crate::net::threads::Running;
+use crate::net::{self};
 use crate::service::{Executor, ThisNode};
-
-pub use take::{Predecessor, refuse};
 
 /// The parts of this process that an upgrade stops, copies or fills.
 pub struct Process {

@@ -10,11 +10,13 @@ use doorbell_cluster::record;
 use doorbell_core::NodeIdentity;
 use doorbell_wire::handover::VERSION;
 use doorbell_wire::schema::client::Empty;
-use doorbell_wire::schema::handover::{Hello, Refusal, handover_message::Body};
+use doorbell_wire::schema::handover::handover_message::Body;
+use doorbell_wire::schema::handover::{Hello, Refusal};
+use futures_util::FutureExt;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
-use super::channel::{Channel, OUT_OF_TURN, Reader};
+use super::channel::{AsyncChannel, Channel, OUT_OF_TURN};
 use super::{Process, VARIABLE, calls};
 use crate::net::Options;
 use crate::net::internal::IdleConnection;
@@ -38,11 +40,12 @@ impl Predecessor {
     pub fn meet() -> Result<Option<Self>> {
         let Some(main) = standard_input() else { return Ok(None) };
         let (Body::Hello(hello), channels) = main.receive()? else { bail!(OUT_OF_TURN) };
-        ensure!(
-            (1..=VERSION).contains(&hello.version),
-            "the state is of version {}, and this release reads versions 1 to {VERSION}",
-            hello.version
-        );
+        let version = hello.version;
+        if !(1..=VERSION).contains(&version) {
+            bail!(
+                "the state is of version {version}, and this release reads versions 1 to {VERSION}"
+            );
+        }
         let identity = NodeIdentity(hello.identity[..].try_into().context("the node's identity")?);
         let listeners = hello.listeners.iter().map(|name| Ok((name.clone(), main.receive()?.1)));
         let listeners = listeners.collect::<Result<_>>()?;
@@ -58,68 +61,64 @@ impl Predecessor {
     /// Takes all that it has. The reactors must be frozen, and may be thawed once this succeeds.
     /// `at_commit` is the last step that may fail.
     ///
-    /// `router` answers the calls that it passes on afterwards, and `callers` gets the connections.
-    /// The result is the task that does so, which ends when the old process does.
+    /// Afterwards `router` answers the calls that it passes on, and `idle` gets the internal port's
+    /// connections. The result is the task that answers, which ends when the old process does.
     pub async fn replace(
         self,
         process: &Process,
         router: Router,
-        callers: mpsc::Sender<IdleConnection>,
+        idle: mpsc::Sender<IdleConnection>,
         at_commit: impl FnOnce() -> Result<()>,
     ) -> Result<Option<JoinHandle<()>>> {
         let Process { executor, metrics, .. } = process;
-        let (Hello { version, broker, .. }, options, bus) =
-            (self.hello.clone(), process.options.get(), &process.cluster.link);
-        ensure!(
-            self.hello.personal_prefix == options.core.personal_prefix,
-            "the names of personal channels change only with a restart"
-        );
-        let (mut reader, mut writer) = self.main.into_async()?;
+        let Hello { version, broker, broker_is_up, personal_prefix, .. } = self.hello;
+        let (options, link) = (process.options.get(), &process.cluster.link);
+        let has_same_names = personal_prefix == options.core.personal_prefix;
+        ensure!(has_same_names, "the names of personal channels change only with a restart");
+        let mut main = self.main.into_async()?;
         let has_same_broker =
-            bus.as_ref().map_or(broker.is_empty(), |bus| bus.has_events_of(&broker));
+            link.as_ref().map_or(broker.is_empty(), |link| link.has_events_of(&broker));
         // A broker that both are cut off from is no reason to keep the old process.
-        if let Some(bus) = bus.as_ref().filter(|_| self.hello.broker_is_up || !has_same_broker) {
-            ensure!(bus.await_connection().await, "cannot subscribe to {}", bus.describe());
+        if let Some(link) = link.as_ref().filter(|_| broker_is_up || !has_same_broker) {
+            ensure!(link.await_connection().await, "cannot subscribe to {}", link.describe());
         }
         let unpacking = (process.reactors).each_with(self.channels, move |reactor, channel| {
             unpack(reactor, channel, version, &options)
         });
-        writer.send(Body::Ready(Empty {})).await?;
-        reader.expect(Body::Overlap(Empty {})).await?;
-        if let Some(bus) = bus {
-            bus.keep().await;
+        main.send(Body::Ready(Empty {})).await?;
+        main.expect(Body::Overlap(Empty {})).await?;
+        if let Some(link) = link {
+            link.keep().await;
         }
-        writer.send(Body::Overlap(Empty {})).await?;
+        main.send(Body::Overlap(Empty {})).await?;
 
         let unpacked = async { unpacking.await.into_iter().collect::<Result<Vec<_>>>() };
-        let loading = load_state(&mut reader, process, has_same_broker);
+        let loading = load_state(&mut main, process, has_same_broker);
         let (mut channels, ()) = tokio::try_join!(unpacked, loading)?;
-        writer.send(Body::Loaded(Empty {})).await?;
-        let Body::Commit(commit) = reader.receive().await? else { bail!(OUT_OF_TURN) };
+        main.send(Body::Loaded(Empty {})).await?;
+        let Body::Commit(commit) = main.receive().await? else { bail!(OUT_OF_TURN) };
         at_commit()?;
-        writer.send(Body::Serving(Empty {})).await?;
+        main.send(Body::Serving(Empty {})).await?;
 
         let mut answering = None;
         if version == 1 {
             // It would wait for events for its TLS clients. Once we hang up, it sends them away.
-            writer.hang_up().await;
+            main.hang_up().await;
         } else {
-            calls::take_callers(channels.remove(0), callers);
+            calls::take_connections(channels.remove(0), idle);
             let draining = metrics.upgrade_draining_processes.clone();
             draining.set(1);
-            answering = Some(tokio::spawn(async move {
-                calls::answer(reader, writer, router).await;
-                draining.set(0);
-            }));
+            answering =
+                Some(tokio::spawn(calls::answer(main, router).map(move |()| _ = draining.set(0))));
         }
         let announcements = commit.announcements.iter().filter_map(|it| record::event(it, 0).ok());
         announcements.for_each(|event| executor.gate.announce(event));
         if !has_same_broker {
             executor.shared.hub.report_gap();
         }
-        if let Some(bus) = bus.clone() {
-            bus.take_over((commit.is_certain && has_same_broker).then_some(commit.consumed));
-            tokio::spawn(async move { bus.end_overlap().await });
+        if let Some(link) = link.clone() {
+            link.take_over((commit.is_certain && has_same_broker).then_some(commit.consumed));
+            tokio::spawn(async move { link.end_overlap().await });
         }
         let pause = Duration::from_micros(commit.pause_us);
         metrics.upgrade_pause_seconds.set(pause.as_secs_f64());
@@ -140,19 +139,14 @@ fn standard_input() -> Option<Channel> {
     std::io::stdin().as_fd().try_clone_to_owned().ok().map(Channel::new)
 }
 
-fn unpack(
-    reactor: &mut Live,
-    channel: Channel,
-    version: u32,
-    options: &Options,
-) -> Result<Channel> {
+fn unpack(live: &mut Live, channel: Channel, version: u32, options: &Options) -> Result<Channel> {
     let mut payloads = Vec::new();
     loop {
         let received = channel.receive()?;
         let keys = &if version > 1 { channel.receive_keys()? } else { Default::default() };
         match received {
             (Body::Connections(batch), sockets) => {
-                reactor.unpack(now(), Packed { batch, keys, sockets }, &mut payloads)?
+                live.unpack(now(), Packed { batch, keys, sockets }, &mut payloads)?
             }
             (Body::End(_), _) => {
                 options.tls.iter().try_for_each(|tls| tls.tickets.restore(keys))?;
@@ -164,17 +158,17 @@ fn unpack(
 }
 
 /// What came from another broker than ours says nothing of the events and nodes that are to come.
-async fn load_state(reader: &mut Reader, process: &Process, has_same_broker: bool) -> Result<()> {
-    let (Process { cluster, this_node, .. }, mut has_revocations) = (process, has_same_broker);
+async fn load_state(main: &mut AsyncChannel, process: &Process, same_broker: bool) -> Result<()> {
+    let (Process { cluster, this_node, .. }, mut has_revocations) = (process, same_broker);
     loop {
-        let state = match reader.receive().await? {
+        let state = match main.receive().await? {
             Body::State(state) => state,
             Body::End(_) => break,
             _ => bail!(OUT_OF_TURN),
         };
         state.revocations.into_iter().for_each(|revocation| this_node.revoke(&revocation.into()));
         has_revocations &= !state.lacks_revocations;
-        if has_same_broker {
+        if same_broker {
             state.histories.into_iter().for_each(|shard| cluster.memory.restore(shard));
             cluster.add_live_nodes(state.peers);
         }

@@ -2,7 +2,7 @@
 
     meddler.py HOW PROGRAM [ARGUMENT...]
 
-HOW is the note at which the new process is killed, `stall` to withhold its word that it has loaded,
+HOW is the message at which the new process is killed, `stall` to withhold its `loaded`,
 `hang` to withhold the commit, or `version` to change the version in the greeting.
 """
 
@@ -11,26 +11,26 @@ import socket
 import subprocess
 import sys
 
-NOTES = {"ready": 4, "overlap": 5, "store": 7, "loaded": 9, "commit": 10}
-WITHHELD = {"stall": NOTES["loaded"], "hang": NOTES["commit"]}
+KINDS = {"ready": 4, "overlap": 5, "store": 7, "loaded": 9, "commit": 10}
+WITHHELD = {"stall": KINDS["loaded"], "hang": KINDS["commit"]}
 HELLO = 1
 KILLED = 9
 
 
 def meddle(how: str, old: socket.socket, new: socket.socket) -> int:
-    """Passes notes on until it is time to kill, and returns the exit status."""
+    """Passes messages on until it is time to kill, and returns the exit status."""
     while True:
         source = select.select([old, new], [], [])[0][0]
         length, descriptors, _, _ = socket.recv_fds(source, 4, 253)
         if not length:
             return 1
         body = source.recv(int.from_bytes(length), socket.MSG_WAITALL)
-        note = body[0] >> 3
-        if note == NOTES.get(how):
+        kind = body[0] >> 3
+        if kind == KINDS.get(how):
             return KILLED
-        if how == "version" and note == HELLO:
+        if how == "version" and kind == HELLO:
             body = body.replace(bytes([8, 2]), bytes([8, 99]), 1)
-        if note != WITHHELD.get(how):
+        if kind != WITHHELD.get(how):
             socket.send_fds(new if source is old else old, [length + body], descriptors)
         for descriptor in descriptors:
             socket.close(descriptor)

@@ -18,9 +18,9 @@ def field(number: int, value: bytes = b"") -> bytes:
     return bytes([number << 3 | 2, len(value)]) + value
 
 
-def frame(note: int, body: bytes = b"") -> bytes:
-    envelope = field(note, body)
-    return len(envelope).to_bytes(4) + envelope
+def frame(kind: int, body: bytes = b"") -> bytes:
+    message = field(kind, body)
+    return len(message).to_bytes(4) + message
 
 
 def expect(link: socket.socket, expected: bytes) -> None:
@@ -29,10 +29,10 @@ def expect(link: socket.socket, expected: bytes) -> None:
 
 
 def main() -> None:
-    (link, their_link), (lane, their_lane) = socket.socketpair(), socket.socketpair()
+    (link, their_link), (reactor, their_reactor) = socket.socketpair(), socket.socketpair()
     link.settimeout(PATIENCE_SECONDS)
     hello = bytes([8, 1]) + field(2, bytes(64)) + field(5, b"#")
-    socket.send_fds(link, [frame(HELLO, hello)], [their_lane.fileno()])
+    socket.send_fds(link, [frame(HELLO, hello)], [their_reactor.fileno()])
     with their_link:
         env = {**os.environ, "UPGRADING_DOORBELL": "1"}
         child = subprocess.Popen(sys.argv[1:], stdin=their_link.fileno(), env=env)
@@ -40,7 +40,7 @@ def main() -> None:
         expect(link, frame(READY))
         link.sendall(frame(OVERLAP))
         expect(link, frame(OVERLAP))
-        lane.sendall(frame(END))
+        reactor.sendall(frame(END))
         link.sendall(frame(END))
         expect(link, frame(LOADED))
         link.sendall(frame(COMMIT))

@@ -12,6 +12,7 @@ crate::on_both_brokers!(
     resyncs_are_paced,
     readiness_can_ignore_the_bus,
     logout_closes_this_nodes_connections_while_the_bus_is_down,
+    logout_over_a_frozen_link_is_an_error,
 );
 
 fn broker_that_is_down_at_start_is_waited_for(kind: BrokerKind) {
@@ -88,6 +89,14 @@ fn logout_closes_this_nodes_connections_while_the_bus_is_down(kind: BrokerKind) 
     let mut ann = gateway.connect("ann");
     let logout = json!({"user": "ann", "revoke_until": token::now() + 60});
     assert_eq!(gateway.api("disconnect", logout)["error"]["code"], 100);
+    assert_eq!(ann.disconnect_code(), 3503);
+}
+
+fn logout_over_a_frozen_link_is_an_error(kind: BrokerKind) {
+    let (_broker, link, gateway) = linked_by_proxy(kind, json!({}));
+    let mut ann = gateway.connect("ann");
+    link.freeze();
+    assert_eq!(gateway.api("disconnect", json!({"user": "ann"}))["error"]["code"], 100);
     assert_eq!(ann.disconnect_code(), 3503);
 }
 

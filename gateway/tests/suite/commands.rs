@@ -181,6 +181,26 @@ fn single_connection_closes_the_users_others() {
     second.assert_hears(&gateway, "#ann");
 }
 
+#[test]
+fn single_connection_keeps_one_of_two_that_come_at_once() {
+    let gateway = Gateway::with(json!({
+        "client.subscribe_to_user_personal_channel": {"enabled": true, "single_connection": true},
+        "channel.without_namespace.presence": true,
+    }));
+    for user in (0..20).map(|number| format!("user{number}")) {
+        let mut pair = [(); 2].map(|()| Sdk::open(&gateway));
+        let request = json!({"token": token::of(&user)});
+        pair.iter_mut().for_each(|sdk| _ = sdk.send("connect", request.clone()));
+        // Each is greeted or closed, and then hears the event or is closed.
+        let is_text = |sdk: &mut Sdk| sdk.client.socket.read().unwrap().is_text();
+        let mut greeted: Vec<_> = pair.into_iter().collect();
+        greeted.retain_mut(is_text);
+        gateway.publish(&format!("#{user}"), 1);
+        greeted.retain_mut(is_text);
+        assert_eq!(greeted.len(), 1);
+    }
+}
+
 fn open_channels(mut settings: Value) -> Gateway {
     settings["channel.without_namespace"] =
         json!({"allow_subscribe_for_client": true, "allow_publish_for_client": true});

@@ -57,13 +57,8 @@ impl Wire {
         post.encoded(key, |event| Some(self.frame(self.protocol().encode_event(event)?, options)))
     }
 
-    pub fn message(
-        self,
-        id: Option<RequestId>,
-        message: Message,
-        options: &Options,
-    ) -> Option<Bytes> {
-        let encoded = match message {
+    pub fn message(self, id: Option<RequestId>, what: Message, options: &Options) -> Option<Bytes> {
+        let encoded = match what {
             Message::Replayed(event) => self.protocol().encode_event(&event),
             message => self.protocol().encode(id, message),
         };
@@ -72,22 +67,18 @@ impl Wire {
 
     /// Whether `post` is sent with a cursor, which is each client's own.
     pub fn needs_cursor(self, post: &Post) -> bool {
-        self.framing == Framing::Sse
-            && post.epoch != 0
-            && self.profile().cursor == CursorUse::WithEachEvent
+        let is_stored_and_sse = post.epoch != 0 && self.framing == Framing::Sse;
+        is_stored_and_sse && self.profile().cursor == CursorUse::WithEachEvent
     }
 
     /// What frames a WebSocket client may send.
     pub fn rules(self, options: &Options) -> Rules {
         let options = self.websocket(options);
-        let rules = Rules::new(Role::Server, options.message_size_limit);
-        match (self.framing, options.decompressed_message_size_limit) {
-            (Framing::Deflated, 0) => {
-                rules.with_deflate(options.message_size_limit.saturating_mul(10))
-            }
-            (Framing::Deflated, limit) => rules.with_deflate(limit),
-            _ => rules,
-        }
+        let (plain, inflated) =
+            (options.message_size_limit, options.decompressed_message_size_limit);
+        let inflated = if inflated == 0 { plain.saturating_mul(10) } else { inflated };
+        let rules = Rules::new(Role::Server, plain);
+        if self.framing == Framing::Deflated { rules.with_deflate(inflated) } else { rules }
     }
 
     pub fn heartbeat(self) -> Bytes {

@@ -18,6 +18,10 @@ pub const VERSION: u32 = 2;
 impl From<Snapshot> for Session {
     fn from(snapshot: Snapshot) -> Self {
         let seconds = |expiry: Option<Expiry>| expiry.map_or(0, |expiry| expiry.0.get());
+        let header = |(name, value): &(HeaderName, HeaderValue)| Header {
+            name: name.to_string(),
+            value: value.as_bytes().to_vec().into(),
+        };
         let subscription = |it: SavedSubscription| Subscription {
             channel: it.channel.into(),
             flags: it.flags.bits().into(),
@@ -26,7 +30,6 @@ impl From<Snapshot> for Session {
             expires: seconds(it.expiry),
             info: it.info,
         };
-        let save = |all: Vec<_>| all.iter().map(|(name, value)| Header::of(name, value)).collect();
         let Details { info, meta, headers, header_user, request, cursor } = snapshot.details;
         let phase = match snapshot.phase {
             Phase::New => 0,
@@ -42,8 +45,8 @@ impl From<Snapshot> for Session {
             permits: snapshot.permits,
             info,
             meta,
-            headers: save(headers.real),
-            emulated_headers: save(headers.emulated),
+            headers: headers.real.iter().map(header).collect(),
+            emulated_headers: headers.emulated.iter().map(header).collect(),
             header_user,
             request: request.map(|request| save_request(*request)),
             cursor: cursor.map(|cursor| cursor.to_string()).unwrap_or_default(),
@@ -101,21 +104,13 @@ impl Socket {
     }
 }
 
-impl Header {
-    pub fn of(name: &HeaderName, value: &HeaderValue) -> Self {
-        Self { name: name.to_string(), value: value.as_bytes().to_vec().into() }
-    }
-}
-
 /// A request that waits for its token is good only for its positions.
 fn save_request(request: ConnectRequest) -> client::ConnectRequest {
     let save = |(channel, resume): (String, Option<Resume>)| {
         let Resume { since, is_required } = resume?;
         let (offset, epoch, flag) = (since.offset, since.epoch, 2 * i64::from(is_required));
-        Some((
-            channel,
-            client::SubscribeRequest { recover: true, offset, epoch, flag, ..Default::default() },
-        ))
+        let empty = client::SubscribeRequest::default();
+        Some((channel, client::SubscribeRequest { recover: true, offset, epoch, flag, ..empty }))
     };
     let all = request.channels.into_iter().chain([(String::new(), request.personal)]);
     client::ConnectRequest { subs: all.filter_map(save).collect(), ..Default::default() }

@@ -46,17 +46,13 @@ section! {
         uni_http_stream: HttpStream,
         emulation: Emulation,
     }
-}
 
-section! {
     Notify {
         cookie_name: String = "doorbell_token".into(),
         /// Clients told of a gap per second, since each will call the backend.
         resync_rate: u32 = 5000,
     }
-}
 
-section! {
     /// `websocket` is on unless disabled, and `uni_websocket` off unless enabled. The latter's
     /// limits and compression also govern `/notify`.
     WebSocket {
@@ -73,18 +69,14 @@ section! {
         disable_disconnect_push: bool,
         disable_closing_handshake: bool,
     }
-}
 
-section! {
     HttpStream {
         enabled: bool,
         /// Empty means `/connection/` and the section's name.
         handler_prefix: String,
         max_request_body_size: usize = 64 * KIB,
     }
-}
 
-section! {
     Emulation {
         handler_prefix: String = "/emulation".into(),
         max_request_body_size: usize = 64 * KIB,

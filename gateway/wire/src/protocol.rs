@@ -5,10 +5,10 @@ use doorbell_core::{Disconnect, Event};
 use ws_codec::Request;
 
 use crate::centrifugo::{self, Sdk, Unidirectional};
-use crate::http::{Arrival, Origin, Refusal};
+use crate::http::{Arrival, Head, Refusal};
 use crate::notify::{self, Notify};
 use crate::options::{Endpoints, WebSocket};
-use crate::{Framing, Options, Wire};
+use crate::{Framing, Wire};
 
 /// Translates between a client's bytes and its session. An encoder returns `None` if a payload is
 /// binary and the protocol cannot carry that.
@@ -16,16 +16,12 @@ pub trait Protocol: Sync {
     fn profile(&self, framing: Framing) -> Profile;
 
     /// The section that sets its limits and compression over WebSocket.
-    fn websocket<'a>(&self, endpoints: &'a Endpoints) -> &'a WebSocket;
+    fn websocket<'a>(&self, endpoints: &'a Endpoints) -> &'a WebSocket {
+        &endpoints.uni_websocket
+    }
 
     /// Takes the credentials and positions that the head of a client's request has.
-    fn open(
-        &self,
-        request: &Request,
-        origin: Origin,
-        options: &Options,
-        arrival: &mut Arrival,
-    ) -> Result<(), Refusal>;
+    fn open(&self, head: Head, arrival: &mut Arrival) -> Result<(), Refusal>;
 
     /// Takes the body of that request, if it is a POST.
     fn open_with_body(&self, body: Vec<u8>, arrival: &mut Arrival) -> Result<(), Refusal> {

@@ -10,22 +10,20 @@ mod generated {
 pub use generated::centrifugal::centrifugo::api;
 pub use generated::doorbell::{client, handover, node, rpc};
 
-/// Converts in both directions between two structs with the same fields. A field in brackets is an
-/// optional struct that has such a conversion itself, and that the core keeps in a box.
+/// Converts in both directions between two structs with the same fields. The fields in brackets
+/// are optional structs that have such a conversion themselves.
 macro_rules! same_fields {
-    ($($ours:ident = $theirs:path { $($field:ident)* $([$boxed:ident])? })*) => {$(
-        impl From<core::$ours> for $theirs {
-            fn from(it: core::$ours) -> Self {
-                Self { $($field: it.$field,)* $($boxed: it.$boxed.map(|inner| (*inner).into()))? }
-            }
-        }
-
-        impl From<$theirs> for core::$ours {
-            fn from(it: $theirs) -> Self {
-                Self { $($field: it.$field,)* $($boxed: it.$boxed.map(|inner| Box::new(inner.into())))? }
-            }
-        }
+    ($($ours:ident = $theirs:path { $($field:ident)* $([$($inner:ident)*])? })*) => {$(
+        same_fields!(@from core::$ours, $theirs, $($field)*, $($($inner)*)?);
+        same_fields!(@from $theirs, core::$ours, $($field)*, $($($inner)*)?);
     )*};
+    (@from $from:path, $to:path, $($field:ident)*, $($inner:ident)*) => {
+        impl From<$from> for $to {
+            fn from(it: $from) -> Self {
+                Self { $($field: it.$field,)* $($inner: it.$inner.map(Into::into),)* }
+            }
+        }
+    };
 }
 
 same_fields! {
@@ -36,17 +34,33 @@ same_fields! {
     GivenPosition = api::StreamPosition { offset epoch }
     NodeInfo = api::NodeResult { uid name version num_clients num_users num_channels num_subs uptime }
     Override = api::BoolValue { value }
+    Overrides = api::SubscribeOptionOverride {
+        [presence join_leave force_recovery force_positioning force_push_join_leave]
+    }
     PresenceStats = api::PresenceStatsResult { num_clients num_users }
     Publication = api::Publication { data offset tags version [info] }
     Publication = client::Publication { data offset tags version [info] }
     Revocation = node::Revocation { user sid until at }
 }
 
-impl From<Box<core::ClientInfo>> for client::PresenceChange {
-    fn from(info: Box<core::ClientInfo>) -> Self {
-        Self { info: Some((*info).into()) }
-    }
+/// The core keeps a publisher's info in a box, since most publications have none.
+macro_rules! boxed_info {
+    ($($theirs:path),*) => {$(
+        impl From<Box<core::ClientInfo>> for $theirs {
+            fn from(info: Box<core::ClientInfo>) -> Self {
+                (*info).into()
+            }
+        }
+
+        impl From<$theirs> for Box<core::ClientInfo> {
+            fn from(info: $theirs) -> Self {
+                Box::new(info.into())
+            }
+        }
+    )*};
 }
+
+boxed_info!(api::ClientInfo, client::ClientInfo);
 
 impl From<core::Report> for node::Report {
     fn from(core::Report { presence, channels, nodes }: core::Report) -> Self {

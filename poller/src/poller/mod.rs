@@ -9,13 +9,13 @@ use std::mem;
 use std::net::IpAddr;
 use std::time::Duration;
 
+pub use output::{Flushed, Output};
+
 use crate::backlog::{Backlogs, Ticket};
 use crate::network::{Network, Readiness};
 use crate::slots::{Slots, SocketId};
 use crate::tick::Tick;
 use crate::wheel::Wheel;
-
-pub use output::{Flushed, Output};
 
 /// Sockets, each with a `T` of the caller's.
 ///

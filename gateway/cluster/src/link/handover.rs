@@ -39,12 +39,7 @@ impl Link {
     /// Makes sure that all that was published until now has arrived. Without that, counts are void.
     pub async fn round_trip(&self) -> bool {
         sleep(SKEW_MAX).await;
-        let answered = match self.connection() {
-            Ok(connection) => {
-                timeout(SILENCE_MAX, connection.probe()).await.is_ok_and(|probe| probe.is_ok())
-            }
-            Err(_) => false,
-        };
+        let answered = self.probe().await;
         if !answered {
             self.overlap.lock().lose_count();
         }
@@ -73,10 +68,13 @@ impl Link {
     /// Ends step 5. What the old process consumed was published before it stopped.
     pub async fn end_overlap(&self) {
         sleep(SKEW_MAX).await;
-        if let Ok(connection) = self.connection() {
-            let _ = timeout(SILENCE_MAX, connection.probe()).await;
-        }
+        self.probe().await;
         self.overlap.lock().forget_repeats();
+    }
+
+    async fn probe(&self) -> bool {
+        let probe = async { self.connection()?.probe().await };
+        matches!(timeout(SILENCE_MAX, probe).await, Ok(Ok(())))
     }
 
     fn pass_all(&self, signals: Vec<Signal>) {

@@ -16,23 +16,23 @@ use anyhow::{Context, Result};
 use bytes::Bytes;
 use doorbell_core::{Error, throttled};
 use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
+use overlap::Overlap;
 use parking_lot::Mutex;
+use queue::Queue;
+pub use queue::Signal;
 use tokio::task::AbortHandle;
 use tokio::time::{sleep, timeout};
 
 use crate::broker::{Broker, Connected, Connection, Store};
-use overlap::Overlap;
-use queue::Queue;
-
-pub use queue::Signal;
+use crate::setup::{Setup, Subjects};
 
 pub struct Link {
     broker: Box<dyn Broker>,
-    /// The first is that of the events.
-    subjects: Vec<String>,
+    pub(crate) subjects: Subjects,
     current: Mutex<Option<Up>>,
     overlap: Mutex<Overlap>,
-    queue: Queue,
+    pub(crate) queue: Queue,
     queue_bytes_max: usize,
 }
 
@@ -41,16 +41,12 @@ type Up = (Arc<dyn Connection>, Option<Arc<dyn Store>>);
 
 impl Link {
     /// What arrives will wait in a queue of `queue_bytes_max`.
-    pub(crate) fn new(
-        broker: Box<dyn Broker>,
-        subjects: Vec<String>,
-        queue_bytes_max: usize,
-    ) -> Self {
+    pub(crate) fn new(Setup { broker, subjects }: Setup, queue_bytes_max: usize) -> Self {
         let (current, overlap, queue) = Default::default();
         Self { broker, subjects, current, overlap, queue, queue_bytes_max }
     }
 
-    /// It holds no password.
+    /// Names the broker and the events' subject, with no password.
     pub fn describe(&self) -> String {
         format!("{} on {}", self.events_subject(), self.broker.describe())
     }
@@ -75,11 +71,6 @@ impl Link {
         tokio::spawn(tokio::task::unconstrained(self.clone().supervise())).abort_handle()
     }
 
-    /// Waits for signals, and appends a batch of them. The batch before must have been carried out.
-    pub(crate) async fn receive(&self, signals: &mut Vec<Signal>) {
-        self.queue.receive(signals).await;
-    }
-
     /// Publishes `messages`, in order.
     pub(crate) async fn send(&self, subject: &str, messages: Vec<Bytes>) -> Result<(), Error> {
         let send = async { self.connection()?.send(subject, messages).await };
@@ -91,7 +82,7 @@ impl Link {
     pub(crate) fn check_size(&self, message: Bytes, overhead: usize) -> Result<Bytes, Error> {
         match self.connection().map(|it| it.message_bytes_max().saturating_sub(overhead)) {
             Ok(limit) if message.len() > limit => {
-                Err(Error::bad_request().because(format!("the broker takes at most {limit} bytes")))
+                Err(Error::invalid(format!("the broker takes at most {limit} bytes")))
             }
             _ => Ok(message),
         }
@@ -103,7 +94,7 @@ impl Link {
     }
 
     pub(crate) fn events_subject(&self) -> &str {
-        &self.subjects[0]
+        &self.subjects.heard[0]
     }
 
     fn connection(&self) -> Result<Arc<dyn Connection>> {
@@ -131,7 +122,7 @@ impl Link {
 
     /// Runs one connection until it breaks.
     async fn listen(&self, broker: &str) -> Result<Infallible> {
-        let connecting = self.broker.connect(&self.subjects);
+        let connecting = self.broker.connect(&self.subjects.heard);
         let Connected { connection, store, mut messages } =
             timeout(SILENCE_MAX, connecting).await.context("no answer")??;
         let probe =
@@ -149,7 +140,7 @@ impl Link {
         let receive = async {
             loop {
                 let (subject, body) = messages.next().await.context("the broker hung up")??;
-                self.pass(Signal::Message { subject, body });
+                self.pass(Signal::Message(subject, body));
             }
         };
         tokio::select! {
@@ -161,10 +152,7 @@ impl Link {
 }
 
 /// Waits for `work`, which is a call to `store`.
-pub async fn within_time<T>(
-    store: &dyn Store,
-    work: impl Future<Output = Result<T>>,
-) -> Result<T, Error> {
+pub async fn within_time<T>(store: &dyn Store, work: BoxFuture<'_, Result<T>>) -> Result<T, Error> {
     let result = timeout(SILENCE_MAX, work).await.context("the broker does not answer").flatten();
     result.inspect_err(|_| store.handle_failure()).map_err(failed)
 }

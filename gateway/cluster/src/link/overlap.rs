@@ -81,13 +81,11 @@ impl Overlap {
         let mut held = self.reopen();
         let (Some((consumed, discarded)), Some(first @ Signal::Up)) = (counts, held.first_mut())
         else {
-            held.retain(|signal| !matches!(signal, Signal::Message { .. }));
+            held.retain(|signal| !matches!(signal, Signal::Message(..)));
             return held;
         };
         *first = Signal::Resumed;
-        consumed
-            .into_iter()
-            .for_each(|digest| self.repeats.entry(digest).or_default().certain += 1);
+        consumed.into_iter().for_each(|it| self.repeats.entry(it).or_default().certain += 1);
         for digest in discarded {
             if let Some(repeats) = self.repeats.get_mut(&digest).filter(|found| found.certain > 0) {
                 (repeats.certain, repeats.doubtful) = (repeats.certain - 1, repeats.doubtful + 1);
@@ -105,20 +103,18 @@ impl Overlap {
     pub fn pass(&mut self, signal: Signal, mut deliver: impl FnMut(Signal)) {
         let mut doubt = None;
         match &signal {
-            Signal::Message { .. } if self.repeats.is_empty() && self.counted.is_none() => {}
-            Signal::Message { subject, body } => {
+            Signal::Message(..) if self.repeats.is_empty() && self.counted.is_none() => {}
+            Signal::Message(subject, body) => {
                 let digest = SipHasher13::new_with_keys(*subject as u64, 0).hash(body);
                 match self.repeats.get_mut(&digest) {
                     Some(Repeats { certain: left @ 1.., .. }) => return *left -= 1,
                     Some(Repeats { doubtful: left @ 1.., .. }) => {
                         *left -= 1;
-                        doubt =
-                            Some(Signal::MaybeRepeated { subject: *subject, body: body.clone() });
+                        doubt = Some(Signal::MaybeRepeated(*subject, body.clone()));
                     }
                     _ => {}
                 }
-                if let Some(counted) = self.counted.as_mut().filter(|_| self.flow != Flow::Holding)
-                {
+                if let (Some(counted), false) = (&mut self.counted, self.flow == Flow::Holding) {
                     counted.push(digest);
                     self.counted.take_if(|counted| counted.len() > COUNTED_MAX);
                 }
@@ -130,7 +126,7 @@ impl Overlap {
             match (self.flow, &signal) {
                 (Flow::Open, _) => deliver(signal),
                 (Flow::Holding, _) => self.keep(signal),
-                (Flow::Discarding, Signal::Message { .. }) => {}
+                (Flow::Discarding, Signal::Message(..)) => {}
                 // Only the state of the link matters, and the last signal tells it.
                 (Flow::Discarding, _) => self.held = vec![signal],
             }
@@ -157,7 +153,7 @@ mod tests {
     use super::*;
 
     fn message(body: char) -> Signal {
-        Signal::Message { subject: 0, body: body.to_string().into() }
+        Signal::Message(0, body.to_string().into())
     }
 
     /// What comes out for these messages. A doubt is a question mark.
@@ -165,7 +161,7 @@ mod tests {
         let mut text = String::new();
         for signal in signals {
             overlap.pass(signal, |signal| match signal {
-                Signal::Message { body, .. } => text.push(body[0].into()),
+                Signal::Message(_, body) => text.push(body[0].into()),
                 Signal::Resumed => {}
                 _ => text.push('?'),
             });

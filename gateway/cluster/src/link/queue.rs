@@ -11,15 +11,10 @@ use tokio::sync::Notify;
 
 #[derive(Debug, PartialEq)]
 pub enum Signal {
-    Message {
-        subject: usize,
-        body: Bytes,
-    },
-    /// The message before this one may have been carried out by the previous process too.
-    MaybeRepeated {
-        subject: usize,
-        body: Bytes,
-    },
+    /// The index of a subject, and what came on it.
+    Message(usize, Bytes),
+    /// The previous process may have carried this message out too. It follows the message itself.
+    MaybeRepeated(usize, Bytes),
     /// The subscription is confirmed. Whatever was published while it was not is lost.
     Up,
     /// The subscription goes on from the previous process's, with nothing lost.
@@ -30,12 +25,10 @@ pub enum Signal {
 }
 
 impl Signal {
-    /// What it costs to keep, if it is one that may be dropped.
+    /// The memory that it takes, or zero for a signal that is never dropped.
     pub(super) fn bytes(&self) -> usize {
         match self {
-            Self::Message { body, .. } | Self::MaybeRepeated { body, .. } => {
-                body.len() + size_of::<Self>()
-            }
+            Self::Message(_, body) | Self::MaybeRepeated(_, body) => body.len() + size_of::<Self>(),
             _ => 0,
         }
     }
@@ -114,7 +107,7 @@ mod tests {
     #[tokio::test]
     async fn every_run_of_drops_is_followed_by_one_gap() {
         let queue = Queue::default();
-        let message = |body: &'static str| Signal::Message { subject: 0, body: body.into() };
+        let message = |body: &'static str| Signal::Message(0, body.into());
         for _ in 0..2 {
             ["kept", "lost", "lost"].into_iter().for_each(|body| queue.push(message(body), 1));
             let mut signals = Vec::new();

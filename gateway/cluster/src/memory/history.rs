@@ -3,11 +3,9 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use doorbell_core::{ChannelName, Content, Page, Position, Publication, Query, Retention};
+use doorbell_core::{ChannelName, Page, Position, Publication, Publish, Query, Retention};
 use doorbell_wire::schema::{each, handover as saved};
 use hashlink::LinkedHashMap;
-
-use crate::log::IDEMPOTENCY_TTL;
 
 pub struct Shard {
     /// The one that was published to longest ago comes first.
@@ -16,9 +14,12 @@ pub struct Shard {
     /// changes whenever a history is forgotten, since that channel then looks as if it had none.
     epoch: u32,
     /// By channel and key, oldest first.
-    keys: LinkedHashMap<(ChannelName, String), (Instant, Option<Position>)>,
+    keys: LinkedHashMap<Key, (Instant, Option<Position>)>,
     bytes: usize,
 }
+
+/// A channel, and an idempotency key that was used in it.
+pub type Key = (ChannelName, String);
 
 struct History {
     top: Position,
@@ -31,12 +32,8 @@ struct History {
 
 impl Shard {
     pub fn new() -> Self {
-        Self {
-            histories: LinkedHashMap::new(),
-            epoch: Position::new_epoch(),
-            keys: LinkedHashMap::new(),
-            bytes: 0,
-        }
+        let (histories, keys) = Default::default();
+        Self { histories, epoch: Position::new_epoch(), keys, bytes: 0 }
     }
 
     /// About how much memory it holds.
@@ -44,15 +41,16 @@ impl Shard {
         self.bytes
     }
 
-    /// Stores a publication and returns its position, or returns the top as an error if its version
-    /// is not newer than the last.
+    /// Stores a publication, if it is to be stored, and returns its position. If its version is not
+    /// newer than the last, the error is the history's top.
     pub fn append(
         &mut self,
-        channel: &ChannelName,
-        content: &Content,
-        retention: Retention,
+        publish: &Publish,
         now: Instant,
-    ) -> Result<Position, Position> {
+    ) -> Result<Option<Position>, Position> {
+        let Publish { channel, content, retention: Some(retention) } = publish else {
+            return Ok(None);
+        };
         self.expire(channel, now);
         if self.histories.to_back(channel).is_none() {
             let top = Position { offset: 0, epoch: self.epoch };
@@ -80,21 +78,14 @@ impl Shard {
             (now + retention.ttl, now + retention.meta_ttl);
         self.bytes -= history.trim_to(retention.size - 1);
         self.bytes += publication_bytes(&content.publication);
-        history
-            .publications
-            .push_back(Publication { offset: history.top.offset, ..content.publication.clone() });
-        Ok(history.top)
+        let stored = Publication { offset: history.top.offset, ..content.publication.clone() };
+        history.publications.push_back(stored);
+        Ok(Some(history.top))
     }
 
-    pub fn read(
-        &mut self,
-        channel: &str,
-        retention: Retention,
-        query: Query,
-        now: Instant,
-    ) -> Page {
-        self.expire(channel, now);
-        let Some(history) = self.histories.get_mut(channel) else {
+    pub fn read(&mut self, name: &str, retention: Retention, query: Query, now: Instant) -> Page {
+        self.expire(name, now);
+        let Some(history) = self.histories.get_mut(name) else {
             return Page { top: Position { offset: 0, epoch: self.epoch }, ..Page::default() };
         };
         history.expires = now + retention.meta_ttl;
@@ -115,26 +106,13 @@ impl Shard {
     }
 
     /// What the first publish with this key was answered.
-    pub fn first_result(
-        &self,
-        channel: &ChannelName,
-        key: &str,
-        now: Instant,
-    ) -> Option<Option<Position>> {
-        let &(expires, position) = self.keys.get(&(channel.clone(), key.to_owned()))?;
-        (now < expires).then_some(position)
+    pub fn first_result(&self, key: &Key, now: Instant) -> Option<Option<Position>> {
+        self.keys.get(key).and_then(|&(expires, position)| (now < expires).then_some(position))
     }
 
-    pub fn add_key(
-        &mut self,
-        channel: &ChannelName,
-        key: &str,
-        position: Option<Position>,
-        now: Instant,
-    ) {
-        let key = (channel.clone(), key.to_owned());
+    pub fn add_key(&mut self, key: Key, position: Option<Position>, expires: Instant) {
         let bytes = key_bytes(&key);
-        if self.keys.insert(key, (now + IDEMPOTENCY_TTL, position)).is_none() {
+        if self.keys.insert(key, (expires, position)).is_none() {
             self.bytes += bytes;
         }
     }
@@ -158,12 +136,8 @@ impl Shard {
             history.expires <= now
                 || (history.publications_expire <= now && !history.publications.is_empty())
         };
-        let due: Vec<_> = self
-            .histories
-            .iter()
-            .filter(|(_, history)| is_due(history))
-            .map(|(channel, _)| channel.clone())
-            .collect();
+        let due = self.histories.iter().filter(|(_, history)| is_due(history));
+        let due: Vec<_> = due.map(|(channel, _)| channel.clone()).collect();
         due.iter().for_each(|channel| self.expire(channel, now));
     }
 
@@ -208,9 +182,7 @@ impl Shard {
     pub fn restore_key(&mut self, saved: saved::IdempotencyKey, now: Instant) {
         let saved::IdempotencyKey { channel, key, offset, epoch, life_ms } = saved;
         let position = (epoch != 0).then_some(Position { offset, epoch });
-        let key = (channel.into(), key);
-        self.bytes += key_bytes(&key);
-        self.keys.insert(key, (now + Duration::from_millis(life_ms), position));
+        self.add_key((channel.into(), key), position, now + Duration::from_millis(life_ms));
     }
 
     fn expire(&mut self, channel: &str, now: Instant) {
@@ -254,11 +226,8 @@ fn publication_bytes(publication: &Publication) -> usize {
     publication.footprint() + ENTRY_OVERHEAD_BYTES
 }
 
-fn key_bytes((channel, key): &(ChannelName, String)) -> usize {
-    size_of::<(ChannelName, String, Instant, Option<Position>)>()
-        + channel.len()
-        + key.len()
-        + ENTRY_OVERHEAD_BYTES
+fn key_bytes((channel, key): &Key) -> usize {
+    size_of::<(Key, Instant, Option<Position>)>() + channel.len() + key.len() + ENTRY_OVERHEAD_BYTES
 }
 
 /// Links, table slots and the allocator's own bookkeeping.
@@ -285,8 +254,12 @@ mod tests {
         let (_, _, epoch) = read(&mut histories, 0);
         assert_eq!(histories.bytes(), 0, "a read creates nothing");
 
-        (0..5)
-            .for_each(|_| _ = histories.append(&"a".into(), &Content::default(), RETENTION, start));
+        let publish = Publish {
+            channel: "a".into(),
+            content: Default::default(),
+            retention: Some(RETENTION),
+        };
+        (0..5).for_each(|_| _ = histories.append(&publish, start));
         assert_eq!(read(&mut histories, 9), (vec![3, 4, 5], 5, epoch));
         assert_eq!(read(&mut histories, 10), (vec![], 5, epoch));
         assert_eq!(read(&mut histories, 109), (vec![], 5, epoch), "each read keeps the position");

@@ -3,7 +3,8 @@
 mod history;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
@@ -13,10 +14,11 @@ use doorbell_core::{
     Error, EventKind, Page, Position, Publication, Publish, PublishResult, Query, Retention,
 };
 use doorbell_wire::schema::handover::HistoryShard;
+use history::Shard;
 use parking_lot::Mutex;
 
+use crate::log::IDEMPOTENCY_TTL;
 use crate::{Log, Metrics};
-use history::Shard;
 
 pub struct MemoryLog {
     shared: Arc<Shared>,
@@ -54,10 +56,7 @@ impl MemoryLog {
 
     /// A copy of the histories, made a shard at a time.
     pub fn save(&self) -> impl Iterator<Item = HistoryShard> {
-        self.shards
-            .iter()
-            .enumerate()
-            .map(|(index, shard)| shard.lock().save(index, Instant::now()))
+        (0..SHARDS).map(|index| self.shards[index].lock().save(index, Instant::now()))
     }
 
     pub fn restore(&self, saved: HistoryShard) {
@@ -93,28 +92,23 @@ impl MemoryLog {
                 || Publication { offset: position.offset, ..content.publication.clone() };
             hub.publish(channel, position.epoch, || EventKind::Publication(publication()));
         };
-        let key = &content.idempotency_key;
-        if retention.is_none() && key.is_empty() {
+        let key = Some(&content.idempotency_key).filter(|key| !key.is_empty());
+        if retention.is_none() && key.is_none() {
             deliver(Position::default());
             return None;
         }
-        let now = Instant::now();
+        let (key, now) = (key.map(|key| (channel.clone(), key.clone())), Instant::now());
         // The hub is told under this lock, so that members hear offsets in order.
         self.change(self.shard(channel), |histories| {
-            if !key.is_empty()
-                && let Some(first) = histories.first_result(channel, key, now)
-            {
+            if let Some(first) = key.as_ref().and_then(|key| histories.first_result(key, now)) {
                 return first;
             }
-            let appended = retention.map(|it| histories.append(channel, content, it, now));
-            let position = match appended.transpose() {
+            let position = match histories.append(publish, now) {
                 Ok(position) => position,
                 Err(top) => return Some(top),
             };
             deliver(position.unwrap_or_default());
-            if !key.is_empty() {
-                histories.add_key(channel, key, position, now);
-            }
+            key.into_iter().for_each(|key| histories.add_key(key, position, now + IDEMPOTENCY_TTL));
             position
         })
     }

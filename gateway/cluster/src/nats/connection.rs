@@ -4,7 +4,8 @@
 //! notice of either may be dropped too. Its counters are exact, so they are what is trusted.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 use std::time::Duration;
 
@@ -79,8 +80,8 @@ impl Broker for NatsBroker {
             subscribers.push(client.subscribe(subject.clone()).await?);
         }
         let (echo, echoed) = watch::channel(0);
-        let store =
-            self.streams.clone().map(|streams| JetStreamStore::new(requests.clone(), streams));
+        let store = |streams| Arc::new(JetStreamStore::new(requests.clone(), streams)) as _;
+        let store = self.streams.clone().map(store);
         let connection =
             Arc::new(NatsConnection { requests, probe_subject, probes_sent: 0.into(), echoed });
 
@@ -102,19 +103,13 @@ impl Broker for NatsBroker {
             }
             // Every queue is empty, and the library's task shares this thread, so the counts must agree.
             if counters.in_messages.load(Relaxed) != received {
-                return Poll::Ready(Some(Err(anyhow!(
-                    "messages came faster than they could be taken"
-                ))));
+                return Poll::Ready(Some(Err(anyhow!("messages came faster than they were read"))));
             }
             let broke =
                 hung_up.poll_recv(context).is_ready() || counters.connects.load(Relaxed) > 1;
             if broke { Poll::Ready(None) } else { Poll::Pending }
         });
-        Ok(Connected {
-            connection,
-            store: store.map(|it| Arc::new(it) as _),
-            messages: messages.boxed(),
-        })
+        Ok(Connected { connection, store, messages: messages.boxed() })
     }
 }
 

@@ -10,14 +10,14 @@ use anyhow::{Context, Result};
 use async_nats::{Client, ConnectOptions, ServerAddr};
 use percent_encoding::percent_decode_str;
 use rustls::crypto::aws_lc_rs::default_provider;
-use rustls::pki_types::{CertificateDer, pem::PemObject};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
+pub(crate) use store::Streams;
 use url::Url;
 
 use crate::broker::refuse_options;
 use crate::options::Nats;
-
-pub(crate) use store::Streams;
 
 /// Where the servers are, and how to sign in to them.
 pub struct Connector {
@@ -78,9 +78,7 @@ impl Connector {
     /// The servers' URLs without their credentials.
     fn addresses(&self) -> Vec<String> {
         let place = url::Position::BeforeHost..url::Position::AfterPort;
-        self.servers
-            .iter()
-            .map(|url| format!("{}://{}", url.scheme(), &url[place.clone()]))
-            .collect()
+        let address = |url: &Url| format!("{}://{}", url.scheme(), &url[place.clone()]);
+        self.servers.iter().map(address).collect()
     }
 }

@@ -10,10 +10,11 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use async_nats::jetstream::ErrorCode;
 use async_nats::jetstream::context::PublishError;
 use async_nats::jetstream::message::StreamMessage;
+use async_nats::jetstream::publish::PublishAck;
 use async_nats::jetstream::stream::{
     self, RawMessageError, RawMessageErrorKind, Republish, Stream,
 };
@@ -50,13 +51,16 @@ pub struct Streams {
 }
 
 /// A subject's last message, or what stands for it in a channel that has none.
+#[derive(Default)]
 struct Last {
     sequence: u64,
     position: Position,
-    /// The last publication's version, and the digest of its version epoch.
-    version: (u64, String),
+    version: Version,
     message: Option<StreamMessage>,
 }
+
+/// A publication's version, and the digest of its version epoch.
+type Version = (u64, String);
 
 impl Streams {
     pub fn new(root: &str, replicas: usize, options: &Options) -> Self {
@@ -92,10 +96,8 @@ impl Store for JetStreamStore {
         let (stream, subject) = (&self.stream().await?, self.subject(channel));
         let mut headers = HeaderMap::new();
         if !content.idempotency_key.is_empty() {
-            headers.insert(
-                header::NATS_MESSAGE_ID,
-                fingerprint(&format!("{subject} {}", content.idempotency_key)),
-            );
+            let id = fingerprint(&format!("{subject} {}", content.idempotency_key));
+            headers.insert(header::NATS_MESSAGE_ID, id);
         }
         let Some(retention) = retention else {
             // It passes through the stream only to have its key remembered.
@@ -121,7 +123,7 @@ impl Store for JetStreamStore {
                 headers.insert(PREVIOUS, last.sequence.to_string());
             }
             let record = record::frame(position, body);
-            match write(&self.jetstream, &subject, last.sequence, version, headers, record).await? {
+            match self.write(&subject, last.sequence, version, headers, record).await? {
                 None => continue,
                 Some(receipt) if !receipt.duplicate => return Ok(Some(position)),
                 Some(receipt) => {
@@ -182,14 +184,7 @@ impl Store for JetStreamStore {
         loop {
             let last = self.last(stream, &subject).await?;
             let mark = record::frame(last.position, &[]);
-            let writing = write(
-                &self.jetstream,
-                &subject,
-                last.sequence,
-                &last.version,
-                headers.clone(),
-                mark,
-            );
+            let writing = self.write(&subject, last.sequence, &last.version, headers.clone(), mark);
             if last.sequence == 0 || writing.await?.is_some() {
                 return Ok(());
             }
@@ -235,21 +230,15 @@ impl JetStreamStore {
 
     async fn last(&self, stream: &Stream, subject: &str) -> Result<Last> {
         let Some(message) = found(stream.get_last_raw_message_by_subject(subject).await)? else {
-            return Ok(Last {
-                sequence: 0,
-                position: self.origin(stream),
-                version: Default::default(),
-                message: None,
-            });
+            return Ok(Last { position: self.origin(stream), ..Last::default() });
         };
         let version = header_of(&message, VERSION).and_then(|text| text.split_once(' '));
-        let version = version
-            .and_then(|(number, epoch)| Some((number.parse().ok()?, epoch.to_owned())))
-            .unwrap_or_default();
+        let version = version.and_then(|(it, epoch)| Some((it.parse().ok()?, epoch.to_owned())));
+        let (sequence, position) = (message.sequence, record::split(&message.payload)?.0);
         Ok(Last {
-            sequence: message.sequence,
-            position: record::split(&message.payload)?.0,
-            version,
+            sequence,
+            position,
+            version: version.unwrap_or_default(),
             message: Some(message),
         })
     }
@@ -258,12 +247,9 @@ impl JetStreamStore {
     /// the stream's `max_age`, so that a channel whose messages have all aged out gets a new one.
     fn origin(&self, stream: &Stream) -> Position {
         let era = clock::unix_seconds() / (self.streams.config.max_age.as_secs() / 2);
-        let created = SystemTime::from(stream.cached_info().created)
-            .duration_since(SystemTime::UNIX_EPOCH)
-            .unwrap_or_default();
-        let hash = digest(&SHA256, format!("{} {era}", created.as_millis()).as_bytes());
-        let epoch =
-            u32::from_be_bytes(*hash.as_ref().first_chunk().expect("a digest is longer than that"));
+        let created_ms = stream.cached_info().created.unix_timestamp_nanos() / 1_000_000;
+        let hash = digest(&SHA256, format!("{created_ms} {era}").as_bytes());
+        let epoch = u32::from_be_bytes(hash.as_ref().as_chunks().0[0]);
         Position { offset: 0, epoch: epoch.max(1) }
     }
 
@@ -271,25 +257,25 @@ impl JetStreamStore {
     fn subject(&self, channel: &str) -> String {
         format!("{}.history.{}", self.streams.root, fingerprint(channel))
     }
-}
 
-/// Writes after the message `previous`. `None` means that another got there first.
-async fn write(
-    jetstream: &jetstream::Context,
-    subject: &str,
-    previous: u64,
-    version: &(u64, String),
-    mut headers: HeaderMap,
-    record: Bytes,
-) -> Result<Option<jetstream::publish::PublishAck>> {
-    headers.insert(header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, previous.to_string());
-    if version.0 > 0 {
-        headers.insert(VERSION, format!("{} {}", version.0, version.1));
-    }
-    match jetstream.publish_with_headers(subject.to_owned(), headers, record).await?.await {
-        Ok(receipt) => Ok(Some(receipt)),
-        Err(error) if is_conflict(&error) => Ok(None),
-        Err(error) => bail!(error),
+    /// Writes after the message `previous`. `None` means that another writer got there first.
+    async fn write(
+        &self,
+        subject: &str,
+        previous: u64,
+        version: &Version,
+        mut headers: HeaderMap,
+        record: Bytes,
+    ) -> Result<Option<PublishAck>> {
+        headers.insert(header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, previous.to_string());
+        if version.0 > 0 {
+            headers.insert(VERSION, format!("{} {}", version.0, version.1));
+        }
+        match self.jetstream.publish_with_headers(subject.to_owned(), headers, record).await?.await
+        {
+            Err(error) if is_conflict(&error) => Ok(None),
+            result => Ok(Some(result?)),
+        }
     }
 }
 

@@ -17,15 +17,12 @@ pub fn certificates(tls: &Tls) -> Result<Option<TlsCertificates>> {
     Ok(tls.authorities()?.map(|pem| TlsCertificates { client_tls: None, root_cert: Some(pem) }))
 }
 
+/// A user, a password and a database.
+type Login<'a> = (&'a str, &'a Secret, u32);
+
 /// Reads an address. The keys beside it fill in what it leaves out.
-pub fn read(
-    address: &str,
-    tls: bool,
-    user: &str,
-    password: &Secret,
-    db: u32,
-) -> Result<ConnectionInfo> {
-    let info = parse(address, tls)?;
+pub fn read(address: &str, tls: &Tls, (user, password, db): Login) -> Result<ConnectionInfo> {
+    let info = parse(address, tls.enabled)?;
     let mut login = info.redis_settings().clone();
     if !user.is_empty() {
         login = login.set_username(user);

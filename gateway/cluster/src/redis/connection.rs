@@ -48,15 +48,14 @@ impl Connector {
                 Ok(address_of(&all.master().await.unwrap_or(commands.server.clone())))
             }
             Topology::Cluster(_) => {
-                let info: String = redis::cmd("CLUSTER")
-                    .arg("INFO")
-                    .query_async(&mut commands.direct.clone())
-                    .await?;
+                let mut direct = commands.direct.clone();
+                let info: String =
+                    redis::cmd("CLUSTER").arg("INFO").query_async(&mut direct).await?;
                 ensure!(info.contains("cluster_state:ok"), "the cluster is down");
-                let telling = ["cluster_current_epoch:", "cluster_slots_ok:"];
+                let fields = ["cluster_current_epoch:", "cluster_slots_ok:"];
                 Ok(info
                     .lines()
-                    .filter(|line| telling.iter().any(|it| line.starts_with(it)))
+                    .filter(|line| fields.iter().any(|it| line.starts_with(it)))
                     .collect())
             }
         }
@@ -81,18 +80,14 @@ impl Broker for RedisBroker {
         for channel in &channels {
             subscriber.subscribe(channel).await?;
         }
-        let store =
-            self.root.clone().map(|root| RedisStore::new(commands.clone(), root, &channels[0]));
+        let store = |root| Arc::new(RedisStore::new(commands.clone(), root, &channels[0])) as _;
+        let store = self.root.clone().map(store);
         let messages = stream.map(move |message| {
             let subject = channels.iter().position(|channel| channel == message.get_channel_name());
             Ok((subject.unwrap_or_default(), Bytes::copy_from_slice(message.get_payload_bytes())))
         });
         let connection = Arc::new(RedisConnection { connector, commands, subscriber, leadership });
-        Ok(Connected {
-            connection,
-            store: store.map(|it| Arc::new(it) as _),
-            messages: messages.boxed(),
-        })
+        Ok(Connected { connection, store, messages: messages.boxed() })
     }
 }
 

@@ -7,7 +7,8 @@ mod connection;
 mod sentinel;
 mod store;
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, bail};
 use redis::aio::MultiplexedConnection;
@@ -17,9 +18,9 @@ use redis::{
     AsyncConnectionConfig, Client, Cmd, FromRedisValue, RedisResult, ScriptInvocation,
     TlsCertificates,
 };
+use sentinel::Sentinels;
 
 use crate::options::Redis;
-use sentinel::Sentinels;
 
 /// Where the servers are, and how to sign in to them.
 pub struct Connector {
@@ -46,23 +47,15 @@ pub struct Commands {
 
 impl Connector {
     pub fn new(options: &Redis) -> Result<Self> {
-        let certificates = address::certificates(&options.tls)?;
-        let info = |address: &str| {
-            address::read(
-                address,
-                options.tls.enabled,
-                &options.user,
-                &options.password,
-                options.db,
-            )
+        let Redis { address, cluster_address, sentinel_address, tls, user, password, .. } = options;
+        let certificates = address::certificates(tls)?;
+        let server = |address: &str| {
+            let info = address::read(address, tls, (user, password, options.db))?;
+            anyhow::Ok(match certificates.clone() {
+                Some(certificates) => Client::build_with_tls(info, certificates)?,
+                None => Client::open(info)?,
+            })
         };
-        let server = |address: &str| match &certificates {
-            Some(certificates) => {
-                anyhow::Ok(Client::build_with_tls(info(address)?, certificates.clone())?)
-            }
-            None => Ok(Client::open(info(address)?)?),
-        };
-        let Redis { address, cluster_address, sentinel_address, .. } = options;
         let topology = match (&address[..], &cluster_address[..], &sentinel_address[..]) {
             ([], [], []) => Topology::Single(server(DEFAULT_ADDRESS)?),
             ([address], [], []) => Topology::Single(server(address.expose())?),
@@ -93,9 +86,8 @@ impl Connector {
             Topology::Single(client) => (client.clone(), None),
             Topology::Sentinel(sentinels) => (sentinels.settled_master().await?, None),
             Topology::Cluster(nodes) => {
-                let mut builder = ClusterClient::builder(
-                    nodes.iter().map(|node| node.get_connection_info().clone()),
-                );
+                let addresses = nodes.iter().map(|node| node.get_connection_info().clone());
+                let mut builder = ClusterClient::builder(addresses);
                 if let Some(certificates) = self.certificates.clone() {
                     builder = builder.certs(certificates);
                 }
@@ -142,9 +134,8 @@ impl Commands {
     }
 
     fn watch<T>(&self, result: RedisResult<T>) -> RedisResult<T> {
-        result.inspect_err(|error| {
-            _ = self.is_demoted.fetch_or(error.code() == Some("READONLY"), Relaxed)
-        })
+        result
+            .inspect_err(|it| _ = self.is_demoted.fetch_or(it.code() == Some("READONLY"), Relaxed))
     }
 }
 

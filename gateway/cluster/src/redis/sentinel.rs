@@ -23,12 +23,9 @@ pub struct Sentinels {
 impl Sentinels {
     pub fn new(options: &Redis, for_master: Option<TlsCertificates>) -> Result<Self> {
         let Redis { sentinel_tls: tls, sentinel_user, sentinel_password, .. } = options;
-        ensure!(
-            !options.sentinel_master_name.is_empty(),
-            "sentinel_address needs sentinel_master_name"
-        );
-        let read =
-            |address| address::read(address, tls.enabled, sentinel_user, sentinel_password, 0);
+        let has_name = !options.sentinel_master_name.is_empty();
+        ensure!(has_name, "sentinel_address needs sentinel_master_name");
+        let read = |address| address::read(address, tls, (sentinel_user, sentinel_password, 0));
         let sentinels = Self {
             all: address::each(&options.sentinel_address).map(read).collect::<Result<_>>()?,
             certificates: [for_master, address::certificates(tls)?],

@@ -89,10 +89,9 @@ impl Store for RedisStore {
     }
 
     async fn add_revocation(&self, revocation: &Revocation, encoded: Vec<u8>) -> Result<()> {
-        self.redis
-            .query::<()>(&Cmd::zadd(self.revocations_key(), encoded, revocation.until))
-            .await?;
-        Ok(self.redis.query(&Cmd::zrembyscore(self.revocations_key(), 0, revocation.at)).await?)
+        let key = &self.revocations_key();
+        self.redis.query::<()>(&Cmd::zadd(key, encoded, revocation.until)).await?;
+        Ok(self.redis.query(&Cmd::zrembyscore(key, 0, revocation.at)).await?)
     }
 
     async fn revocations(&self, now: u64) -> Result<Vec<Vec<u8>>> {

@@ -26,13 +26,11 @@ impl Lookup {
     }
 }
 
-#[derive(Default, Serialize)]
+#[derive(Default)]
 pub struct Findings {
     pub connections: Vec<Description>,
     /// Those that are not listed count too.
     pub count: usize,
-    /// Whether every reactor answered in time.
-    pub complete: bool,
 }
 
 /// What an operator may see of a connection. Its session's id and its `meta` are secrets.

@@ -15,27 +15,27 @@ mod shard;
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use compact_str::format_compact;
+pub use id::{ChannelId, ConnectionId};
+pub use lookup::{Description, Findings, Listening, Lookup};
+use members::Target;
+use observer::Observers;
+pub use observer::{Observation, Observer};
 use parking_lot::{Mutex, MutexGuard};
-use poller::SocketId;
+use poller::{Inbox, SocketId};
+pub use post::{Body, Done, ForUser, Post};
+use presence::Present;
+pub use roster::{RosterSlot, Rosters};
+use shard::Shard;
 use siphasher::sip::SipHasher13;
 use tokio::sync::oneshot;
 
 use crate::limit::{Charge, Ledger};
 use crate::options::Options;
 use crate::{ChannelName, Event, EventKind, UserCommand};
-use members::Target;
-use observer::Observers;
-use presence::Present;
-use shard::Shard;
-
-pub use id::{ChannelId, ConnectionId};
-pub use lookup::{Description, Findings, Listening, Lookup};
-pub use observer::{Observation, Observer};
-pub use post::{Body, Done, ForUser, Post};
-pub use roster::{RosterSlot, Rosters};
 
 pub struct Hub {
     shards: Box<[Mutex<Shard>]>,
@@ -51,11 +51,11 @@ pub struct Hub {
 
 impl Hub {
     /// A hub for as many reactors as there are `mailboxes`.
-    pub fn new(mailboxes: Vec<Arc<dyn Mailbox>>, hash_key: &[u8; 16]) -> Self {
+    pub fn new(mailboxes: &[Arc<impl Mailbox + 'static>], hash_key: &[u8; 16]) -> Self {
         Self {
             shards: (0..SHARDS).map(|_| Mutex::default()).collect(),
             hasher: SipHasher13::new_with_key(hash_key),
-            mailboxes,
+            mailboxes: mailboxes.iter().map(|mailbox| mailbox.clone() as _).collect(),
             ledger: Arc::default(),
             gaps: AtomicU32::new(0),
             observers: Observers::default(),
@@ -237,7 +237,7 @@ impl Batch<'_> {
         }
         let Some(index) = index else { return };
         let channel = ChannelId::new(number, index);
-        let post = Post::new(body, epoch, channel, shard.sequence, &self.hub.ledger);
+        let post = Arc::new(Post::new(body, epoch, channel, shard.sequence, self.hub));
         shard.sequence += 1;
         shard.for_each_target(index, |target| {
             let (reactor, delivery) = match target {
@@ -263,6 +263,16 @@ impl Drop for Batch<'_> {
 pub trait Mailbox: Send + Sync {
     fn push(&self, delivery: Delivery);
     fn wake(&self);
+}
+
+impl<M: From<Delivery> + Send> Mailbox for Inbox<M> {
+    fn push(&self, delivery: Delivery) {
+        self.push(delivery.into());
+    }
+
+    fn wake(&self) {
+        self.wake();
+    }
 }
 
 pub enum Delivery {

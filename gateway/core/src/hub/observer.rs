@@ -1,6 +1,7 @@
 //! Listeners that are not connections, and hear what the hub is given whether or not it has members.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use parking_lot::RwLock;

@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tokio::sync::oneshot;
 
-use super::{ChannelId, Lookup};
-use crate::limit::{Charge, Ledger};
+use super::{ChannelId, Hub, Lookup};
+use crate::limit::Charge;
 use crate::{Event, Position, Publication, UserCommand};
 
 pub struct Post {
@@ -51,12 +51,12 @@ impl Post {
         epoch: u32,
         channel: ChannelId,
         sequence: u64,
-        ledger: &Arc<Ledger>,
-    ) -> Arc<Self> {
+        hub: &Hub,
+    ) -> Self {
         let parsed = body.publication().map_or(0, |found| found.footprint() - found.size());
-        let _charge = ledger.charge(body.size() + parsed + size_of::<Self>());
+        let _charge = hub.ledger.charge(body.size() + parsed + size_of::<Self>());
         let (arrived, encodings) = (Instant::now(), Mutex::default());
-        Arc::new(Self { body, epoch, channel, sequence, arrived, encodings, _charge })
+        Self { body, epoch, channel, sequence, arrived, encodings, _charge }
     }
 
     /// The event's bytes for the kind of connection that `key` stands for. They are made once.

@@ -2,7 +2,7 @@
 
 use hashbrown::HashTable;
 use poller::Arena;
-use siphasher::sip::SipHasher13;
+use siphasher::sip::SipHasher13 as Hasher;
 
 use super::ConnectionId;
 use super::members::{Groups, Members, Target};
@@ -34,28 +34,24 @@ impl Shard {
         &mut self,
         name: &str,
         hash: u64,
-        member: ConnectionId,
-        hasher: &SipHasher13,
+        id: ConnectionId,
+        hasher: &Hasher,
     ) -> (u32, bool) {
         if let Some(index) = self.find(name, hash) {
-            return (index, self.groups.add(&mut self.channels[index].members, member));
+            return (index, self.groups.add(&mut self.channels[index].members, id));
         }
-        let index =
-            self.channels.insert(Channel { name: name.into(), members: Members::One(member) });
-        self.index
-            .insert_unique(hash, index, |&index| hasher.hash(self.channels[index].name.as_bytes()));
+        let index = self.channels.insert(Channel { name: name.into(), members: Members::One(id) });
+        let rehash = |&index: &u32| hasher.hash(self.channels[index].name.as_bytes());
+        self.index.insert_unique(hash, index, rehash);
         (index, true)
     }
 
-    pub fn leave(&mut self, index: u32, member: ConnectionId, direct: bool, hasher: &SipHasher13) {
+    pub fn leave(&mut self, index: u32, member: ConnectionId, direct: bool, hasher: &Hasher) {
         if self.groups.remove(&mut self.channels[index].members, member, direct) {
             return;
         }
         let hash = hasher.hash(self.name(index).as_bytes());
-        self.index
-            .find_entry(hash, |&found| found == index)
-            .expect("channels are indexed")
-            .remove();
+        self.index.find_entry(hash, |&found| found == index).expect("it is indexed").remove();
         self.channels.remove(index);
     }
 
@@ -72,9 +68,7 @@ impl Shard {
     }
 
     pub fn for_each_channel(&self, mut visit: impl FnMut(&str, u32)) {
-        self.channels
-            .values()
-            .for_each(|channel| visit(&channel.name, self.groups.count(&channel.members)));
+        self.channels.values().for_each(|it| visit(&it.name, self.groups.count(&it.members)));
     }
 
     pub fn channels(&self) -> usize {

@@ -3,9 +3,8 @@
 pub mod payload;
 mod reader;
 
-use serde::{Deserialize, Deserializer};
-
 pub use reader::{ITEMS_MAX, Reader, is_spelling_of};
+use serde::{Deserialize, Deserializer};
 
 /// Zero values are left out of JSON.
 pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -19,11 +19,7 @@ pub fn is_not_json(payload: &[u8]) -> bool {
 
 /// A field that may also be given in base64, which then wins.
 pub fn or_base64(plain: &Payload, encoded: &str) -> Result<Payload, base64::DecodeError> {
-    if encoded.is_empty() {
-        Ok(plain.clone())
-    } else {
-        BASE64_STANDARD.decode(encoded).map(Into::into)
-    }
+    Ok(if encoded.is_empty() { plain.clone() } else { BASE64_STANDARD.decode(encoded)?.into() })
 }
 
 pub fn to_base64(payload: &[u8]) -> String {

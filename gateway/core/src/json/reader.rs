@@ -1,4 +1,4 @@
-//! Reading the JSON that backends write, however their language is_spelling_of its members.
+//! Reading the JSON that backends write, however their language spells its members.
 //!
 //! `ExpireAt`, `expireAt` and `expire_at` are one name. The reader also notes the names that it
 //! does not know, so that a caller can refuse to act on half of a request, and it counts list and
@@ -36,12 +36,9 @@ impl Reader {
         self.unknown.take().map_or(Ok(()), |(name, _)| Err(unknown_member(&name)))
     }
 
-    /// For an answer in which `{}` has a meaning, which one that we cannot read must not take on.
-    /// A member that is null says nothing.
-    pub fn read_unless_all_unknown<'a, T: Deserialize<'a>>(
-        &self,
-        json: &'a [u8],
-    ) -> serde_json::Result<T> {
+    /// Fails if the object has members and we know none of them, not counting null ones. An answer
+    /// that we cannot read must not be taken for `{}`, which means consent.
+    pub fn read_if_known<'a, T: Deserialize<'a>>(&self, json: &'a [u8]) -> serde_json::Result<T> {
         let value = self.read(json)?;
         let Some((name, unknown)) = self.unknown.take() else { return Ok(value) };
         let members: BTreeMap<CompactString, Option<IgnoredAny>> = self.read(json)?;
@@ -51,7 +48,11 @@ impl Reader {
         }
     }
 
-    /// The items of all that has been read.
+    fn wrap<T>(&self, inner: T) -> Tolerant<'_, T> {
+        Tolerant { inner, reader: self, is_top: false }
+    }
+
+    /// How many list and map items have been read so far.
     pub fn items(&self) -> usize {
         self.items.get()
     }
@@ -84,11 +85,8 @@ struct Tolerant<'r, T> {
     is_top: bool,
 }
 
-impl Reader {
-    fn wrap<T>(&self, inner: T) -> Tolerant<'_, T> {
-        Tolerant { inner, reader: self, is_top: false }
-    }
-}
+/// The next item of a list or a map, if there is one.
+type Next<T, E> = Result<Option<T>, E>;
 
 macro_rules! forward {
     ($($method:ident($($name:ident: $type:ty),*))*) => {$(
@@ -130,10 +128,8 @@ impl<'de, D: Deserializer<'de>> Deserializer<'de> for Tolerant<'_, D> {
         visitor: V,
     ) -> Result<V::Value, D::Error> {
         let Self { inner, reader, is_top } = self;
-        inner.deserialize_map(Members {
-            tolerant: Tolerant { inner: visitor, reader, is_top },
-            names,
-        })
+        let tolerant = Tolerant { inner: visitor, reader, is_top };
+        inner.deserialize_map(Members { tolerant, names })
     }
 }
 
@@ -172,10 +168,7 @@ impl<'de, V: Visitor<'de>> Visitor<'de> for Tolerant<'_, V> {
 impl<'de, A: SeqAccess<'de>> SeqAccess<'de> for Tolerant<'_, A> {
     type Error = A::Error;
 
-    fn next_element_seed<S: DeserializeSeed<'de>>(
-        &mut self,
-        seed: S,
-    ) -> Result<Option<S::Value>, A::Error> {
+    fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Next<S::Value, A::Error> {
         let item = self.inner.next_element_seed(self.reader.wrap(seed))?;
         item.map(|item| self.reader.count_item().map(|()| item)).transpose()
     }
@@ -185,10 +178,7 @@ impl<'de, A: SeqAccess<'de>> SeqAccess<'de> for Tolerant<'_, A> {
 impl<'de, A: MapAccess<'de>> MapAccess<'de> for Tolerant<'_, A> {
     type Error = A::Error;
 
-    fn next_key_seed<S: DeserializeSeed<'de>>(
-        &mut self,
-        seed: S,
-    ) -> Result<Option<S::Value>, A::Error> {
+    fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Next<S::Value, A::Error> {
         self.inner.next_key_seed(seed)
     }
 
@@ -220,16 +210,12 @@ impl<'de, V: Visitor<'de>> Visitor<'de> for Members<'_, V> {
 impl<'de, A: MapAccess<'de>> MapAccess<'de> for Members<'_, A> {
     type Error = A::Error;
 
-    fn next_key_seed<S: DeserializeSeed<'de>>(
-        &mut self,
-        seed: S,
-    ) -> Result<Option<S::Value>, A::Error> {
+    fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Next<S::Value, A::Error> {
         let Tolerant { inner, reader, is_top } = &mut self.tolerant;
         while let Some(written) = inner.next_key::<CompactString>()? {
-            let exact = self.names.iter().find(|name| **name == written);
-            if let Some(name) =
-                exact.or_else(|| self.names.iter().find(|name| is_spelling_of(&written, name)))
-            {
+            let find =
+                |fits: fn(&str, &str) -> bool| self.names.iter().find(|it| fits(&written, it));
+            if let Some(name) = find(str::eq).or_else(|| find(is_spelling_of)) {
                 return seed.deserialize(StrDeserializer::new(name)).map(Some);
             }
             if inner.next_value::<Option<IgnoredAny>>()?.is_some() && *is_top {

@@ -4,25 +4,26 @@
 //! broker or even say 503. So two reserves of the same size are kept: one for plain requests on the
 //! public port, and one for the control plane.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 pub struct Descriptors {
     sockets: AtomicUsize,
     clients: AtomicUsize,
     sockets_max: usize,
-    step: usize,
+    reserve: usize,
 }
 
 impl Descriptors {
     /// For a process that may open `limit` descriptors, and has `open` of its own.
     pub fn new(limit: usize, open: usize) -> Self {
-        let step = (limit / 256).clamp(8, 1024);
+        let reserve = (limit / 256).clamp(8, 1024);
         let (sockets, clients) = Default::default();
-        Self { sockets, clients, sockets_max: limit.saturating_sub(open + step), step }
+        Self { sockets, clients, sockets_max: limit.saturating_sub(open + reserve), reserve }
     }
 
     pub fn clients_max(&self) -> usize {
-        self.sockets_max.saturating_sub(self.step)
+        self.sockets_max.saturating_sub(self.reserve)
     }
 
     /// Whether a reactor may accept another socket.

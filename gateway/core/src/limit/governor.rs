@@ -3,7 +3,8 @@
 //! A payload is stored once here, but the kernel copies it for every socket and keeps each copy
 //! until it is acknowledged. When those copies pass `tcp_mem`, it starves every socket on the host.
 
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};

@@ -1,7 +1,8 @@
 //! Bytes in use, counted so that no way of freeing them can forget the count.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 #[derive(Default)]
 pub struct Ledger(AtomicUsize);

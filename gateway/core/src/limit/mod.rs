@@ -12,8 +12,6 @@ pub mod work;
 
 use std::sync::Arc;
 
-use crate::options;
-
 pub use budget::Budget;
 pub use descriptors::Descriptors;
 pub use governor::Governor;
@@ -22,6 +20,8 @@ pub use ledger::{Charge, Ledger};
 pub use rate::Rate;
 pub use replies::{Replies, Reservation};
 pub use tally::{Permit, Tally};
+
+use crate::options;
 
 pub struct Limits {
     pub descriptors: Descriptors,

@@ -1,6 +1,7 @@
 //! So many a second, shared between threads.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// The current second in the upper half, and its count in the lower.
 #[derive(Default)]

@@ -3,44 +3,43 @@
 use std::collections::HashMap;
 use std::hash::Hash;
 
-/// Work that has been done and not yet paid off. Only those who asked for some have an entry, so
-/// the idle cost nothing.
-pub struct Debts<K> {
-    owed: HashMap<K, u32>,
-    /// What is paid off each second.
+/// The work that each client or user has asked for lately. Each second, one second's allowance is
+/// taken off it. An idle client has no entry, and so costs nothing.
+pub struct Usage<K> {
+    used: HashMap<K, u32>,
+    /// The allowance for one second.
     rate: u32,
 }
 
-impl<K> Default for Debts<K> {
+impl<K> Default for Usage<K> {
     fn default() -> Self {
-        Self { owed: HashMap::new(), rate: u32::MAX }
+        Self { used: HashMap::new(), rate: u32::MAX }
     }
 }
 
-impl<K: Eq + Hash> Debts<K> {
+impl<K: Eq + Hash> Usage<K> {
     pub fn add(&mut self, key: K, work: u32) {
-        let owed = self.owed.entry(key).or_default();
-        *owed = owed.saturating_add(work).min(self.rate.saturating_mul(SECONDS_OWED_MAX));
+        let used = self.used.entry(key).or_default();
+        *used = used.saturating_add(work).min(self.rate.saturating_mul(SECONDS_AHEAD_MAX));
     }
 
-    pub fn owed(&self, key: &K) -> u32 {
-        self.owed.get(key).copied().unwrap_or(0)
+    pub fn used(&self, key: &K) -> u32 {
+        self.used.get(key).copied().unwrap_or(0)
     }
 
     /// Whether it has used up this second.
     pub fn must_wait(&self, key: &K) -> bool {
-        self.owed.get(key).is_some_and(|&owed| owed >= self.rate)
+        self.used.get(key).is_some_and(|&used| used >= self.rate)
     }
 
-    /// Whether to refuse it, where it cannot be made to wait.
+    /// Whether it has used several seconds' allowance. A client that cannot be paused is then refused.
     pub fn is_far_behind(&self, key: &K) -> bool {
-        self.owed.get(key).is_some_and(|&owed| owed / SECONDS_FAR_BEHIND >= self.rate)
+        self.used.get(key).is_some_and(|&used| used / SECONDS_FAR_BEHIND >= self.rate)
     }
 
-    /// Starts a new second.
-    pub fn pay_off(&mut self, rate: u32) {
-        let left = std::mem::take(&mut self.owed).into_iter().filter(|&(_, owed)| owed > rate);
-        *self = Self { owed: left.map(|(key, owed)| (key, owed - rate)).collect(), rate };
+    pub fn start_second(&mut self, rate: u32) {
+        let left = std::mem::take(&mut self.used).into_iter().filter(|&(_, used)| used > rate);
+        *self = Self { used: left.map(|(key, used)| (key, used - rate)).collect(), rate };
     }
 }
 
@@ -59,6 +58,6 @@ pub fn of_fanout(members: u32) -> u32 {
 }
 
 const SECONDS_FAR_BEHIND: u32 = 3;
-const SECONDS_OWED_MAX: u32 = 30;
+const SECONDS_AHEAD_MAX: u32 = 30;
 const BYTES_PER_UNIT: usize = 4096;
 const MEMBERS_PER_UNIT: u32 = 16;

@@ -14,7 +14,6 @@ section! {
         proxy: ChannelProxies,
         /// For namespaces that set none.
         publication_data_format: DataFormat,
-        #[serde(with = "humantime_serde")]
         history_meta_ttl: Duration = Duration::from_secs(720 * 3600),
         /// For a client's subscribe.
         max_length: usize = 255,
@@ -23,9 +22,7 @@ section! {
         user_boundary: String = "#".into(),
         user_separator: String = ",".into(),
     }
-}
 
-section! {
     /// The options of one namespace. By default a client can do nothing without a token.
     ChannelOptions {
         /// Empty in `without_namespace`.
@@ -34,9 +31,7 @@ section! {
         join_leave: bool,
         force_push_join_leave: bool,
         history_size: usize,
-        #[serde(with = "humantime_serde")]
         history_ttl: Duration,
-        #[serde(with = "humantime_serde")]
         history_meta_ttl: Duration,
         force_positioning: bool,
         allow_positioning: bool,
@@ -65,9 +60,7 @@ section! {
         sub_refresh_proxy_enabled: bool,
         sub_refresh_proxy_name: String = DEFAULT_PROXY.into(),
     }
-}
 
-section! {
     ChannelProxies {
         subscribe: Proxy,
         publish: Proxy,
@@ -100,12 +93,6 @@ pub enum RecoveryMode {
 impl Channels {
     pub fn all(&self) -> impl Iterator<Item = &ChannelOptions> {
         std::iter::once(&self.without_namespace).chain(&self.namespaces)
-    }
-}
-
-impl ChannelOptions {
-    pub fn has_history(&self) -> bool {
-        self.history_size > 0
     }
 }
 

@@ -19,18 +19,12 @@ section! {
         connect_include_server_time: bool,
         connect_code_to_unidirectional_disconnect: CodeTransforms,
         allowed_origins: Vec<String>,
-        #[serde(with = "humantime_serde")]
         ping_interval: Duration = Duration::from_secs(25),
-        #[serde(with = "humantime_serde")]
         pong_timeout: Duration = Duration::from_secs(8),
-        #[serde(with = "humantime_serde")]
         stale_close_delay: Duration = Duration::from_secs(10),
-        #[serde(with = "humantime_serde")]
         expired_close_delay: Duration = Duration::from_secs(25),
-        #[serde(with = "humantime_serde")]
         expired_sub_close_delay: Duration = Duration::from_secs(25),
         /// Zero is no limit.
-        #[serde(with = "humantime_serde")]
         max_age: Duration,
         /// How much of `max_age` a client may be cut short by.
         max_age_jitter_percent: u8 = 20,
@@ -46,9 +40,7 @@ section! {
         connection_rate_limit: u32 = 200_000,
         subscribe_to_user_personal_channel: PersonalChannel,
     }
-}
 
-section! {
     /// How tokens are verified.
     Token {
         /// Only for subscription tokens, which otherwise share the connection tokens' settings.
@@ -68,18 +60,14 @@ section! {
         /// Empty means `sub`.
         user_id_claim: String,
     }
-}
 
-section! {
     PersonalChannel {
         /// For the SDKs' endpoints. `/notify` always has the personal channel.
         enabled: bool,
         personal_channel_namespace: String,
         single_connection: bool,
     }
-}
 
-section! {
     /// A page of an existing site that says whose a browser's cookies are.
     SessionCheck {
         /// A secret, because it may hold a password. Empty is off.
@@ -88,26 +76,19 @@ section! {
         sid_header: String = "X-Session-Id".into(),
         /// The cookie whose value is the session's id, where the site sends no header for that.
         sid_cookie: String,
-        #[serde(with = "humantime_serde")]
         timeout: Duration = Duration::from_secs(1),
     }
-}
 
-section! {
     ClientProxies {
         connect: Proxy,
         refresh: Proxy,
     }
-}
 
-section! {
     CodeTransforms {
         enabled: bool,
         transforms: Vec<CodeTransform>,
     }
-}
 
-section! {
     CodeTransform {
         code: u32,
         to: DisconnectCode,
@@ -117,13 +98,11 @@ section! {
 impl Token {
     /// Whether any token could ever verify.
     pub fn has_key(&self) -> bool {
-        [
-            self.hmac_secret_key.expose(),
-            &self.rsa_public_key,
-            &self.ecdsa_public_key,
-            self.jwks_public_endpoint.expose(),
-        ]
-        .iter()
-        .any(|key| !key.is_empty())
+        let has_public_key = !self.rsa_public_key.is_empty() || !self.ecdsa_public_key.is_empty();
+        has_public_key || !self.hmac_secret_key.is_empty() || !self.jwks_public_endpoint.is_empty()
+    }
+
+    pub fn has_audience(&self) -> bool {
+        !self.audience.is_empty() || self.audience_regex.0.is_some()
     }
 }

@@ -10,9 +10,7 @@ section! {
         header_size: usize = 32 * KIB,
         request_body_size: usize = 16 * MIB,
         payload_size: usize = MIB,
-        #[serde(with = "humantime_serde")]
         handshake_timeout: Duration = Duration::from_secs(10),
-        #[serde(with = "humantime_serde")]
         message_timeout: Duration = Duration::from_secs(30),
         /// Work a second for one client, where a plain command is 1. More is not lost, but waits.
         message_rate: u32 = 2000,
@@ -33,7 +31,6 @@ section! {
         kernel_tcp_bytes: u64,
         /// Bytes a second.
         fanout_min_rate: usize = MIB,
-        #[serde(with = "humantime_serde")]
         fanout_timeout: Duration = Duration::from_secs(60),
         /// History and idempotency keys in the embedded engine.
         history_bytes: usize = 256 * MIB,
@@ -42,7 +39,6 @@ section! {
         /// Calls to webhooks and key servers that may be in flight.
         webhook_calls: u32 = 256,
         /// How long a grant outlives its expiry while its refresh webhook fails.
-        #[serde(with = "humantime_serde")]
         refresh_outage: Duration = Duration::from_secs(300),
         /// Events accepted but not yet handed to every socket, for the whole process.
         pending_event_bytes: usize = 64 * MIB,

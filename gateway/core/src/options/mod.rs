@@ -9,25 +9,25 @@ mod secret;
 
 use std::sync::Arc;
 
+pub use channel::{ChannelOptions, Channels, DEFAULT_PROXY, DataFormat, RecoveryMode};
+pub use client::{Client, SessionCheck, Token};
 use compact_str::format_compact;
+pub use limits::{KIB, Limits, MIB};
 use parking_lot::RwLock;
+pub use pattern::Pattern;
+pub use proxy::{ErrorCode, Proxy, Rpc};
+pub use secret::Secret;
 
 use crate::{CHANNEL_BYTES_MAX, ChannelName, Content, Error, Retention};
 
-pub use channel::{ChannelOptions, Channels, DEFAULT_PROXY, DataFormat, RecoveryMode};
-pub use client::{Client, SessionCheck, Token};
-pub use limits::{KIB, Limits, MIB};
-pub use pattern::Pattern;
-pub use proxy::{Proxy, Rpc};
-pub use secret::Secret;
-
-/// Declares a section of the configuration, with each key's default beside it.
+/// Declares sections of the configuration, with each key's default beside it.
 #[macro_export]
 macro_rules! section {
-    ($(#[$doc:meta])* $name:ident {
+    ($($(#[$doc:meta])* $name:ident {
         $($(#[$attribute:meta])* $field:ident: $type:ty $(= $default:expr)?,)*
-    }) => {
+    })*) => {$(
         $(#[$doc])*
+        #[serde_with::apply(Duration => #[serde(with = "humantime_serde")])]
         #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
         #[serde(default)]
         pub struct $name {
@@ -39,7 +39,7 @@ macro_rules! section {
                 Self { $($field: $crate::section!(@default $($default)?),)* }
             }
         }
-    };
+    )*};
     (@default) => { Default::default() };
     (@default $default:expr) => { $default };
 }
@@ -55,20 +55,12 @@ pub struct Options {
 }
 
 impl Options {
-    pub fn new(
-        client: Client,
-        channel: Channels,
-        rpc: Rpc,
-        proxies: Vec<Proxy>,
-        limits: Limits,
-    ) -> Self {
-        let Channels { namespace_boundary, user_boundary, .. } = &channel;
-        let personal_prefix =
-            match &*client.subscribe_to_user_personal_channel.personal_channel_namespace {
-                "" => user_boundary.into(),
-                namespace => format_compact!("{namespace}{namespace_boundary}{user_boundary}"),
-            };
-        Self { client, channel, rpc, proxies, limits, personal_prefix }
+    pub fn personal_prefix(client: &Client, channel: &Channels) -> ChannelName {
+        let Channels { namespace_boundary, user_boundary, .. } = channel;
+        match &*client.subscribe_to_user_personal_channel.personal_channel_namespace {
+            "" => user_boundary.into(),
+            namespace => format_compact!("{namespace}{namespace_boundary}{user_boundary}"),
+        }
     }
 
     pub fn personal_channel(&self, user: &str) -> ChannelName {
@@ -95,12 +87,11 @@ impl Options {
 
     /// Like [`namespace`](Self::namespace), for a name whose length has not been checked.
     pub fn checked_namespace(&self, channel: &str) -> Result<&ChannelOptions, Error> {
-        let cause = match channel.len() {
-            0 => "channel is missing or empty".to_owned(),
-            1..=CHANNEL_BYTES_MAX => return self.namespace(channel),
-            _ => format!("channel is over {CHANNEL_BYTES_MAX} bytes"),
-        };
-        Err(Error::bad_request().because(cause))
+        match channel.len() {
+            0 => Err(Error::invalid("channel is missing or empty")),
+            1..=CHANNEL_BYTES_MAX => self.namespace(channel),
+            _ => Err(Error::invalid(format!("channel is over {CHANNEL_BYTES_MAX} bytes"))),
+        }
     }
 
     /// `None` if the namespace has no history.
@@ -117,12 +108,8 @@ impl Options {
     }
 
     /// Refuses a payload that the channel's subscribers could not be given.
-    pub fn check_payload(
-        &self,
-        namespace: &ChannelOptions,
-        content: &Content,
-    ) -> Result<(), Error> {
-        let format = match namespace.publication_data_format {
+    pub fn check_payload(&self, channel: &ChannelOptions, content: &Content) -> Result<(), Error> {
+        let format = match channel.publication_data_format {
             DataFormat::Unset => self.channel.publication_data_format,
             format => format,
         };
@@ -141,7 +128,7 @@ impl Options {
             }
             _ => return Ok(()),
         };
-        Err(Error::bad_request().because(cause))
+        Err(Error::invalid(cause))
     }
 }
 

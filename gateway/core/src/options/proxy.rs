@@ -15,7 +15,6 @@ section! {
         enabled: bool,
         /// A secret, because it may hold a password.
         endpoint: Secret,
-        #[serde(with = "humantime_serde")]
         timeout: Duration = Duration::from_secs(1),
         http_headers: Vec<String>,
         emulated_headers: Vec<String>,
@@ -23,39 +22,29 @@ section! {
         include_connection_meta: bool,
         http: ProxyHttp,
     }
-}
 
-section! {
     ProxyHttp {
         static_headers: BTreeMap<String, Secret>,
         status_to_code_transforms: Vec<StatusTransform>,
     }
-}
 
-section! {
     StatusTransform {
         status_code: u16,
         to_error: ErrorCode,
         to_disconnect: DisconnectCode,
     }
-}
 
-section! {
     ErrorCode {
         code: u32,
         message: String,
         temporary: bool,
     }
-}
 
-section! {
     DisconnectCode {
         code: u32,
         reason: String,
     }
-}
 
-section! {
     Rpc {
         proxy: Proxy,
         without_namespace: RpcOptions,
@@ -63,17 +52,13 @@ section! {
         namespace_boundary: String = ":".into(),
         ping: RpcPing,
     }
-}
 
-section! {
     RpcOptions {
         name: String,
         proxy_enabled: bool,
         proxy_name: String = DEFAULT_PROXY.into(),
     }
-}
 
-section! {
     RpcPing {
         enabled: bool,
         method: String = "ping".into(),
@@ -111,17 +96,12 @@ impl Options {
 
     /// Every webhook that may be called after a client has connected.
     pub fn later_proxies(&self) -> impl Iterator<Item = &Proxy> {
-        let channels = self.channel.all().flat_map(|options| {
-            [
-                self.subscribe_proxy(options),
-                self.publish_proxy(options),
-                self.sub_refresh_proxy(options),
-            ]
+        let channels = self.channel.all();
+        let channels = channels.map(|it| {
+            [self.subscribe_proxy(it), self.publish_proxy(it), self.sub_refresh_proxy(it)]
         });
-        channels
-            .chain(self.rpc.all().map(|options| self.rpc_proxy(options)))
-            .chain([self.refresh_proxy()])
-            .flatten()
+        let methods = self.rpc.all().map(|options| self.rpc_proxy(options));
+        channels.flatten().chain(methods).chain([self.refresh_proxy()]).flatten()
     }
 
     fn proxy<'a>(&'a self, enabled: bool, name: &str, default: &'a Proxy) -> Option<&'a Proxy> {

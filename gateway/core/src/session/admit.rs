@@ -3,10 +3,11 @@
 use super::cursors::{send_with_cursor, take_missed};
 use super::events::{GapsTold, resync};
 use super::join::{NewSubscription, Purpose};
+use super::permission::Asker;
 use super::sequence::Pending;
 use super::{
     Call, ConnectRequest, Connected, Context, CursorUse, Effect, Expiry, Flags, Flow, GapCause,
-    Message, Phase, Recovery, Session, Subscribed, permission,
+    Joined, Message, Phase, Recovery, Session,
 };
 use crate::{Claims, Disconnect, Error, Fault, Logout, Payload, UserCommand, throttled};
 
@@ -42,7 +43,7 @@ impl Session {
         let (client, shared) = (&cx.options.client, cx.shared);
         let expiry = Expiry::of(&claims, cx.now())?;
         // Its first message may hold any amount of work, and has been read already.
-        if cx.debts.is_far_behind(&shared.hub.hash(&claims.user)) {
+        if cx.usage.is_far_behind(&shared.hub.hash(&claims.user)) {
             return Err(Disconnect::too_many_requests().into());
         }
         let personal = cx.options.personal_channel(&claims.user);
@@ -63,7 +64,7 @@ impl Session {
         self.extend(cx, &claims, expiry);
         self.gaps_told = GapsTold::all(shared.hub.gaps());
         self.identify(cx, &personal, subscriptions.iter().any(|new| new.channel == personal));
-        self.take_identity(cx, &claims, authority == Authority::Token)?;
+        self.sign_in(cx, &claims, authority == Authority::Token)?;
 
         let is_continued_poll = has_whole_cursor && cx.profile.cursor == CursorUse::BetweenPolls;
         let greeting = Greeting { user: claims.user.into(), data: claims.data, is_continued_poll };
@@ -89,7 +90,7 @@ impl Session {
         &mut self,
         cx: &mut Context,
         greeting: Greeting,
-        mut subscriptions: Vec<(String, Subscribed)>,
+        mut subscriptions: Joined,
     ) {
         self.phase = Phase::Open;
         cx.effects.push(Effect::Admit);
@@ -145,8 +146,9 @@ fn first_subscriptions(
     let limit = cx.options.client.channel_limit;
     if authority != Authority::Backend && !cx.profile.is_inbox {
         for name in request.channels.keys() {
-            let open = permission::is_open(cx.options, name, &claims.user)
-                .map_err(|_| Disconnect::bad_request())?;
+            cx.options.namespace(name).map_err(|_| Disconnect::bad_request())?;
+            let asker = Asker::new(cx.options, name, claims.user.clone());
+            let open = asker.is_ok_and(|asker| asker.may_join_unasked());
             if open && wanted.len() <= limit && wanted.iter().all(|(other, ..)| other != name) {
                 wanted.push((name.clone(), Claims::default(), Flags::empty()));
             }
@@ -161,7 +163,7 @@ fn first_subscriptions(
     }
     let subscription = |(name, grant, flags): (String, Claims, Flags)| {
         let resume = request.channels.remove(&name).flatten();
-        NewSubscription::server_side(cx, name, grant, resume, flags)
+        NewSubscription::server_side(cx, name, grant, flags).map(|new| new.resuming(resume))
     };
     Ok(wanted.into_iter().map(subscription).collect::<Result<_, Error>>()?)
 }

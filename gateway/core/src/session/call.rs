@@ -40,10 +40,8 @@ pub enum Call {
     /// Reads where each channel stands, with at most so many bytes of replay for each.
     ReadPositions(Vec<PositionRead>, usize),
     Publish(Publish),
-    Presence {
-        channel: String,
-        counts_only: bool,
-    },
+    Presence(String),
+    PresenceStats(String),
     History(Box<HistoryRequest>),
     Command(Box<UserCommand>),
 }
@@ -54,12 +52,15 @@ pub enum CallResult {
     Token(Verified),
     /// For a webhook or a session check.
     Backend(BackendResult),
-    Positions(Result<(Vec<ChannelPage>, Option<Reservation>), Error>),
-    /// For a publish, presence or history: the reply, and the memory that is set aside for it.
-    Reply(Result<(Message, Option<Reservation>), Error>),
+    Positions(PagesRead),
+    /// For a publish, presence or history.
+    Reply(Result<Reply, Error>),
     CommandSent,
 }
 
+/// A message for the client, and the memory that is set aside for it.
+pub type Reply = (Message, Option<Reservation>);
+pub type PagesRead = Result<(Vec<ChannelPage>, Option<Reservation>), Error>;
 pub type Verified = Result<Box<Claims>, TokenError>;
 /// `None` if the backend gave no result. A failure to get any answer is an internal error.
 pub type BackendResult = Result<Option<Box<Granted>>, Fault>;

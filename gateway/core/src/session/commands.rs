@@ -1,21 +1,14 @@
 //! A backend's commands for a user's connections.
 
-use std::sync::Arc;
-
 use siphasher::sip::SipHasher13;
 
 use super::join::{NewSubscription, Purpose};
-use super::sequence::{Input, Pending};
-use super::{Context, Expiry, Flags, Flow, Message, Resume, Session, Status, UnsubscribeReason};
-use crate::hub::ForUser;
-use crate::{Action, Claims, Disconnect, GivenPosition, Logout, UserCommand, throttled};
+use super::sequence::{Input, Pending, PostedCommand};
+use super::{Context, Ending, Expiry, Flags, Flow, Message, Resume, Session, Status};
+use crate::{Action, Claims, Disconnect, Logout, UserCommand, throttled};
 
 impl Session {
-    pub(super) fn handle_command(
-        &mut self,
-        cx: &mut Context,
-        command: &Arc<ForUser<UserCommand>>,
-    ) -> Status {
+    pub(super) fn handle_command(&mut self, cx: &mut Context, command: &PostedCommand) -> Status {
         let UserCommand { client, session, action, .. } = &command.what;
         if client.as_ref().is_some_and(|client| *client != cx.client_id())
             || session.as_ref().is_some_and(|session| *session != cx.shared.ids.session(cx.id))
@@ -23,7 +16,7 @@ impl Session {
             return Ok(());
         }
         match action {
-            // This alone does not wait its turn.
+            // A disconnect takes effect at once, even in a busy session.
             Action::Disconnect(logout) => self.log_out(cx, logout),
             _ => self.run_in_turn(cx, Input::Command(command.clone())),
         }
@@ -33,19 +26,20 @@ impl Session {
         match action {
             _ if !self.is_open() => {}
             Action::Subscribe { channel, grant, since } => {
-                return self.subscribe_by_command(cx, channel, grant, since.clone());
+                let resume = since.clone().map(|since| Resume { since, is_required: false });
+                return self.subscribe_by_command(cx, channel, grant, resume);
             }
             Action::Unsubscribe { channel } => {
                 if let Some(found) = self.subscription_named(cx, channel)
                     && !(cx.profile.is_inbox && self.own == Some(found.channel()))
                 {
-                    self.unsubscribe(cx, found, UnsubscribeReason::Asked);
+                    self.unsubscribe(cx, found, Ending::Asked);
                 }
             }
             Action::Refresh { grant, is_expired } => {
                 let expiry = Expiry::of(grant, cx.now()).ok().filter(|_| !is_expired);
                 self.extend(cx, grant, expiry.ok_or_else(Disconnect::expired)?);
-                cx.push(Message::Refreshed { ttl: cx.ttl(self.expiry) });
+                cx.push(Message::Refreshed(cx.ttl(self.expiry)));
             }
             Action::Disconnect(logout) => self.log_out(cx, logout)?,
         }
@@ -54,12 +48,7 @@ impl Session {
 
     /// Fails if the identity has been revoked. The session must be in the hub by now, so that a
     /// revocation that is not here yet will find it there.
-    pub(super) fn take_identity(
-        &mut self,
-        cx: &Context,
-        claims: &Claims,
-        is_token: bool,
-    ) -> Status {
+    pub(super) fn sign_in(&mut self, cx: &Context, claims: &Claims, is_token: bool) -> Status {
         if !cx.shared.revocations.is_complete() {
             return Err(Disconnect::internal_error());
         }
@@ -94,7 +83,7 @@ impl Session {
         cx: &mut Context,
         channel: &str,
         grant: &Claims,
-        since: Option<GivenPosition>,
+        resume: Option<Resume>,
     ) -> Flow {
         let Ok(expiry) = Expiry::of(grant, cx.now()) else { return Ok(()) };
         // Leaving and joining again would lose the events in between.
@@ -107,15 +96,8 @@ impl Session {
             throttled!(warn, "cannot subscribe a client that is at client.channel_limit");
             return Err(Disconnect::insufficient_state().into());
         }
-        let resume = since.map(|since| Resume { since, is_required: false });
-        let new = NewSubscription::server_side(
-            cx,
-            channel.into(),
-            grant.clone(),
-            resume,
-            Flags::empty(),
-        )?;
-        self.join(cx, vec![new], Purpose::Unasked)
+        let new = NewSubscription::server_side(cx, channel.into(), grant.clone(), Flags::empty())?;
+        self.join(cx, vec![new.resuming(resume)], Purpose::Unasked)
     }
 }
 

@@ -3,7 +3,7 @@
 use super::admit::Authority;
 use super::sequence::Pending;
 use super::{
-    Call, ConnectRequest, Context, Details, Flow, Granted, Phase, Session, Status, TokenKind,
+    BackendResult, Call, ConnectRequest, Context, Details, Flow, Phase, Session, Status, TokenKind,
     Verified, WebhookCall,
 };
 use crate::{Claims, Cursor, Disconnect, Error, Fault, TokenError, headers, throttled};
@@ -94,9 +94,7 @@ impl Session {
         if request.backend_overrules_token && is_refused() {
             return self.ask_who(cx, request);
         }
-        let mut claims = verified.map_err(|error| {
-            token_fault(error, Disconnect::invalid_token(), Error::token_expired())
-        })?;
+        let mut claims = accept(verified, Disconnect::invalid_token, Error::token_expired)?;
         let client = &cx.options.client;
         if claims.user.is_empty() && cx.profile.is_inbox {
             return Err(invalid_token("its sub is empty"));
@@ -113,15 +111,12 @@ impl Session {
     pub(super) fn connect_by_backend(
         &mut self,
         cx: &mut Context,
-        answer: Option<Box<Granted>>,
+        answer: BackendResult,
         request: ConnectRequest,
     ) -> Flow {
-        let Some(answer) = answer else { return self.connect_unverified(cx, request) };
+        let Some(answer) = answer? else { return self.connect_unverified(cx, request) };
         if !answer.claims.has_valid_names() {
-            throttled!(
-                warn,
-                "the connect webhook gave a user or a channel of a length that is not allowed"
-            );
+            throttled!(warn, "the connect webhook gave a user or a channel of an invalid length");
             return Err(Error::internal().into());
         }
         if answer.claims.user.is_empty() && cx.profile.is_inbox {
@@ -163,17 +158,17 @@ impl Session {
     }
 }
 
-/// What a client is told of a token that did not verify.
-pub fn token_fault(
-    error: TokenError,
-    if_invalid: impl Into<Fault>,
-    if_expired: impl Into<Fault>,
-) -> Fault {
-    match error {
-        TokenError::Invalid(_) => if_invalid.into(),
-        TokenError::Expired => if_expired.into(),
+/// A token's claims, or else what the client is told.
+pub fn accept<I: Into<Fault>, E: Into<Fault>>(
+    verified: Verified,
+    if_invalid: fn() -> I,
+    if_expired: fn() -> E,
+) -> Result<Box<Claims>, Fault> {
+    verified.map_err(|error| match error {
+        TokenError::Invalid(_) => if_invalid().into(),
+        TokenError::Expired => if_expired().into(),
         TokenError::Unavailable => Error::internal().into(),
-    }
+    })
 }
 
 /// For a token that verifies, but is not for this client.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Call, Expiry, Flow, Message, RequestId};
 use crate::hub::{ConnectionId, Hub, Post, Rosters};
-use crate::limit::work::{self, Debts};
+use crate::limit::work::{self, Usage};
 use crate::limit::{Budget, Limits, Reservation};
 use crate::metrics::Metrics;
 use crate::options::Options;
@@ -28,7 +28,7 @@ pub struct Context<'a> {
     pub shared: &'a Shared,
     pub rosters: &'a mut Rosters,
     /// The work that each user has asked of this reactor.
-    pub debts: &'a Debts<u64>,
+    pub usage: &'a Usage<u64>,
     pub effects: &'a mut Vec<Effect>,
     /// The request that is being answered, if it has an id.
     pub request: Option<RequestId>,

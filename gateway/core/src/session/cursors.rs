@@ -1,7 +1,7 @@
 //! Cursors, by which a client without WebSocket comes back to where it was.
 
 use super::join::NewSubscription;
-use super::{Context, CursorUse, Effect, Flags, Message, Resume, Session, Subscribed};
+use super::{Context, CursorUse, Effect, Flags, Joined, Message, Resume, Session};
 use crate::{Cursor, Disconnect, Event, EventKind, GivenPosition};
 
 impl Session {
@@ -39,11 +39,7 @@ impl Session {
     }
 
     /// The cursor from before the missed events of `made`, if each event is sent with a cursor.
-    pub(super) fn cursor_before(
-        &self,
-        cx: &Context,
-        made: &[(String, Subscribed)],
-    ) -> Option<Cursor> {
+    pub(super) fn cursor_before(&self, cx: &Context, made: &Joined) -> Option<Cursor> {
         let mut cursor =
             (cx.profile.cursor == CursorUse::WithEachEvent).then(|| self.cursor(cx))??;
         for (channel, result) in made {
@@ -54,7 +50,7 @@ impl Session {
 }
 
 /// Takes the missed publications out of the results, to be sent as ordinary events.
-pub(super) fn take_missed(made: &mut [(String, Subscribed)]) -> Vec<Event> {
+pub(super) fn take_missed(made: &mut Joined) -> Vec<Event> {
     let events = made.iter_mut().flat_map(|(channel, result)| {
         let kinds = result.missed.drain(..).map(EventKind::Publication);
         kinds.map(|kind| Event { channel: channel.as_str().into(), kind })

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::sequence::{Input, Pending};
 use super::{
-    Context, CursorUse, Effect, Flags, Flow, GapCause, GapPolicy, Message, Session, Status,
-    Subscription, UnsubscribeReason,
+    Context, CursorUse, Effect, Ending, Flags, Flow, GapCause, GapPolicy, Message, Session, Status,
+    Subscription,
 };
 use crate::hub::{Body, Post};
 use crate::{Disconnect, Position};
@@ -53,11 +53,8 @@ impl Session {
             return Verdict::Consider;
         }
         let Some(publication) = event.publication() else {
-            return if subscription.has(Flags::HEARS_JOINS) {
-                Verdict::Send
-            } else {
-                Verdict::Skip
-            };
+            let hears_joins = subscription.has(Flags::HEARS_JOINS);
+            return if hears_joins { Verdict::Send } else { Verdict::Skip };
         };
         if publication.offset == 0 || !subscription.has(Flags::POSITIONED) {
             return Verdict::Send;
@@ -85,11 +82,9 @@ impl Session {
         if self.accept(first) != Verdict::Send {
             return false;
         }
-        let positioned =
-            self.subscription(first.channel).filter(|found| found.has(Flags::POSITIONED));
-        if let Some((subscription, position)) =
-            positioned.zip(last.position().filter(|at| at.offset > 0))
-        {
+        let positioned = self.subscription(first.channel).filter(|it| it.has(Flags::POSITIONED));
+        let position = last.position().filter(|at| at.offset > 0);
+        if let Some((subscription, position)) = positioned.zip(position) {
             self.store(Subscription { position, ..subscription });
         }
         true
@@ -135,39 +130,26 @@ impl Session {
 
     /// Ends a subscription that cannot go on. A client makes only its own subscriptions again, so
     /// for one of the server's the whole connection is ended.
-    pub(super) fn interrupt(
-        &mut self,
-        cx: &mut Context,
-        subscription: Subscription,
-        reason: UnsubscribeReason,
-    ) -> Flow {
-        match reason {
-            _ if !subscription.has(Flags::SERVER_SIDE) => {
-                self.unsubscribe(cx, subscription, reason)
-            }
-            UnsubscribeReason::Expired => Err(Disconnect::subscription_expired())?,
+    pub(super) fn interrupt(&mut self, cx: &mut Context, ended: Subscription, why: Ending) -> Flow {
+        match why {
+            _ if !ended.has(Flags::SERVER_SIDE) => self.unsubscribe(cx, ended, why),
+            Ending::Expired => Err(Disconnect::subscription_expired())?,
             _ => Err(Disconnect::insufficient_state())?,
         }
         Ok(())
     }
 
-    pub(super) fn unsubscribe(
-        &mut self,
-        cx: &mut Context,
-        subscription: Subscription,
-        reason: UnsubscribeReason,
-    ) {
-        let name = self.leave(cx, subscription);
-        cx.push(Message::Unsubscribed(name.into(), reason));
+    pub(super) fn unsubscribe(&mut self, cx: &mut Context, ended: Subscription, why: Ending) {
+        let name = self.leave(cx, ended);
+        cx.push(Message::Unsubscribed(name.into(), why));
     }
 
     pub(super) fn pass_on(&mut self, cx: &mut Context, post: &Arc<Post>) -> Flow {
         let mut verdict = self.accept(post);
-        if let Some(subscription) =
-            self.subscription(post.channel).filter(|_| verdict == Verdict::Consider)
-        {
+        let has_gap = verdict == Verdict::Consider;
+        if let Some(subscription) = self.subscription(post.channel).filter(|_| has_gap) {
             if cx.profile.on_gap != GapPolicy::Resync {
-                return self.interrupt(cx, subscription, UnsubscribeReason::Gap);
+                return self.interrupt(cx, subscription, Ending::Gap);
             }
             // A break in the bus changes every epoch, and is told of once.
             let (gaps, told) = (cx.shared.hub.gaps(), self.gaps_told);
@@ -190,15 +172,15 @@ impl Session {
         let affected =
             |found: &Subscription| cause != GapCause::Broker || found.has(Flags::POSITIONED);
         let affected: Vec<_> = self.subscriptions().filter(affected).collect();
-        if let (GapPolicy::Resync, _) | (GapPolicy::ResubscribeOrResync, []) =
-            (cx.profile.on_gap, &affected[..])
-        {
+        let is_unaffected =
+            cx.profile.on_gap == GapPolicy::ResubscribeOrResync && affected.is_empty();
+        if cx.profile.on_gap == GapPolicy::Resync || is_unaffected {
             resync(cx, cause);
             self.lose_positions();
             return Ok(());
         }
         cx.shared.metrics.resyncs.inc_by(u64::from(!affected.is_empty()));
-        affected.into_iter().try_for_each(|found| self.interrupt(cx, found, UnsubscribeReason::Gap))
+        affected.into_iter().try_for_each(|found| self.interrupt(cx, found, Ending::Gap))
     }
 
     fn subscription_for(&self, post: &Post) -> Option<Subscription> {

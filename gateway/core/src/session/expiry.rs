@@ -3,12 +3,12 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use super::connect::{invalid_token, token_fault};
+use super::connect::{accept, invalid_token};
 use super::join::{NewSubscription, Purpose};
 use super::sequence::Pending;
 use super::{
-    BackendResult, Call, Context, Flags, Flow, Message, Session, Status, Subscription, TokenKind,
-    UnsubscribeReason, Verified, WebhookCall,
+    BackendResult, Call, Context, Ending, Flags, Flow, Message, Session, Status, Subscription,
+    TokenKind, Verified, WebhookCall,
 };
 use crate::options::Options;
 use crate::{ChannelName, Claims, Disconnect, Error, Fault, Revocation};
@@ -16,6 +16,10 @@ use crate::{ChannelName, Claims, Disconnect, Error, Fault, Revocation};
 /// When a grant ends, in Unix seconds.
 #[derive(Clone, Copy)]
 pub struct Expiry(pub NonZeroU32);
+
+type Renewal = (Box<Claims>, Option<Expiry>);
+/// Names one of a session's grants: that of a channel, or else that of the connection itself.
+pub(super) type Grant = Option<ChannelName>;
 
 impl Expiry {
     /// `None` if the grant never ends, and an error if it has ended.
@@ -70,7 +74,7 @@ impl Session {
             return Err(Disconnect::insufficient_state().into());
         }
         self.extend(cx, &claims, expiry);
-        cx.reply(Message::Refreshed { ttl: cx.ttl(expiry) })
+        cx.reply(Message::Refreshed(cx.ttl(expiry)))
     }
 
     pub(super) fn finish_renewal(&mut self, cx: &mut Context, verified: Verified) -> Flow {
@@ -78,22 +82,20 @@ impl Session {
         let mut channels = claims.take_channels();
         let lost = self.lost_channels(cx, |name| channels.contains_key(name));
         channels.retain(|name, _| self.subscription_named(cx, name).is_none());
-        if self.subscriptions().count() - lost.len() + channels.len()
-            > cx.options.client.channel_limit
-        {
+        let count = self.subscriptions().count() - lost.len() + channels.len();
+        if count > cx.options.client.channel_limit {
             return Err(Disconnect::channel_limit().into());
         }
-        let gain =
-            |(name, grant)| NewSubscription::server_side(cx, name, grant, None, Flags::FROM_TOKEN);
+        let gain = |(name, grant)| NewSubscription::server_side(cx, name, grant, Flags::FROM_TOKEN);
         let gained = channels.into_iter().map(gain).collect::<Result<_, _>>()?;
 
         self.extend(cx, &claims, expiry);
-        cx.push(Message::Refreshed { ttl: cx.ttl(expiry) });
-        lost.into_iter().for_each(|found| self.unsubscribe(cx, found, UnsubscribeReason::Asked));
+        cx.push(Message::Refreshed(cx.ttl(expiry)));
+        lost.into_iter().for_each(|found| self.unsubscribe(cx, found, Ending::Asked));
         self.join(cx, gained, Purpose::Unasked)
     }
 
-    pub(super) fn refresh_subscription(
+    pub(super) fn refresh_channel(
         &mut self,
         cx: &mut Context,
         channel: String,
@@ -110,22 +112,20 @@ impl Session {
             return Err(Error::bad_request().into());
         }
         let call = Call::VerifyToken(TokenKind::Subscription, token);
-        self.call(cx, call, Pending::SubscriptionRefreshToken(channel))
+        self.call(cx, call, Pending::ChannelToken(channel))
     }
 
-    pub(super) fn finish_subscription_refresh(
+    pub(super) fn renew_channel(
         &mut self,
         cx: &mut Context,
         channel: &str,
-        verified: Verified,
+        token: Verified,
     ) -> Flow {
-        let claims = verified.map_err(|error| {
-            token_fault(error, Disconnect::invalid_token(), Disconnect::subscription_expired())
-        })?;
-        self.check_subscription_token(cx, &claims, channel)?;
+        let claims = accept(token, Disconnect::invalid_token, Disconnect::subscription_expired)?;
+        self.check_channel_token(cx, &claims, channel)?;
         let expiry = Expiry::of(&claims, cx.now())?;
         self.extend_subscription(cx, channel, &claims, expiry);
-        cx.reply(Message::SubscriptionRefreshed { ttl: cx.ttl(expiry) })
+        cx.reply(Message::SubscriptionRefreshed(cx.ttl(expiry)))
     }
 
     pub(super) fn extend(&mut self, cx: &Context, claims: &Claims, expiry: Option<Expiry>) {
@@ -154,11 +154,11 @@ impl Session {
         }
     }
 
-    /// Acts on a refresh webhook's answer about a channel's grant, or else the connection's.
-    pub(super) fn finish_extension(
+    /// Acts on a refresh webhook's answer.
+    pub(super) fn prolong(
         &mut self,
         cx: &mut Context,
-        channel: Option<ChannelName>,
+        channel: Grant,
         answer: BackendResult,
     ) -> Flow {
         let claims = self.extension(cx, &channel, answer);
@@ -172,7 +172,7 @@ impl Session {
             }
             (Some(channel), None) => {
                 let Some(found) = self.subscription_named(cx, &channel) else { return Ok(()) };
-                return self.interrupt(cx, found, UnsubscribeReason::Expired);
+                return self.interrupt(cx, found, Ending::Expired);
             }
         }
         Ok(())
@@ -183,12 +183,11 @@ impl Session {
     fn extension(
         &mut self,
         cx: &Context,
-        channel: &Option<ChannelName>,
+        channel: &Grant,
         answer: BackendResult,
     ) -> Option<Claims> {
         let mut outages = std::mem::take(&mut self.rare_mut().outages);
-        outages
-            .retain(|name, _| name.iter().all(|name| self.subscription_named(cx, name).is_some()));
+        outages.retain(|name, _| name.iter().all(|it| self.subscription_named(cx, it).is_some()));
         let (last_second, now) = (outages.remove(channel), cx.now());
         let claims = match answer {
             Err(Fault::Error(Error { temporary: true, .. })) => {
@@ -213,24 +212,18 @@ impl Session {
             }
             None => cx.options.refresh_proxy(),
         };
-        let Some(proxy) = proxy else { return self.finish_extension(cx, channel, Ok(None)) };
+        let Some(proxy) = proxy else { return self.prolong(cx, channel, Ok(None)) };
         let name = channel.as_deref().unwrap_or_default().into();
         let call = WebhookCall { channel: name, is_refresh: true, ..WebhookCall::default() };
         self.ask(cx, proxy, call, Pending::Extension(channel))
     }
 
-    fn check_renewal(
-        &mut self,
-        cx: &Context,
-        verified: Verified,
-    ) -> Result<(Box<Claims>, Option<Expiry>), Fault> {
-        let claims = verified.map_err(|error| {
-            token_fault(error, Disconnect::invalid_token(), Disconnect::expired())
-        })?;
+    fn check_renewal(&mut self, cx: &Context, token: Verified) -> Result<Renewal, Fault> {
+        let claims = accept(token, Disconnect::invalid_token, Disconnect::expired)?;
         if claims.user != self.user(cx) {
             return Err(invalid_token("it renews another user's connection"));
         }
-        self.take_identity(cx, &claims, true)?;
+        self.sign_in(cx, &claims, true)?;
         let expiry = Expiry::of(&claims, cx.now())?;
         Ok((claims, expiry))
     }

@@ -7,14 +7,14 @@ use std::sync::Arc;
 
 use super::admit::Greeting;
 use super::cursors::{send_with_cursor, take_missed};
+use super::permission::{Asker, Right};
 use super::sequence::Pending;
 use super::{
-    Call, ChannelPage, Context, Expiry, Flags, Flow, Message, PositionRead, Recovery, Resume,
-    Session, SubscribeRequest, Subscribed,
+    Call, ChannelPage, Context, Expiry, Flags, Flow, Joined, Message, PagesRead, PositionRead,
+    Recovery, Resume, Session, SubscribeRequest, Subscribed, Ttl,
 };
 use crate::hub::{ChannelId, Post};
-use crate::limit::Reservation;
-use crate::options::{ChannelOptions, RecoveryMode};
+use crate::options::RecoveryMode;
 use crate::{Claims, Error, Override, Page, Payload, Publication, Query, Retention, throttled};
 
 /// A subscription that has been allowed, and is yet to be made.
@@ -41,22 +41,15 @@ pub struct Join {
 /// Why channels are joined, which decides how the client is told.
 pub enum Purpose {
     Admit(Greeting),
-    /// The client asked for the one channel. It is told the ttl only if it is to renew the grant.
-    Subscribe {
-        tells_ttl: bool,
-    },
+    /// The client asked for the one channel.
+    Subscribe,
     /// The backend, or a new token, added them.
     Unasked,
 }
 
 impl NewSubscription {
     /// Applies the namespace's options, and then what `grant` changes of them.
-    pub fn new(
-        cx: &Context,
-        channel: String,
-        grant: Claims,
-        resume: Option<Resume>,
-    ) -> Result<Self, Error> {
+    pub fn new(cx: &Context, channel: String, grant: Claims) -> Result<Self, Error> {
         let (namespace, overrides) = (cx.options.namespace(&channel)?, &grant.overrides);
         let or =
             |given: Option<Override>, configured| given.map_or(configured, |given| given.value);
@@ -77,7 +70,7 @@ impl NewSubscription {
         Ok(Self {
             flags,
             recovery: (recovers && retention.is_some()).then_some(namespace.force_recovery_mode),
-            resume: resume.or_else(|| automatic.then(Resume::default)),
+            resume: automatic.then(Resume::default),
             retention,
             expiry: Expiry::of(&grant, cx.now())?,
             info: grant.info,
@@ -89,25 +82,24 @@ impl NewSubscription {
     /// A subscription that the server makes for a client, with `more` flags.
     pub fn server_side(
         cx: &Context,
-        channel: String,
+        name: String,
         grant: Claims,
-        resume: Option<Resume>,
         more: Flags,
     ) -> Result<Self, Error> {
-        let new = Self::new(cx, channel, grant, resume).inspect_err(|error| {
+        let new = Self::new(cx, name, grant).inspect_err(|error| {
             throttled!(warn, cause = ?error.cause, "cannot subscribe a client: {}", error.message);
         })?;
         Ok(Self { flags: new.flags | Flags::SERVER_SIDE | more, ..new })
     }
 
+    /// Has it start from where the client says that it left off, if the client says so.
+    pub fn resuming(self, resume: Option<Resume>) -> Self {
+        Self { resume: resume.or(self.resume), ..self }
+    }
+
     /// Turns on what the client asked for, as far as its namespace and its rights allow.
-    pub fn allow_choices(
-        &mut self,
-        request: &SubscribeRequest,
-        namespace: &ChannelOptions,
-        may_read_history: bool,
-        may_read_presence: bool,
-    ) {
+    pub fn allow_choices(&mut self, request: &SubscribeRequest, asker: &Asker) {
+        let (namespace, may_read_history) = (asker.namespace, asker.may(Right::History, true));
         let recovers = request.wants_recovery && (namespace.allow_recovery || may_read_history);
         let positioned =
             request.wants_position && (namespace.allow_positioning || may_read_history);
@@ -115,7 +107,7 @@ impl NewSubscription {
             self.flags.insert(Flags::POSITIONED);
             self.recovery = self.recovery.or(recovers.then_some(namespace.force_recovery_mode));
         }
-        if request.wants_joins && may_read_presence {
+        if request.wants_joins && asker.may(Right::Presence, true) {
             self.flags.insert(Flags::HEARS_JOINS);
         }
     }
@@ -123,39 +115,31 @@ impl NewSubscription {
     /// What to read of the history, if anything.
     fn read(&self, id: ChannelId, limit: usize) -> Option<PositionRead> {
         let retention = self.retention.filter(|_| self.flags.contains(Flags::POSITIONED))?;
-        let (query, epoch) = match self.recovery.zip(self.resume.as_ref()) {
-            Some((RecoveryMode::Stream, Resume { since, .. })) => (
-                Query { since: Some(since.offset), limit, ..Query::default() },
-                Some(since.epoch.clone()),
-            ),
-            Some((RecoveryMode::Cache, _)) => {
-                (Query { limit: 1, reverse: true, ..Query::default() }, None)
+        let (mut query, mut epoch) = (Query::default(), None);
+        match self.recovery.zip(self.resume.as_ref()) {
+            Some((RecoveryMode::Stream, Resume { since, .. })) => {
+                (query.since, query.limit, epoch) =
+                    (Some(since.offset), limit, Some(since.epoch.clone()))
             }
-            None => (Query::default(), None),
-        };
+            Some((RecoveryMode::Cache, _)) => (query.limit, query.reverse) = (1, true),
+            None => {}
+        }
         Some(PositionRead { id, channel: self.channel.clone(), retention, query, epoch })
     }
 
     /// What the client is told. `room` is how many bytes may still be replayed.
-    fn result(
-        &self,
-        cx: &Context,
-        page: Option<Page>,
-        room: &mut usize,
-    ) -> Result<Subscribed, Error> {
+    fn result(&self, ttl: Ttl, page: Option<Page>, room: &mut usize) -> Result<Subscribed, Error> {
         let result = Subscribed {
-            ttl: cx.ttl(self.expiry),
+            ttl,
             data: self.data.clone(),
             position: page.as_ref().map(|page| page.top),
             is_recoverable: self.recovery.is_some(),
             recovery: if self.resume.is_some() { Recovery::Failed } else { Recovery::NotAsked },
             missed: Vec::new(),
         };
-        let (Some(Page { publications, top, .. }), Some(mode), Some(resume)) =
-            (page, self.recovery, &self.resume)
-        else {
-            return Ok(result);
-        };
+        let asked = self.recovery.zip(self.resume.as_ref());
+        let Some(((mode, resume), page)) = asked.zip(page) else { return Ok(result) };
+        let Page { publications, top, .. } = page;
 
         let (since, bytes) = (&resume.since, publications.iter().map(Publication::size).sum());
         let is_up_to_date =
@@ -188,10 +172,10 @@ impl Session {
     pub(super) fn join(
         &mut self,
         cx: &mut Context,
-        subscriptions: Vec<NewSubscription>,
+        all: Vec<NewSubscription>,
         purpose: Purpose,
     ) -> Flow {
-        let listening = subscriptions.into_iter().map(|new| (self.listen(cx, &new), new));
+        let listening = all.into_iter().map(|new| (self.listen(cx, &new), new));
         let join = Join { subscriptions: listening.collect(), purpose, held: Vec::new() };
         let limit = cx.options.client.recovery_max_publication_limit;
         let reads: Vec<_> =
@@ -207,11 +191,9 @@ impl Session {
         &mut self,
         cx: &mut Context,
         mut join: Join,
-        pages: Result<(Vec<ChannelPage>, Option<Reservation>), Error>,
+        read: PagesRead,
     ) -> Flow {
-        let made = pages.and_then(|(pages, reservation)| {
-            Ok((self.take_positions(cx, &mut join, pages)?, reservation))
-        });
+        let made = read.and_then(|(pages, memory)| Ok((self.place(cx, &mut join, pages)?, memory)));
         let Join { subscriptions, purpose, held } = join;
         let told = match (made, purpose) {
             (Ok((made, reservation)), purpose) => {
@@ -237,17 +219,14 @@ impl Session {
         Ok(told?)
     }
 
-    fn tell_of_join(
-        &mut self,
-        cx: &mut Context,
-        purpose: Purpose,
-        mut made: Vec<(String, Subscribed)>,
-    ) {
+    fn tell_of_join(&mut self, cx: &mut Context, purpose: Purpose, mut made: Joined) {
         match purpose {
             Purpose::Admit(greeting) => self.greet(cx, greeting, made),
-            Purpose::Subscribe { tells_ttl } => {
+            Purpose::Subscribe => {
                 let (channel, mut result) = made.remove(0);
-                result.ttl.take_if(|_| !tells_ttl);
+                // Where the backend extends the grant, the client has nothing to renew.
+                let namespace = cx.options.namespace(&channel);
+                result.ttl.take_if(|_| namespace.is_ok_and(|it| it.sub_refresh_proxy_enabled));
                 let _ = cx.reply(Message::Subscribed(channel, result.into()));
             }
             Purpose::Unasked => {
@@ -260,19 +239,20 @@ impl Session {
         }
     }
 
-    fn take_positions(
+    /// Gives each subscription its position, and returns what the client is to be told.
+    fn place(
         &mut self,
         cx: &Context,
         join: &mut Join,
         pages: Vec<ChannelPage>,
-    ) -> Result<Vec<(String, Subscribed)>, Error> {
+    ) -> Result<Joined, Error> {
         let (mut pages, mut room) = (pages.into_iter(), replay_room(cx));
         let result = |(channel, new): &mut (ChannelId, NewSubscription)| {
             let read = new.flags.contains(Flags::POSITIONED).then(|| pages.next()).flatten();
             if let Some(read) = &read {
                 self.take_position(*channel, read, &mut join.held);
             }
-            let result = new.result(cx, read.map(|read| read.page), &mut room)?;
+            let result = new.result(cx.ttl(new.expiry), read.map(|read| read.page), &mut room)?;
             Ok((std::mem::take(&mut new.channel), result))
         };
         join.subscriptions.iter_mut().map(result).collect()

@@ -12,6 +12,8 @@ use crate::{
 
 /// What a client calls a request by, where its protocol has replies.
 pub type RequestId = NonZeroU32;
+/// The seconds that a grant has left, if the client is to renew it.
+pub type Ttl = Option<u32>;
 /// The requests of one message.
 pub type Requests = Vec<(Option<RequestId>, Request)>;
 
@@ -22,24 +24,15 @@ pub enum Request {
     /// Renews the connection by a token that must grant the same channels.
     Refresh(String),
     Subscribe(Box<SubscribeRequest>),
-    RefreshSubscription {
-        channel: String,
-        token: String,
-    },
+    /// A channel, and its new token.
+    RefreshSubscription(String, String),
     Unsubscribe(String),
-    Publish {
-        channel: String,
-        data: Payload,
-    },
-    Presence {
-        channel: String,
-        counts_only: bool,
-    },
+    Publish(String, Payload),
+    Presence(String),
+    PresenceStats(String),
     History(Box<HistoryRequest>),
-    Rpc {
-        method: String,
-        data: Payload,
-    },
+    /// A method of the backend's, and its argument.
+    Rpc(String, Payload),
     Pong,
     /// The protocol has found fault with it. It is answered in its turn.
     Invalid(Fault),
@@ -79,17 +72,12 @@ pub struct SubscribeRequest {
 }
 
 /// With a request's id it is the reply to that request. Without one, the server says it unasked.
-/// A `ttl` is the seconds that a grant has left, if the client is to renew it.
 pub enum Message {
     Connected(Box<Connected>),
     Subscribed(String, Box<Subscribed>),
-    Unsubscribed(String, UnsubscribeReason),
-    Refreshed {
-        ttl: Option<u32>,
-    },
-    SubscriptionRefreshed {
-        ttl: Option<u32>,
-    },
+    Unsubscribed(String, Ending),
+    Refreshed(Ttl),
+    SubscriptionRefreshed(Ttl),
     /// An event from a history. Live events are shared, and go as [`Effect::Event`](super::Effect).
     Replayed(Box<Event>),
     Published,
@@ -106,17 +94,20 @@ pub struct Connected {
     pub client: String,
     pub user: String,
     pub data: Payload,
-    pub ttl: Option<u32>,
+    pub ttl: Ttl,
     pub ping_interval: Duration,
     pub server_time: Option<Duration>,
     /// Its session id and that id's ticket, if its profile asks for them.
     pub session: Option<(String, String)>,
-    pub subscriptions: Vec<(String, Subscribed)>,
+    pub subscriptions: Joined,
 }
+
+/// Channels that were just joined, each with what the client is told of it.
+pub type Joined = Vec<(String, Subscribed)>;
 
 #[derive(Default)]
 pub struct Subscribed {
-    pub ttl: Option<u32>,
+    pub ttl: Ttl,
     pub data: Payload,
     /// Where the subscription starts, if it keeps a position. `missed` follows this.
     pub position: Option<Position>,
@@ -133,8 +124,9 @@ pub enum Recovery {
     Failed,
 }
 
+/// Why a subscription ends.
 #[derive(Clone, Copy)]
-pub enum UnsubscribeReason {
+pub enum Ending {
     /// The client or the backend asked for it, or a new token lacks the channel.
     Asked,
     Gap,

@@ -25,23 +25,23 @@ mod subscriptions;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
-use crate::headers::Headers;
-use crate::hub::ChannelId;
-use crate::limit::Permit;
-use crate::{ChannelName, Cursor, Disconnect, Fault, Payload, Position};
-use events::GapsTold;
-use sequence::{Input, Pending};
-use subscriptions::Subscription;
-
 pub use call::*;
 pub use connect::{Opening, SignIn};
 pub use context::{Context, CursorUse, Effect, GapPolicy, Profile, Shared};
+use events::GapsTold;
 pub use events::Verdict;
 pub use expiry::Expiry;
 pub use message::*;
 pub use sequence::Charges;
+use sequence::{Input, Pending};
 pub use snapshot::{SavedSubscription, Snapshot};
 pub use subscriptions::Flags;
+use subscriptions::Subscription;
+
+use crate::headers::Headers;
+use crate::hub::ChannelId;
+use crate::limit::Permit;
+use crate::{Cursor, Disconnect, Fault, Payload, Position};
 
 /// All that an idle client costs, unless it uses more than its personal channel.
 #[derive(Default)]
@@ -99,9 +99,8 @@ struct Rare {
     pending: Option<(Option<RequestId>, Pending)>,
     /// What it has been asked while busy.
     queue: VecDeque<Input>,
-    /// When each grant ends whose refresh webhook is failing, in Unix seconds. The key is the
-    /// channel, or `None` for the connection itself.
-    outages: BTreeMap<Option<ChannelName>, u64>,
+    /// When each grant ends whose refresh webhook is failing, in Unix seconds.
+    outages: BTreeMap<expiry::Grant, u64>,
 }
 
 /// What a client's request, token or backend said of it.
@@ -171,8 +170,7 @@ impl Session {
         let empty = || Box::new(Extras::General(General::default()));
         let extras = &mut **self.extras.get_or_insert_with(empty);
         if let Extras::One(only) = *extras {
-            *extras =
-                Extras::General(General { subscriptions: [only].into(), ..General::default() });
+            *extras = Extras::General(General { subscriptions: [only].into(), sid: 0, rare: None });
         }
         let Extras::General(general) = extras else { unreachable!("it was just made so") };
         general

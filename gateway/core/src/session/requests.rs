@@ -1,12 +1,11 @@
 //! A client's requests, taken one at a time in the order in which they came.
 
-use super::permission::{self, Right};
+use super::permission::{Asker, Right};
 use super::sequence::Pending;
 use super::{
-    Call, Context, Effect, Flow, Granted, Message, Request, Session, UnsubscribeReason, WebhookCall,
+    Call, Context, Effect, Ending, Flow, Granted, Message, Reply, Request, Session, WebhookCall,
 };
-use crate::limit::{Reservation, work};
-use crate::options::ChannelOptions;
+use crate::limit::work;
 use crate::{Content, Disconnect, Error, HistoryRequest, Payload, Publish};
 
 impl Session {
@@ -16,18 +15,17 @@ impl Session {
             Request::Token(token) => self.take_token(cx, token),
             _ if !self.is_open() => Err(Disconnect::bad_request().into()),
             Request::Refresh(token) => self.refresh(cx, token),
-            Request::Subscribe(request) => self.subscribe(cx, request),
-            Request::RefreshSubscription { channel, token } => {
-                self.refresh_subscription(cx, channel, token)
-            }
+            Request::Subscribe(request) => self.subscribe(cx, *request),
+            Request::RefreshSubscription(name, token) => self.refresh_channel(cx, name, token),
             Request::Unsubscribe(channel) => {
                 self.subscription_named(cx, &channel).map(|found| self.leave(cx, found));
-                cx.reply(Message::Unsubscribed(channel, UnsubscribeReason::Asked))
+                cx.reply(Message::Unsubscribed(channel, Ending::Asked))
             }
-            Request::Publish { channel, data } => self.publish(cx, channel, data),
-            Request::Presence { channel, counts_only } => self.presence(cx, channel, counts_only),
+            Request::Publish(channel, data) => self.publish(cx, channel, data),
+            Request::Presence(channel) => self.presence(cx, channel, Call::Presence),
+            Request::PresenceStats(channel) => self.presence(cx, channel, Call::PresenceStats),
             Request::History(request) => self.history(cx, request),
-            Request::Rpc { method, data } => self.rpc(cx, method, data),
+            Request::Rpc(method, data) => self.rpc(cx, method, data),
             Request::Pong => {
                 cx.effects.push(Effect::Pong);
                 Ok(())
@@ -49,18 +47,18 @@ impl Session {
         let subscription = self.subscription_named(cx, &channel).map(|found| found.channel());
         content.publication.info = Some(self.client_info(cx, subscription).into());
         content.publication.data = if claims.data.is_empty() { data } else { claims.data };
-        let publish = Publish::new(channel.into(), content.into(), cx.options);
+        let publish = Publish::new(&channel, &content.into(), cx.options);
         let publish = publish.inspect_err(|_| _ = cx.shared.metrics.client_invalid.inc())?;
         cx.spend(work::of_fanout(cx.shared.hub.members(&publish.channel)));
         self.call(cx, Call::Publish(publish), Pending::Reply)
     }
 
     fn publish(&mut self, cx: &mut Context, channel: String, data: Payload) -> Flow {
-        let namespace = permission::resolve(cx.options, &channel)?;
-        let checked = cx.options.check_payload(namespace, &Content::of(data.clone()));
+        let asker = Asker::new(cx.options, &channel, self.user(cx))?;
+        let checked = cx.options.check_payload(asker.namespace, &Content::of(data.clone()));
         checked.inspect_err(|_| _ = cx.shared.metrics.client_invalid.inc())?;
-        let Some(proxy) = cx.options.publish_proxy(namespace) else {
-            self.require(cx, Right::Publish, namespace, &channel)?;
+        let Some(proxy) = cx.options.publish_proxy(asker.namespace) else {
+            self.require(cx, &asker, Right::Publish)?;
             return self.publish_granted(cx, channel, data, Granted::default());
         };
         let call =
@@ -68,19 +66,19 @@ impl Session {
         self.ask(cx, proxy, call, Pending::PublishBackend(channel, data))
     }
 
-    fn presence(&mut self, cx: &mut Context, channel: String, counts_only: bool) -> Flow {
-        let namespace = permission::resolve(cx.options, &channel)?;
-        if !namespace.presence {
+    fn presence(&mut self, cx: &mut Context, channel: String, call: fn(String) -> Call) -> Flow {
+        let asker = Asker::new(cx.options, &channel, self.user(cx))?;
+        if !asker.namespace.presence {
             return Err(Error::not_available().into());
         }
-        self.require(cx, Right::Presence, namespace, &channel)?;
-        self.call(cx, Call::Presence { channel, counts_only }, Pending::Reply)
+        self.require(cx, &asker, Right::Presence)?;
+        self.call(cx, call(channel), Pending::Reply)
     }
 
     fn history(&mut self, cx: &mut Context, mut request: Box<HistoryRequest>) -> Flow {
-        let namespace = permission::resolve(cx.options, &request.channel)?;
+        let asker = Asker::new(cx.options, &request.channel, self.user(cx))?;
         cx.options.required_retention(&request.channel)?;
-        self.require(cx, Right::History, namespace, &request.channel)?;
+        self.require(cx, &asker, Right::History)?;
         request.limit = request.limit.min(cx.options.client.history_max_publication_limit);
         self.call(cx, Call::History(request), Pending::Reply)
     }
@@ -104,24 +102,13 @@ impl Session {
         self.ask(cx, proxy.ok_or_else(Error::not_available)?, call, Pending::RpcBackend)
     }
 
-    fn require(
-        &self,
-        cx: &Context,
-        right: Right,
-        namespace: &ChannelOptions,
-        channel: &str,
-    ) -> Flow {
-        let subscribed = self.subscription_named(cx, channel).is_some();
-        let allowed =
-            permission::may(right, cx.options, namespace, channel, &self.user(cx), subscribed);
+    fn require(&self, cx: &Context, asker: &Asker, right: Right) -> Flow {
+        let allowed = asker.may(right, self.subscription_named(cx, asker.channel).is_some());
         if allowed { Ok(()) } else { Err(Error::permission_denied().into()) }
     }
 }
 
-pub(super) fn send_reply(
-    cx: &mut Context,
-    (reply, memory): (Message, Option<Reservation>),
-) -> Flow {
+pub(super) fn send_reply(cx: &mut Context, (reply, memory): Reply) -> Flow {
     let members_read = match &reply {
         Message::Presence(presence) => presence.len() as u32,
         Message::PresenceStats(stats) => stats.num_clients,

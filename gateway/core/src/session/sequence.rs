@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::admit::Admission;
+use super::expiry::Grant;
 use super::join::Join;
 use super::{
     Call, CallResult, ConnectRequest, Context, Effect, Flow, GapCause, Message, Request, RequestId,
@@ -11,19 +12,17 @@ use super::{
 use crate::hub::ForUser;
 use crate::limit::{Budget, Charge};
 use crate::options::Proxy;
-use crate::{ChannelName, Disconnect, Error, Fault, Payload, UserCommand};
+use crate::{Disconnect, Error, Fault, Payload, UserCommand};
 
 pub type Charges = Vec<Arc<Charge>>;
+pub type PostedCommand = Arc<ForUser<UserCommand>>;
 
 /// Something that a session does in its turn.
 pub enum Input {
-    Message {
-        message: Vec<u8>,
-        _charge: Charge,
-    },
+    Message(Vec<u8>, Charge),
     /// The requests of one message share its charge.
     Request(Option<RequestId>, Request, Arc<Charge>),
-    Command(Arc<ForUser<UserCommand>>),
+    Command(PostedCommand),
     Gap(GapCause),
 }
 
@@ -42,9 +41,8 @@ pub enum Pending {
     RenewalToken,
     SubscribeToken(Box<SubscribeRequest>),
     SubscribeBackend(Box<SubscribeRequest>),
-    SubscriptionRefreshToken(String),
-    /// The backend is asked to extend the grant of a channel, or else of the connection.
-    Extension(Option<ChannelName>),
+    ChannelToken(String),
+    Extension(Grant),
     PublishBackend(String, Payload),
     RpcBackend,
     Reply,
@@ -52,8 +50,8 @@ pub enum Pending {
 
 impl Session {
     pub fn handle_message(&mut self, cx: &mut Context, message: Vec<u8>) -> Status {
-        let _charge = self.budget(cx).charge(message.capacity());
-        self.run_in_turn(cx, Input::Message { message, _charge })
+        let charge = self.budget(cx).charge(message.capacity());
+        self.run_in_turn(cx, Input::Message(message, charge))
     }
 
     /// Goes on from the call, or the decoding, that the session was waiting for.
@@ -72,14 +70,10 @@ impl Session {
     /// The charges that a call must keep while it waits, with one for the `bytes` that it holds. An
     /// open session's bytes were let in as they were read, but a stranger's may have come in a head.
     pub fn charge_call(&self, cx: &Context, bytes: usize) -> Result<Charges, Disconnect> {
-        let (budget, earlier) =
-            (self.budget(cx), self.rare().into_iter().flat_map(|it| &it.charges));
-        let is_free = self.is_open() || bytes == 0;
+        let (budget, is_free) = (self.budget(cx), self.is_open() || bytes == 0);
         let charge = if is_free { Some(budget.charge(bytes)) } else { budget.take(bytes) };
-        Ok(earlier
-            .cloned()
-            .chain([charge.ok_or_else(Disconnect::too_many_requests)?.into()])
-            .collect())
+        let charge = Arc::new(charge.ok_or_else(Disconnect::too_many_requests)?);
+        Ok(self.rare().into_iter().flat_map(|it| it.charges.clone()).chain([charge]).collect())
     }
 
     /// Counts `bytes` until the client is in and its request is answered.
@@ -109,7 +103,7 @@ impl Session {
         cx: &mut Context,
         proxy: &Proxy,
         call: WebhookCall,
-        pending: Pending,
+        then: Pending,
     ) -> Flow {
         let details = self.details();
         let call = WebhookCall {
@@ -124,7 +118,7 @@ impl Session {
         };
         // It is held twice: as it is, and as the body of the request.
         self.charge(cx, 2 * (call.data.len() + call.headers.footprint()))?;
-        self.call(cx, Call::Webhook(call.into()), pending)
+        self.call(cx, Call::Webhook(call.into()), then)
     }
 
     /// Handles `input` once all that came before it is done.
@@ -158,7 +152,7 @@ impl Session {
 
     fn take_input(&mut self, cx: &mut Context, input: Input) -> Flow {
         match input {
-            Input::Message { message, .. } => {
+            Input::Message(message, _charge) => {
                 self.wait_for(cx, Effect::Decode(message, self.budget(cx)), Pending::Requests)
             }
             Input::Request(id, request, charge) => {
@@ -181,28 +175,18 @@ impl Session {
                 }
                 Ok(())
             }
-            (Pending::ConnectToken(request), Token(token)) => {
-                self.connect_by_token(cx, token, request)
-            }
-            (Pending::ConnectBackend(request), Backend(answer)) => {
-                self.connect_by_backend(cx, answer?, *request)
-            }
+            (Pending::ConnectToken(it), Token(token)) => self.connect_by_token(cx, token, it),
+            (Pending::ConnectBackend(it), Backend(said)) => self.connect_by_backend(cx, said, *it),
             (Pending::OthersClosed { admission, .. }, CommandSent) => self.enter(cx, *admission),
             (Pending::Positions(join), Positions(pages)) => self.finish_join(cx, *join, pages),
             (Pending::RefreshToken, Token(token)) => self.finish_refresh(cx, token),
             (Pending::RenewalToken, Token(token)) => self.finish_renewal(cx, token),
-            (Pending::SubscribeToken(request), Token(token)) => {
-                self.subscribe_by_token(cx, *request, token)
-            }
+            (Pending::SubscribeToken(it), Token(token)) => self.subscribe_by_token(cx, *it, token),
             (Pending::SubscribeBackend(request), Backend(answer)) => {
-                self.subscribe_granted(cx, *request, answer?.unwrap_or_default().claims, false)
+                self.grant(cx, *request, answer?.unwrap_or_default().claims)
             }
-            (Pending::SubscriptionRefreshToken(channel), Token(token)) => {
-                self.finish_subscription_refresh(cx, &channel, token)
-            }
-            (Pending::Extension(channel), Backend(answer)) => {
-                self.finish_extension(cx, channel, answer)
-            }
+            (Pending::ChannelToken(name), Token(token)) => self.renew_channel(cx, &name, token),
+            (Pending::Extension(grant), Backend(answer)) => self.prolong(cx, grant, answer),
             (Pending::PublishBackend(channel, data), Backend(answer)) => {
                 self.publish_granted(cx, channel, data, *answer?.unwrap_or_default())
             }

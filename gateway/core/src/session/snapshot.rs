@@ -53,20 +53,17 @@ impl Session {
         let gaps_told = GapsTold::all(hub.gaps().wrapping_sub(saved.has_untold_gap.into()));
         (self.phase, self.expiry) = (saved.phase, saved.expiry);
         self.gaps_told = gaps_told.with_skip(saved.was_skipped);
-        saved
-            .permits
-            .into_iter()
-            .filter_map(|key| tally.take_over(key))
-            .for_each(|it| self.hold(it));
+        saved.permits.iter().filter_map(|&key| tally.take_over(key)).for_each(|it| self.hold(it));
         if saved.sid != 0 || saved.details != Details::default() {
             (self.general().sid, self.rare_mut().details) = (saved.sid, saved.details);
         }
         for SavedSubscription { channel, flags, position, expiry, info } in saved.subscriptions {
             let membership = hub.join(&channel, cx.id, cx.rosters);
             self.own.get_or_insert(membership.channel);
+            let before_listening = 0;
             self.add(
                 cx,
-                Subscription { position, expiry, flags, ..Subscription::new(membership) },
+                Subscription { membership, before_listening, position, expiry, flags },
                 info,
             );
         }

@@ -120,8 +120,7 @@ impl Session {
 
     /// Saves a subscription that is new or has changed.
     pub(super) fn store(&mut self, subscription: Subscription) {
-        let Subscription { membership, before_listening, position, expiry, flags, .. } =
-            subscription;
+        let Subscription { membership, before_listening, position, expiry, flags } = subscription;
         let index = self.listed().iter().position(|listed| listed.channel() == membership.channel);
         match index {
             None if self.is_plain_own(membership) && expiry.is_none() && before_listening == 0 => {
@@ -227,22 +226,16 @@ impl Session {
 
     pub(super) fn record(&self, channel: ChannelId) -> Option<Subscription> {
         let listed = self.listed().iter().find(|listed| listed.channel() == channel).copied();
-        listed.or_else(|| {
-            let membership = Membership { channel, roster_slot: None, since: 0 };
-            let (position, flags) = (self.own_position, self.own_flags);
-            (self.own == Some(channel)).then_some(Subscription {
-                position,
-                flags,
-                ..Subscription::new(membership)
-            })
-        })
+        let own = Subscription::new(Membership { channel, roster_slot: None, since: 0 });
+        let own = Subscription { position: self.own_position, flags: self.own_flags, ..own };
+        listed.or((self.own == Some(channel)).then_some(own))
     }
 
     /// Whether the session's own few fields are enough to describe this membership.
     fn is_plain_own(&self, membership: Membership) -> bool {
-        Some(membership.channel) == self.own
-            && membership.roster_slot.is_none()
-            && membership.since == 0
+        self.own.is_some_and(|channel| {
+            membership == Membership { channel, roster_slot: None, since: 0 }
+        })
     }
 
     pub(super) fn listed(&self) -> &[Subscription] {

@@ -41,24 +41,19 @@ pub fn run(port: u16, bus: Option<&str>) -> Result<()> {
         routes(gateway.clone())
     };
     log::start(LogLevel::Info);
-    server::run(config.clone(), || Ok(config.clone()), Some(&start))
+    server::run(config.clone(), &|| Ok(config.clone()), Some(&start))
 }
 
 fn routes(gateway: Arc<Gateway>) -> Router {
-    let asset = |media_type: &'static str, text: &'static str| {
-        let policy = "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'";
+    let asset = |kind: &str, text: &'static str| {
+        let policy = "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'".into();
+        let media_type = format!("text/{kind}; charset=utf-8");
         get(([(header::CONTENT_TYPE, media_type), (header::CONTENT_SECURITY_POLICY, policy)], text))
     };
     Router::new()
-        .route("/", asset("text/html; charset=utf-8", include_str!("../../../assets/demo.html")))
-        .route(
-            "/demo.css",
-            asset("text/css; charset=utf-8", include_str!("../../../assets/demo.css")),
-        )
-        .route(
-            "/demo.js",
-            asset("text/javascript; charset=utf-8", include_str!("../../../assets/demo.js")),
-        )
+        .route("/", asset("html", include_str!("../../../assets/demo.html")))
+        .route("/demo.css", asset("css", include_str!("../../../assets/demo.css")))
+        .route("/demo.js", asset("javascript", include_str!("../../../assets/demo.js")))
         .route("/signin", get(sign_in))
         .route("/demo/send", post(send))
         .with_state(gateway)
@@ -85,9 +80,8 @@ async fn send(State(gateway): State<Arc<Gateway>>, headers: HeaderMap, body: Byt
     let Some(user) = token.and_then(|token| user(&token, &settings)) else {
         return NOT_SIGNED_IN.into_response();
     };
-    if settings.net.wire.origins.check(value(header::ORIGIN), value(header::HOST))
-        != Origin::Trusted
-    {
+    let origin = settings.net.wire.origins.check(value(header::ORIGIN), value(header::HOST));
+    if origin != Origin::Trusted {
         return (StatusCode::FORBIDDEN, "only the demo's own page may send\n").into_response();
     }
     if let Err(error) = payload::check_json(&body) {

@@ -48,10 +48,7 @@ enum Cli {
         config: PathBuf,
     },
     /// Validate a configuration
-    Check {
-        #[command(flatten)]
-        file: ConfigFile,
-    },
+    Check(ConfigFile),
     /// Sign a token with the configured secret
     Token {
         /// The user's id
@@ -100,7 +97,7 @@ pub fn run() -> Result<()> {
         Cli::Demo { port, bus } => demo::run(port, bus.as_deref()),
         Cli::Serve { file, overrides } => serve(&file, &overrides),
         Cli::Init { config } => init(&config),
-        Cli::Check { file } => check(&file),
+        Cli::Check(file) => check(&file),
         Cli::Token { user, file, ttl, channels } => {
             println!("{}", token(&file.load()?.config.client.token, &user, ttl, &channels)?);
             Ok(())
@@ -122,7 +119,7 @@ fn serve(file: &ConfigFile, overrides: &Overrides) -> Result<()> {
     };
     let loaded = load()?;
     log::start(loaded.config.log.level);
-    server::run(warn(loaded), || load().map(warn), None)
+    server::run(warn(loaded), &|| load().map(warn), None)
 }
 
 fn init(path: &Path) -> Result<()> {
@@ -178,9 +175,7 @@ impl ConfigFile {
 impl Overrides {
     fn apply(&self, config: &mut Config) {
         let server = &mut config.http_server;
-        if let Some(address) = &self.address {
-            server.address.clone_from(address);
-        }
+        self.address.iter().for_each(|address| server.address.clone_from(address));
         server.port = self.port.unwrap_or(server.port);
         server.internal_port = self.internal_port.or(server.internal_port);
     }

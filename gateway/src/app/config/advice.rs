@@ -2,7 +2,7 @@
 
 use doorbell_cluster::options::EngineType;
 use doorbell_cluster::redis::Connector;
-use doorbell_core::options::{ChannelOptions, DEFAULT_PROXY, Proxy};
+use doorbell_core::options::DEFAULT_PROXY;
 
 use super::Config;
 
@@ -10,16 +10,10 @@ impl Config {
     pub(super) fn advice(&self) -> Vec<String> {
         let mut advice = Vec::new();
         let (client, server) = (&self.client, &self.http_server);
-        for (key, token, is_used) in [
-            ("client.token", &client.token, true),
-            (
-                "client.subscription_token",
-                &client.subscription_token,
-                client.subscription_token.enabled,
-            ),
-        ] {
-            let has_audience = !token.audience.is_empty() || token.audience_regex.0.is_some();
-            if is_used && !token.jwks_public_endpoint.is_empty() && !has_audience {
+        let for_subscriptions = Some(&client.subscription_token).filter(|keys| keys.enabled);
+        let for_subscriptions = for_subscriptions.map(|keys| ("client.subscription_token", keys));
+        for (key, token) in [("client.token", &client.token)].into_iter().chain(for_subscriptions) {
+            if !token.jwks_public_endpoint.is_empty() && !token.has_audience() {
                 advice.push(format!(
                     "{key}.jwks_public_endpoint is set without {key}.audience, so a token that \
                      names an audience is refused; set it to the `aud` that your provider gives \
@@ -41,9 +35,7 @@ impl Config {
                     .into(),
             );
         }
-        for (setting, switch) in self.settings_that_are_off() {
-            advice.push(format!("{setting} has no effect without {switch}"));
-        }
+        advice.extend(self.settings_that_are_off());
         if let Some(db) = self.bus_database() {
             let subject = &self.bus.subject;
             advice.push(format!(
@@ -54,54 +46,34 @@ impl Config {
         advice
     }
 
-    /// Each setting that is made but not switched on, with its switch.
-    fn settings_that_are_off(&self) -> impl Iterator<Item = (&str, &str)> {
-        let (hooks, tokens, redis) =
-            (&self.client.proxy, &self.client.subscription_token, &self.engine.redis.servers);
-        let is_off = |proxy: &Proxy| !proxy.enabled && !proxy.endpoint.is_empty();
-        let in_a_namespace = |is_off: fn(&ChannelOptions) -> bool| self.channel.all().any(is_off);
-        let has_token_key =
-            !tokens.hmac_secret_key.is_empty() || !tokens.jwks_public_endpoint.is_empty();
-        let addresses = [&redis.address, &redis.cluster_address, &redis.sentinel_address];
-        [
-            (
-                is_off(&hooks.connect),
-                "client.proxy.connect.endpoint",
-                "client.proxy.connect.enabled",
-            ),
-            (
-                is_off(&hooks.refresh),
-                "client.proxy.refresh.endpoint",
-                "client.proxy.refresh.enabled",
-            ),
-            (
-                in_a_namespace(|all| {
-                    !all.subscribe_proxy_enabled && all.subscribe_proxy_name != DEFAULT_PROXY
-                }),
-                "a namespace's subscribe_proxy_name",
-                "its subscribe_proxy_enabled",
-            ),
-            (
-                in_a_namespace(|all| {
-                    !all.publish_proxy_enabled && all.publish_proxy_name != DEFAULT_PROXY
-                }),
-                "a namespace's publish_proxy_name",
-                "its publish_proxy_enabled",
-            ),
-            (
-                has_token_key && !tokens.enabled,
-                "a key in client.subscription_token",
-                "client.subscription_token.enabled",
-            ),
-            (
-                self.engine.r#type != EngineType::Redis
-                    && addresses.iter().any(|all| !all.is_empty()),
-                "an address in engine.redis",
-                "engine.type = \"redis\"",
-            ),
-        ]
-        .into_iter()
-        .filter_map(|(is_off, setting, switch)| is_off.then_some((setting, switch)))
+    /// A line for each setting that is made but not switched on.
+    fn settings_that_are_off(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        let mut check = |is_off: bool, setting: &str, switch: &str| {
+            lines.extend(is_off.then(|| format!("{setting} has no effect without {switch}")));
+        };
+        let (hooks, keys) = (&self.client.proxy, &self.client.subscription_token);
+        for (key, hook) in
+            [("client.proxy.connect", &hooks.connect), ("client.proxy.refresh", &hooks.refresh)]
+        {
+            let is_off = !hook.enabled && !hook.endpoint.is_empty();
+            check(is_off, &format!("{key}.endpoint"), &format!("{key}.enabled"));
+        }
+        let (mut subscribe, mut publish) = (false, false);
+        for it in self.channel.all() {
+            subscribe |= !it.subscribe_proxy_enabled && it.subscribe_proxy_name != DEFAULT_PROXY;
+            publish |= !it.publish_proxy_enabled && it.publish_proxy_name != DEFAULT_PROXY;
+        }
+        check(subscribe, "a namespace's subscribe_proxy_name", "its subscribe_proxy_enabled");
+        check(publish, "a namespace's publish_proxy_name", "its publish_proxy_enabled");
+        let is_off = keys.has_key() && !keys.enabled;
+        check(is_off, "a key in client.subscription_token", "client.subscription_token.enabled");
+        let redis = &self.engine.redis.servers;
+        let addresses =
+            redis.address.len() + redis.cluster_address.len() + redis.sentinel_address.len();
+        let is_off = addresses > 0 && self.engine.r#type != EngineType::Redis;
+        check(is_off, "an address in engine.redis", "engine.type = \"redis\"");
+        lines
     }
 
     fn bus_database(&self) -> Option<i64> {

@@ -12,6 +12,8 @@ use super::catalog::{join, key_of};
 use super::review::Review;
 use super::{range, text};
 
+type Section = Map<String, Value>;
+
 pub struct Conformer<'a> {
     pub variables: &'a BTreeMap<String, String>,
     pub review: &'a mut Review,
@@ -35,9 +37,7 @@ impl Conformer<'_> {
                 let map = map_of(pairs).with_context(|| path.to_owned())?;
                 self.conform(map.into(), schema, path)?
             }
-            (Value::Object(given), Value::Object(known)) => {
-                Some(self.section(given, known, path)?.into())
-            }
+            (Value::Object(given), Value::Object(keys)) => Some(self.section(given, keys, path)?),
             (_, Value::Object(_)) => {
                 self.review.handle_flat_section(path);
                 None
@@ -55,23 +55,16 @@ impl Conformer<'_> {
         })
     }
 
-    fn section(
-        &mut self,
-        given: Map<String, Value>,
-        known: &Map<String, Value>,
-        path: &str,
-    ) -> Result<Map<String, Value>> {
+    fn section(&mut self, given: Section, known: &Section, path: &str) -> Result<Value> {
         let mut section = Map::new();
         for (key, value) in given {
             let path = &join(path, &key);
             match known.get(&key) {
-                Some(schema) => {
-                    section.extend(self.conform(value, schema, path)?.map(|value| (key, value)));
-                }
+                Some(kind) => section.extend(self.conform(value, kind, path)?.map(|it| (key, it))),
                 None => self.review.handle_key(path, &value),
             }
         }
-        Ok(section)
+        Ok(section.into())
     }
 
     fn list(&mut self, items: Vec<Value>, known: &[Value], path: &str) -> Result<Value> {

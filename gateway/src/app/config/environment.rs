@@ -27,12 +27,13 @@ pub fn overlay(
     review: &mut Review,
 ) -> Result<()> {
     // They are sorted, so where both prefixes set a key, ours comes later and wins.
-    let unused = variables.iter().filter(|(name, _)| !is_for_placeholders(name)).filter_map(
-        |(name, value)| {
-            let key = PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix))?;
-            key.starts_with('_').then_some((key, (name.as_str(), value.as_str())))
-        },
-    );
+    let for_keys = variables.iter().filter(|(name, _)| !is_for_placeholders(name));
+    let unused = for_keys.filter_map(|(name, value)| {
+        Some((
+            unprefixed(name).filter(|key| key.starts_with('_'))?,
+            (name.as_str(), value.as_str()),
+        ))
+    });
     let mut overlay =
         Overlay { unused: unused.collect(), used: BTreeSet::new(), items: Vec::new() };
     overlay.apply(tree, schema, "")?;
@@ -45,10 +46,11 @@ pub fn overlay(
 
 /// Whether `${name}` may stand for this variable in a text.
 pub fn is_for_placeholders(name: &str) -> bool {
-    PREFIXES
-        .iter()
-        .filter_map(|prefix| name.strip_prefix(prefix))
-        .any(|key| key.starts_with("_VAR_"))
+    unprefixed(name).is_some_and(|key| key.starts_with("_VAR_"))
+}
+
+fn unprefixed(name: &str) -> Option<&str> {
+    name.strip_prefix("DOORBELL").or_else(|| name.strip_prefix("CENTRIFUGO"))
 }
 
 struct Overlay<'a> {
@@ -112,5 +114,3 @@ impl Overlay<'_> {
 fn join(name: &str, key: &str) -> String {
     format!("{name}_{}", flat(key).to_uppercase())
 }
-
-const PREFIXES: [&str; 2] = ["CENTRIFUGO", "DOORBELL"];

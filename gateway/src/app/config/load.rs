@@ -29,12 +29,8 @@ pub fn load(
     path: Option<&Path>,
     variables: impl IntoIterator<Item = (String, String)>,
 ) -> Result<Loaded> {
-    let mut tree = match path {
-        Some(path) => {
-            file::read(path).with_context(|| format!("cannot read {}", path.display()))?
-        }
-        None => json!({}),
-    };
+    let read = |path: &Path| file::read(path).context(format!("cannot read {}", path.display()));
+    let mut tree = path.map_or(Ok(json!({})), read)?;
     let variables: &BTreeMap<_, _> =
         &variables.into_iter().filter(|(_, value)| !value.is_empty()).collect();
     let schema = schema();

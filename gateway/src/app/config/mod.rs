@@ -21,13 +21,12 @@ use doorbell_cluster::options::{Bus, Engine};
 use doorbell_core::options::{Channels, Client, Limits, Proxy, Rpc};
 use doorbell_core::section;
 use doorbell_wire::options::Endpoints;
+pub use load::{Loaded, load};
 use serde::{Deserialize, Serialize};
 
 use crate::ingress::ingest::Ingest;
 use crate::ingress::options::{Consumer, GrpcApi, HttpApi};
 use crate::net::options::{HttpServer, Runtime, Shutdown, Upgrade};
-
-pub use load::{Loaded, load};
 
 section! {
     /// A whole configuration.
@@ -56,22 +55,16 @@ section! {
         /// Empty means `$STATE_DIRECTORY`, or else `doorbell-state` in the working folder.
         state_dir: String,
     }
-}
 
-section! {
     Node {
         /// Empty means the host's name and the port.
         name: String,
     }
-}
 
-section! {
     Log {
         level: LogLevel = LogLevel::Info,
     }
-}
 
-section! {
     Prometheus {
         /// `/metrics` needs no key on the public port.
         enabled: bool,
@@ -91,12 +84,9 @@ pub enum LogLevel {
 
 impl Config {
     pub fn node_name(&self) -> String {
+        let (host, port) = (rustix::system::uname(), self.http_server.port);
         match self.node.name.as_str() {
-            "" => format!(
-                "{}_{}",
-                rustix::system::uname().nodename().to_string_lossy(),
-                self.http_server.port
-            ),
+            "" => format!("{}_{port}", host.nodename().to_string_lossy()),
             name => name.into(),
         }
     }

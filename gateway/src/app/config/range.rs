@@ -6,9 +6,8 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use wildmatch::WildMatch;
-
 use doorbell_core::hub::REACTORS_MAX;
+use wildmatch::WildMatch;
 
 pub fn check_number(key: &str, number: i128) -> Result<()> {
     let listed = NUMBERS_MAX.iter().find(|(pattern, _)| WildMatch::new(pattern).matches(key));

@@ -25,7 +25,7 @@ impl Review {
     /// Judges each key under `path`, since an unknown section may hold keys of several kinds.
     pub fn handle_key(&mut self, path: &str, value: &Value) {
         let key = key_of(path);
-        let is_empty = value.is_null() || value == "";
+        let (flat_key, is_empty) = (&flat(&key), value.is_null() || value == "");
         let is_centrifugo_key = self.catalog.is_centrifugo_key(&key);
         match value {
             Value::Array(items) if items.iter().any(Value::is_object) && !is_map(&key) => {
@@ -34,21 +34,15 @@ impl Review {
                 }
             }
             _ if is_centrifugo_key && is_empty => {}
-            _ if is_centrifugo_key => self.unsupported(path, &flat(&key), value),
+            _ if is_centrifugo_key => self.unsupported(path, flat_key, value),
             Value::Object(section) if !section.is_empty() => {
                 section.iter().for_each(|(key, value)| self.handle_key(&join(path, key), value));
             }
             _ if (is_empty || value.is_object()) && self.catalog.is_centrifugo_section(&key) => {}
-            _ => match self.meant(&flat(&key)).or_else(|| self.catalog.misplaced(&key)) {
-                Some(meant) => {
-                    self.refusals.push(format!("unknown key {path:?}; did you mean {meant}?"));
-                }
-                None if is_essential(&flat(&key), value) => {
-                    self.unsupported(path, &flat(&key), value)
-                }
-                None => self.refusals.push(format!(
-                    "unknown key {path:?}; neither Doorbell nor Centrifugo 6 has it"
-                )),
+            _ => match self.meant(flat_key).or_else(|| self.catalog.misplaced(&key)) {
+                Some(meant) => self.refuse_key(path, &format!("did you mean {meant}?")),
+                None if is_essential(flat_key, value) => self.unsupported(path, flat_key, value),
+                None => self.refuse_key(path, "neither Doorbell nor Centrifugo 6 has it"),
             },
         }
     }
@@ -104,6 +98,10 @@ impl Review {
         Ok(self.warnings)
     }
 
+    fn refuse_key(&mut self, path: &str, hint: &str) {
+        self.refusals.push(format!("unknown key {path:?}; {hint}"));
+    }
+
     fn meant(&self, name: &str) -> Option<&str> {
         self.catalog.successor(name).or_else(|| self.catalog.nearest(name))
     }
@@ -150,7 +148,6 @@ fn tidy(key: &str) -> String {
 
 const ESSENTIAL: &[&str] = &[
     // Events would not arrive, or not reach other nodes.
-    "consumers*_redis_stream_*_address",
     "broker_enabled",
     "controller_enabled",
     "presence_manager_enabled",

@@ -4,60 +4,60 @@ use std::collections::HashSet;
 use std::net::{IpAddr, SocketAddr};
 
 use anyhow::{Context, Result, ensure};
-
-use doorbell_cluster::options::EngineType;
+use doorbell_cluster::options::{Engine, EngineType};
+use doorbell_core::is_name;
 use doorbell_core::options::{ChannelOptions, DEFAULT_PROXY, Options, Proxy, RecoveryMode};
 
 use super::Config;
+use crate::net::options::HttpServer;
 
 impl Config {
     /// Fails on the first value that could not work, and says what to set.
     pub fn validate(&self, core: &Options) -> Result<()> {
         self.validate_client(core)?;
+        self.validate_addresses()?;
         self.validate_paths()?;
         self.validate_sources()?;
-        ensure!(
-            self.bus.subject.split('.').all(|part| is_name(part, &['-', '_', ':'])),
-            "bus.subject must be words of letters, digits, '-', '_' and ':', joined by dots"
-        );
+        let is_valid = self.bus.subject.split('.').all(|part| is_name(part, "-_:"));
+        ensure!(is_valid, "bus.subject must be letters, digits, '-', '_' and ':', joined by dots");
         ensure!(
             !self.bus.is_on() || self.engine.r#type == EngineType::Memory,
             "set bus.url or engine.type, not both: every node hears the bus, and each would store \
              the same event in the shared history. Feed an engine by the API or by a consumer"
         );
+        let Engine { redis, nats, .. } = &self.engine;
         for (key, prefix) in
-            [("redis", &self.engine.redis.prefix), ("nats", &self.engine.nats.prefix)]
+            [("engine.redis.prefix", &redis.prefix), ("engine.nats.prefix", &nats.prefix)]
         {
-            let valid = prefix.split('.').all(|part| is_name(part, &['-', '_']));
-            ensure!(
-                valid,
-                "engine.{key}.prefix must be words of letters, digits, '-' and '_', joined by dots"
-            );
+            let is_valid = prefix.split('.').all(|part| is_name(part, "-_"));
+            ensure!(is_valid, "{key} must be letters, digits, '-' and '_', joined by dots");
         }
-        let server = &self.http_server;
-        for (key, host) in
-            [("address", &server.address), ("internal_address", &server.internal_address)]
-        {
+        self.validate_namespaces(core)?;
+        self.validate_proxies(core)
+    }
+
+    fn validate_addresses(&self) -> Result<()> {
+        let server @ HttpServer { address, internal_address, .. } = &self.http_server;
+        for (key, host) in [("address", address), ("internal_address", internal_address)] {
+            let is_ip = host.is_empty() || host.parse::<IpAddr>().is_ok();
+            let is_valid = is_ip || url::Host::parse(host).is_ok();
             ensure!(
-                host.is_empty() || host.parse::<IpAddr>().is_ok() || url::Host::parse(host).is_ok(),
+                is_valid,
                 "http_server.{key} must be an IP address or a host name, without a port"
             );
         }
-        for address in &server.extra_addresses {
-            let valid = address.starts_with("unix:") || address.parse::<SocketAddr>().is_ok();
+        for it in &server.extra_addresses {
+            let is_valid = it.starts_with("unix:") || it.parse::<SocketAddr>().is_ok();
             ensure!(
-                valid,
-                "http_server.extra_addresses: {address:?} is neither IP:PORT nor unix:PATH"
+                is_valid,
+                "http_server.extra_addresses: {it:?} is neither IP:PORT nor unix:PATH"
             );
         }
         let has_proxy = !server.trusted_proxies.is_empty()
             || server.extra_addresses.iter().any(|extra| extra.starts_with("unix:"));
-        ensure!(
-            has_proxy || !server.proxy_protocol,
-            "http_server.proxy_protocol needs http_server.trusted_proxies"
-        );
-        self.validate_namespaces(core)?;
-        self.validate_proxies(core)
+        let is_valid = has_proxy || !server.proxy_protocol;
+        ensure!(is_valid, "http_server.proxy_protocol needs http_server.trusted_proxies");
+        Ok(())
     }
 
     fn validate_client(&self, core: &Options) -> Result<()> {
@@ -73,21 +73,20 @@ impl Config {
              client.token, client.session_check.url or client.proxy.connect \
              (`doorbell init` writes a config with a secret)"
         );
+        let (pong, ping) = (client.pong_timeout, client.ping_interval);
         ensure!(
-            client.pong_timeout < client.ping_interval,
-            "client.pong_timeout ({:?}) must be less than client.ping_interval ({:?})",
-            client.pong_timeout,
-            client.ping_interval
+            pong < ping,
+            "client.pong_timeout ({pong:?}) must be less than client.ping_interval ({ping:?})"
         );
-        if !client.session_check.url.is_empty() {
+        if let url = client.session_check.url.expose()
+            && !url.is_empty()
+        {
             ensure!(
-                is_http_url(client.session_check.url.expose()),
+                is_http_url(url),
                 "client.session_check.url must be an http:// or https:// URL"
             );
-            ensure!(
-                core.connect_proxy().is_none(),
-                "set client.session_check or client.proxy.connect, not both"
-            );
+            let has_both = core.connect_proxy().is_some();
+            ensure!(!has_both, "set client.session_check or client.proxy.connect, not both");
         }
         let transforms = &client.connect_code_to_unidirectional_disconnect.transforms;
         ensure!(
@@ -100,10 +99,8 @@ impl Config {
     /// The keys of each type of consumer are checked by its own reader.
     fn validate_sources(&self) -> Result<()> {
         let grpc = &self.grpc_api;
-        ensure!(
-            cfg!(feature = "grpc") || !grpc.enabled,
-            "grpc_api.enabled: this build has no gRPC; build with `--features grpc`"
-        );
+        let is_built = cfg!(feature = "grpc") || !grpc.enabled;
+        ensure!(is_built, "grpc_api.enabled: this build has no gRPC; build with `--features grpc`");
         ensure!(
             !grpc.enabled || grpc.insecure || !grpc.key.is_empty(),
             "grpc_api.enabled needs grpc_api.key, since http_api.key does not apply to gRPC. To let \
@@ -111,10 +108,7 @@ impl Config {
         );
         let mut names = HashSet::new();
         for name in self.consumers.iter().filter(|it| it.enabled).map(|it| &it.name) {
-            ensure!(
-                !name.is_empty() && names.insert(name),
-                "consumers: each needs a name of its own"
-            );
+            ensure!(!name.is_empty() && names.insert(name), "consumers: each needs its own name");
         }
         let on_nats = matches!(self.bus.url.expose().split_once("://"), Some(("nats" | "tls", _)));
         ensure!(
@@ -138,9 +132,8 @@ impl Config {
             ("emulation.handler_prefix", &self.endpoints.emulation.handler_prefix),
         ];
         for (key, path) in paths.into_iter().filter(|(_, path)| !path.is_empty()) {
-            let is_path = path
-                .strip_prefix('/')
-                .is_some_and(|rest| rest.split('/').all(|part| is_name(part, &['-', '_', '.'])));
+            let is_path =
+                path.starts_with('/') && path[1..].split('/').all(|it| is_name(it, "-_."));
             ensure!(is_path, "{key} must be a path such as /a/b, with no slash at its end");
         }
         Ok(())
@@ -150,19 +143,18 @@ impl Config {
         let mut names = HashSet::new();
         for name in self.channel.namespaces.iter().map(|namespace| namespace.name.as_str()) {
             ensure!(
-                name.len() >= 2 && is_name(name, &['-', '_', '.']),
+                name.len() >= 2 && is_name(name, "-_."),
                 "channel.namespaces: the name {name:?} must be two or more letters, digits, '-', \
                  '_' or '.'"
             );
             ensure!(names.insert(name), "channel.namespaces: {name:?} is there twice");
         }
         for options in self.channel.all() {
-            Self::validate_namespace(core, options).with_context(|| {
-                match options.name.as_str() {
-                    "" => "channel.without_namespace".to_owned(),
-                    name => format!("channel.namespaces, {name:?}"),
-                }
-            })?;
+            let key = match options.name.as_str() {
+                "" => "channel.without_namespace".to_owned(),
+                name => format!("channel.namespaces, {name:?}"),
+            };
+            Self::validate_namespace(core, options).context(key)?;
         }
         let personal = &self.client.subscribe_to_user_personal_channel.personal_channel_namespace;
         ensure!(
@@ -173,16 +165,12 @@ impl Config {
     }
 
     fn validate_namespace(core: &Options, options: &ChannelOptions) -> Result<()> {
+        let (kept, has_ttl) = (core.retention(options), !options.history_ttl.is_zero());
+        ensure!(kept.is_some() == has_ttl, "history_size and history_ttl must be set together");
+        let is_shorter = kept.is_some_and(|kept| kept.meta_ttl < kept.ttl);
+        ensure!(!is_shorter, "history_meta_ttl may not be shorter than history_ttl");
         ensure!(
-            options.has_history() != options.history_ttl.is_zero(),
-            "history_size and history_ttl must be set together"
-        );
-        ensure!(
-            core.retention(options).is_none_or(|kept| kept.ttl <= kept.meta_ttl),
-            "history_meta_ttl may not be shorter than history_ttl"
-        );
-        ensure!(
-            options.has_history() || !options.force_recovery,
+            has_ttl || !options.force_recovery,
             "force_recovery needs history_size and history_ttl"
         );
         ensure!(
@@ -202,10 +190,8 @@ impl Config {
     }
 
     fn validate_proxies(&self, core: &Options) -> Result<()> {
-        ensure!(
-            self.proxies.iter().all(|proxy| !["", DEFAULT_PROXY].contains(&&*proxy.name)),
-            "proxies: each needs a name other than {DEFAULT_PROXY:?}"
-        );
+        let are_named = self.proxies.iter().all(|it| !["", DEFAULT_PROXY].contains(&&*it.name));
+        ensure!(are_named, "proxies: each needs a name other than {DEFAULT_PROXY:?}");
         validate_proxy(core.connect_proxy(), "client.proxy.connect")?;
         validate_proxy(core.refresh_proxy(), "client.proxy.refresh")?;
         for options in self.rpc.all().filter(|options| options.proxy_enabled) {
@@ -221,13 +207,10 @@ impl Config {
 fn validate_proxy(proxy: Option<&Proxy>, key: &str) -> Result<()> {
     let Some(proxy) = proxy else { return Ok(()) };
     let key = if proxy.name.is_empty() { key } else { &format!("proxies.{}", proxy.name) };
-    ensure!(
-        is_http_url(proxy.endpoint.expose()),
-        "{key}.endpoint must be an http:// or https:// URL; gRPC is not supported"
-    );
+    let is_http = is_http_url(proxy.endpoint.expose());
+    ensure!(is_http, "{key}.endpoint must be an http:// or https:// URL; gRPC is not supported");
     for (name, value) in &proxy.http.static_headers {
-        let valid = http::HeaderName::try_from(name).is_ok()
-            && http::HeaderValue::try_from(value.expose()).is_ok();
+        let valid = doorbell_core::headers::pair(name, value.expose().as_bytes()).is_some();
         ensure!(valid, "{key}.http.static_headers: {name:?} or its value cannot be in a header");
     }
     Ok(())
@@ -235,8 +218,4 @@ fn validate_proxy(proxy: Option<&Proxy>, key: &str) -> Result<()> {
 
 fn is_http_url(text: &str) -> bool {
     url::Url::parse(text).is_ok_and(|url| ["http", "https"].contains(&url.scheme()))
-}
-
-fn is_name(text: &str, marks: &[char]) -> bool {
-    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(&c))
 }

@@ -14,9 +14,7 @@ pub fn parse(text: &str) -> Result<Value> {
     let mut reader = Reader::default();
     Parser::new_from_str(text).load(&mut reader, true)?;
     if let Some(line) = reader.tagged_line {
-        bail!(
-            "line {line} has a tag, which Doorbell does not expand; quote a value that begins with '!'"
-        );
+        bail!("line {line} has a tag, which is not expanded; quote a value that begins with '!'");
     }
     match reader.loader.documents() {
         [] | [Yaml::Null | Yaml::BadValue] => Ok(json!({})),
@@ -56,10 +54,8 @@ fn convert(yaml: &Yaml) -> Result<Value> {
         Yaml::Hash(entries) => {
             let mut section = Map::new();
             for (key, value) in entries {
-                ensure!(
-                    !key.is_hash() && !key.is_array(),
-                    "a key is not text; is a `{{{{ }}}}` left in?"
-                );
+                let is_text = !key.is_hash() && !key.is_array();
+                ensure!(is_text, "a key is not text; is a `{{{{ }}}}` left in?");
                 let key = convert(key)?;
                 section.insert(key.as_str().map_or(key.to_string(), Into::into), convert(value)?);
             }
@@ -67,7 +63,7 @@ fn convert(yaml: &Yaml) -> Result<Value> {
         }
         Yaml::Null => Value::Null,
         Yaml::Alias(_) | Yaml::BadValue => {
-            bail!("a value does not fit its tag, or is an alias of itself")
+            bail!("a value does not fit its tag, or is its own alias")
         }
     })
 }
@@ -79,12 +75,8 @@ fn merge(mut section: Map<String, Value>) -> Result<Map<String, Value>> {
         source => source.into_iter().collect(),
     };
     for source in sources {
-        let Value::Object(source) = source else {
-            bail!("`<<` takes a section, or a list of them")
-        };
-        for (key, value) in source {
-            section.entry(key).or_insert(value);
-        }
+        let Value::Object(keys) = source else { bail!("`<<` takes a section, or a list of them") };
+        keys.into_iter().for_each(|(key, value)| _ = section.entry(key).or_insert(value));
     }
     Ok(section)
 }

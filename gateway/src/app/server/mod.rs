@@ -16,17 +16,16 @@ use doorbell_core::limit::Descriptors;
 use futures_util::FutureExt;
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
 use sd_notify::NotifyState;
+use supervisor::{PidFile, notify};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
 use super::Gateway;
 use super::config::Config;
 use crate::ingress::consumer::Consumers;
-use crate::net::internal::IdleConnection;
+use crate::net::internal::Retired;
 use crate::upgrade::Process;
-use supervisor::{PidFile, notify};
 
 struct Server {
     gateway: Arc<Gateway>,
@@ -38,16 +37,18 @@ struct Server {
     consuming: JoinSet<Infallible>,
     /// The servers of the internal and gRPC ports, which end some time after `retired` is sent.
     ports: JoinSet<()>,
-    retired: Option<watch::Sender<Option<mpsc::Sender<IdleConnection>>>>,
+    retired: Option<Retired>,
 }
 
+/// Reads the configuration again, on HUP.
+type Reread<'a> = dyn Fn() -> Result<Config> + 'a;
 /// Gives the demo's routes, once the port is bound.
 pub type Demo<'a> = &'a dyn Fn(SocketAddr, &Arc<Gateway>) -> Router;
 
-/// Serves until told to stop. `reread` gives the configuration on HUP.
+/// Serves until told to stop.
 ///
 /// The calling thread becomes the control plane: bus links, the router and the internal port.
-pub fn run(config: Config, reread: impl Fn() -> Result<Config>, demo: Option<Demo>) -> Result<()> {
+pub fn run(config: Config, reread: &Reread, demo: Option<Demo>) -> Result<()> {
     // The soft limit is 1,024 on most systems, only for the sake of programs that use select.
     let limit = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?;
@@ -58,11 +59,7 @@ pub fn run(config: Config, reread: impl Fn() -> Result<Config>, demo: Option<Dem
     served
 }
 
-async fn serve(
-    config: Config,
-    reread: impl Fn() -> Result<Config>,
-    demo: Option<Demo<'_>>,
-) -> Result<()> {
+async fn serve(config: Config, reread: &Reread<'_>, demo: Option<Demo<'_>>) -> Result<()> {
     let mut hangup = signal(SignalKind::hangup())?;
     let mut user_2 = signal(SignalKind::user_defined2())?;
     let mut terminate = signal(SignalKind::terminate())?;
@@ -88,7 +85,7 @@ async fn serve(
     };
 
     if let Some(successor) = successor {
-        // Those that came during the upgrade were meant for the node.
+        // Signals that came during the upgrade were meant for the node.
         for (came, signal) in [
             (stop().now_or_never().is_some(), Signal::TERM),
             (hangup.recv().now_or_never().is_some(), Signal::HUP),

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use doorbell_core::hub::Hub;
 use doorbell_core::limit::Descriptors;
 use doorbell_core::{NodeIdentity, random};
 use rustix::process::{Resource, getrlimit};
@@ -28,10 +29,7 @@ impl Server {
         if let Some(old) = &mut predecessor {
             (identity, inherited) = (old.identity.clone(), std::mem::take(&mut old.listeners));
             if std::mem::replace(&mut config.runtime.reactors, old.reactors) != old.reactors {
-                tracing::warn!(
-                    reactors = old.reactors,
-                    "runtime.reactors changes only with a restart"
-                );
+                tracing::warn!(kept = old.reactors, "runtime.reactors changes only with a restart");
             }
         }
         let settings = Settings::new(config.clone(), demo.is_some())?;
@@ -40,17 +38,14 @@ impl Server {
             Err(error) if predecessor.is_none() => tracing::error!("{error}"),
             checked => checked?,
         }
-        let (broker, consumers, api) =
-            (settings.broker()?, Consumers::new(&config.consumers)?, &config.grpc_api);
-        let listeners = Listeners::bind(
-            &settings.net,
-            (&api.address, api.enabled.then_some(api.port)),
-            inherited,
-        )?;
+        let (broker, consumers) = (settings.broker()?, Consumers::new(&config.consumers)?);
+        let (grpc, net) = (&config.grpc_api, &settings.net);
+        let grpc = (grpc.address.as_str(), grpc.enabled.then_some(grpc.port));
+        let listeners = Listeners::bind(net, grpc, inherited)?;
         let (address, pid_file) = (listeners.address()?, PidFile::draft(&config.pid_file)?);
 
         let reactors = Reactors::new(listeners.public, config.runtime.io_uring)?;
-        let hub = reactors.hub(identity.hash_key());
+        let hub = Hub::new(&reactors.mailboxes, identity.hash_key());
         let gateway = Arc::new(Gateway::new(&identity, settings, hub, descriptors()?, broker));
         let Gateway { cluster, this_node, ingress, .. } = &*gateway;
         cluster.link.as_ref().filter(|_| predecessor.is_some()).inspect(|link| link.discard());
@@ -79,12 +74,12 @@ impl Server {
         #[cfg(feature = "grpc")]
         let all = all.merge(crate::ingress::grpc::passed_routes(ingress.clone()));
 
-        let (callers, inherited) = mpsc::channel(1);
+        let (idle, inherited) = mpsc::channel(1);
         let old_process = match predecessor {
-            Some(old) => old.replace(&process, all, callers, || pid_file.publish()).await?,
-            None => pid_file.publish().map(|()| drop(callers)).map(|()| None)?,
+            Some(old) => old.replace(&process, all, idle, || pid_file.publish()).await?,
+            None => pid_file.publish().map(|()| drop(idle)).map(|()| None)?,
         };
-        process.reactors.each(Live::carry_on).await;
+        process.reactors.each(Live::serve).await;
 
         let (mut ports, (retired, retirement)) = (JoinSet::new(), watch::channel(None));
         let retirement = Retirement(retirement);

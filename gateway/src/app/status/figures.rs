@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use procfs::process::Process;
 use prometheus_client::registry::Registry;
-use serde::Serialize;
+use serde_json::{Value, json};
 
 use crate::app::{Gateway, metrics};
 use crate::net::Metrics;
@@ -25,44 +25,26 @@ impl Meter {
         Self { process: doorbell_core::random::uuid(), started: Instant::now(), registry }
     }
 
-    pub fn read(&self, gateway: &Gateway) -> Figures {
-        let (config, shared, metrics) =
-            (&gateway.settings.get().config, &gateway.shared, &gateway.net.metrics);
+    pub fn read(&self, gateway: &Gateway) -> Value {
+        let (config, Gateway { shared, net, .. }) = (&gateway.settings.get().config, gateway);
         let memory = Process::myself().and_then(|process| process.status());
-        Figures {
-            process: self.process.clone(),
-            seconds: self.started.elapsed().as_secs_f64(),
-            uid: shared.ids.node.clone(),
-            name: config.node_name(),
-            version: env!("CARGO_PKG_VERSION"),
-            objection: gateway.objection(),
-            api_disabled: config.http_api.disabled,
-            connections: shared.limits.descriptors.clients(),
-            published: gateway.cluster_metrics.published.get(),
-            delivered: metrics.delivered.get(),
-            resident_bytes: memory.ok().and_then(|status| status.vmrss).map(|kib| kib * 1024),
-            queued_bytes: shared.hub.pending_bytes() as i64 + metrics.output_unsent_bytes.get(),
-            series: metrics::render(&self.registry),
-        }
+        json!({
+            // Counters may be compared only between readings that agree on this.
+            "process": self.process,
+            // By a monotonic clock, so that a slow answer does not bend a rate.
+            "seconds": self.started.elapsed().as_secs_f64(),
+            "uid": shared.ids.node,
+            "name": config.node_name(),
+            "version": env!("CARGO_PKG_VERSION"),
+            "objection": gateway.objection(),
+            "api_disabled": config.http_api.disabled,
+            "connections": shared.limits.descriptors.clients(),
+            "published": gateway.cluster_metrics.published.get(),
+            "delivered": net.metrics.delivered.get(),
+            "resident_bytes": memory.ok().and_then(|status| status.vmrss).map(|kib| kib * 1024),
+            "queued_bytes": shared.hub.pending_bytes() as i64 + net.metrics.output_unsent_bytes.get(),
+            // `closed_total` and `delay_bucket`, in OpenMetrics.
+            "series": metrics::render(&self.registry),
+        })
     }
-}
-
-#[derive(Serialize)]
-pub struct Figures {
-    /// Counters may be compared only between readings that agree on this.
-    process: String,
-    /// By a monotonic clock, so that a slow answer does not bend a rate.
-    seconds: f64,
-    uid: String,
-    name: String,
-    version: &'static str,
-    objection: Option<&'static str>,
-    api_disabled: bool,
-    connections: usize,
-    published: u64,
-    delivered: u64,
-    resident_bytes: Option<u64>,
-    queued_bytes: i64,
-    /// `closed_total` and `delay_bucket`, in OpenMetrics.
-    series: String,
 }

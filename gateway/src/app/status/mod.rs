@@ -18,15 +18,15 @@ use axum::routing::post;
 use bytes::Bytes;
 use doorbell_core::hub::{Findings, Lookup};
 use doorbell_core::json::from_object;
-use doorbell_core::{CHANNEL_BYTES_MAX, ChannelName, throttled};
+use doorbell_core::{CHANNEL_BYTES_MAX, throttled};
 use doorbell_wire::api::Method;
+use figures::Meter;
 use http::request::Parts;
 use http::{HeaderValue, StatusCode, Uri, header};
 use serde::{Deserialize, Serialize};
+use watch::Watches;
 
 use super::Gateway;
-use figures::Meter;
-use watch::Watches;
 
 struct Status {
     gateway: Arc<Gateway>,
@@ -117,12 +117,6 @@ async fn look_up(State(status): Shared, body: Bytes) -> Reply {
     struct Question {
         user: String,
     }
-    #[derive(Serialize)]
-    struct Answer {
-        personal: ChannelName,
-        #[serde(flatten)]
-        findings: Findings,
-    }
 
     let Question { user } = from_object(&body).map_err(undecodable)?;
     let personal = status.gateway.settings.get().core.personal_channel(&user);
@@ -135,8 +129,10 @@ async fn look_up(State(status): Shared, body: Bytes) -> Reply {
     let lookup = Lookup::default();
     let done = status.gateway.shared.hub.look_up(&personal, lookup.clone());
     let complete = tokio::time::timeout(LOOKUP_WAIT_MAX, done).await.is_ok();
-    let findings = Findings { complete, ..std::mem::take(&mut lookup.findings.lock()) };
-    Ok(json(&Answer { personal, findings }))
+    let Findings { connections, count } = std::mem::take(&mut *lookup.findings.lock());
+    Ok(json(&serde_json::json!({
+        "personal": personal, "connections": connections, "count": count, "complete": complete,
+    })))
 }
 
 async fn watch(State(status): Shared, body: Bytes) -> Reply {

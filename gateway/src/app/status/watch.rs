@@ -17,6 +17,8 @@ use tokio::time::{sleep, timeout};
 
 use super::Refusal;
 
+type Channels = HashSet<ChannelName>;
+
 #[derive(Default)]
 pub struct Watches(Mutex<HashMap<String, Arc<Watch>>>);
 
@@ -28,7 +30,7 @@ pub struct Poll {
     #[serde(default)]
     from: u64,
     /// These take the place of the last poll's.
-    channels: HashSet<ChannelName>,
+    channels: Channels,
 }
 
 #[derive(Default, Serialize)]
@@ -44,9 +46,7 @@ impl Watches {
     /// Waits a while for entries. A watch that is new answers at once, with none.
     pub async fn poll(self: &Arc<Self>, hub: &Hub, poll: Poll) -> Result<Heard, Refusal> {
         let Poll { id, from, channels } = poll;
-        if channels.len() > CHANNELS_MAX
-            || channels.iter().any(|name| name.len() > CHANNEL_BYTES_MAX)
-        {
+        if channels.len() > CHANNELS_MAX || channels.iter().any(|it| it.len() > CHANNEL_BYTES_MAX) {
             let cause =
                 format!("a watch has at most {CHANNELS_MAX} channels of {CHANNEL_BYTES_MAX} bytes");
             return Err((StatusCode::BAD_REQUEST, cause));
@@ -68,11 +68,7 @@ impl Watches {
         self.0.lock().remove(id);
     }
 
-    fn open(
-        self: &Arc<Self>,
-        hub: &Hub,
-        channels: HashSet<ChannelName>,
-    ) -> Result<String, Refusal> {
+    fn open(self: &Arc<Self>, hub: &Hub, channels: Channels) -> Result<String, Refusal> {
         let mut all = self.0.lock();
         if all.len() >= WATCHES_MAX {
             let cause = format!("this node already has {WATCHES_MAX} watches, which is its limit");
@@ -94,7 +90,7 @@ impl Watches {
 
 #[derive(Default)]
 struct Watch {
-    channels: RwLock<HashSet<ChannelName>>,
+    channels: RwLock<Channels>,
     log: Mutex<Log>,
     arrived: Notify,
     /// Shared apart from the watch, so that waiting for it to expire does not keep it alive.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use doorbell_core::{Command, Content, Error};
+use doorbell_core::{Command, Content};
 use doorbell_wire::api::json;
 
 use crate::ingress::options::DataFields;
@@ -29,14 +29,14 @@ impl Format {
         }
 
         let channels = match field(&names.channels_value) {
-            "" => return invalid(format!("{} is missing", names.channels_value)),
+            "" => return Command::invalid(format!("{} is missing", names.channels_value)),
             list => list.split(',').map(Into::into).collect(),
         };
         let mut content = Content::of(body);
         match field(&names.version_value) {
             "" => {}
             text if let Ok(version) = text.parse() => content.publication.version = version,
-            _ => return invalid(format!("{} is not a number", names.version_value)),
+            _ => return Command::invalid(format!("{} is not a number", names.version_value)),
         }
         let tag = |(name, value): (&String, &String)| {
             Some((name.strip_prefix(&names.tags_value_prefix)?.to_owned(), value.clone()))
@@ -47,9 +47,4 @@ impl Format {
         content.is_known_json = content.is_json();
         Command::Broadcast(channels, content.into())
     }
-}
-
-/// A message that can never be carried out.
-pub fn invalid(cause: String) -> Command {
-    Command::invalid(Error::bad_request().because(cause))
 }

@@ -116,8 +116,9 @@ const RETRY_DELAY: Duration = Duration::from_millis(100);
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use doorbell_wire::api::Method;
+
+    use super::*;
 
     #[test]
     fn nothing_shares_a_wave_with_what_it_must_follow() {

@@ -26,19 +26,14 @@ struct Durable {
 }
 
 pub fn reader(config: &JetStream) -> Result<Box<dyn Reader>> {
-    for (key, name) in [
-        ("stream_name", &config.stream_name),
-        ("durable_consumer_name", &config.durable_consumer_name),
-    ] {
-        ensure!(
-            !name.is_empty() && !name.contains(|c: char| c.is_whitespace() || ".*>".contains(c)),
-            "nats_jetstream.{key} must be a name without spaces, '.', '*' or '>'"
-        );
+    let JetStream { stream_name, durable_consumer_name: durable, deliver_policy, .. } = config;
+    for (key, name) in [("stream_name", stream_name), ("durable_consumer_name", durable)] {
+        let is_bad =
+            name.is_empty() || name.contains(|c: char| c.is_whitespace() || ".*>".contains(c));
+        ensure!(!is_bad, "nats_jetstream.{key} must be a name without spaces, '.', '*' or '>'");
     }
-    ensure!(
-        ["new", "all"].contains(&config.deliver_policy.as_str()),
-        "nats_jetstream.deliver_policy must be new or all"
-    );
+    let is_known = ["new", "all"].contains(&deliver_policy.as_str());
+    ensure!(is_known, "nats_jetstream.deliver_policy must be new or all");
     let method = config.method_header.clone();
     Ok(Box::new(Durable {
         connector: Connector::new(&config.servers).context("nats_jetstream.url")?,
@@ -76,15 +71,12 @@ impl Durable {
         let context = jetstream::new(client.clone());
         if !config.use_existing_consumer {
             // An older server would pass over the list, and send every subject.
-            ensure!(
-                config.subjects.len() < 2 || client.is_server_compatible(2, 10, 0),
-                "several nats_jetstream.subjects need NATS 2.10"
-            );
+            let can_filter = config.subjects.len() < 2 || client.is_server_compatible(2, 10, 0);
+            ensure!(can_filter, "several nats_jetstream.subjects need NATS 2.10");
             self.create(&context).await?;
         }
-        Ok(context
-            .get_consumer_from_stream(&config.durable_consumer_name, &config.stream_name)
-            .await?)
+        let name = &config.durable_consumer_name;
+        Ok(context.get_consumer_from_stream(name, &config.stream_name).await?)
     }
 
     /// Creates the consumer, or updates it, by the request that servers of every version know.

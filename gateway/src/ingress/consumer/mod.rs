@@ -18,12 +18,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
 use doorbell_core::throttled;
+use intake::Intake;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::Ingress;
 use super::options::Consumer;
-use intake::Intake;
 
 /// The enabled consumers, checked but not yet connected.
 pub struct Consumers(Vec<(String, Arc<dyn Reader>)>);

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use async_trait::async_trait;
+use doorbell_core::options::Options;
 use doorbell_core::{Command, Content};
 use mongodb::action::Action;
 use mongodb::bson::{self, Bson, Document, RawDocumentBuf, doc};
@@ -20,12 +21,13 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::sleep;
 
-use super::format::invalid;
 use super::intake::{Intake, Message};
 use super::{POLL_INTERVAL, Reader, TAKEOVER, answer};
 use crate::ingress::options::MongoDb;
 use crate::ingress::template::Template;
-use doorbell_core::options::Options;
+
+/// Left undecoded, so that a malformed document is a bad message and not a broken stream.
+type Changes = ChangeStream<RawDocumentBuf>;
 
 struct Inserts {
     config: MongoDb,
@@ -33,16 +35,12 @@ struct Inserts {
 }
 
 pub fn reader(config: &MongoDb) -> Result<Box<dyn Reader>> {
-    ensure!(
-        !config.database.is_empty() && !config.collection.is_empty(),
-        "set mongodb.database and mongodb.collection"
-    );
+    let is_set = !config.database.is_empty() && !config.collection.is_empty();
+    ensure!(is_set, "set mongodb.database and mongodb.collection");
     // The driver's error may quote the password.
-    ensure!(
-        config.url.expose().starts_with("mongodb://")
-            && ConnectionString::parse(config.url.expose()).is_ok(),
-        "mongodb.url must look like mongodb://HOST:PORT,HOST:PORT/?OPTIONS"
-    );
+    let url = config.url.expose();
+    let is_valid = url.starts_with("mongodb://") && ConnectionString::parse(url).is_ok();
+    ensure!(is_valid, "mongodb.url must look like mongodb://HOST:PORT,HOST:PORT/?OPTIONS");
     let channel = Template::parse(&config.channel).context("mongodb.channel")?;
     Ok(Box::new(Inserts { config: config.clone(), channel }))
 }
@@ -58,8 +56,7 @@ impl Reader for Inserts {
             holder: intake.holder.clone(),
         };
         loop {
-            let token = lease.acquire().await?;
-            match self.follow(&database, &lease, token, intake).await {
+            match self.follow(&database, &lease, intake).await {
                 Err(error) if error.downcast_ref().is_some_and(is_history_lost) => {
                     intake.report_gap("the oplog no longer reaches back to the resume token");
                     lease.save(None).await?;
@@ -71,15 +68,9 @@ impl Reader for Inserts {
 }
 
 impl Inserts {
-    /// Publishes what was inserted after `token`, until the collection is dropped or renamed.
-    async fn follow(
-        &self,
-        database: &Database,
-        lease: &Lease,
-        token: Option<ResumeToken>,
-        intake: &mut Intake,
-    ) -> Result<()> {
-        let mut changes = self.watch(database, token).await?;
+    /// Takes the lease, and publishes each insert until the collection is dropped or renamed.
+    async fn follow(&self, database: &Database, lease: &Lease, intake: &mut Intake) -> Result<()> {
+        let mut changes = self.watch(database, lease.acquire().await?).await?;
         lease.save(changes.resume_token()).await?;
         tracing::info!(consumer = intake.consumer, "consuming");
         let (mut saved, mut unsaved) = (Instant::now(), false);
@@ -101,11 +92,7 @@ impl Inserts {
         lease.save(changes.resume_token()).await
     }
 
-    async fn watch(
-        &self,
-        database: &Database,
-        token: Option<ResumeToken>,
-    ) -> Result<ChangeStream<RawDocumentBuf>> {
+    async fn watch(&self, database: &Database, token: Option<ResumeToken>) -> Result<Changes> {
         let fits = doc! {"$lte": [{"$bsonSize": "$fullDocument"}, DOCUMENT_BYTES_MAX]};
         let pipeline = [
             doc! {"$match": {"operationType": {"$in": ["insert", "invalidate"]}}},
@@ -113,15 +100,12 @@ impl Inserts {
         ];
         let collection = database.collection::<Document>(&self.config.collection);
         let watch = collection.watch().pipeline(pipeline).max_await_time(POLL_INTERVAL);
-        // Left undecoded, so that a malformed document is a bad message and not a broken stream.
-        Ok(answer(watch.optional(token, |watch, token| watch.start_after(token)))
-            .await?
-            .with_type())
+        Ok(answer(watch.optional(token, |it, token| it.start_after(token))).await?.with_type())
     }
 
     fn message(&self, change: &RawDocumentBuf, options: &Options) -> Result<Message> {
         let id = change.get_document("_id")?.get_str("_data")?.to_owned();
-        Ok(Message { id, command: self.command(change, options).unwrap_or_else(invalid) })
+        Ok(Message { id, command: self.command(change, options).unwrap_or_else(Command::invalid) })
     }
 
     fn command(&self, change: &RawDocumentBuf, options: &Options) -> Result<Command, String> {
@@ -184,9 +168,7 @@ impl Lease {
 /// as Extended JSON.
 fn json(value: Bson) -> Value {
     match value {
-        Bson::Document(fields) => {
-            fields.into_iter().map(|(name, value)| (name, json(value))).collect()
-        }
+        Bson::Document(fields) => fields.into_iter().map(|(name, it)| (name, json(it))).collect(),
         Bson::Array(items) => items.into_iter().map(json).collect(),
         Bson::ObjectId(id) => id.to_hex().into(),
         Bson::DateTime(time) if let Ok(text) = time.try_to_rfc3339_string() => text.into(),

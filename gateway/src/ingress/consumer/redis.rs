@@ -10,7 +10,7 @@ use doorbell_cluster::redis::{Commands, Connector};
 use redis::{Value, cmd, from_redis_value};
 use tokio::time::sleep;
 
-use super::format::{Fields, Format, invalid};
+use super::format::{Fields, Format};
 use super::intake::{Intake, Message};
 use super::{POLL_INTERVAL, Reader, answer};
 use crate::ingress::options::RedisStream;
@@ -24,25 +24,16 @@ struct Stream {
 
 /// One for each stream.
 pub fn readers(config: &RedisStream) -> Result<Vec<Box<dyn Reader>>> {
-    ensure!(
-        !config.streams.is_empty() && !config.consumer_group.is_empty(),
-        "set redis_stream.streams and redis_stream.consumer_group"
-    );
-    ensure!(
-        config.visibility_timeout > POLL_INTERVAL,
-        "redis_stream.visibility_timeout must be over {POLL_INTERVAL:?}"
-    );
+    let is_set = !config.streams.is_empty() && !config.consumer_group.is_empty();
+    ensure!(is_set, "set redis_stream.streams and redis_stream.consumer_group");
+    let is_long = config.visibility_timeout > POLL_INTERVAL;
+    ensure!(is_long, "redis_stream.visibility_timeout must be over {POLL_INTERVAL:?}");
     let connector = Arc::new(Connector::new(&config.servers).context("redis_stream.address")?);
     let reader = |key: &String| -> Box<dyn Reader> {
+        let (connector, key, config) = (connector.clone(), key.clone(), config.clone());
         let (method, data_mode) =
             (config.method_value.clone(), config.publication_data_mode.clone());
-        let format = Format { method, data_mode };
-        Box::new(Stream {
-            connector: connector.clone(),
-            key: key.clone(),
-            config: config.clone(),
-            format,
-        })
+        Box::new(Stream { connector, key, config, format: Format { method, data_mode } })
     };
     Ok(config.streams.iter().map(reader).collect())
 }
@@ -122,7 +113,8 @@ impl Stream {
                 fields.insert(text(name), text(value));
             }
         }
-        let missing = || invalid(format!("{} is missing", self.config.payload_value));
+        let missing =
+            || doorbell_core::Command::invalid(format!("{} is missing", self.config.payload_value));
         let command = body.map_or_else(missing, |body| self.format.parse(&fields, body));
         Message { id: format!("{}/{id}", self.key), command }
     }

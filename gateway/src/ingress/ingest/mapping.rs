@@ -4,6 +4,8 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
 
 use anyhow::{Context, Result, ensure};
+use doorbell_core::options::Options;
+use doorbell_core::{CHANNEL_BYTES_MAX, ChannelName, Content};
 use mail_parser::parsers::MessageStream;
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
@@ -11,8 +13,10 @@ use wildmatch::WildMatch;
 
 use super::options::{Ingest, Preset};
 use crate::ingress::template::Template;
-use doorbell_core::options::Options;
-use doorbell_core::{CHANNEL_BYTES_MAX, ChannelName, Content};
+
+type Event = (ChannelName, Content);
+/// An error is what the sender is told.
+type Mapped<T> = Result<T, String>;
 
 /// An entry of `ingest`, with its preset filled in.
 pub struct Mapping {
@@ -48,11 +52,7 @@ impl Mapping {
     }
 
     /// For each event that passes the filter, its request or what is wrong with it.
-    pub fn apply(
-        &self,
-        body: &[u8],
-        options: &Options,
-    ) -> Result<Vec<Result<(ChannelName, Content), String>>, String> {
+    pub fn apply(&self, body: &[u8], options: &Options) -> Mapped<Vec<Mapped<Event>>> {
         let body: &RawValue = serde_json::from_slice(body)
             .map_err(|error| format!("the body is not JSON: {error}"))?;
         let items = match self.rules.each.as_str() {
@@ -65,11 +65,7 @@ impl Mapping {
         Ok(items.into_iter().filter_map(|item| self.request(item, options).transpose()).collect())
     }
 
-    fn request(
-        &self,
-        item: &RawValue,
-        options: &Options,
-    ) -> Result<Option<(ChannelName, Content)>, String> {
+    fn request(&self, item: &RawValue, options: &Options) -> Mapped<Option<Event>> {
         if !self.passes_filter(item)? {
             return Ok(None);
         }
@@ -170,11 +166,7 @@ fn text_of(value: &RawValue) -> String {
 /// Decodes the encoded words of RFC 2047.
 fn decode_mime(header: &str) -> String {
     let line = header.replace(['\r', '\n'], " ") + "\n";
-    MessageStream::new(line.as_bytes())
-        .parse_unstructured()
-        .as_text()
-        .unwrap_or_default()
-        .to_owned()
+    MessageStream::new(line.as_bytes()).parse_unstructured().as_text().unwrap_or_default().into()
 }
 
 fn lowercase(value: &mut Value) {

@@ -17,18 +17,17 @@ use axum::routing::post;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use doorbell_core::options::Options;
-use doorbell_core::{Command, shortened, throttled};
+use doorbell_core::{Command, is_name, shortened, throttled};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, StatusCode, header};
+use mapping::Mapping;
+pub use options::Ingest;
+use resyncs::PendingResyncs;
 use tokio::time::timeout;
 
 use super::Ingress;
 use super::api::ROOM_WAIT_MAX;
 use super::options::is_key;
-use mapping::Mapping;
-use resyncs::PendingResyncs;
-
-pub use options::Ingest;
 
 #[derive(Clone)]
 struct Intake {
@@ -54,10 +53,9 @@ pub fn check(entries: &[Ingest], options: &Options) -> Result<()> {
     let mut names = HashSet::new();
     for entry in entries {
         let name = &entry.name;
-        let is_plain = !name.is_empty()
-            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+        let is_valid = is_name(name, "-_") && names.insert(name);
         ensure!(
-            is_plain && names.insert(name),
+            is_valid,
             "ingest: the name {name:?} must be unique, and of letters, digits, '-' and '_'"
         );
         Mapping::new(entry, options).with_context(|| format!("ingest {name:?}"))?;
@@ -75,7 +73,7 @@ async fn receive(
     let work = tokio::spawn(async move {
         let taken = async {
             let body = body.map_err(unread)?;
-            match intake.ingress.executor.gate.enter::<axum::body::Body>(&head, &body).await {
+            match intake.ingress.executor.gate.enter(&head, &body).await {
                 Ok(_inside) => intake.take(&name, &head.headers, &body).await.map(|()| None),
                 Err(answer) => Ok(Some(answer)),
             }
@@ -100,41 +98,28 @@ impl Intake {
     /// Publishes all that is sound, and reports the first thing that is not.
     async fn take(&self, name: &str, headers: &HeaderMap, body: &[u8]) -> Result<(), Refusal> {
         let (executor, entries) = (&self.ingress.executor, &self.ingress.options.get().ingest);
-        let (options, entry) =
-            (executor.options.get(), entries.iter().find(|entry| entry.name == name));
-        let entry =
-            entry.ok_or((StatusCode::NOT_FOUND, "ingest has no entry of that name".into()))?;
+        let (options, entry) = (executor.options.get(), entries.iter().find(|it| it.name == name));
+        let entry = entry.ok_or((StatusCode::NOT_FOUND, "no such entry in ingest".into()))?;
         if !shows_key(entry, headers, body) {
             let cause =
                 "the key is wrong or missing: send it by Basic or Bearer, or sign the body with it";
             return Err((StatusCode::UNAUTHORIZED, cause.into()));
         }
-        let mapping =
-            Mapping::new(entry, &options).expect("entries are checked before they are in force");
-        let mut refusal = None;
-        let mut requests = Vec::new();
-        for request in
-            mapping.apply(body, &options).map_err(|cause| (StatusCode::BAD_REQUEST, cause))?
-        {
-            match request {
-                Ok(request) => requests.push(request),
-                Err(cause) => _ = refusal.get_or_insert((StatusCode::BAD_REQUEST, cause)),
-            }
-        }
+        let mapping = Mapping::new(entry, &options).expect("it was checked with the configuration");
+        let events = mapping.apply(body, &options).map_err(|it| (StatusCode::BAD_REQUEST, it))?;
+        let cause = events.iter().find_map(|event| event.as_ref().err().cloned());
+        let mut refusal = cause.map(|cause| (StatusCode::BAD_REQUEST, cause));
+        let requests: Vec<_> = events.into_iter().flatten().collect();
 
         let channels: Vec<_> = requests.iter().map(|(channel, _)| channel.clone()).collect();
         if timeout(ROOM_WAIT_MAX, executor.wait_for_room()).await.is_err() {
             channels.into_iter().for_each(|channel| self.resyncs.add(channel, executor));
-            return Err((
-                StatusCode::TOO_MANY_REQUESTS,
-                "delivery is behind; the clients will be told to resync".into(),
-            ));
+            let cause = "delivery is behind; the clients will be told to resync";
+            return Err((StatusCode::TOO_MANY_REQUESTS, cause.into()));
         }
-        let commands =
-            requests.into_iter().map(|(channel, it)| Command::Publish(channel, it.into()));
-        for (channel, result) in
-            channels.into_iter().zip(executor.execute(commands.collect()).await)
-        {
+        let commands = requests.into_iter().map(|(name, it)| Command::Publish(name, it.into()));
+        let results = executor.execute(commands.collect()).await;
+        for (channel, result) in channels.into_iter().zip(results) {
             let Err(error) = result else { continue };
             self.resyncs.add(channel, executor);
             match error.is_internal() {
@@ -148,33 +133,29 @@ impl Intake {
 
 fn unread(rejection: BytesRejection) -> Refusal {
     match rejection.status() {
-        status @ StatusCode::PAYLOAD_TOO_LARGE => {
-            (status, format!("the body is over {BODY_BYTES_MAX} bytes"))
+        it @ StatusCode::PAYLOAD_TOO_LARGE => {
+            (it, format!("the body is over {BODY_BYTES_MAX} bytes"))
         }
         status => (status, rejection.body_text()),
     }
 }
 
 fn shows_key(entry: &Ingest, headers: &HeaderMap, body: &[u8]) -> bool {
-    let key = entry.key.expose().as_bytes();
+    let key = || hmac::Key::new(hmac::HMAC_SHA256, entry.key.expose().as_bytes());
     let given = || {
         let (scheme, value) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
         if scheme.eq_ignore_ascii_case("bearer") {
             return Some(value.trim().as_bytes().to_vec());
         }
         // Any user name will do.
-        let pair = BASE64_STANDARD
-            .decode(value.trim())
-            .ok()
-            .filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+        let is_basic = scheme.eq_ignore_ascii_case("basic");
+        let pair = BASE64_STANDARD.decode(value.trim()).ok().filter(|_| is_basic)?;
         pair.splitn(2, |&byte| byte == b':').nth(1).map(<[u8]>::to_vec)
     };
     let signature =
         headers.get(&entry.signature_header).and_then(|value| BASE64_STANDARD.decode(value).ok());
     given().is_some_and(|given| is_key(&entry.key, &given))
-        || signature.is_some_and(|signature| {
-            hmac::verify(&hmac::Key::new(hmac::HMAC_SHA256, key), body, &signature).is_ok()
-        })
+        || signature.is_some_and(|signature| hmac::verify(&key(), body, &signature).is_ok())
 }
 
 /// Whether a request's head alone shows the key of the entry that it is for.

@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
 use doorbell_core::options::Secret;
 use doorbell_core::section;
+use serde::{Deserialize, Serialize};
 
 section! {
     /// Fields are named by paths, with dots. What is left unset is the preset's.

@@ -3,21 +3,21 @@
 use std::net::IpAddr;
 
 use anyhow::{Context, Result, bail};
+use doorbell_wire::schema::handover::Layer;
 use poller::{Network, SocketId};
 
 use super::Edge;
 use super::stream::{Held, Phase, Stream};
 use crate::net::tls::Records;
-use doorbell_wire::schema::handover::Layer;
 
 impl<N: Network> Edge<N> {
     /// A handshake is rustls's, and cannot move.
     pub fn can_move(&self, id: SocketId) -> bool {
-        self.streams.get(id).is_none_or(|stream| !stream.is_shaking())
+        self.streams.get(id).is_none_or(|stream| !stream.is_handshaking())
     }
 
     pub fn has_handshakes(&self) -> bool {
-        self.streams.shaking > 0
+        self.streams.handshakes > 0
     }
 
     /// Any keys are appended to `keys`, and are no part of the result.
@@ -33,11 +33,11 @@ impl<N: Network> Edge<N> {
                 4
             }
             Phase::Over => 5,
-            Phase::Shaking(_) | Phase::Away { .. } => unreachable!("it cannot move"),
+            Phase::Handshaking(_) | Phase::OnWorker { .. } => unreachable!("it cannot move"),
         };
-        let Held { incoming, plaintext, outgoing, owes_byte } = stream.held().clone();
+        let Held { incoming, plaintext, outgoing, withholds_byte } = stream.held().clone();
         let [incoming, plaintext, outgoing] = [incoming, plaintext, outgoing].map(Into::into);
-        Some(Layer { phase, incoming, plaintext, outgoing, owes_byte })
+        Some(Layer { phase, incoming, plaintext, outgoing, withholds_byte })
     }
 
     /// Makes a socket that was just adopted what it was in the other process, which knew it to be
@@ -50,7 +50,8 @@ impl<N: Network> Edge<N> {
         peer: Option<IpAddr>,
     ) -> Result<()> {
         self.set_client(id, peer.filter(|_| self.options.get().server.proxy_protocol));
-        let Layer { phase, incoming, plaintext, outgoing, owes_byte } = saved.unwrap_or_default();
+        let Layer { phase, incoming, plaintext, outgoing, withholds_byte } =
+            saved.unwrap_or_default();
         let phase = match phase {
             0 => Phase::Plain,
             1 => Phase::Preamble { has_tls: false },
@@ -65,7 +66,7 @@ impl<N: Network> Edge<N> {
         };
         let [incoming, plaintext, outgoing] = [incoming, plaintext, outgoing].map(Vec::from);
         let holds_bytes = incoming.len() + plaintext.len() + outgoing.len() > 0;
-        let stream = Stream::new(phase, Held { incoming, plaintext, outgoing, owes_byte });
+        let stream = Stream::new(phase, Held { incoming, plaintext, outgoing, withholds_byte });
         self.recheck.extend((holds_bytes || stream.peer_has_ended()).then_some(id));
         self.streams.set(id, stream);
         Ok(())

@@ -3,20 +3,17 @@
 use std::io::{self, ErrorKind};
 use std::mem;
 
+use doorbell_core::throttled;
 use poller::{Network, SocketId};
 
 use super::Edge;
 use super::stream::{Held, Phase, Refusal, Stream, Yield};
 use crate::net::tls::Handshake;
-use doorbell_core::throttled;
+
+type Read = io::Result<usize>;
 
 impl<N: Network> Edge<N> {
-    pub(super) fn read(
-        &mut self,
-        socket: &N::Socket,
-        id: SocketId,
-        buffer: &mut [u8],
-    ) -> io::Result<usize> {
+    pub(super) fn read(&mut self, socket: &N::Socket, id: SocketId, buffer: &mut [u8]) -> Read {
         if let Some(refusal) = self.refusals.remove(&id) {
             return Err(self.refuse(socket, id, refusal));
         }
@@ -28,7 +25,7 @@ impl<N: Network> Edge<N> {
         }
         let stream = self.stream(id);
         let received = match stream.phase {
-            Phase::Away { .. } => return Err(ErrorKind::WouldBlock.into()),
+            Phase::OnWorker { .. } => return Err(ErrorKind::WouldBlock.into()),
             _ if stream.peer_has_ended() || !stream.held().plaintext.is_empty() => {
                 Received::Unasked
             }
@@ -40,17 +37,14 @@ impl<N: Network> Edge<N> {
             },
         };
         let fresh = if let Received::Bytes(length) = received { length } else { 0 };
-        let length = match self.take_in(id, buffer, fresh) {
-            Ok(length) => length,
-            Err(refusal) => return Err(self.refuse(socket, id, refusal)),
-        };
+        let length = self.take_in(id, buffer, fresh).map_err(|why| self.refuse(socket, id, why))?;
 
         let stream = self.stream(id);
         let is_over = stream.peer_has_ended();
         // The poller reads again only after a full buffer, or after bytes that came with a hang-up.
         // Here the bytes that it gets are not those that were read, so it cannot tell.
         let may_have_more = match received {
-            _ if matches!(stream.phase, Phase::Away { .. }) => false,
+            _ if matches!(stream.phase, Phase::OnWorker { .. }) => false,
             Received::Bytes(fresh) => fresh == buffer.len() || length == 0 || is_over,
             Received::Nothing => is_over,
             Received::Unasked | Received::End => true,
@@ -71,7 +65,7 @@ impl<N: Network> Edge<N> {
     pub(super) fn collect_steps(&mut self) {
         for mut done in self.workers.as_ref().map(|all| all.take_done()).into_iter().flatten() {
             let id = done.id;
-            if matches!(self.stream(id).phase, Phase::Away { generation, .. } if generation == id.generation())
+            if matches!(self.stream(id).phase, Phase::OnWorker { generation, .. } if generation == id.generation())
             {
                 // Swapped, so that no copy of its keys is left in the box.
                 self.streams.edit(id, |stream| mem::swap(stream, &mut done.stream));
@@ -98,7 +92,7 @@ impl<N: Network> Edge<N> {
         let workers = self.workers.as_ref().ok_or(("tls", "TLS has been turned off".into()))?;
         let stream = self.streams.edit(id, |stream| {
             let bytes = Handshake::BYTES + stream.held().incoming.capacity();
-            let away = Phase::Away { generation: id.generation(), bytes };
+            let away = Phase::OnWorker { generation: id.generation(), bytes };
             mem::replace(stream, Stream::new(away, Held::default()))
         });
         match workers.submit(id, stream, self.options.get()) {
@@ -116,7 +110,7 @@ impl<N: Network> Edge<N> {
         self.cut_off(id, ErrorKind::InvalidData.into())
     }
 
-    /// For a peer that is gone or at fault, and so is owed no farewell.
+    /// Ends TLS with no `close_notify`, for a peer that is gone or at fault.
     fn cut_off<T>(&mut self, id: SocketId, result: T) -> T {
         self.streams.set(id, Stream::new(Phase::Over, Held::default()));
         result

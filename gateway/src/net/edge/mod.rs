@@ -20,12 +20,11 @@ use std::time::Duration;
 use doorbell_core::metrics::ByReason;
 use doorbell_core::options::Current;
 use poller::{Network, Readiness, SocketId, Write};
-
-use super::{Handles, Options};
 use stream::{Held, Phase, Refusal, Stream};
 use streams::Streams;
-
 pub use workers::{Step, Workers};
+
+use super::{Handles, Options};
 
 pub struct Edge<N> {
     inner: N,
@@ -155,15 +154,10 @@ impl<N: Network> Network for Edge<N> {
         self.inner.adopt(socket, id)
     }
 
-    fn receive(
-        &mut self,
-        socket: &N::Socket,
-        id: SocketId,
-        buffer: &mut [u8],
-    ) -> io::Result<usize> {
+    fn receive(&mut self, socket: &N::Socket, id: SocketId, into: &mut [u8]) -> io::Result<usize> {
         match self.streams.get(id).is_none_or(Stream::is_transparent) {
-            true => self.inner.receive(socket, id, buffer),
-            false => self.read(socket, id, buffer),
+            true => self.inner.receive(socket, id, into),
+            false => self.read(socket, id, into),
         }
     }
 

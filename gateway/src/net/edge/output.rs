@@ -1,7 +1,7 @@
 //! A turn's writes, sealed into one buffer and handed to the kernel together.
 
 use std::collections::VecDeque;
-use std::io::{self, ErrorKind, IoSlice};
+use std::io::{self, ErrorKind, IoSlice, Result};
 use std::mem;
 use std::ops::Range;
 
@@ -29,11 +29,11 @@ struct Offer<'a> {
 }
 
 impl<N: Network> Edge<N> {
-    /// Makes `writes`, and sets each of `results` to how much of its plaintext was sent.
+    /// Makes `writes`, and sets each of `sent` to how much of its plaintext was sent.
     pub(super) fn send_sealed(
         &mut self,
         writes: &[Write<'_, N::Socket>],
-        results: &mut [io::Result<usize>],
+        sent: &mut [Result<usize>],
     ) {
         let job = |index: usize| {
             let rest = Slices::new(writes[index].slices);
@@ -52,12 +52,12 @@ impl<N: Network> Edge<N> {
                 let index = job.index;
                 match self.seal(writes[index].id, job, &mut records) {
                     Ok(offer) => offers.push(offer),
-                    Err(error) => results[index] = Err(error),
+                    Err(error) => sent[index] = Err(error),
                 }
             }
             submit(&mut self.inner, writes, &offers, &records, &mut taken);
             for (Offer { job, sealed }, taken) in offers.drain(..).zip(taken.drain(..)) {
-                let (id, result) = (writes[job.index].id, &mut results[job.index]);
+                let (id, result) = (writes[job.index].id, &mut sent[job.index]);
                 let (span, plaintext, taken) = match (sealed, or_none(taken)) {
                     (Some((span, plaintext)), Ok(taken)) => (span, plaintext, taken),
                     (_, taken) => {
@@ -66,8 +66,8 @@ impl<N: Network> Edge<N> {
                     }
                 };
                 let refused = &records[span][taken..];
-                let sent = self.streams.edit(id, |stream| stream.sent(plaintext, refused));
-                result.iter_mut().for_each(|total| *total += sent);
+                let more = self.streams.edit(id, |stream| stream.sent(plaintext, refused));
+                result.iter_mut().for_each(|total| *total += more);
                 if refused.is_empty() && job.rest.has_remaining() {
                     jobs.push_back(job);
                 }
@@ -76,8 +76,8 @@ impl<N: Network> Edge<N> {
         self.records = records;
     }
 
-    /// Offers the kernel what TLS has to say for itself. Returns whether it has taken it all.
-    pub(super) fn flush(&mut self, socket: &N::Socket, id: SocketId) -> io::Result<bool> {
+    /// Sends TLS's own records, and returns whether the kernel took them all.
+    pub(super) fn flush(&mut self, socket: &N::Socket, id: SocketId) -> Result<bool> {
         let records = self.streams.get(id).map(Stream::own_output).unwrap_or_default();
         if records.is_empty() {
             return Ok(true);
@@ -89,19 +89,14 @@ impl<N: Network> Edge<N> {
         Ok(refused.is_empty())
     }
 
-    fn seal<'a>(
-        &mut self,
-        id: SocketId,
-        mut job: Job<'a>,
-        records: &mut Vec<u8>,
-    ) -> io::Result<Offer<'a>> {
+    fn seal<'a>(&mut self, id: SocketId, mut job: Job<'a>, out: &mut Vec<u8>) -> Result<Offer<'a>> {
         if self.streams.get(id).is_none_or(Stream::is_plain) {
             return Ok(Offer { job, sealed: None });
         }
-        let (start, before) = (records.len(), job.rest.remaining());
+        let (start, before) = (out.len(), job.rest.remaining());
         let portion = (&mut job.rest).take(job.portion);
-        self.streams.edit(id, |stream| stream.seal(portion, records)).map_err(io::Error::other)?;
-        Ok(Offer { sealed: Some((start..records.len(), before - job.rest.remaining())), job })
+        self.streams.edit(id, |stream| stream.seal(portion, out)).map_err(io::Error::other)?;
+        Ok(Offer { sealed: Some((start..out.len(), before - job.rest.remaining())), job })
     }
 }
 
@@ -110,7 +105,7 @@ fn submit<N: Network>(
     writes: &[Write<'_, N::Socket>],
     offers: &[Offer],
     records: &[u8],
-    results: &mut Vec<io::Result<usize>>,
+    results: &mut Vec<Result<usize>>,
 ) {
     let span = |offer: &Offer| offer.sealed.clone().unwrap_or_default().0;
     let slices: Vec<_> = offers.iter().map(|offer| [IoSlice::new(&records[span(offer)])]).collect();
@@ -121,7 +116,7 @@ fn submit<N: Network>(
     network.send(&batch.collect::<Vec<_>>(), results);
 }
 
-fn or_none(written: io::Result<usize>) -> io::Result<usize> {
+fn or_none(written: Result<usize>) -> Result<usize> {
     written.or_else(|error| if error.kind() == ErrorKind::WouldBlock { Ok(0) } else { Err(error) })
 }
 

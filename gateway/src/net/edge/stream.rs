@@ -28,9 +28,9 @@ pub enum Phase {
     },
     /// The first record of the handshake has not come whole.
     Hello,
-    Shaking(Box<Handshake>),
+    Handshaking(Box<Handshake>),
     /// A worker has the stream of the socket with this generation.
-    Away {
+    OnWorker {
         generation: u32,
         bytes: usize,
     },
@@ -48,7 +48,7 @@ pub struct Held {
     /// Records that the kernel has not taken.
     pub outgoing: Vec<u8>,
     /// The last byte that was sealed into `outgoing` has not been reported as sent.
-    pub owes_byte: bool,
+    pub withholds_byte: bool,
 }
 
 /// What came of some input.
@@ -96,9 +96,9 @@ impl Stream {
     pub fn work(&mut self, identity: &Identity) -> Result<(), Refusal> {
         self.edit(|phase, held| {
             if let Phase::Hello = phase {
-                *phase = Phase::Shaking(Handshake::new(identity).map_err(tls)?);
+                *phase = Phase::Handshaking(Handshake::new(identity).map_err(tls)?);
             }
-            shake(phase, held)
+            advance_handshake(phase, held)
         })
     }
 
@@ -108,7 +108,7 @@ impl Stream {
         let Phase::Open(records) = &mut self.phase else { return Err(Fault::Ended) };
         if let Some(held) = &self.held {
             out.extend_from_slice(&held.outgoing);
-            if held.owes_byte {
+            if held.withholds_byte {
                 plaintext.advance(plaintext.remaining().min(1));
                 return Ok(());
             }
@@ -123,11 +123,13 @@ impl Stream {
     /// byte. That byte keeps the poller waiting for room. It is in the first frame that a write left
     /// unsent, which the poller neither drops nor lets another overtake.
     pub fn sent(&mut self, sealed: usize, refused: &[u8]) -> usize {
-        let owes_byte = sealed > 0 && !refused.is_empty();
+        let withholds_byte = sealed > 0 && !refused.is_empty();
         if self.held.is_some() || !refused.is_empty() {
-            self.edit(|_, held| (held.outgoing, held.owes_byte) = (refused.to_vec(), owes_byte));
+            self.edit(|_, held| {
+                (held.outgoing, held.withholds_byte) = (refused.to_vec(), withholds_byte)
+            });
         }
-        sealed - usize::from(owes_byte)
+        sealed - usize::from(withholds_byte)
     }
 
     /// Ends our direction. Nothing that the peer says afterwards matters.
@@ -143,12 +145,9 @@ impl Stream {
     }
 
     pub fn held(&self) -> &Held {
-        const NOTHING: &Held = &Held {
-            incoming: Vec::new(),
-            plaintext: Vec::new(),
-            outgoing: Vec::new(),
-            owes_byte: false,
-        };
+        const EMPTY: Vec<u8> = Vec::new();
+        const NOTHING: &Held =
+            &Held { incoming: EMPTY, plaintext: EMPTY, outgoing: EMPTY, withholds_byte: false };
         self.held.as_deref().unwrap_or(NOTHING)
     }
 
@@ -161,8 +160,8 @@ impl Stream {
         matches!(self.phase, Phase::Plain | Phase::Preamble { has_tls: false })
     }
 
-    pub fn is_shaking(&self) -> bool {
-        matches!(self.phase, Phase::Shaking(_) | Phase::Away { .. })
+    pub fn is_handshaking(&self) -> bool {
+        matches!(self.phase, Phase::Handshaking(_) | Phase::OnWorker { .. })
     }
 
     pub fn peer_has_ended(&self) -> bool {
@@ -173,17 +172,17 @@ impl Stream {
         matches!(&self.phase, Phase::Open(records) if records.has_ended())
     }
 
-    /// What TLS has to say for itself, which no write of the poller's is waiting to take along.
+    /// TLS's own records, such as alerts and tickets, unless a write is waiting that will send them.
     pub fn own_output(&self) -> &[u8] {
-        if self.held().owes_byte { &[] } else { &self.held().outgoing }
+        if self.held().withholds_byte { &[] } else { &self.held().outgoing }
     }
 
     /// The memory that it takes for what the peer has sent, and for a handshake.
     pub fn input_bytes(&self) -> usize {
         let Held { incoming, plaintext, .. } = self.held();
         let handshake = match &self.phase {
-            Phase::Shaking(_) => Handshake::BYTES + self.held().outgoing.capacity(),
-            Phase::Away { bytes, .. } => *bytes,
+            Phase::Handshaking(_) => Handshake::BYTES + self.held().outgoing.capacity(),
+            Phase::OnWorker { bytes, .. } => *bytes,
             _ => 0,
         };
         handshake + incoming.capacity() + plaintext.capacity()
@@ -221,11 +220,11 @@ fn advance(phase: &mut Phase, held: &mut Held) -> Result<Yield, Refusal> {
             }
         }
         Phase::Hello if Handshake::can_begin(&held.incoming) => return Ok(Yield::Work),
-        Phase::Shaking(handshake) if handshake.can_go_on(&held.incoming) => {
+        Phase::Handshaking(handshake) if handshake.can_go_on(&held.incoming) => {
             if !handshake.is_cheap_to_finish() {
                 return Ok(Yield::Work);
             }
-            shake(phase, held)?;
+            advance_handshake(phase, held)?;
             return advance(phase, held);
         }
         Phase::Open(records) if !records.has_ended() => {
@@ -234,17 +233,17 @@ fn advance(phase: &mut Phase, held: &mut Held) -> Result<Yield, Refusal> {
             held.incoming.drain(..opened.used);
         }
         Phase::Open(_) | Phase::Over => held.incoming.clear(),
-        Phase::Hello | Phase::Shaking(_) | Phase::Away { .. } => {}
+        Phase::Hello | Phase::Handshaking(_) | Phase::OnWorker { .. } => {}
     }
     Ok(Yield::Nothing)
 }
 
-fn shake(phase: &mut Phase, held: &mut Held) -> Result<(), Refusal> {
-    let Phase::Shaking(handshake) = mem::replace(phase, Phase::Over) else {
+fn advance_handshake(phase: &mut Phase, held: &mut Held) -> Result<(), Refusal> {
+    let Phase::Handshaking(handshake) = mem::replace(phase, Phase::Over) else {
         unreachable!("only a handshake has steps");
     };
     *phase = match handshake.advance(&mut held.incoming, &mut held.outgoing).map_err(tls)? {
-        Progress::Unfinished(handshake) => Phase::Shaking(handshake),
+        Progress::Unfinished(handshake) => Phase::Handshaking(handshake),
         Progress::Done(records) => Phase::Open(records),
     };
     Ok(())

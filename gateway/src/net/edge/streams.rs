@@ -11,7 +11,7 @@ pub struct Streams {
     /// The bytes of the records that the kernel has refused.
     pub unsent_bytes: usize,
     /// How many are in the middle of a handshake.
-    pub shaking: usize,
+    pub handshakes: usize,
 }
 
 impl Streams {
@@ -39,10 +39,10 @@ impl Streams {
         }
         let stream = &mut self.pages[slot / PAGE][slot % PAGE];
         self.unsent_bytes -= stream.held().outgoing.len();
-        self.shaking -= usize::from(stream.is_shaking());
+        self.handshakes -= usize::from(stream.is_handshaking());
         let result = edit(stream);
         self.unsent_bytes += stream.held().outgoing.len();
-        self.shaking += usize::from(stream.is_shaking());
+        self.handshakes += usize::from(stream.is_handshaking());
         result
     }
 }

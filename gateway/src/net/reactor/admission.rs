@@ -1,17 +1,17 @@
-//! Who is let in. Newcomers are the first to feel an overload, so that those who are in do not.
+//! Who is let in. An overloaded node refuses new clients first, to protect those that it has.
 
 use std::mem;
 use std::net::{IpAddr, Ipv6Addr};
 use std::time::Duration;
 
+use doorbell_core::limit::Permit;
+use doorbell_core::throttled;
 use doorbell_wire::http::{Arrival, Refusal};
 use http::StatusCode;
 use poller::{Network, SocketId};
 
 use super::Reactor;
 use super::connection::Connection;
-use doorbell_core::limit::Permit;
-use doorbell_core::throttled;
 
 impl<N: Network> Reactor<N> {
     pub(super) fn accept(&mut self, passed: Duration) {
@@ -54,31 +54,22 @@ impl<N: Network> Reactor<N> {
         if self.overloaded {
             return Err(Refusal::unavailable("overloaded", "this node is overloaded"));
         }
-        let clients = self.shared.limits.descriptors.clients();
+        let clients = limits.descriptors.clients();
         if clients >= limits.descriptors.clients_max() {
-            return Err(Refusal::unavailable(
-                "descriptors",
-                "this node is at its descriptor limit",
-            ));
+            return Err(Refusal::at_limit("descriptors", "its descriptor limit"));
         }
         if (1..=clients).contains(&client.connection_limit) {
-            return Err(Refusal::unavailable(
-                "connection_limit",
-                "this node is at client.connection_limit",
-            ));
+            return Err(Refusal::at_limit("connection_limit", "client.connection_limit"));
         }
         let permit = self.address_permit(id, arrival)?;
         if !limits.handshakes.admits(self.clock.unix().as_secs(), client.connection_rate_limit) {
-            return Err(Refusal::unavailable(
-                "connection_rate",
-                "this node is at client.connection_rate_limit",
-            ));
+            return Err(Refusal::at_limit("connection_rate", "client.connection_rate_limit"));
         }
         Ok(permit)
     }
 
     /// Looks at how far behind this reactor is, at the end of a turn.
-    pub(super) fn judge_load(&mut self) {
+    pub(super) fn update_overload(&mut self) {
         let overloaded = !self.waiting_work.is_empty()
             || self.mailbox.depth() > MAIL_BEHIND_MAX
             || !self.shared.hub.has_room(&self.options.core);
@@ -93,12 +84,12 @@ impl<N: Network> Reactor<N> {
         let client = || arrival.client(self.poller.peer(id), |peer| self.options.is_proxy(peer));
         let Some(peer) = (limit > 0).then(client).flatten() else { return Ok(None) };
         let owner = subscriber(peer);
-        self.shared.limits.tally.take_for_address("address", owner, limit).map(Some).ok_or_else(
-            || {
-                let cause = format!("{owner} is at limits.address_connection_limit");
-                Refusal::new(StatusCode::TOO_MANY_REQUESTS, "address_limit", cause)
-            },
-        )
+        let Some(permit) = self.shared.limits.tally.take_for_address("address", owner, limit)
+        else {
+            let cause = format!("{owner} is at limits.address_connection_limit");
+            return Err(Refusal::new(StatusCode::TOO_MANY_REQUESTS, "address_limit", cause));
+        };
+        Ok(Some(permit))
     }
 
     /// Leaves arrivals in the kernel's queue until the next tick, so that the loop can sleep.

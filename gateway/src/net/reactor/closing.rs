@@ -3,15 +3,17 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use doorbell_core::{Disconnect, metrics};
+use doorbell_core::limit::Budget;
+use doorbell_core::{Disconnect, metrics, throttled};
 use doorbell_wire::Framing;
 use doorbell_wire::http::Refusal;
 use poller::{Network, SocketId};
 
 use super::Reactor;
 use super::connection::Stage;
-use doorbell_core::limit::Budget;
-use doorbell_core::throttled;
+
+/// The reason that a client is counted under.
+type Label = &'static str;
 
 impl<N: Network> Reactor<N> {
     /// Ends a session, with the reason behind all that is queued for the client.
@@ -20,11 +22,11 @@ impl<N: Network> Reactor<N> {
     }
 
     /// Asks a client that has done nothing wrong to connect again, which may be elsewhere.
-    pub(super) fn dismiss_client(&mut self, id: SocketId, label: &'static str) {
+    pub(super) fn dismiss_client(&mut self, id: SocketId, label: Label) {
         self.disconnect_as(id, &Disconnect::reconnect(), label);
     }
 
-    fn disconnect_as(&mut self, id: SocketId, disconnect: &Disconnect, label: &'static str) {
+    fn disconnect_as(&mut self, id: SocketId, disconnect: &Disconnect, label: Label) {
         let Some(connection) = self.poller.get(id) else { return };
         if connection.wire.framing == Framing::Poll {
             return self.answer_poll(id, Some(disconnect));
@@ -34,24 +36,19 @@ impl<N: Network> Reactor<N> {
     }
 
     /// Ends a session by WebSocket's own rules: the peer asked to, or broke them.
-    pub(super) fn close_frame(
-        &mut self,
-        id: SocketId,
-        status: Option<(u16, &str)>,
-        label: &'static str,
-    ) {
-        let Some(connection) = self.poller.get(id) else { return };
-        let frame = connection.wire.close(status);
+    pub(super) fn close_frame(&mut self, id: SocketId, status: Option<(u16, &str)>, label: Label) {
+        let Some(wire) = self.wire(id) else { return };
         self.poller.discard_unsent(id);
-        self.close_with(id, [frame], label);
+        self.close_with(id, [wire.close(status)], label);
     }
 
-    /// A client that falls too far behind keeps an unbroken prefix, and is told why it ends there.
+    /// A client that falls too far behind gets the events that were sent so far, in order, and is
+    /// then closed with 3008.
     pub(super) fn handle_blocked(&mut self, id: SocketId, waiting_bytes: usize) {
-        let Some(stage) = self.poller.get(id).map(|connection| connection.stage) else { return };
+        let Some(stage) = self.stage(id) else { return };
         // All that a client is sent before it signs in is pongs, and no honest one piles those up.
-        let hoards = stage == Stage::Greeting && waiting_bytes > Budget::SMALL_BYTES;
-        if hoards || !self.charge_stranger(id, self.unsent_bytes(id)) {
+        let piles_up_pongs = stage == Stage::Greeting && waiting_bytes > Budget::SMALL_BYTES;
+        if piles_up_pongs || !self.charge_stranger(id, self.unsent_bytes(id)) {
             return self.drop_connection(id, "slow");
         }
         let core = &self.options.core;
@@ -64,8 +61,9 @@ impl<N: Network> Reactor<N> {
             self.disconnect(id, &Disconnect::slow());
         }
         // The rest of the frame under way is kept only for the sake of the close frame behind it.
-        let beyond_help = self.output_bytes() > share && self.unsent_bytes(id) > FAREWELL_BYTES_MAX;
-        if beyond_help || !(stage.is_live() || stage.is_ending()) {
+        let holds_too_much =
+            self.output_bytes() > share && self.unsent_bytes(id) > CLOSING_BYTES_MAX;
+        if holds_too_much || !(stage.is_live() || stage.is_ending()) {
             self.drop_connection(id, "slow");
         }
     }
@@ -87,7 +85,7 @@ impl<N: Network> Reactor<N> {
     }
 
     /// Closes the socket now. `label` is the reason, unless one has been counted already.
-    pub(super) fn drop_connection(&mut self, id: SocketId, label: &'static str) {
+    pub(super) fn drop_connection(&mut self, id: SocketId, label: Label) {
         self.end_session(id, label);
         self.uncount(id);
         // An ordinary close would leave the kernel trying for minutes to send what it holds.
@@ -105,20 +103,15 @@ impl<N: Network> Reactor<N> {
         self.forget_stranger(id);
     }
 
-    pub(super) fn close_with(
-        &mut self,
-        id: SocketId,
-        last: impl IntoIterator<Item = Bytes>,
-        label: &'static str,
-    ) {
+    pub(super) fn close_with(&mut self, id: SocketId, last: impl Into<Vec<Bytes>>, label: Label) {
         if self.end_session(id, label) {
-            self.poller.send_pieces(id, last);
+            self.poller.send_pieces(id, last.into());
             self.linger(id, Stage::Closing);
         }
     }
 
     /// Returns whether there was a session to end.
-    fn end_session(&mut self, id: SocketId, label: &'static str) -> bool {
+    fn end_session(&mut self, id: SocketId, label: Label) -> bool {
         let ended = self.close_session(id);
         if ended {
             metrics::count(&self.metrics.closed, label);
@@ -161,4 +154,4 @@ const LINGER_WHILE_BLOCKED: Duration = Duration::from_secs(30);
 /// The few descriptors that are left must go round.
 const LINGER_WHILE_CROWDED: Duration = Duration::from_millis(100);
 /// What a slow client may still have queued when the process is over its budget.
-const FAREWELL_BYTES_MAX: usize = 1024;
+const CLOSING_BYTES_MAX: usize = 1024;

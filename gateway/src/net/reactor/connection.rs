@@ -1,12 +1,11 @@
 //! All that a reactor keeps for one socket.
 
+use doorbell_core::limit::Charge;
+use doorbell_core::session::Session;
 use doorbell_wire::Wire;
 use doorbell_wire::http::Unfinished;
 use poller::Tick;
 use ws_codec::Decoder;
-
-use doorbell_core::limit::Charge;
-use doorbell_core::session::Session;
 
 pub struct Connection {
     pub session: Session,
@@ -59,17 +58,11 @@ pub struct Partial {
 
 impl Connection {
     pub fn new(due: Tick) -> Self {
-        Self {
-            session: Session::default(),
-            partial: None,
-            due,
-            stage: Stage::Request,
-            wire: Wire::default(),
-            parked: false,
-        }
+        let (session, wire) = Default::default();
+        Self { session, partial: None, due, stage: Stage::Request, wire, parked: false }
     }
 
-    /// Whether we are the ones holding things up. Nothing is read meanwhile.
+    /// Whether the connection is waiting for the gateway. Its socket is not read meanwhile.
     pub fn is_paused(&self) -> bool {
         self.parked
             || self.session.is_busy()

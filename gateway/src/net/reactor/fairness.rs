@@ -1,19 +1,19 @@
 //! Keeping a talkative client, or user, from taking others' time. It is made to wait, and loses
-//! nothing. Work beyond a second's allowance is paid off in the seconds that follow.
+//! nothing. Work beyond a second's allowance counts against the seconds that follow.
 
 use std::collections::VecDeque;
 
+use doorbell_core::limit::work::Usage;
 use poller::{Network, SocketId};
 
 use super::Reactor;
-use doorbell_core::limit::work::Debts;
 
 #[derive(Default)]
 pub struct Fairness {
     second: u64,
-    by_client: Debts<SocketId>,
+    by_client: Usage<SocketId>,
     /// By a keyed hash of the user's name, since a channel's id may pass to another user.
-    pub by_user: Debts<u64>,
+    pub by_user: Usage<u64>,
     /// Paused until the next second.
     throttled: Vec<SocketId>,
     /// Paused until their turn comes.
@@ -31,10 +31,10 @@ impl<N: Network> Reactor<N> {
 
     /// Counts towards its user what a client asked for before it was known.
     pub(super) fn attribute_work(&mut self, id: SocketId) {
-        if let owed @ 2.. = self.fairness.by_client.owed(&id)
+        if let used @ 2.. = self.fairness.by_client.used(&id)
             && let Some(user) = self.user_key(id)
         {
-            self.fairness.by_user.add(user, owed);
+            self.fairness.by_user.add(user, used);
         }
     }
 
@@ -49,20 +49,17 @@ impl<N: Network> Reactor<N> {
     }
 
     fn user_key(&mut self, id: SocketId) -> Option<u64> {
-        self.with_session(id, &mut Vec::new(), |session, cx| session.user_key(cx)).flatten()
+        self.with_session(id, |session, cx| session.user_key(cx)).flatten()
     }
 
     /// For a client, and for a user on this reactor.
     fn rates(&self) -> (u32, u32) {
-        let (limits, reactors) = (&self.options.core.limits, self.options.runtime.reactors);
-        (
-            limits.message_rate,
-            (limits.user_message_rate / reactors.get() as u32).max(limits.message_rate),
-        )
+        let (limits, reactors) = (&self.options.core.limits, self.options.runtime.reactors.get());
+        (limits.message_rate, (limits.user_message_rate / reactors as u32).max(limits.message_rate))
     }
 
     /// Pauses a connection that has used up its second, or has had `frames` too many in this turn.
-    pub(super) fn make_way(&mut self, id: SocketId, frames: usize) -> bool {
+    pub(super) fn throttle(&mut self, id: SocketId, frames: usize) -> bool {
         if self.must_wait(id) {
             self.metrics.clients_throttled.inc();
             self.fairness.throttled.push(id);
@@ -85,8 +82,8 @@ impl<N: Network> Reactor<N> {
         let (client_rate, user_rate) = self.rates();
         let (fairness, second) = (&mut self.fairness, self.clock.unix().as_secs());
         if std::mem::replace(&mut fairness.second, second) != second {
-            fairness.by_client.pay_off(client_rate);
-            fairness.by_user.pay_off(user_rate);
+            fairness.by_client.start_second(client_rate);
+            fairness.by_user.start_second(user_rate);
             fairness.parked.extend(std::mem::take(&mut fairness.throttled));
         }
         for _ in 0..fairness.parked.len().min(RESUMES_PER_TURN) {

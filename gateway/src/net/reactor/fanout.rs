@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use doorbell_core::hub::{ChannelId, Post};
 use doorbell_wire::{Framing, Wire};
 use poller::{Network, SocketId, Tick};
 
 use super::Reactor;
-use doorbell_core::hub::{ChannelId, Post};
 
 #[derive(Default)]
 pub struct Fanouts {
@@ -108,12 +108,9 @@ impl<N: Network> Reactor<N> {
             if members * bytes > AT_ONCE_BYTES_MAX {
                 walk.events.iter_mut().for_each(|(deadline, _)| *deadline = self.now());
             }
+            let mut unlimited = Budget { time: usize::MAX, bytes: usize::MAX };
             while !walk.events.is_empty() {
-                self.advance(
-                    channel,
-                    &mut walk,
-                    &mut Budget { time: usize::MAX, bytes: usize::MAX },
-                );
+                self.advance(channel, &mut walk, &mut unlimited);
             }
         }
     }
@@ -128,9 +125,7 @@ impl<N: Network> Reactor<N> {
         let kernel_bytes = walk.round_bytes + SEGMENT_OVERHEAD_BYTES;
         let governed = !overdue && members * kernel_bytes > UNGOVERNED_BYTES_MAX;
         let mut written = 0;
-        while let Some(roster) =
-            self.rosters.get(channel).filter(|roster| walk.next_slot < roster.end())
-        {
+        while let Some(roster) = self.rosters.get(channel).filter(|it| walk.next_slot < it.end()) {
             if budget.time == 0 || (governed && budget.bytes == 0) {
                 return written;
             }
@@ -139,11 +134,14 @@ impl<N: Network> Reactor<N> {
             budget.time = budget.time.saturating_sub(SLOT_COST);
             let Some(id) = member else { continue };
             if overdue {
-                self.give_up(id, walk.round());
+                if walk.round().fold(false, |missed, post| self.skip(id, post) | missed) {
+                    self.metrics.fanout_abandoned.inc();
+                    self.restart_resync();
+                }
                 continue;
             }
             if self.deliver_joined(id, walk).is_none() {
-                self.deliver(id, walk.round());
+                walk.round().for_each(|post| self.deliver(id, post));
             }
             budget.time = budget.time.saturating_sub(WRITE_COST + walk.round_bytes);
             if governed {

@@ -1,6 +1,7 @@
 //! Giving connections to another process, and taking them from one.
 //!
-//! The giver settles, packs, and then either lets go or carries on. The taker unpacks while frozen.
+//! The old process settles and packs, and then either retires or serves again. The new one unpacks
+//! while it is frozen.
 //! A connection keeps its reactor, slot and generation, and so its ids.
 
 use std::time::Duration;
@@ -48,7 +49,7 @@ impl<N: Network> Reactor<N> {
     }
 
     pub fn freeze(&mut self) {
-        self.phase = Phase::Frozen(self.take_put_off());
+        self.phase = Phase::Frozen(self.take_postponed());
     }
 
     pub fn is_frozen(&self) -> bool {
@@ -125,7 +126,7 @@ impl<N: Network> Reactor<N> {
         for slot in 0..self.poller.slots_end() {
             if let Some(id) = self.movable(slot) {
                 // The client has not left, so the effects, which say that it has, are dropped.
-                self.with_session(id, &mut Vec::new(), |session, cx| session.handle_close(cx));
+                self.with_session(id, |session, cx| session.handle_close(cx));
                 self.uncount(id);
                 self.poller.network_mut().forget(id);
                 self.poller.disown(id);
@@ -139,7 +140,7 @@ impl<N: Network> Reactor<N> {
     }
 
     /// Goes on with all the connections that it has, and takes new ones.
-    pub fn carry_on(&mut self) {
+    pub fn serve(&mut self) {
         for slot in 0..self.poller.slots_end() {
             let Some(id) = self.poller.occupant(slot) else { continue };
             match self.poller.get(id).map(|found| (found.stage, found.wire.framing)) {
@@ -169,7 +170,7 @@ impl<N: Network> Reactor<N> {
     }
 
     /// Returns whether a readable socket must wait, because the reactor is settling.
-    pub(super) fn put_off(&mut self, id: SocketId) -> bool {
+    pub(super) fn postpone(&mut self, id: SocketId) -> bool {
         let Phase::Settling(waiting) = &mut self.phase else { return false };
         let is_live = self.poller.get(id).is_some_and(|found| found.stage.is_live());
         if is_live {
@@ -179,7 +180,7 @@ impl<N: Network> Reactor<N> {
         is_live
     }
 
-    fn take_put_off(&mut self) -> Vec<SocketId> {
+    fn take_postponed(&mut self) -> Vec<SocketId> {
         match &mut self.phase {
             Phase::Settling(waiting) | Phase::Frozen(waiting) => std::mem::take(waiting),
             Phase::Serving | Phase::Retired => Vec::new(),
@@ -187,7 +188,7 @@ impl<N: Network> Reactor<N> {
     }
 
     fn thaw(&mut self, phase: Phase) {
-        self.take_put_off().into_iter().for_each(|id| self.update_pause(id));
+        self.take_postponed().into_iter().for_each(|id| self.update_pause(id));
         self.phase = phase;
     }
 
@@ -200,7 +201,7 @@ impl<N: Network> Reactor<N> {
     }
 
     fn save(&mut self, id: SocketId) -> Socket {
-        let session = self.with_session(id, &mut Vec::new(), |session, cx| session.save(cx));
+        let session = self.with_session(id, |session, cx| session.save(cx));
         let connection = self.poller.get(id).expect("the caller found it");
         let wire = connection.wire;
         let (stage, due) = match connection.session.is_busy() {
@@ -225,7 +226,7 @@ impl<N: Network> Reactor<N> {
             message_ms: self.time_to(connection.message_due()),
             peer: peer.map(|peer| peer.to_string()).unwrap_or_default(),
             origin: origin.unwrap_or_default().into(),
-            life_ms: self.time_to(self.end_of_life(id)),
+            life_ms: self.time_to(self.max_age_due(id)),
             session: session.map(Into::into),
             ..Socket::default()
         }
@@ -250,13 +251,8 @@ impl<N: Network> Reactor<N> {
             charge: Some(self.shared.limits.input.charge(saved.input.len())),
             ..Partial::default()
         });
-        let connection = Connection {
-            stage,
-            wire,
-            partial: partial.map(Box::new),
-            ..Connection::new(self.tick_in(saved.stage_ms))
-        };
-        self.poller.adopt(id, socket, connection)?;
+        let (new, partial) = (Connection::new(self.tick_in(saved.stage_ms)), partial.map(Box::new));
+        self.poller.adopt(id, socket, Connection { stage, wire, partial, ..new })?;
         self.poller.network_mut().restore(id, saved.layer, keys, saved.peer.parse().ok())?;
         self.shared.limits.descriptors.count_open();
         if stage.is_client() {
@@ -264,7 +260,7 @@ impl<N: Network> Reactor<N> {
         }
 
         if let Some(saved) = saved.session {
-            self.with_session(id, &mut Vec::new(), |session, cx| session.restore(cx, saved.into()));
+            self.with_session(id, |session, cx| session.restore(cx, saved.into()));
         }
         if !saved.input.is_empty() {
             self.park(id);
@@ -280,7 +276,7 @@ impl<N: Network> Reactor<N> {
         if is_finishing {
             self.poller.finish(id);
         }
-        self.set_end_of_life(id, self.tick_in(saved.life_ms));
+        self.set_max_age_due(id, self.tick_in(saved.life_ms));
         self.arm_timer(id);
         Ok(())
     }
@@ -290,12 +286,8 @@ impl<N: Network> Reactor<N> {
         if due == Tick::NEVER { 0 } else { ((due - self.now()).as_millis() as u64).max(1) }
     }
 
-    fn tick_in(&self, milliseconds: u64) -> Tick {
-        if milliseconds == 0 {
-            Tick::NEVER
-        } else {
-            self.now() + Duration::from_millis(milliseconds)
-        }
+    fn tick_in(&self, ms: u64) -> Tick {
+        if ms == 0 { Tick::NEVER } else { self.now() + Duration::from_millis(ms) }
     }
 }
 

@@ -3,13 +3,15 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use doorbell_core::limit::Budget;
 use doorbell_wire::Framing;
-use doorbell_wire::http::{self as transport, Arrival, Finished, Refusal, Route, Unfinished};
+use doorbell_wire::http::{
+    Arrival, Finished, Refusal, Route, Unfinished, may_hold_head, response_pieces, route,
+};
 use poller::{Network, SocketId};
 
 use super::Reactor;
 use super::connection::Stage;
-use doorbell_core::limit::Budget;
 
 impl<N: Network> Reactor<N> {
     /// Reads a head or a piece of a body from the start of `input`, and returns the bytes used.
@@ -20,7 +22,7 @@ impl<N: Network> Reactor<N> {
         input: &[u8],
         seen: usize,
     ) -> usize {
-        if self.poller.get(id).is_some_and(|connection| connection.stage == Stage::KeptAlive) {
+        if self.stage(id) == Some(Stage::KeptAlive) {
             self.enter(id, Stage::Request, self.options.core.limits.handshake_timeout);
         }
         let used = match unfinished {
@@ -28,10 +30,10 @@ impl<N: Network> Reactor<N> {
             None => self.read_head(id, unfinished, input, seen),
         };
         let finished = used.and_then(|used| {
-            let complete = unfinished.take_if(|request| request.is_complete());
-            complete
-                .map_or(Ok(()), |request| self.handle_request(id, request.finish()?))
-                .map(|()| used)
+            if let Some(request) = unfinished.take_if(|request| request.is_complete()) {
+                self.handle_request(id, request.finish()?)?;
+            }
+            Ok(used)
         });
         finished.unwrap_or_else(|refusal| {
             *unfinished = None;
@@ -41,13 +43,10 @@ impl<N: Network> Reactor<N> {
     }
 
     pub(super) fn handle_response(&mut self, id: SocketId, response: &http::Response<Bytes>) {
-        let Some(connection) = self.poller.get(id).filter(|connection| connection.is_paused())
-        else {
-            return;
-        };
+        let Some(connection) = self.poller.get(id).filter(|it| it.is_paused()) else { return };
         let keep_alive = connection.stage == Stage::Responding && !self.is_leaving();
         self.charge_stranger(id, 0);
-        self.poller.send_pieces(id, transport::response_pieces(response, keep_alive));
+        self.poller.send_pieces(id, response_pieces(response, keep_alive));
         if keep_alive {
             self.enter(id, Stage::KeptAlive, KEEP_ALIVE);
             self.resume(id);
@@ -73,12 +72,10 @@ impl<N: Network> Reactor<N> {
         seen: usize,
     ) -> Result<usize, Refusal> {
         let within_limit = input.len() < self.options.core.limits.header_size;
-        if seen > 0 && within_limit && !transport::may_hold_head(&input[seen.saturating_sub(2)..]) {
+        if seen > 0 && within_limit && !may_hold_head(&input[seen.saturating_sub(2)..]) {
             return Ok(0);
         }
-        let Some((length, route)) = transport::route(input, &self.options.wire)? else {
-            return Ok(0);
-        };
+        let Some((length, route)) = route(input, &self.options.wire)? else { return Ok(0) };
         match route {
             Route::Client(arrival) => self.open(id, arrival)?,
             Route::Answered(response) => {
@@ -111,11 +108,8 @@ impl<N: Network> Reactor<N> {
             let charge = if is_small { Some(budget.charge(bytes)) } else { budget.take(bytes) };
             keep_alive &= self.serve_stranger(id, charge.ok_or_else(|| Refusal::over(&budget))?);
         }
-        self.enter(
-            id,
-            if keep_alive { Stage::Responding } else { Stage::RespondingLast },
-            Duration::MAX,
-        );
+        let stage = if keep_alive { Stage::Responding } else { Stage::RespondingLast };
+        self.enter(id, stage, Duration::MAX);
         self.update_pause(id);
         self.helpers.respond(self.connection_id(id), request);
         Ok(())

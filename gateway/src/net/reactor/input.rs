@@ -7,22 +7,21 @@ use std::borrow::Cow;
 use std::mem;
 
 use doorbell_core::Disconnect;
+use doorbell_core::limit::{Budget, work};
 use doorbell_wire::http::Refusal;
 use poller::{Network, Received, SocketId};
 use ws_codec::{Decoder, Event};
 
 use super::Reactor;
 use super::connection::{Connection, Partial, Stage};
-use doorbell_core::limit::{Budget, work};
 
 impl<N: Network> Reactor<N> {
     pub(super) fn read(&mut self, id: SocketId) {
         let mut buffer = mem::take(&mut self.scratch.read_buffer);
         // What is read must be kept if the connection then pauses, so with no budget left, little is.
-        let is_known =
-            self.poller.get(id).is_some_and(|found| found.is_known(found.partial.as_deref()));
-        let length =
-            if self.input_budget(is_known).is_tight() { SHORT_READ_BYTES } else { buffer.len() };
+        let is_known = self.poller.get(id).is_some_and(|it| it.is_known(it.partial.as_deref()));
+        let is_tight = self.input_budget(is_known).is_tight();
+        let length = if is_tight { SHORT_READ_BYTES } else { buffer.len() };
         match self.poller.receive(id, &mut buffer[..length]) {
             Received::Bytes(length) => self.consume(id, &mut buffer[..length]),
             // TLS may hold more, or less, than it did.
@@ -91,9 +90,8 @@ impl<N: Network> Reactor<N> {
         partial.charge = Some(budget.charge(bytes));
         let is_allowed = budget.allows(bytes);
         if !partial.decoder.is_idle() {
-            partial
-                .message_due
-                .get_or_insert(self.now() + self.options.core.limits.message_timeout);
+            let due = self.now() + self.options.core.limits.message_timeout;
+            partial.message_due.get_or_insert(due);
         }
         let Some(connection) = self.poller.get_mut(id) else { return };
         match connection.stage {
@@ -123,9 +121,7 @@ impl<N: Network> Reactor<N> {
         mut seen: usize,
     ) -> usize {
         let (length, mut frames) = (input.len(), 0);
-        while let Some(connection) =
-            self.poller.get(id).filter(|connection| !connection.is_paused())
-        {
+        while let Some(connection) = self.poller.get(id).filter(|found| !found.is_paused()) {
             let before = input.len();
             match connection.stage {
                 _ if input.is_empty() => break,
@@ -139,7 +135,7 @@ impl<N: Network> Reactor<N> {
                     return length;
                 }
                 Stage::Greeting | Stage::Open | Stage::Pinged => {
-                    if self.make_way(id, frames) {
+                    if self.throttle(id, frames) {
                         break;
                     }
                     frames += 1;
@@ -159,8 +155,7 @@ impl<N: Network> Reactor<N> {
     }
 
     fn read_frame(&mut self, id: SocketId, decoder: &mut Decoder, input: &mut &mut [u8]) {
-        let Some(connection) = self.poller.get(id) else { return };
-        let wire = connection.wire;
+        let Some(wire) = self.wire(id) else { return };
         let message = match decoder.decode(input, &wire.rules(&self.options.wire)) {
             Ok(Some(Event::Text(Cow::Borrowed(text)))) => Cow::Borrowed(text.as_bytes()),
             Ok(Some(Event::Text(Cow::Owned(text)))) => Cow::Owned(text.into_bytes()),
@@ -178,9 +173,9 @@ impl<N: Network> Reactor<N> {
                 return self.close_frame(id, status.map(|(code, _)| (code, "")), "client");
             }
             Err(error) => {
-                let label =
-                    if error.close_code() == 1009 { "message_size" } else { "protocol_error" };
-                return self.close_frame(id, Some((error.close_code(), error.reason())), label);
+                let code = error.close_code();
+                let label = if code == 1009 { "message_size" } else { "protocol_error" };
+                return self.close_frame(id, Some((code, error.reason())), label);
             }
         };
         self.handle_message(id, message);
@@ -189,7 +184,7 @@ impl<N: Network> Reactor<N> {
     /// A message that came by a request of its own. There is no socket to stop reading, so a client
     /// that sends too many cannot be made to wait.
     pub(super) fn handle_emulated(&mut self, id: SocketId, message: Vec<u8>) {
-        let Some(wire) = self.poller.get(id).map(|connection| connection.wire) else { return };
+        let Some(wire) = self.wire(id) else { return };
         if self.is_far_behind(id) && !wire.protocol().is_pong(&message) {
             self.disconnect(id, &Disconnect::too_many_requests());
         } else if wire.protocol().has_emulation() && !wire.framing.is_websocket() {

@@ -1,10 +1,9 @@
 //! What passes between a reactor and other threads.
 
 use std::collections::VecDeque;
-use std::ops::Deref;
 
 use bytes::Bytes;
-use doorbell_core::hub::{self, ConnectionId, Delivery};
+use doorbell_core::hub::{ConnectionId, Delivery};
 use doorbell_core::session::{Charges, Progress};
 use futures_util::future::BoxFuture;
 use poller::{Inbox, SocketId};
@@ -15,7 +14,7 @@ pub type Task = BoxFuture<'static, Step>;
 
 /// A reactor's inbox. Deliveries are bounded by the hub's ledger, and the rest are answers, of
 /// which a connection has at most one outstanding.
-pub struct Mailbox(Inbox<Mail>);
+pub type Mailbox = Inbox<Mail>;
 
 pub enum Mail {
     Delivery(Delivery),
@@ -40,26 +39,8 @@ pub struct Work {
     pub job: Box<dyn FnOnce() -> Step + Send>,
 }
 
-impl Mailbox {
-    pub fn new(wake: impl Fn() + Send + Sync + 'static) -> Self {
-        Self(Inbox::new(wake))
-    }
-}
-
-impl Deref for Mailbox {
-    type Target = Inbox<Mail>;
-
-    fn deref(&self) -> &Inbox<Mail> {
-        &self.0
-    }
-}
-
-impl hub::Mailbox for Mailbox {
-    fn push(&self, delivery: Delivery) {
-        self.0.push(Mail::Delivery(delivery));
-    }
-
-    fn wake(&self) {
-        self.0.wake();
+impl From<Delivery> for Mail {
+    fn from(delivery: Delivery) -> Self {
+        Self::Delivery(delivery)
     }
 }

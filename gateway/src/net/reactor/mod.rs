@@ -25,31 +25,29 @@ mod timers;
 
 use std::cell::LazyCell;
 use std::collections::VecDeque;
-use std::io;
-use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+use std::{io, mem};
 
-use poller::{Flushed, Network, Output, Poller, SocketId, Tick};
-
+use clock::Clock;
+pub use clock::Now;
+use connection::{Connection, Stage};
 use doorbell_core::hub::{ConnectionId, Rosters};
 use doorbell_core::options::Current;
 use doorbell_core::session::{Effect, Services, Shared};
-
-use super::edge::Edge;
-use super::{Handles, Metrics, Options};
-use clock::Clock;
-use connection::Connection;
+use doorbell_wire::Wire;
 use fairness::Fairness;
 use fanout::Fanouts;
 use handover::Phase;
+pub use handover::{Packed, SOCKETS_PER_BATCH};
+pub use mail::{Helpers, Mail, Mailbox, Step, Task, Work};
+use poller::{Flushed, Network, Output, Poller, SocketId, Tick};
 use polls::Polls;
 use strangers::Strangers;
 use sweep::Sweeps;
 
-pub use clock::Now;
-pub use handover::{Packed, SOCKETS_PER_BATCH};
-pub use mail::{Helpers, Mail, Mailbox, Step, Task, Work};
+use super::edge::Edge;
+use super::{Handles, Metrics, Options};
 
 pub struct Reactor<N: Network> {
     index: usize,
@@ -72,7 +70,7 @@ pub struct Reactor<N: Network> {
     strangers: Strangers,
     replies: Vec<replies::Unsent>,
     /// By slot: when a client reaches `client.max_age`. It stays empty while that is not set.
-    lives: Vec<Tick>,
+    max_age_dues: Vec<Tick>,
     reported: Reported,
     /// Events queued in this turn, to be added to the metric in one step.
     delivered: u64,
@@ -126,7 +124,7 @@ impl<N: Network> Reactor<N> {
             helpers,
             clock: Clock::default(),
             phase: Phase::Serving,
-            lives: Vec::new(),
+            max_age_dues: Vec::new(),
             steps_awaited: 0,
             rosters: Rosters::default(),
             fanouts: Fanouts::default(),
@@ -181,7 +179,7 @@ impl<N: Network> Reactor<N> {
         self.answer_polls();
         self.flush();
         self.release_replies();
-        self.judge_load();
+        self.update_overload();
         self.report();
     }
 
@@ -199,10 +197,8 @@ impl<N: Network> Reactor<N> {
                     Mail::Response(id, response) => self.handle_response(id, &response),
                 }
             }
-            if is_last
-                || self.poller.unflushed_count() >= MAIL_BATCH
-                || self.poller.output().unsent >= unsent_max
-            {
+            let has_enough = self.poller.unflushed_count() >= MAIL_BATCH;
+            if is_last || has_enough || self.poller.output().unsent >= unsent_max {
                 break;
             }
         }
@@ -212,7 +208,7 @@ impl<N: Network> Reactor<N> {
     fn read_sockets(&mut self) {
         for _ in 0..self.poller.readable_count() {
             let Some(id) = self.poller.poll_readable() else { break };
-            if !self.put_off(id) {
+            if !self.postpone(id) {
                 self.read(id);
             }
         }
@@ -249,6 +245,14 @@ impl<N: Network> Reactor<N> {
 
     fn count_refusal(&self, reason: &'static str) {
         doorbell_core::metrics::count(&self.shared.metrics.refused, reason);
+    }
+
+    fn stage(&self, id: SocketId) -> Option<Stage> {
+        self.poller.get(id).map(|connection| connection.stage)
+    }
+
+    fn wire(&self, id: SocketId) -> Option<Wire> {
+        self.poller.get(id).map(|connection| connection.wire)
     }
 
     fn now(&self) -> Tick {

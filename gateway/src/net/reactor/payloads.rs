@@ -5,7 +5,6 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
-
 use doorbell_wire::schema::handover::Piece;
 
 /// The giver's side. A payload is known by where it ends, since a piece that is half sent is the

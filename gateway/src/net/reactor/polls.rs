@@ -33,18 +33,15 @@ impl<N: Network> Reactor<N> {
         self.close_with(id, [refusal.encode()], Disconnect::not_available().label());
     }
 
-    /// `farewell` is the reason that the session ends, if it is not that it has been served.
-    pub(super) fn answer_poll(&mut self, id: SocketId, farewell: Option<&Disconnect>) {
+    /// `reason` is set if the session ends for another cause than having something to send.
+    pub(super) fn answer_poll(&mut self, id: SocketId, reason: Option<&Disconnect>) {
         let mut messages = self.polls.due.remove(&id).unwrap_or_default();
         let origin = self.polls.origins.remove(&id);
-        let Some(wire) = self.poller.get(id).map(|connection| connection.wire) else { return };
-        let Some(cursor) = self.with_session(id, &mut Vec::new(), |session, cx| session.cursor(cx))
-        else {
-            return;
-        };
-        messages.extend(farewell.map(|farewell| wire.disconnect(farewell, &self.options.wire)));
+        let Some(wire) = self.wire(id) else { return };
+        let Some(cursor) = self.with_session(id, |session, cx| session.cursor(cx)) else { return };
+        messages.extend(reason.map(|reason| wire.disconnect(reason, &self.options.wire)));
         let cursor = cursor.map(|cursor| cursor.to_string()).unwrap_or_default();
         let response = poll_response(messages, &cursor, origin.as_ref());
-        self.close_with(id, response, farewell.map_or("polled", Disconnect::label));
+        self.close_with(id, response, reason.map_or("polled", Disconnect::label));
     }
 }

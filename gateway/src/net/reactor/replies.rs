@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use doorbell_core::limit::Reservation;
 use poller::{Network, SocketId, Tick};
 
 use super::Reactor;
-use doorbell_core::limit::Reservation;
 
 pub struct Unsent {
     socket: SocketId,

@@ -12,6 +12,8 @@ use poller::{Network, SocketId};
 use super::connection::Stage;
 use super::{Reactor, Step, Work};
 
+type Applied = Result<Option<CallResult>, Disconnect>;
+
 /// What one effect leaves for those that follow it.
 #[derive(Default)]
 struct Carried {
@@ -27,16 +29,13 @@ impl<N: Network> Reactor<N> {
         id: SocketId,
         handle: impl FnOnce(&mut Session, &mut Context) -> Status,
     ) {
-        let (mut effects, mut carried) = (mem::take(&mut self.scratch.effects), Carried::default());
-        let mut status = self.with_session(id, &mut effects, handle);
+        let mut effects = mem::take(&mut self.scratch.effects);
+        let mut status = self.with_effects(id, &mut effects, handle);
         while let Some(so_far) = status.take() {
-            match self
-                .apply_all(id, &mut effects, so_far, &mut carried)
-                .map(|()| carried.result.take())
-            {
-                Ok(Some(result)) => {
-                    status =
-                        self.with_session(id, &mut effects, |it, cx| it.handle_result(cx, result))
+            match self.apply_all(id, &mut effects, so_far) {
+                Ok(Some(it)) => {
+                    status = self
+                        .with_effects(id, &mut effects, |session, cx| session.handle_result(cx, it))
                 }
                 Ok(None) => {
                     self.arm_timer(id);
@@ -61,7 +60,7 @@ impl<N: Network> Reactor<N> {
     /// Has a session give up all that it holds. Returns whether there was one.
     pub(super) fn close_session(&mut self, id: SocketId) -> bool {
         let mut effects = Vec::new();
-        let closed = self.with_session(id, &mut effects, |session, cx| session.handle_close(cx));
+        let closed = self.with_effects(id, &mut effects, Session::handle_close);
         for effect in effects {
             if let Effect::Announce(leave) = effect {
                 self.services.announce(*leave);
@@ -70,7 +69,16 @@ impl<N: Network> Reactor<N> {
         closed.is_some()
     }
 
+    /// Calls `handle` on a live session, and drops any effects.
     pub(super) fn with_session<T>(
+        &mut self,
+        id: SocketId,
+        handle: impl FnOnce(&mut Session, &mut Context) -> T,
+    ) -> Option<T> {
+        self.with_effects(id, &mut Vec::new(), handle)
+    }
+
+    fn with_effects<T>(
         &mut self,
         id: SocketId,
         effects: &mut Vec<Effect>,
@@ -85,45 +93,41 @@ impl<N: Network> Reactor<N> {
             options: &self.options.core,
             shared: &self.shared,
             rosters: &mut self.rosters,
-            debts: &self.fairness.by_user,
+            usage: &self.fairness.by_user,
             effects,
             request: None,
         };
         Some(handle(&mut connection.session, &mut cx))
     }
 
-    /// `status` is the session's own. A failed effect ends the session too.
-    fn apply_all(
-        &mut self,
-        id: SocketId,
-        effects: &mut Vec<Effect>,
-        status: Status,
-        carried: &mut Carried,
-    ) -> Status {
-        let mut applied = Ok(());
+    /// `status` is the session's own, and a failed effect ends the session too. Returns the result
+    /// of a call that was done at once.
+    fn apply_all(&mut self, id: SocketId, effects: &mut Vec<Effect>, status: Status) -> Applied {
+        let (mut applied, mut carried) = (Ok(()), Carried::default());
         for effect in effects.drain(..) {
             match effect {
                 Effect::Call(_) | Effect::Decode(..) if status.is_err() => {}
                 // Others must hear of a join whatever becomes of the session, or of its leave alone.
                 effect if applied.is_ok() || matches!(effect, Effect::Announce(_)) => {
-                    applied = applied.and(self.apply(id, effect, carried))
+                    applied = applied.and(self.apply(id, effect, &mut carried))
                 }
                 _ => {}
             }
         }
-        applied.and(status)
+        applied.and(status).map(|()| carried.result)
     }
 
     fn apply(&mut self, id: SocketId, effect: Effect, carried: &mut Carried) -> Status {
-        let Some(wire) = self.poller.get(id).map(|connection| connection.wire) else {
-            return Ok(());
-        };
+        let Some(wire) = self.wire(id) else { return Ok(()) };
         match effect {
             Effect::Send(request, message) => {
                 let bytes = wire.message(request, message, &self.options.wire);
                 self.send(id, wire, bytes, carried.cursor.take())?
             }
-            Effect::Event(post) => self.send_event(id, wire, &post, carried.cursor.take())?,
+            Effect::Event(post) => {
+                self.delivered += 1;
+                self.send(id, wire, wire.event(&post, &self.options.wire), carried.cursor.take())?
+            }
             Effect::Cursor(cursor) => carried.cursor = Some(cursor),
             Effect::Decode(message, budget) => {
                 let bytes = message.len();
@@ -142,14 +146,13 @@ impl<N: Network> Reactor<N> {
             Effect::Hold(reservation) => self.hold_until_sent(id, reservation),
             Effect::Admit => {
                 self.attribute_work(id);
-                self.start_life(id);
+                self.choose_max_age(id);
                 // A random first interval keeps clients that came together from beating together.
                 let interval = self.options.core.client.ping_interval;
                 self.enter(id, Stage::Open, interval.mul_f64(0.5 + fastrand::f64() / 2.0));
             }
-            Effect::Pong => {
-                self.handle_pong(id).then_some(()).ok_or_else(Disconnect::bad_request)?
-            }
+            Effect::Pong if self.handle_pong(id) => {}
+            Effect::Pong => return Err(Disconnect::bad_request()),
             Effect::RefusePoll => self.refuse_poll(id),
         }
         Ok(())
@@ -157,8 +160,7 @@ impl<N: Network> Reactor<N> {
 
     /// Sends a call to another thread. It holds `bytes` of the client's.
     fn start_call(&mut self, id: SocketId, progress: Progress, bytes: usize) -> Status {
-        let charges =
-            self.with_session(id, &mut Vec::new(), |session, cx| session.charge_call(cx, bytes));
+        let charges = self.with_session(id, |session, cx| session.charge_call(cx, bytes));
         if let Some(charges) = charges.transpose()? {
             self.advance_call(id, Box::new((progress, charges)));
         }

@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
+use doorbell_core::limit::{Charge, Permit};
 use poller::{Network, SocketId};
 
 use super::Reactor;
 use super::admission::subscriber;
-use doorbell_core::limit::{Charge, Permit};
 
 pub type Strangers = HashMap<SocketId, Stranger>;
 
@@ -47,10 +47,8 @@ impl<N: Network> Reactor<N> {
 
     /// The socket has become a client, shown the key or closed.
     pub(super) fn forget_stranger(&mut self, id: SocketId) {
-        if !self.strangers.is_empty()
-            && self.strangers.remove(&id).is_some()
-            && self.strangers.len() * 8 < self.strangers.capacity()
-        {
+        let was_one = !self.strangers.is_empty() && self.strangers.remove(&id).is_some();
+        if was_one && self.strangers.len() * 8 < self.strangers.capacity() {
             self.strangers.shrink_to(STRANGERS_ROOM_MIN);
         }
     }
@@ -60,11 +58,8 @@ impl<N: Network> Reactor<N> {
         let limit = self.options.core.limits.address_connection_limit;
         let peer = (limit > 0).then(|| self.poller.peer(id)).flatten();
         let peer = peer.filter(|&peer| !self.options.is_proxy(Some(peer)))?;
-        Some(self.shared.limits.tally.take_for_address(
-            what,
-            subscriber(peer),
-            limit.saturating_add(spare),
-        ))
+        let (owner, limit) = (subscriber(peer), limit.saturating_add(spare));
+        Some(self.shared.limits.tally.take_for_address(what, owner, limit))
     }
 }
 

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+use doorbell_core::Disconnect;
+use doorbell_core::limit::Shed;
 use poller::{Network, SocketId, Tick};
 
 use super::Reactor;
 use super::connection::Stage;
-use doorbell_core::Disconnect;
-use doorbell_core::limit::Shed;
 
 #[derive(Default)]
 pub struct Sweeps {
@@ -18,8 +18,8 @@ pub struct Sweeps {
     /// The number of the last request to shed that was taken up, and its share.
     shed_seen: (u64, f64),
     shed: Sweep,
-    /// The part of a client that is still to be shed.
-    shed_owed: f64,
+    /// Each client adds the share to this, and one is shed whenever it reaches 1.
+    shed_carry: f64,
     interrupted: Sweep,
 }
 
@@ -61,8 +61,7 @@ impl<N: Network> Reactor<N> {
             self.restart_resync();
         }
         self.sweeps.resync = self.advance_sweep(self.sweeps.resync, passed, |reactor, id| {
-            let is_due =
-                reactor.poller.get(id).is_some_and(|found| found.session.needs_resync(gaps));
+            let is_due = reactor.poller.get(id).is_some_and(|it| it.session.needs_resync(gaps));
             if is_due {
                 reactor.drive(id, |session, cx| session.handle_gap(cx));
             }
@@ -74,7 +73,7 @@ impl<N: Network> Reactor<N> {
         let window = self.options.shutdown.timeout.mul_f64(DRAIN_SHARE).as_secs_f64();
         let per_second = (self.poller.sockets() as f64 / window).max(DRAIN_PER_SECOND_MIN);
         let sweep = self.sweeps.drain.unwrap_or_else(|| self.new_sweep(per_second));
-        self.sweeps.drain = Some(self.advance_sweep(sweep, passed, Self::shut_out));
+        self.sweeps.drain = Some(self.advance_sweep(sweep, passed, Self::send_shutdown));
     }
 
     /// They were waiting for a backend that is slow already, so they must not all come back at once.
@@ -86,28 +85,26 @@ impl<N: Network> Reactor<N> {
     fn sweep_interrupted(&mut self, passed: Duration) {
         let sweep = self.sweeps.interrupted;
         self.sweeps.interrupted = self.advance_sweep(sweep, passed, |reactor, id| {
-            reactor.poller.get(id).is_some_and(|found| found.stage == Stage::Interrupted)
-                && reactor.shut_out(id)
+            reactor.stage(id) == Some(Stage::Interrupted) && reactor.send_shutdown(id)
         });
     }
 
     fn sweep_shed(&mut self, passed: Duration) {
         let is_news = |shed: &Shed| shed.number != self.sweeps.shed_seen.0;
-        if let Some(shed) =
-            (!passed.is_zero()).then(|| self.shared.limits.health.latest_shed()).filter(is_news)
-        {
+        let latest = (!passed.is_zero()).then(|| self.shared.limits.health.latest_shed());
+        if let Some(shed) = latest.filter(is_news) {
             let clients = self.poller.sockets() as f64 * shed.share;
             self.sweeps.shed = self.new_sweep(clients / shed.span.max(Tick::LENGTH).as_secs_f64());
             self.sweeps.shed.slots_left *= u32::from(clients > 0.0);
-            (self.sweeps.shed_seen, self.sweeps.shed_owed) = ((shed.number, shed.share), 0.5);
+            (self.sweeps.shed_seen, self.sweeps.shed_carry) = ((shed.number, shed.share), 0.5);
         }
         self.sweeps.shed = self.advance_sweep(self.sweeps.shed, passed, |reactor, id| {
             if reactor.is_live(id) {
-                reactor.sweeps.shed_owed += reactor.sweeps.shed_seen.1;
+                reactor.sweeps.shed_carry += reactor.sweeps.shed_seen.1;
             }
-            let chosen = reactor.sweeps.shed_owed >= 1.0;
+            let chosen = reactor.sweeps.shed_carry >= 1.0;
             if chosen {
-                reactor.sweeps.shed_owed -= 1.0;
+                reactor.sweeps.shed_carry -= 1.0;
                 reactor.dismiss_client(id, "shed");
             }
             chosen
@@ -115,14 +112,14 @@ impl<N: Network> Reactor<N> {
     }
 
     /// Returns whether it was a client.
-    fn shut_out(&mut self, id: SocketId) -> bool {
+    fn send_shutdown(&mut self, id: SocketId) -> bool {
         let live = self.is_live(id);
         self.disconnect(id, &Disconnect::shutdown());
         live
     }
 
     pub(super) fn is_live(&self, id: SocketId) -> bool {
-        self.poller.get(id).is_some_and(|found| found.stage.is_live())
+        self.stage(id).is_some_and(Stage::is_live)
     }
 
     fn new_sweep(&self, per_second: f64) -> Sweep {

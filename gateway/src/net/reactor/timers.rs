@@ -33,39 +33,37 @@ impl<N: Network> Reactor<N> {
         let expiry = connection.session.deadline(&self.options.core);
         let expiry = expiry.map_or(Tick::NEVER, |moment| self.clock.tick_after(moment));
         let due = connection.due.min(expiry).min(connection.message_due());
-        self.poller.set_timer(id, due.min(self.end_of_life(id)));
+        self.poller.set_timer(id, due.min(self.max_age_due(id)));
     }
 
     /// Draws the age at which a client will be asked to reconnect.
-    pub(super) fn start_life(&mut self, id: SocketId) {
+    pub(super) fn choose_max_age(&mut self, id: SocketId) {
         let client = &self.options.core.client;
         let early = f64::from(client.max_age_jitter_percent) / 100.0 * fastrand::f64();
         let span = client.max_age.mul_f64(1.0 - early);
-        self.set_end_of_life(id, if span.is_zero() { Tick::NEVER } else { self.now() + span });
+        self.set_max_age_due(id, if span.is_zero() { Tick::NEVER } else { self.now() + span });
     }
 
-    pub(super) fn set_end_of_life(&mut self, id: SocketId, end: Tick) {
+    pub(super) fn set_max_age_due(&mut self, id: SocketId, end: Tick) {
         let slot = id.slot() as usize;
-        if end != Tick::NEVER && slot >= self.lives.len() {
-            self.lives.resize(slot + 1, Tick::NEVER);
+        if end != Tick::NEVER && slot >= self.max_age_dues.len() {
+            self.max_age_dues.resize(slot + 1, Tick::NEVER);
         }
-        if let Some(entry) = self.lives.get_mut(slot) {
+        if let Some(entry) = self.max_age_dues.get_mut(slot) {
             *entry = end;
         }
     }
 
-    pub(super) fn end_of_life(&self, id: SocketId) -> Tick {
+    pub(super) fn max_age_due(&self, id: SocketId) -> Tick {
         let is_in = |found: &Connection| matches!(found.stage, Stage::Open | Stage::Pinged);
-        let end = self.lives.get(id.slot() as usize);
+        let end = self.max_age_dues.get(id.slot() as usize);
         *end.filter(|_| self.poller.get(id).is_some_and(is_in)).unwrap_or(&Tick::NEVER)
     }
 
     /// Returns whether a pong was awaited.
     pub(super) fn handle_pong(&mut self, id: SocketId) -> bool {
-        let Some(connection) = self.poller.get(id).filter(|found| found.stage == Stage::Pinged)
-        else {
-            return false;
-        };
+        let pinged = self.poller.get(id).filter(|found| found.stage == Stage::Pinged);
+        let Some(connection) = pinged else { return false };
         // The interval runs from the ping, so that a slow answer does not stretch it.
         let client = &self.options.core.client;
         let rest = client.ping_interval - client.pong_timeout + (connection.due - self.now());
@@ -75,14 +73,12 @@ impl<N: Network> Reactor<N> {
 
     fn handle_timer(&mut self, id: SocketId) {
         let now = self.now();
-        if self.end_of_life(id) <= now {
+        if self.max_age_due(id) <= now {
             return self.dismiss_client(id, "max_age");
         }
         let Some(connection) = self.poller.get(id) else { return };
-        let expired = connection
-            .session
-            .deadline(&self.options.core)
-            .is_some_and(|at| at <= self.clock.unix());
+        let deadline = connection.session.deadline(&self.options.core);
+        let expired = deadline.is_some_and(|at| at <= self.clock.unix());
         let late = connection.due <= now
             && matches!(connection.stage, Stage::Request | Stage::Greeting | Stage::Pinged);
         if (expired || late || connection.message_due() <= now) && !connection.is_paused() {
@@ -96,13 +92,7 @@ impl<N: Network> Reactor<N> {
         if connection.message_due() <= now {
             match &mut connection.partial {
                 Some(partial) if paused => partial.message_due = Some(now + pong_timeout),
-                _ => {
-                    return self.close_frame(
-                        id,
-                        Some((1008, "message timeout")),
-                        "message_timeout",
-                    );
-                }
+                _ => return self.close_frame(id, Some(MESSAGE_TIMEOUT), "message_timeout"),
             }
         }
         match stage {
@@ -116,13 +106,11 @@ impl<N: Network> Reactor<N> {
                     false => self.enter(id, Stage::Open, self.options.core.client.ping_interval),
                 }
             }
-            // We are not reading, so the silence is ours.
+            // A paused socket is not read, so its client cannot be blamed for silence.
             _ if paused && stage != Stage::KeptAlive => self.enter(id, stage, pong_timeout),
             Stage::Pinged => self.disconnect(id, &Disconnect::no_pong()),
             Stage::Greeting => self.disconnect(id, &Disconnect::stale()),
-            Stage::Request
-                if connection.partial.as_ref().is_some_and(|begun| !begun.is_empty()) =>
-            {
+            Stage::Request if connection.partial.as_ref().is_some_and(|it| !it.is_empty()) => {
                 let cause = "the request was not complete within limits.handshake_timeout";
                 self.refuse(id, &Refusal::new(StatusCode::REQUEST_TIMEOUT, "timeout", cause));
             }
@@ -134,4 +122,5 @@ impl<N: Network> Reactor<N> {
     }
 }
 
+const MESSAGE_TIMEOUT: (u16, &str) = (1008, "message timeout");
 const TIMERS_PER_TURN: usize = 256;

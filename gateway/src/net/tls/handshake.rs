@@ -3,10 +3,8 @@
 use std::cell::RefCell;
 
 use rustls::server::UnbufferedServerConnection;
-use rustls::unbuffered::{
-    ConnectionState, EncodeError, EncodeTlsData, InsufficientSizeError, UnbufferedStatus,
-};
-use rustls::{ConnectionTrafficSecrets, Error, KeyLog, ProtocolVersion};
+use rustls::unbuffered::{ConnectionState, EncodeError, EncodeTlsData, UnbufferedStatus};
+use rustls::{ConnectionTrafficSecrets as Keys, Error, KeyLog, ProtocolVersion};
 use zeroize::Zeroizing;
 
 use super::Identity;
@@ -148,27 +146,20 @@ fn next_record(input: &[u8]) -> Option<usize> {
     }
 }
 
-fn key(
-    (sequence, keys): (u64, ConnectionTrafficSecrets),
-    secret: &[u8],
-) -> Result<(Cipher, Key), Error> {
+fn key((sequence, keys): (u64, Keys), secret: &[u8]) -> Result<(Cipher, Key), Error> {
     let (cipher, key, iv) = match keys {
-        ConnectionTrafficSecrets::Aes128Gcm { key, iv } => (Cipher::Aes128Gcm, key, iv),
-        ConnectionTrafficSecrets::Aes256Gcm { key, iv } => (Cipher::Aes256Gcm, key, iv),
-        ConnectionTrafficSecrets::Chacha20Poly1305 { key, iv } => {
-            (Cipher::ChaCha20Poly1305, key, iv)
-        }
+        Keys::Aes128Gcm { key, iv } => (Cipher::Aes128Gcm, key, iv),
+        Keys::Aes256Gcm { key, iv } => (Cipher::Aes256Gcm, key, iv),
+        Keys::Chacha20Poly1305 { key, iv } => (Cipher::ChaCha20Poly1305, key, iv),
         _ => return Err(Error::General("the cipher is not one whose keys we can hold".into())),
     };
     Ok((cipher, Key::new(key.as_ref(), iv.as_ref(), secret, sequence)))
 }
 
 fn encode<Side>(mut data: EncodeTlsData<'_, Side>, outgoing: &mut Vec<u8>) {
-    if let Err(EncodeError::InsufficientSize(InsufficientSizeError { required_size })) =
-        data.encode(&mut [])
-    {
+    if let Err(EncodeError::InsufficientSize(short)) = data.encode(&mut []) {
         let start = outgoing.len();
-        outgoing.resize(start + required_size, 0);
+        outgoing.resize(start + short.required_size, 0);
         data.encode(&mut outgoing[start..]).expect("there is the room that it asked for");
     }
 }

@@ -11,24 +11,22 @@ mod validity;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
+use doorbell_core::options::read_pem;
+use handshake::SecretCatcher;
+pub use handshake::{Handshake, Progress};
+pub use records::{Fault, PLAINTEXT_BYTES_MAX, Records};
+#[cfg(test)]
+pub use records::{Key, Suite};
 use rustls::crypto::CryptoProvider;
 use rustls::crypto::aws_lc_rs::{cipher_suite, default_provider};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::NoServerSessionStorage;
 use rustls::{ServerConfig, SupportedCipherSuite};
-
-use doorbell_core::options::read_pem;
+use tickets::Tickets;
+pub use validity::Validity;
 
 use super::options;
-use handshake::SecretCatcher;
-use tickets::Tickets;
-
-pub use handshake::{Handshake, Progress};
-pub use records::{Fault, PLAINTEXT_BYTES_MAX, Records};
-#[cfg(test)]
-pub use records::{Key, Suite};
-pub use validity::Validity;
 
 /// A certificate and its key, ready to serve with.
 pub struct Identity {

@@ -5,12 +5,11 @@ use std::fmt;
 use anyhow::{Context, Result, ensure};
 use aws_lc_rs::aead::{AES_256_GCM_SIV, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
 use aws_lc_rs::hmac;
+use doorbell_core::options::Secret;
+use doorbell_core::{clock, random};
 use parking_lot::Mutex;
 use rustls::server::ProducesTickets;
 use zeroize::Zeroizing;
-
-use doorbell_core::options::Secret;
-use doorbell_core::{clock, random};
 
 /// A ticket is the time it was issued, a random nonce, and then the sealed session.
 pub enum Tickets {
@@ -31,10 +30,7 @@ impl Tickets {
     pub fn new(secrets: &[Secret]) -> Result<Self> {
         let key = |secret: &Secret| {
             let secret = secret.expose().as_bytes();
-            ensure!(
-                secret.len() >= SECRET_BYTES_MIN,
-                "each needs {SECRET_BYTES_MIN} characters or more"
-            );
+            ensure!(secret.len() >= SECRET_MIN, "each needs {SECRET_MIN} characters or more");
             let secret = hmac::Key::new(hmac::HMAC_SHA256, secret);
             Ok(cipher(hmac::sign(&secret, b"doorbell ticket 2").as_ref()))
         };
@@ -136,7 +132,7 @@ impl fmt::Debug for Tickets {
     }
 }
 
-const SECRET_BYTES_MIN: usize = 32;
+const SECRET_MIN: usize = 32;
 const SAVED_KEY_BYTES: usize = 8 + 32;
 const LIFETIME_SECONDS: u64 = 12 * 3600;
 const KEY_SECONDS: u64 = 3600;

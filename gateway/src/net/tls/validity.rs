@@ -19,11 +19,9 @@ impl Validity {
     /// Fails if clients would refuse the certificate now.
     pub fn check(&self) -> Result<()> {
         let (now, from, until) = (ASN1Time::now(), self.0.not_before, self.0.not_after);
-        ensure!(
-            now >= from,
-            "the certificate in http_server.tls.cert_pem is not valid until {from}"
-        );
-        ensure!(now <= until, "the certificate in http_server.tls.cert_pem expired on {until}");
+        let certificate = "the certificate in http_server.tls.cert_pem";
+        ensure!(now >= from, "{certificate} is not valid until {from}");
+        ensure!(now <= until, "{certificate} expired on {until}");
         Ok(())
     }
 }

@@ -9,14 +9,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use doorbell_core::{Revocation, Revocations, clock, throttled};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::Folder;
-use doorbell_core::Revocation;
-use doorbell_core::Revocations;
-use doorbell_core::clock;
-use doorbell_core::throttled;
 
 pub struct SavedRevocations {
     folder: Folder,
@@ -76,9 +73,8 @@ impl SavedRevocations {
         if unsaved.is_empty() {
             return Ok(());
         }
-        append(&self.folder, &unsaved).inspect_err(|_| {
-            unsaved.iter().for_each(|failed| _ = self.unsaved.lock().add(failed))
-        })?;
+        let put_back = |_: &_| unsaved.iter().for_each(|it| _ = self.unsaved.lock().add(it));
+        append(&self.folder, &unsaved).inspect_err(put_back)?;
         *lines += unsaved.len();
         Ok(())
     }
@@ -108,9 +104,7 @@ impl SavedRevocations {
 /// Returns the number of lines.
 fn read(folder: &Folder, into: &Revocations) -> Result<usize> {
     let file = match File::open(folder.path(NAME)) {
-        Err(error) if folder.lacks(&error) => {
-            return Ok(0);
-        }
+        Err(error) if folder.lacks(&error) => return Ok(0),
         file => file?,
     };
     let mut lines = BufReader::new(file).split(b'\n');
@@ -122,9 +116,7 @@ fn read(folder: &Folder, into: &Revocations) -> Result<usize> {
         match serde_json::from_slice::<Revocation>(&line?) {
             Ok(revocation) if revocation.until > now => _ = into.add(&revocation),
             Ok(_) => {}
-            Err(_) => {
-                throttled!(warn, line = count + 1, "state_dir: passed over a broken revocation")
-            }
+            Err(_) => throttled!(warn, line = count + 1, "state_dir: skipped a broken revocation"),
         }
     }
     Ok(count)

@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use doorbell_core::json::nullable;
+use doorbell_core::{TokenError, throttled};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value;
@@ -13,9 +15,6 @@ use tokio::time::Instant;
 
 use super::keys::{self, Key, KeyRing};
 use crate::service::outbound::Outbound;
-use doorbell_core::TokenError;
-use doorbell_core::json::nullable;
-use doorbell_core::throttled;
 
 /// The key sets that have been fetched, by URL.
 #[derive(Default)]
@@ -47,6 +46,7 @@ struct Fetch {
 
 /// By key id.
 type KeySet = HashMap<String, KeyRing>;
+type Found = Result<KeyRing, TokenError>;
 
 impl Jwks {
     /// `None` means that the caller must [`fetch`](Self::fetch).
@@ -54,12 +54,7 @@ impl Jwks {
         self.sources.lock().get(url)?.cached(id)
     }
 
-    pub async fn fetch(
-        &self,
-        outbound: &Outbound,
-        url: &str,
-        id: &str,
-    ) -> Result<KeyRing, TokenError> {
+    pub async fn fetch(&self, outbound: &Outbound, url: &str, id: &str) -> Found {
         let source = self.source(url).ok_or(TokenError::Unavailable)?;
         source.fetch(id, || download(outbound, url)).await
     }
@@ -92,10 +87,11 @@ impl Source {
     /// A key counts as unknown only on the word of a fetch that began after the token came, since
     /// the provider may have made the key just before. Anyone can invent a key id, so fetches are
     /// at least a second apart.
-    async fn fetch<F>(&self, id: &str, download: impl Fn() -> F) -> Result<KeyRing, TokenError>
-    where
-        F: Future<Output = Result<KeySet>>,
-    {
+    async fn fetch<F: Future<Output = Result<KeySet>>>(
+        &self,
+        id: &str,
+        download: impl Fn() -> F,
+    ) -> Found {
         let token_came = Instant::now();
         let find = || self.cache.lock().as_ref()?.keys.get(id).cloned();
         let mut last = self.last_fetch.lock().await;
@@ -170,21 +166,17 @@ fn read_keys(document: &[u8]) -> Result<KeySet> {
     Ok(by_id.into_iter().map(|(id, keys)| (id, keys.into())).collect())
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde_with::apply(_ => #[serde(default, deserialize_with = "nullable")])]
+#[derive(Deserialize)]
 struct Jwk {
     kid: String,
     r#use: Option<String>,
     key_ops: Option<Vec<String>>,
     kty: String,
     alg: Option<keys::Algorithm>,
-    #[serde(deserialize_with = "nullable")]
     n: String,
-    #[serde(deserialize_with = "nullable")]
     e: String,
-    #[serde(deserialize_with = "nullable")]
     x: String,
-    #[serde(deserialize_with = "nullable")]
     y: String,
 }
 
@@ -197,13 +189,11 @@ impl Jwk {
 
     fn keys(&self) -> Option<Vec<Key>> {
         let decode = |text: &str| BASE64_URL_SAFE_NO_PAD.decode(text.trim_end_matches('=')).ok();
+        // An uncompressed point, whose length says which curve it is on.
+        let point = || Some([vec![4], decode(&self.x)?, decode(&self.y)?].concat());
         let mut keys = match self.kty.as_str() {
             "RSA" => Key::from_rsa_components(&decode(&self.n)?, &decode(&self.e)?),
-            // An uncompressed point, whose length says which curve it is on.
-            "EC" => Key::from_bytes(
-                &[vec![4], decode(&self.x)?, decode(&self.y)?].concat(),
-                keys::ECDSA,
-            ),
+            "EC" => Key::from_bytes(&point()?, keys::ECDSA),
             "OKP" => Key::from_bytes(&decode(&self.x)?, keys::EDDSA),
             _ => return None,
         };

@@ -3,20 +3,16 @@
 mod jwks;
 mod keys;
 
-use std::collections::HashMap;
-
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use compact_str::CompactString;
-use serde::de::{DeserializeOwned, IgnoredAny};
-use serde::{Deserialize, Serialize};
-
 use doorbell_core::options::{self as config, Secret};
+use doorbell_core::session::Verified;
 use doorbell_core::{Claims, TokenError, clock};
-use keys::{Algorithm, Key};
-
 pub use jwks::Jwks;
 pub use keys::KeyRing;
+use keys::{Algorithm, Key};
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Serialize};
 
 /// The keys and rules that tokens are checked against.
 pub struct Verifier {
@@ -34,16 +30,14 @@ impl Verifier {
     /// `section` is the path of `config`, for errors.
     pub fn new(config: &config::Token, section: &str) -> Result<Self> {
         let mut keys = Vec::new();
-        let previous_until = match config.hmac_previous_secret_key_valid_until {
-            0 => u64::MAX,
-            until => until,
-        };
-        let secrets = [
-            (&config.hmac_secret_key, u64::MAX),
-            (&config.hmac_previous_secret_key, previous_until),
-        ];
+        let previous =
+            (&config.hmac_previous_secret_key, config.hmac_previous_secret_key_valid_until);
+        let secrets = [(&config.hmac_secret_key, 0), previous];
         for (secret, until) in secrets.into_iter().filter(|(secret, _)| !secret.is_empty()) {
-            keys.extend(Key::from_secret(secret.expose(), until));
+            keys.extend(Key::from_secret(
+                secret.expose(),
+                if until == 0 { u64::MAX } else { until },
+            ));
         }
         let public = [
             ("rsa_public_key", &config.rsa_public_key, keys::RSA),
@@ -56,17 +50,14 @@ impl Verifier {
             (&config.audience, &config.audience_regex, "audience"),
             (&config.issuer, &config.issuer_regex, "issuer"),
         ] {
-            ensure!(
-                exact.is_empty() || pattern.0.is_none(),
-                "{section}: set {name} or {name}_regex, not both"
-            );
+            let has_both = !exact.is_empty() && pattern.0.is_some();
+            ensure!(!has_both, "{section}: set {name} or {name}_regex, not both");
         }
         let endpoint = config.jwks_public_endpoint.expose();
+        let is_fit =
+            |url: url::Url| url.scheme().starts_with("http") && !url.authority().contains('{');
         ensure!(
-            endpoint.is_empty()
-                || url::Url::parse(endpoint).is_ok_and(
-                    |url| url.scheme().starts_with("http") && !url.authority().contains('{')
-                ),
+            endpoint.is_empty() || endpoint.parse().is_ok_and(is_fit),
             "{section}.jwks_public_endpoint must be an HTTP URL, with any {{{{name}}}} in its path"
         );
         Ok(Self { keys: keys.into(), config: config.clone() })
@@ -83,12 +74,7 @@ impl Verifier {
     }
 
     /// Checks the signature, then audience and issuer, then time, with no leeway.
-    pub fn verify(
-        &self,
-        token: &Token,
-        keys: &[Key],
-        unix_now: u64,
-    ) -> Result<Box<Claims>, TokenError> {
+    pub fn verify(&self, token: &Token, keys: &[Key], unix_now: u64) -> Verified {
         let (signed, signature) = token.text.rsplit_once('.').ok_or(MALFORMED)?;
         let signature = BASE64_URL_SAFE_NO_PAD.decode(signature).map_err(|_| MALFORMED)?;
         let usable = |key: &&Key| key.algorithm == token.algorithm && unix_now < key.valid_until;
@@ -103,11 +89,8 @@ impl Verifier {
             None => exact.is_empty() || given.contains(exact),
         };
         // A provider signs for many applications with the same keys (RFC 7519, section 4.1.3).
-        let has_audience = !config.audience.is_empty() || config.audience_regex.0.is_some();
-        if !has_audience
-            && !config.jwks_public_endpoint.is_empty()
-            && !claims.aud.as_slice().is_empty()
-        {
+        let is_from_provider = !config.jwks_public_endpoint.is_empty();
+        if is_from_provider && !config.has_audience() && !claims.aud.is_empty() {
             return Err(TokenError::Invalid("it names an audience, and no audience is configured"));
         }
         if !fits(claims.aud.as_slice(), &config.audience, &config.audience_regex) {
@@ -125,7 +108,7 @@ impl Verifier {
     }
 
     /// Verifies with the configured keys alone.
-    pub fn verify_text(&self, text: &str, unix_now: u64) -> Result<Box<Claims>, TokenError> {
+    pub fn verify_text(&self, text: &str, unix_now: u64) -> Verified {
         self.verify(&Token::parse(text.into())?, &self.keys, unix_now)
     }
 
@@ -133,10 +116,9 @@ impl Verifier {
         let mut claims: Box<Claims> = token.payload()?;
         claims.decode_base64().ok()?;
         if !self.config.user_id_claim.is_empty() {
-            let mut all: HashMap<String, serde_json::Value> = token.payload()?;
-            claims.user = all
-                .remove(&self.config.user_id_claim)
-                .map_or(Some(CompactString::default()), |id| id.as_str().map(Into::into))?;
+            let all: serde_json::Value = token.payload()?;
+            claims.user =
+                all.get(&self.config.user_id_claim).map_or(Some(""), |id| id.as_str())?.into();
         }
         Some(claims)
     }
@@ -156,14 +138,8 @@ impl Verifier {
             let groups = given.iter().find_map(|given| regex.captures(given))?;
             for name in regex.capture_names().flatten() {
                 // Nothing is verified yet, so the text must not be able to leave its path segment.
-                let is_plain = |text: &&str| {
-                    !text.is_empty()
-                        && text
-                            .bytes()
-                            .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
-                };
-                if let Some(value) = groups.name(name).map(|group| group.as_str()).filter(is_plain)
-                {
+                let value = groups.name(name).map_or("", |group| group.as_str());
+                if doorbell_core::is_name(value, "-_") {
                     url = url.replace(&format!("{{{{{name}}}}}"), value);
                 }
             }

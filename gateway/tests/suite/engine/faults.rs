@@ -1,14 +1,14 @@
 //! Three nodes under numbered publishes, while something breaks. Every client must end with every
 //! event once and in order, or have been told of the gap.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::thread;
 use std::time::Duration;
 
 use rustix::process::Signal;
 use tungstenite::Message;
 
-use super::redis_setups::Watched;
 use super::*;
 
 crate::on_both_brokers!(

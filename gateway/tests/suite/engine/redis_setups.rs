@@ -76,25 +76,10 @@ fn engines_on_different_databases_do_not_hear_each_other() {
 #[test]
 #[ignore = "needs redis-server; run scripts/test"]
 fn cluster_conforms() {
-    let cluster_ports = [(); 3].map(|()| Broker::stopped(BrokerKind::Redis));
-    let ports = cluster_ports.each_ref().map(|reserved| reserved.address.port().to_string());
-    let mut servers = [(); 3].map(|()| Broker::stopped(BrokerKind::Redis));
-    let first = servers[0].address.port();
-    for (index, slots) in ["0 5000", "5001 11000", "11001 16383"].into_iter().enumerate() {
-        let server = &mut servers[index];
-        server.start_with(&["--cluster-enabled", "yes", "--cluster-port", &ports[index]]);
-        assert_eq!(server.redis_cli(&format!("CLUSTER ADDSLOTSRANGE {slots}")), "OK");
-        server.redis_cli(&format!("CLUSTER SET-CONFIG-EPOCH {}", index + 1));
-        server.redis_cli(&format!("CLUSTER MEET 127.0.0.1 {first} {}", ports[0]));
-    }
-    for server in &servers {
-        eventually("the cluster forms", || server.redis_cli("CLUSTER INFO").contains("state:ok"));
-    }
-    let addresses = servers.each_ref().map(|server| server.address.to_string());
-    let [one, other] =
-        cluster(&json!({"engine.type": "redis", "engine.redis.cluster_address": addresses}));
+    let redis = RedisCluster::start();
+    let [one, other] = cluster(&json!({"engine.type": "redis", "engine.redis": redis.keys()}));
     conformance::run_all(&one, &other);
-    servers.iter().for_each(|server| assert_ne!(server.redis_cli("DBSIZE"), "0"));
+    redis.servers.iter().for_each(|server| assert_ne!(server.redis_cli("DBSIZE"), "0"));
 }
 
 #[test]
@@ -105,40 +90,4 @@ fn link_to_a_demoted_server_is_made_again() {
     broker.redis_cli(&format!("REPLICAOF 127.0.0.1 {}", successor.address.port()));
     assert_eq!(node.api("publish", json!({"channel": "a", "data": 1}))["error"]["code"], 100);
     node.process.wait_for_log("the server is a replica");
-}
-
-/// A master, its replica and a sentinel.
-pub struct Watched {
-    pub master: Broker,
-    pub replica: Broker,
-    pub sentinel: Broker,
-}
-
-impl Watched {
-    pub fn start() -> Self {
-        let [mut master, mut replica, mut sentinel] =
-            [(); 3].map(|()| Broker::stopped(BrokerKind::Redis));
-        let port = master.address.port().to_string();
-        master.start_with(&["--repl-diskless-sync-delay", "0"]);
-        replica.start_with(&["--replicaof", "127.0.0.1", &port]);
-        eventually("the replica follows", || replica.redis_cli("ROLE").contains("connected"));
-        let config = format!(
-            "sentinel monitor main 127.0.0.1 {port} 1\nsentinel down-after-milliseconds main 2000\n\
-             sentinel failover-timeout main 3000\n"
-        );
-        fs::write(sentinel.folder().join("sentinel.conf"), config).unwrap();
-        sentinel.start_with(&["sentinel.conf", "--sentinel"]);
-        eventually("the sentinel knows the replica", || {
-            sentinel.redis_cli("SENTINEL REPLICAS main").contains("master-link-status\nok")
-        });
-        Self { master, replica, sentinel }
-    }
-
-    pub fn settings(&self) -> Value {
-        json!({
-            "engine.type": "redis",
-            "engine.redis.sentinel_address": [self.sentinel.address.to_string()],
-            "engine.redis.sentinel_master_name": "main",
-        })
-    }
 }

@@ -6,8 +6,9 @@ use std::sync::LazyLock;
 use reqwest::blocking::Response;
 use reqwest::redirect::Policy;
 
-use super::{Client, Doorbell, PATIENCE, Process, Upgrade, Value};
-use super::{eventually, json, token, wait_for};
+use super::{
+    Client, Doorbell, PATIENCE, Process, Upgrade, Value, eventually, json, token, wait_for,
+};
 
 pub const API_KEY: &str = "api-key-of-the-test-suite";
 

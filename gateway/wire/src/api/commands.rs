@@ -2,8 +2,8 @@
 
 use doorbell_core::json::payload;
 use doorbell_core::{
-    Action, Claims, Command, Content, Disconnect, Error, Forward, HistoryRequest, Logout,
-    Overrides, Payload, Publication, UserCommand, clock,
+    Action, Claims, Command, Content, Disconnect, Forward, HistoryRequest, Logout, Payload,
+    Publication, UserCommand, clock,
 };
 
 use super::{Method, publish};
@@ -12,7 +12,7 @@ use crate::schema::{api, client, each};
 
 impl From<api::Command> for Command {
     fn from(command: api::Command) -> Self {
-        read(command).unwrap_or_else(|cause| Self::invalid(Error::bad_request().because(cause)))
+        read(command).unwrap_or_else(Self::invalid)
     }
 }
 
@@ -34,16 +34,11 @@ impl From<Command> for node::Request {
         let mut out = api::Command::default();
         let other = |command| Self { command: Some(command), ..Self::default() };
         match command {
-            Command::Resync(channel) => {
-                return other(request::Command::ResyncChannel(channel.into()));
-            }
+            Command::Resync(name) => return other(request::Command::ResyncChannel(name.into())),
             Command::Forward(it) => {
                 let (node, session, data) = (it.ticket, it.session, it.message);
-                return other(request::Command::Forward(client::EmulationRequest {
-                    node,
-                    session,
-                    data,
-                }));
+                let request = client::EmulationRequest { node, session, data };
+                return other(request::Command::Forward(request));
             }
             Command::User(command) => write_user_command(*command, &mut out),
             Command::Presence(channel) | Command::PresenceStats(channel) => {
@@ -57,33 +52,31 @@ impl From<Command> for node::Request {
                 out.channels = Some(api::ChannelsRequest { pattern }.into())
             }
             Command::Info => out.info = Some(Box::default()),
-            Command::Publish(..)
-            | Command::Broadcast(..)
-            | Command::History(_)
-            | Command::Invalid(_) => {
-                unreachable!("it is for the log, and not for other nodes")
-            }
+            _ => unreachable!("the other commands are for the log, and not for other nodes"),
         }
         other(request::Command::Api(out))
     }
 }
 
-/// A request of the publish and of the broadcast have these fields in common.
+/// Reads the fields that a publish and a broadcast have in common.
 macro_rules! content {
     ($it:ident) => {{
         let (data, tags, version) = ($it.data, $it.tags, $it.version);
+        let publication = Publication { data, tags, version, ..Publication::default() };
+        let (skip_history, idempotency_key, version_epoch) =
+            ($it.skip_history, $it.idempotency_key, $it.version_epoch);
         let content = Content {
-            publication: Publication { data, tags, version, ..Publication::default() },
+            publication,
+            skip_history,
+            idempotency_key,
+            version_epoch,
             is_known_json: false,
-            skip_history: $it.skip_history,
-            idempotency_key: $it.idempotency_key,
-            version_epoch: $it.version_epoch,
         };
         (content, $it.b64data)
     }};
 }
 
-/// And the requests for a user's connections have these.
+/// Reads the fields that all commands for a user's connections have.
 macro_rules! for_user {
     ($it:ident, $action:expr) => {{
         if !$it.label_filter.is_empty() {
@@ -102,18 +95,11 @@ fn read(command: api::Command) -> Result<Command, String> {
         Api { publish: Some(it), .. } => publish::publish(it.channel.into(), content!(it)),
         Api { broadcast: Some(it), .. } => publish::broadcast(each(it.channels), content!(it)),
         Api { subscribe: Some(it), .. } => {
-            let all = it.r#override.unwrap_or_default();
             let grant = Claims {
                 expire_at: Some(it.expire_at as f64),
                 info: json_or_base64("info", it.info, &it.b64info)?,
                 data: json_or_base64("data", it.data, &it.b64data)?,
-                overrides: Overrides {
-                    presence: all.presence.map(Into::into),
-                    join_leave: all.join_leave.map(Into::into),
-                    force_recovery: all.force_recovery.map(Into::into),
-                    force_positioning: all.force_positioning.map(Into::into),
-                    force_push_join_leave: all.force_push_join_leave.map(Into::into),
-                },
+                overrides: it.r#override.unwrap_or_default().into(),
                 ..Claims::default()
             };
             let since = it.recover_since.map(Into::into);
@@ -157,7 +143,7 @@ fn read(command: api::Command) -> Result<Command, String> {
     })
 }
 
-/// A plain payload is taken to be JSON, which Protobuf does not see to.
+/// A plain payload must be JSON. One that came in Protobuf has not been checked yet.
 fn json_or_base64(name: &str, plain: Payload, encoded: &str) -> Result<Payload, String> {
     match payload::check_json(&plain) {
         Err(error) if !plain.is_empty() => Err(format!("{name} is not JSON: {error}")),
@@ -175,14 +161,7 @@ fn write_user_command(command: UserCommand, out: &mut api::Command) {
     let expire_at = |grant: &Claims| grant.expire_at.unwrap_or_default() as i64;
     match command.action {
         Action::Subscribe { channel, grant, since } => {
-            let all = &grant.overrides;
-            let r#override = Some(api::SubscribeOptionOverride {
-                presence: all.presence.map(Into::into),
-                join_leave: all.join_leave.map(Into::into),
-                force_recovery: all.force_recovery.map(Into::into),
-                force_positioning: all.force_positioning.map(Into::into),
-                force_push_join_leave: all.force_push_join_leave.map(Into::into),
-            });
+            let r#override = Some(grant.overrides.clone().into());
             let (b64info, b64data) =
                 (payload::to_base64(&grant.info), payload::to_base64(&grant.data));
             let (expire_at, recover_since) = (expire_at(&grant), since.map(Into::into));

@@ -1,8 +1,8 @@
 //! The JSON that holds several commands, or that names a command's method.
 
 use compact_str::CompactString;
+use doorbell_core::Command;
 use doorbell_core::json::{self, Reader};
-use doorbell_core::{Command, Error};
 use serde::Deserialize;
 use serde::de::Error as _;
 use serde_json::value::RawValue;
@@ -25,7 +25,7 @@ pub fn parse_batch(body: &[u8], reader: &Reader) -> serde_json::Result<Batch> {
             (Some(_), Some(_)) => Err(serde_json::Error::custom("two methods in one command")),
         }
     };
-    reader.read_unless_all_unknown::<Body>(body)?.commands.iter().flatten().map(parse).collect()
+    reader.read_if_known::<Body>(body)?.commands.iter().flatten().map(parse).collect()
 }
 
 /// Reads `{"method": …, "payload": …}`, whose payload may be a string that holds the JSON.
@@ -36,7 +36,7 @@ pub fn parse_envelope(json: &[u8]) -> Command {
         #[serde(borrow)]
         payload: &'a RawValue,
     }
-    Reader::default().read(json).map_or_else(invalid, |Envelope { method, payload }| {
+    Reader::default().read(json).map_or_else(Command::invalid, |Envelope { method, payload }| {
         let inner = serde_json::from_str::<String>(payload.get());
         parse_unanswered(&method, inner.as_deref().unwrap_or(payload.get()).as_bytes())
     })
@@ -47,14 +47,14 @@ pub fn parse_unanswered(method: &str, json: &[u8]) -> Command {
     use Method::*;
     match Method::named(method) {
         None | Some(Presence | PresenceStats | History | Channels | Info) => Command::unknown(),
-        Some(method) => method.parse(json, &Reader::default()).unwrap_or_else(invalid),
+        Some(method) => method.parse(json, &Reader::default()).unwrap_or_else(Command::invalid),
     }
 }
 
 /// Reads the publish requests in a message of the bus. A bad one costs only its own line.
 pub fn parse_publishes(mut body: &[u8], mut take: impl FnMut(Command)) {
     if body.trim_ascii().is_empty() {
-        take(Command::invalid(Error::bad_request().because("the message is empty")));
+        take(Command::invalid("the message is empty"));
     }
     while let rest @ [_, ..] = body.trim_ascii_start() {
         // A request may itself span lines, so the parser is what finds its end.
@@ -64,14 +64,10 @@ pub fn parse_publishes(mut body: &[u8], mut take: impl FnMut(Command)) {
             Ok((Reader::default().read::<PublishRequest>(json)?.into(), stream.byte_offset()))
         });
         let line_end = || rest.iter().position(|&byte| byte == b'\n').unwrap_or(rest.len());
-        let (command, length) = parsed.unwrap_or_else(|error| (invalid(error), line_end()));
+        let (command, length) = parsed.unwrap_or_else(|it| (Command::invalid(it), line_end()));
         take(command);
         body = &rest[length..];
     }
-}
-
-pub(super) fn invalid(error: serde_json::Error) -> Command {
-    Command::invalid(Error::bad_request().because(error))
 }
 
 #[cfg(test)]

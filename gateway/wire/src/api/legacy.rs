@@ -5,7 +5,6 @@ use doorbell_core::{Command, CommandResult};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::json::invalid;
 use super::{Method, Response, UNKNOWN};
 
 /// A command's id and method, which its line of the response needs.
@@ -31,12 +30,12 @@ pub fn parse(body: &[u8], reader: &Reader) -> serde_json::Result<(Vec<Label>, Ve
         reader.count_item::<serde_json::Error>()?;
         let Envelope { id, method, params } = reader.read(envelope?.get().as_bytes())?;
         let method = match method.unwrap_or(Name::Number(0)) {
-            Name::Number(number) => BY_NUMBER.get(number).and_then(|name| Method::named(name)),
+            Name::Number(number) => BY_NUMBER.split(' ').nth(number).and_then(Method::named),
             Name::Text(name) => Some(Method::named(&name).ok_or_else(unknown_name)?),
         };
         let params = params.map_or("{}", RawValue::get).as_bytes();
         let command = method.map_or(Ok(Command::unknown()), |method| method.parse(params, reader));
-        Ok(((id, method.unwrap_or(UNKNOWN)), command.unwrap_or_else(invalid)))
+        Ok(((id, method.unwrap_or(UNKNOWN)), command.unwrap_or_else(Command::invalid)))
     };
     serde_json::Deserializer::from_slice(json::object(body)?).into_iter().map(entry).collect()
 }
@@ -58,18 +57,6 @@ fn unknown_name() -> serde_json::Error {
     serde::de::Error::custom(format!("no such method; the methods are {}", names.join(", ")))
 }
 
-const BY_NUMBER: [&str; 13] = [
-    "publish",
-    "broadcast",
-    "unsubscribe",
-    "disconnect",
-    "presence",
-    "presence_stats",
-    "history",
-    "history_remove",
-    "channels",
-    "info",
-    "rpc",
-    "subscribe",
-    "refresh",
-];
+/// The methods in the order of their numbers.
+const BY_NUMBER: &str = "publish broadcast unsubscribe disconnect presence presence_stats history \
+    history_remove channels info rpc subscribe refresh";

@@ -10,12 +10,11 @@ mod results;
 use doorbell_core::json::{Reader, is_spelling_of};
 use doorbell_core::{Command, CommandResult, Outcome};
 use prost::{DecodeError, Message};
+pub use publish::{PublishRequest, encode_for_bus};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::schema::api;
-
-pub use publish::{PublishRequest, encode_for_bus};
 
 /// Declares the methods: each one's name in gRPC, its field in a batch, and its response.
 macro_rules! methods {

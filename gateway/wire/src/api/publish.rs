@@ -4,33 +4,29 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use doorbell_core::json::{is_default, nullable, payload};
-use doorbell_core::{ChannelName, Command, Content, Error, Payload, Publication, Publish};
+use doorbell_core::{ChannelName, Command, Content, Payload, Publication, Publish};
 use serde::{Deserialize, Serialize};
 
 use crate::schema::api;
 
 /// A publish has `channel`, and a broadcast has `channels`.
+#[serde_with::apply(_ => #[serde(deserialize_with = "nullable")])]
 #[derive(Default, Deserialize)]
 #[serde(default, expecting = "a publish request")]
 pub struct PublishRequest {
     channel: ChannelName,
     channels: Option<Vec<ChannelName>>,
+    #[serde_with(skip_apply)]
     #[serde(with = "payload")]
     data: Payload,
-    #[serde(deserialize_with = "nullable")]
     b64data: String,
-    #[serde(deserialize_with = "nullable")]
     tags: BTreeMap<String, String>,
-    #[serde(deserialize_with = "nullable")]
     skip_history: bool,
-    #[serde(deserialize_with = "nullable")]
     idempotency_key: String,
-    #[serde(deserialize_with = "nullable")]
     version: u64,
-    #[serde(deserialize_with = "nullable")]
     version_epoch: String,
     /// The client that published, when a node relays its publish.
-    info: Option<Box<api::ClientInfo>>,
+    info: Option<api::ClientInfo>,
 }
 
 impl PublishRequest {
@@ -44,15 +40,10 @@ impl PublishRequest {
 
     fn content(self) -> (Content, String) {
         let Self { data, tags, version, skip_history, idempotency_key, version_epoch, .. } = self;
-        let info = self.info.map(|info| Box::new((*info).into()));
+        let (info, is_known_json) = (self.info.map(Into::into), true);
         let publication = Publication { data, info, offset: 0, tags, version };
-        let content = Content {
-            publication,
-            is_known_json: true,
-            skip_history,
-            idempotency_key,
-            version_epoch,
-        };
+        let content =
+            Content { publication, is_known_json, skip_history, idempotency_key, version_epoch };
         (content, self.b64data)
     }
 }
@@ -87,23 +78,22 @@ pub fn encode_for_bus(run: &[Publish]) -> serde_json::Result<Vec<u8>> {
     })
 }
 
-/// `content` comes with the request's `b64data`, here and below.
+/// The string beside `content` is the request's `b64data`, here and below.
 pub(super) fn publish(channel: ChannelName, content: (Content, String)) -> Command {
     decoded(content).map_or_else(Command::invalid, |content| Command::Publish(channel, content))
 }
 
 pub(super) fn broadcast(channels: Vec<ChannelName>, content: (Content, String)) -> Command {
     if channels.is_empty() {
-        return Command::invalid(Error::bad_request().because("channels is missing or empty"));
+        return Command::invalid("channels is missing or empty");
     }
     decoded(content).map_or_else(Command::invalid, |content| Command::Broadcast(channels, content))
 }
 
-fn decoded((mut content, b64data): (Content, String)) -> Result<Arc<Content>, Error> {
+fn decoded((mut content, b64data): (Content, String)) -> Result<Arc<Content>, String> {
     if !b64data.is_empty() {
         let data = payload::or_base64(&Payload::new(), &b64data);
-        content.publication.data =
-            data.map_err(|error| Error::bad_request().because(format!("b64data: {error}")))?;
+        content.publication.data = data.map_err(|error| format!("b64data: {error}"))?;
         content.is_known_json = false;
     }
     // Once here, and not for each channel of a broadcast.

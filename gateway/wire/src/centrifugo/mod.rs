@@ -10,15 +10,14 @@ mod unidirectional;
 use doorbell_core::session::ConnectRequest;
 use doorbell_core::{Forward, json};
 use prost::Message;
+pub use sdk::Sdk;
+pub use unidirectional::Unidirectional;
 use ws_codec::Request;
 
 use crate::http::{BINARY, Refusal, parameter};
 use crate::options::Endpoints;
 use crate::schema::client;
 use crate::{Endpoint, Format, Framing};
-
-pub use sdk::Sdk;
-pub use unidirectional::Unidirectional;
 
 pub(crate) fn endpoint(request: &Request, path: &str, endpoints: &Endpoints) -> Option<Endpoint> {
     let Endpoints { websocket, uni_websocket, .. } = endpoints;

@@ -1,39 +1,31 @@
 //! From an event, or a session's message, to a push.
 
-use doorbell_core::session::{GapCause, Message, UnsubscribeReason};
+use doorbell_core::session::{Ending, GapCause, Message};
 use doorbell_core::{Disconnect, Event, EventKind, Publication};
 use serde::Serialize;
 
 use super::replies;
-use crate::schema::client::{self, ConnectResult, Push, SubscribeResult, push::Body};
+use crate::schema::client::push::Body;
+use crate::schema::client::{
+    self, ConnectPush, ConnectResult, PresenceChange, Push, SubscribeResult,
+};
 
 /// `None` for a message that can only be a reply. `names_user` adds the user to a greeting.
 pub fn of(message: Message, names_user: bool) -> Option<Push> {
     let (channel, body) = match message {
         Message::Connected(mut connected) => {
             let user = if names_user { std::mem::take(&mut connected.user) } else { String::new() };
-            let ConnectResult {
-                client,
-                version,
-                data,
-                subs,
-                expires,
-                ttl,
-                ping,
-                session,
-                time,
-                ..
-            } = (*connected).into();
-            let push = client::ConnectPush {
-                client,
-                version,
-                data,
-                subs,
-                expires,
-                ttl,
-                ping,
-                session,
-                time,
+            let result = ConnectResult::from(*connected);
+            let push = ConnectPush {
+                client: result.client,
+                version: result.version,
+                data: result.data,
+                subs: result.subs,
+                expires: result.expires,
+                ttl: result.ttl,
+                ping: result.ping,
+                session: result.session,
+                time: result.time,
                 user,
             };
             (String::new(), Body::Connect(push))
@@ -46,13 +38,13 @@ pub fn of(message: Message, names_user: bool) -> Option<Push> {
         }
         Message::Unsubscribed(channel, reason) => {
             let (code, reason) = match reason {
-                UnsubscribeReason::Asked => (2000, "server unsubscribe"),
-                UnsubscribeReason::Gap => (2500, "insufficient state"),
-                UnsubscribeReason::Expired => (2501, "subscription expired"),
+                Ending::Asked => (2000, "server unsubscribe"),
+                Ending::Gap => (2500, "insufficient state"),
+                Ending::Expired => (2501, "subscription expired"),
             };
             (channel, Body::Unsubscribe(client::Unsubscribe { code, reason: reason.into() }))
         }
-        Message::Refreshed { ttl } => (String::new(), Body::Refresh(replies::expiry(ttl))),
+        Message::Refreshed(ttl) => (String::new(), Body::Refresh(replies::expiry(ttl))),
         Message::Resync(cause) => {
             let reason = match cause {
                 GapCause::History => "history",
@@ -69,8 +61,8 @@ pub fn of(message: Message, names_user: bool) -> Option<Push> {
 pub fn of_event(event: &Event) -> Push {
     let body = match event.kind.clone() {
         EventKind::Publication(publication) => Body::Pub(publication.into()),
-        EventKind::Join(info) => Body::Join(info.into()),
-        EventKind::Leave(info) => Body::Leave(info.into()),
+        EventKind::Join(info) => Body::Join(PresenceChange { info: Some(info.into()) }),
+        EventKind::Leave(info) => Body::Leave(PresenceChange { info: Some(info.into()) }),
     };
     Push { channel: event.channel.to_string(), body: Some(body) }
 }

@@ -2,7 +2,8 @@
 
 use doorbell_core::session::{Connected, Message, Recovery, Subscribed};
 
-use crate::schema::client::{self, Empty, reply::Body};
+use crate::schema::client::reply::Body;
+use crate::schema::client::{self, Empty};
 use crate::schema::{each, each_value};
 
 /// `None` for a message that answers no command.
@@ -15,10 +16,10 @@ pub fn of(message: Message, has_frame_pings: bool) -> Option<Body> {
         }
         Message::Subscribed(_, subscribed) => Body::Subscribe((*subscribed).into()),
         Message::Unsubscribed(..) => Body::Unsubscribe(Empty {}),
-        Message::Refreshed { ttl } => {
+        Message::Refreshed(ttl) => {
             Body::Refresh(client::RefreshResult { expires: ttl.is_some(), ttl: ttl.unwrap_or(0) })
         }
-        Message::SubscriptionRefreshed { ttl } => Body::SubRefresh(expiry(ttl)),
+        Message::SubscriptionRefreshed(ttl) => Body::SubRefresh(expiry(ttl)),
         Message::Published => Body::Publish(Empty {}),
         Message::Presence(all) => {
             Body::Presence(client::PresenceResult { presence: each_value(all) })

@@ -10,10 +10,8 @@ pub fn of(command: Command) -> Request {
 }
 
 fn read(command: Command) -> Result<Request, Fault> {
-    let required = |text: String| match text.is_empty() {
-        true => Err(Disconnect::bad_request()),
-        false => Ok(text),
-    };
+    let required =
+        |text: String| (!text.is_empty()).then_some(text).ok_or_else(Disconnect::bad_request);
     Ok(match command {
         Command { id: 1.., connect: Some(it), .. } => Request::Connect(Box::new((*it).into())),
         Command { send: Some(_), .. } => Err(Disconnect::not_available())?,
@@ -35,15 +33,9 @@ fn read(command: Command) -> Result<Request, Fault> {
         Command { publish: Some(it), .. } if it.r#type != 0 => {
             Err(Error::permission_denied().because("map channels are not supported"))?
         }
-        Command { publish: Some(it), .. } => {
-            Request::Publish { channel: required(it.channel)?, data: it.data }
-        }
-        Command { presence: Some(it), .. } => {
-            Request::Presence { channel: required(it.channel)?, counts_only: false }
-        }
-        Command { presence_stats: Some(it), .. } => {
-            Request::Presence { channel: required(it.channel)?, counts_only: true }
-        }
+        Command { publish: Some(it), .. } => Request::Publish(required(it.channel)?, it.data),
+        Command { presence: Some(it), .. } => Request::Presence(required(it.channel)?),
+        Command { presence_stats: Some(it), .. } => Request::PresenceStats(required(it.channel)?),
         Command { history: Some(it), .. } => Request::History(Box::new(HistoryRequest {
             channel: required(it.channel)?.into(),
             since: it.since.map(Into::into),
@@ -51,9 +43,9 @@ fn read(command: Command) -> Result<Request, Fault> {
             reverse: it.reverse,
         })),
         Command { sub_refresh: Some(it), .. } => {
-            Request::RefreshSubscription { channel: required(it.channel)?, token: it.token }
+            Request::RefreshSubscription(required(it.channel)?, it.token)
         }
-        Command { rpc: Some(it), .. } => Request::Rpc { method: it.method, data: it.data },
+        Command { rpc: Some(it), .. } => Request::Rpc(it.method, it.data),
         Command { refresh: Some(it), .. } => Request::Refresh(required(it.token)?),
         _ => Err(Disconnect::bad_request())?,
     })
@@ -80,9 +72,7 @@ fn refuse_unsupported(request: &client::SubscribeRequest) -> Result<(), Fault> {
         // Deltas are an offer: without a word of them in the result, the SDK takes whole payloads.
         _ if !["", "fossil"].contains(&request.delta.as_str()) => Err(Disconnect::bad_request())?,
         // Ignoring a filter would deliver what the client asked not to see.
-        _ if request.tf.is_some() => {
-            Error::bad_request().because("filters on tags are not supported")
-        }
+        _ if request.tf.is_some() => Error::invalid("filters on tags are not supported"),
         0 => return Ok(()),
         1..=3 => Error::permission_denied().because("map subscriptions are not supported"),
         _ => Error::not_available().because("shared polls are not supported"),

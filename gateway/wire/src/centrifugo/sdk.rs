@@ -3,13 +3,13 @@
 use doorbell_core::session::{CursorUse, GapPolicy, Message, Phase, Profile, RequestId, Requests};
 use doorbell_core::{Disconnect, Event, json};
 use prost::Message as _;
-use ws_codec::Request;
 
 use super::{pushes, replies, requests};
-use crate::http::{Arrival, Origin, Refusal, parameter};
+use crate::http::{Arrival, Head, Refusal, parameter};
 use crate::options::{Endpoints, WebSocket};
-use crate::schema::client::{Command, Reply, reply::Body};
-use crate::{Framing, Options, Protocol};
+use crate::schema::client::reply::Body;
+use crate::schema::client::{Command, Reply};
+use crate::{Framing, Protocol};
 
 pub struct Sdk {
     pub is_protobuf: bool,
@@ -65,13 +65,7 @@ impl Protocol for Sdk {
         &endpoints.websocket
     }
 
-    fn open(
-        &self,
-        request: &Request,
-        _: Origin,
-        _: &Options,
-        arrival: &mut Arrival,
-    ) -> Result<(), Refusal> {
+    fn open(&self, Head { request, .. }: Head, arrival: &mut Arrival) -> Result<(), Refusal> {
         super::start_stream(arrival);
         if arrival.wire.framing == Framing::Sse && request.method() == "GET" {
             let commands = parameter(request, "cf_connect")

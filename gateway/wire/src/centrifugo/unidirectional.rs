@@ -6,9 +6,9 @@ use doorbell_core::session::{
 use doorbell_core::{Disconnect, Event};
 
 use super::{connect_parameter, connect_request, pushes};
-use crate::http::{Arrival, Origin, Refusal};
-use crate::options::{Endpoints, WebSocket};
-use crate::{Framing, Options, Protocol};
+use crate::http::{Arrival, Head, Refusal};
+use crate::options::WebSocket;
+use crate::{Framing, Protocol};
 
 pub struct Unidirectional;
 
@@ -30,17 +30,7 @@ impl Protocol for Unidirectional {
         }
     }
 
-    fn websocket<'a>(&self, endpoints: &'a Endpoints) -> &'a WebSocket {
-        &endpoints.uni_websocket
-    }
-
-    fn open(
-        &self,
-        request: &ws_codec::Request,
-        _: Origin,
-        _: &Options,
-        arrival: &mut Arrival,
-    ) -> Result<(), Refusal> {
+    fn open(&self, Head { request, .. }: Head, arrival: &mut Arrival) -> Result<(), Refusal> {
         super::start_stream(arrival);
         arrival.opening.details.request = connect_parameter(request)?;
         if arrival.opening.details.request.is_some() || !arrival.wire.framing.is_websocket() {

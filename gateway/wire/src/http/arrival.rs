@@ -5,10 +5,9 @@ use std::net::{IpAddr, SocketAddr};
 use doorbell_core::session::Opening;
 use doorbell_core::{CHANNEL_BYTES_MAX, headers};
 use http::HeaderValue;
-use ws_codec::Request;
 
-use super::{Origin, Refusal};
-use crate::{Options, Wire};
+use super::{Head, Origin, Refusal};
+use crate::Wire;
 
 pub struct Arrival {
     /// The head of the response. A poll's is written with its body.
@@ -19,18 +18,16 @@ pub struct Arrival {
     pub message: Option<Vec<u8>>,
     /// The page that may read the response, where it is not a WebSocket's.
     pub origin: Option<HeaderValue>,
-    /// The hops that proxies report, the nearest last. `None` is one that is not an address.
-    forwarded: Vec<Option<IpAddr>>,
+    /// The hops that proxies report, the nearest last.
+    forwarded: Vec<Hop>,
 }
 
+/// `None` if it has no IP address.
+type Hop = Option<IpAddr>;
+
 impl Arrival {
-    pub(super) fn new(
-        request: &Request,
-        wire: Wire,
-        response: Vec<u8>,
-        origin: Origin,
-        options: &Options,
-    ) -> Result<Self, Refusal> {
+    pub(super) fn new(head: Head, wire: Wire, response: Vec<u8>) -> Result<Self, Refusal> {
+        let Head { request, origin, options } = head;
         let needs_address = options.core.limits.address_connection_limit > 0;
         let hops = request.list(&options.forwarded_header).filter(|_| needs_address);
         let (mut opening, forwarded) = (Opening::default(), hops.map(address).collect());
@@ -46,23 +43,19 @@ impl Arrival {
         opening.details.header_user = user.and_then(Result::ok).unwrap_or_default().into();
 
         let mut arrival = Self { response, wire, opening, message: None, origin: None, forwarded };
-        wire.protocol().open(request, origin, options, &mut arrival)?;
+        wire.protocol().open(head, &mut arrival)?;
         Ok(arrival)
     }
 
     /// The client's address: the nearest hop that is not a proxy of ours. What a client says of
     /// hops before itself is never reached.
-    pub fn client(
-        &self,
-        peer: Option<IpAddr>,
-        is_proxy: impl Fn(Option<IpAddr>) -> bool,
-    ) -> Option<IpAddr> {
+    pub fn client(&self, peer: Hop, is_proxy: impl Fn(Hop) -> bool) -> Option<IpAddr> {
+        let mut hops = self.forwarded.iter().rev().copied().take_while(Option::is_some);
         let mut client = peer;
-        for hop in self.forwarded.iter().rev() {
-            if !is_proxy(client) || hop.is_none() {
-                break;
-            }
-            client = *hop;
+        while is_proxy(client)
+            && let Some(hop) = hops.next()
+        {
+            client = hop;
         }
         client
     }
@@ -71,13 +64,9 @@ impl Arrival {
 /// One item of `X-Forwarded-For`, or of `Forwarded` (RFC 7239).
 fn address(item: &[u8]) -> Option<IpAddr> {
     let item = str::from_utf8(item).ok()?;
-    let named = item
-        .split(';')
-        .filter_map(|pair| pair.trim().split_once('='))
-        .find(|(name, _)| name.eq_ignore_ascii_case("for"));
+    let mut pairs = item.split(';').filter_map(|pair| pair.trim().split_once('='));
+    let named = pairs.find(|(name, _)| name.eq_ignore_ascii_case("for"));
     let text = named.map_or(item, |(_, value)| value.trim_matches('"'));
-    text.trim_matches(['[', ']'])
-        .parse()
-        .ok()
-        .or_else(|| text.parse::<SocketAddr>().ok().map(|address| address.ip()))
+    let with_port = |_| text.parse().map(|address: SocketAddr| address.ip());
+    text.trim_matches(['[', ']']).parse().or_else(with_port).ok()
 }

@@ -1,5 +1,6 @@
 //! Request bodies, by length or in chunks (RFC 9112, section 6), resumable at any byte.
 
+use httparse::Status::Complete;
 use ws_codec::Request;
 
 pub struct Body {
@@ -29,10 +30,7 @@ pub enum BodyError {
 impl Body {
     pub fn of(request: &Request, bytes_max: usize) -> Result<Self, BodyError> {
         let values = |name: &'static str| {
-            request
-                .headers()
-                .filter(move |(found, _)| found.eq_ignore_ascii_case(name))
-                .map(|(_, value)| value)
+            request.headers().filter(move |it| it.0.eq_ignore_ascii_case(name)).map(|it| it.1)
         };
         let (mut lengths, mut codings) = (values("content-length"), values("transfer-encoding"));
         let state = match (lengths.next(), codings.next()) {
@@ -47,11 +45,8 @@ impl Body {
                     Err(_) => return Err(BodyError::TooLarge),
                 }
             }
-            (None, Some(coding))
-                if coding.eq_ignore_ascii_case(b"chunked") && request.minor_version() > 0 =>
-            {
-                State::ChunkSize
-            }
+            (None, Some(_)) if request.minor_version() == 0 => return Err(BodyError::Ambiguous),
+            (None, Some(coding)) if coding.eq_ignore_ascii_case(b"chunked") => State::ChunkSize,
             _ => return Err(BodyError::Ambiguous),
         };
         if matches!(state, State::Sized { left } if left > bytes_max) {
@@ -106,14 +101,11 @@ impl Body {
             (State::Trailers, b"\r\n") => Ok(State::Done),
             (State::Trailers, _) => Ok(State::Trailers),
             (State::ChunkSize, [first, ..]) if first.is_ascii_hexdigit() => {
+                let room = (self.bytes_max - self.bytes.len()) as u64;
                 match httparse::parse_chunk_size(line) {
-                    Ok(httparse::Status::Complete((_, 0))) => Ok(State::Trailers),
-                    Ok(httparse::Status::Complete((_, size)))
-                        if size <= (self.bytes_max - self.bytes.len()) as u64 =>
-                    {
-                        Ok(State::Chunk { left: size as usize })
-                    }
-                    Ok(httparse::Status::Complete(_)) => Err(BodyError::TooLarge),
+                    Ok(Complete((_, 0))) => Ok(State::Trailers),
+                    Ok(Complete((_, size))) if size > room => Err(BodyError::TooLarge),
+                    Ok(Complete((_, size))) => Ok(State::Chunk { left: size as usize }),
                     _ => Err(BodyError::BadChunk),
                 }
             }

@@ -18,6 +18,16 @@ pub use refusal::Refusal;
 pub use route::{Route, route};
 pub use stream::{BINARY, allow_origin, poll_response};
 
+use crate::Options;
+
+/// The head of a client's request, after its origin has been checked.
+#[derive(Clone, Copy)]
+pub struct Head<'a> {
+    pub request: &'a ws_codec::Request<'a>,
+    pub origin: Origin,
+    pub options: &'a Options,
+}
+
 /// The first value of a query parameter that is not empty.
 pub(crate) fn parameter<'a>(request: &ws_codec::Request<'a>, name: &str) -> Option<Cow<'a, str>> {
     let pairs = request.query().split('&').filter(|pair| pair.starts_with(name));

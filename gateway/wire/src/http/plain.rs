@@ -8,7 +8,8 @@ use http::{Response, StatusCode, header};
 use ws_codec::Request;
 
 use super::body::Body;
-use super::{Arrival, Refusal};
+use super::route::Routed;
+use super::{Arrival, Refusal, Route};
 use crate::options::{Caller, Options};
 
 /// A request whose body is still arriving.
@@ -18,7 +19,7 @@ pub struct Unfinished {
     head_bytes: usize,
     pub has_key: bool,
     body: Body,
-    /// The client waits for leave to send the body.
+    /// The client waits for `100 Continue` before it sends the body.
     pub expects_continue: bool,
 }
 
@@ -33,11 +34,7 @@ pub enum Finished {
 }
 
 impl Unfinished {
-    pub(super) fn for_router(
-        request: &Request,
-        target: &str,
-        options: &Options,
-    ) -> Result<Box<Self>, Refusal> {
+    pub(super) fn for_router(request: &Request, target: &str, options: &Options) -> Routed {
         let start = http::Request::builder().method(request.method()).uri(target);
         let head = request.headers().fold(start, |head, (name, value)| head.header(name, value));
         let head = head.body(()).map_err(Refusal::bad_request)?;
@@ -49,35 +46,24 @@ impl Unfinished {
             _ => options.core.limits.request_body_size.min(KEYLESS_BODY_BYTES_MAX),
         };
         let keep_alive = request.minor_version() > 0 && !request.has_token("connection", "close");
-        Self::new(request, Purpose::Router { head, keep_alive }, caller != Caller::Stranger, limit)
+        let has_key = caller != Caller::Stranger;
+        Self::route(request, Purpose::Router { head, keep_alive }, has_key, limit)
     }
 
-    pub(super) fn for_client(
-        request: &Request,
-        arrival: Arrival,
-        body_bytes_max: usize,
-    ) -> Result<Box<Self>, Refusal> {
-        Self::new(request, Purpose::Client(arrival), false, body_bytes_max)
+    pub(super) fn for_client(request: &Request, arrival: Arrival, body_bytes_max: usize) -> Routed {
+        Self::route(request, Purpose::Client(arrival), false, body_bytes_max)
     }
 
-    fn new(
-        request: &Request,
-        purpose: Purpose,
-        has_key: bool,
-        body_bytes_max: usize,
-    ) -> Result<Box<Self>, Refusal> {
+    fn route(request: &Request, purpose: Purpose, has_key: bool, body_bytes_max: usize) -> Routed {
         let parsed = match &purpose {
             Purpose::Router { head, .. } => head.headers().len() * ITEM_BYTES,
             Purpose::Client(arrival) => arrival.opening.footprint(),
         };
-        Ok(Box::new(Self {
-            purpose,
-            has_key,
-            head_bytes: size_of::<Self>() + request.head_len() + parsed,
-            body: Body::of(request, body_bytes_max)?,
-            expects_continue: request.minor_version() > 0
-                && request.has_token("expect", "100-continue"),
-        }))
+        let head_bytes = size_of::<Self>() + request.head_len() + parsed;
+        let body = Body::of(request, body_bytes_max)?;
+        let expects_continue =
+            request.minor_version() > 0 && request.has_token("expect", "100-continue");
+        Ok(Route::Unfinished(Self { purpose, head_bytes, has_key, body, expects_continue }.into()))
     }
 
     /// Takes what it can from the start of `input`, and returns how much.
@@ -97,12 +83,10 @@ impl Unfinished {
         let (bytes, has_key) = (self.held_bytes(), self.has_key);
         let body = self.body.into_bytes();
         match self.purpose {
-            Purpose::Router { head, keep_alive } => Ok(Finished::Router {
-                request: head.map(|()| body.into()),
-                keep_alive,
-                has_key,
-                bytes,
-            }),
+            Purpose::Router { head, keep_alive } => {
+                let request = head.map(|()| body.into());
+                Ok(Finished::Router { request, keep_alive, has_key, bytes })
+            }
             Purpose::Client(mut arrival) => {
                 arrival.wire.protocol().open_with_body(body, &mut arrival)?;
                 Ok(Finished::Client(arrival))
@@ -126,17 +110,12 @@ pub fn response_pieces(response: &Response<Bytes>, keep_alive: bool) -> [Bytes; 
     [head.into(), response.body().clone()]
 }
 
-pub(super) fn encode_head<B>(
-    response: &Response<B>,
-    length: Option<usize>,
-    keep_alive: bool,
-) -> Vec<u8> {
+pub fn encode_head<B>(response: &Response<B>, length: Option<usize>, keep_alive: bool) -> Vec<u8> {
     let mut out = Vec::with_capacity(256);
     let _ = write!(out, "HTTP/1.1 {}\r\n", response.status());
     for (name, value) in response.headers() {
-        [name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"]
-            .iter()
-            .for_each(|part| out.extend_from_slice(part));
+        let parts = [name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"];
+        parts.iter().for_each(|part| out.extend_from_slice(part));
     }
     if let Some(length) = length {
         let _ = write!(out, "content-length: {length}\r\n");

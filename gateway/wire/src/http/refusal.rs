@@ -5,8 +5,11 @@ use doorbell_core::limit::Budget;
 use http::{HeaderValue, Response, StatusCode, header};
 
 use super::body::BodyError;
+
 use super::{allow_origin, response_pieces};
 use crate::Framing;
+
+const EVENTS: &str = "text/event-stream";
 
 #[derive(Debug)]
 pub struct Refusal {
@@ -22,14 +25,8 @@ pub struct Refusal {
 
 impl Refusal {
     pub fn new(status: StatusCode, reason: &'static str, cause: impl ToString) -> Self {
-        Self {
-            status,
-            reason,
-            cause: cause.to_string(),
-            allowed_methods: "GET",
-            origin: None,
-            is_for_events: false,
-        }
+        let cause = cause.to_string();
+        Self { status, reason, cause, allowed_methods: "GET", origin: None, is_for_events: false }
     }
 
     pub fn bad_request(cause: impl ToString) -> Self {
@@ -37,9 +34,7 @@ impl Refusal {
     }
 
     pub fn poll_needs_history() -> Self {
-        Self::bad_request(
-            "polling needs history_size and history_ttl on each of the client's channels",
-        )
+        Self::bad_request("polling needs history_size and history_ttl on all the client's channels")
     }
 
     /// Tells a client, or its balancer, to try elsewhere or later.
@@ -47,8 +42,13 @@ impl Refusal {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, reason, cause)
     }
 
+    /// `limit` names the limit that has been reached.
+    pub fn at_limit(reason: &'static str, limit: &str) -> Self {
+        Self::unavailable(reason, &format!("this node is at {limit}"))
+    }
+
     pub fn over(budget: &Budget) -> Self {
-        Self::unavailable("partial_input", &format!("this node is at {}", budget.key))
+        Self::at_limit("partial_input", budget.key)
     }
 
     pub fn over_framing(self, framing: Framing) -> Self {
@@ -70,25 +70,21 @@ impl Refusal {
     }
 
     pub fn encode(&self) -> Bytes {
-        let passes =
-            matches!(self.status, StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS);
+        let is_temporary = matches!(self.status.as_u16(), 429 | 503);
         // Spread, so that those turned away together do not come back together.
         let wait_ms = fastrand::u16(1000..=5000);
         // Any status but 200 ends a browser's `EventSource` for good, while an empty stream does not.
-        let (status, kind, body) = match passes && self.is_for_events {
-            true => (
-                StatusCode::OK,
-                "text/event-stream",
-                format!(": {}\nretry: {wait_ms}\n\n", self.cause),
-            ),
-            false => (self.status, "text/plain; charset=utf-8", format!("{}\n", self.cause)),
+        let cause = &self.cause;
+        let (status, kind, body) = match is_temporary && self.is_for_events {
+            true => (StatusCode::OK, EVENTS, format!(": {cause}\nretry: {wait_ms}\n\n")),
+            false => (self.status, "text/plain; charset=utf-8", format!("{cause}\n")),
         };
         let response = Response::builder()
             .status(status)
             .header(header::CONTENT_TYPE, kind)
             .header(header::X_CONTENT_TYPE_OPTIONS, "nosniff");
         let response = match self.status {
-            _ if passes => response
+            _ if is_temporary => response
                 .header(header::RETRY_AFTER, wait_ms.div_ceil(1000))
                 .header(header::CACHE_CONTROL, "no-store"),
             StatusCode::METHOD_NOT_ALLOWED => response.header(header::ALLOW, self.allowed_methods),

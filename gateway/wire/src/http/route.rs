@@ -4,7 +4,7 @@ use bytes::Bytes;
 use http::StatusCode;
 use ws_codec::{Request, RequestError};
 
-use super::{Arrival, Origin, Refusal, Unfinished, stream, websocket};
+use super::{Arrival, Head, Origin, Refusal, Unfinished, stream, websocket};
 use crate::{Endpoint, Options};
 
 #[expect(clippy::large_enum_variant, reason = "a box would be an allocation for every client")]
@@ -16,6 +16,8 @@ pub enum Route {
     /// A request that is fully answered by this.
     Answered(Bytes),
 }
+
+pub(super) type Routed = Result<Route, Refusal>;
 
 /// Reads the head at the start of `input`. Returns its length and route, or `None` if it is not
 /// all there yet.
@@ -32,16 +34,12 @@ pub fn route(input: &[u8], options: &Options) -> Result<Option<(usize, Route)>, 
         Err(error) => return Err(Refusal::bad_request(error)),
     };
     if options.loopback_only && !request.header("host").is_some_and(is_loopback) {
-        return Err(Refusal::new(
-            StatusCode::FORBIDDEN,
-            "host",
-            "the Host must be a loopback name",
-        ));
+        Err(Refusal::new(StatusCode::FORBIDDEN, "host", "the Host must be a loopback name"))?;
     }
     Ok(Some((request.head_len(), choose(&request, options)?)))
 }
 
-fn choose(request: &Request, options: &Options) -> Result<Route, Refusal> {
+fn choose(request: &Request, options: &Options) -> Routed {
     // A proxy may pass the prefix on, or take it off.
     let unprefixed = request.target().strip_prefix(&options.path_prefix);
     let target = unprefixed.filter(|rest| rest.starts_with('/')).unwrap_or(request.target());
@@ -55,14 +53,13 @@ fn choose(request: &Request, options: &Options) -> Result<Route, Refusal> {
                 return Ok(Route::Answered(stream::preflight(request, "POST, OPTIONS")));
             }
         }
-        return Ok(Route::Unfinished(Unfinished::for_router(request, target, options)?));
+        return Unfinished::for_router(request, target, options);
     };
-    let origin = check_origin(request, options)?;
-    match endpoint.wire.framing.is_websocket() {
-        true => websocket::arrive(request, endpoint, origin, options).map(Route::Client),
-        false => stream::arrive(request, endpoint, origin, options)
-            .map_err(|refusal| refusal.readable_by(request.header("origin"))),
+    let head = Head { request, origin: check_origin(request, options)?, options };
+    if endpoint.wire.framing.is_websocket() {
+        return websocket::arrive(head, endpoint).map(Route::Client);
     }
+    stream::arrive(head, endpoint).map_err(|it| it.readable_by(request.header("origin")))
 }
 
 fn check_origin(request: &Request, options: &Options) -> Result<Origin, Refusal> {

@@ -9,21 +9,17 @@ use ws_codec::Request;
 
 use super::body::Body;
 use super::plain::encode_head;
-use super::{Arrival, Origin, Refusal, Route, Unfinished};
-use crate::{Endpoint, Framing, Options};
+use super::route::Routed;
+use super::{Arrival, Head, Refusal, Route, Unfinished};
+use crate::{Endpoint, Framing};
 
-pub fn arrive(
-    request: &Request,
-    Endpoint { wire, methods, body_bytes_max, .. }: Endpoint,
-    origin: Origin,
-    options: &Options,
-) -> Result<Route, Refusal> {
-    match request.method() {
-        method if !methods.split(", ").any(|allowed| allowed == method) => {
-            return Err(Refusal::wrong_method(methods));
-        }
-        "OPTIONS" => return Ok(Route::Answered(preflight(request, methods))),
-        _ => {}
+pub fn arrive(client: Head, Endpoint { wire, methods, body_bytes_max, .. }: Endpoint) -> Routed {
+    let request = client.request;
+    if !methods.split(", ").any(|allowed| allowed == request.method()) {
+        return Err(Refusal::wrong_method(methods));
+    }
+    if request.method() == "OPTIONS" {
+        return Ok(Route::Answered(preflight(request, methods)));
     }
     let media_type = match wire.framing {
         Framing::Sse => "text/event-stream; charset=utf-8",
@@ -31,29 +27,24 @@ pub fn arrive(
         _ => "application/x-ndjson",
     };
     let page = request.header("origin").and_then(|origin| origin.try_into().ok());
-    let response = head(media_type, page.as_ref(), None);
-    let mut arrival = Arrival::new(request, wire, response, origin, options)?;
+    let mut arrival = Arrival::new(client, wire, head(media_type, page.as_ref(), None))?;
     arrival.origin = page;
     if request.method() == "POST" {
-        return Ok(Route::Unfinished(Unfinished::for_client(request, arrival, body_bytes_max)?));
+        return Unfinished::for_client(request, arrival, body_bytes_max);
     }
     Body::of(request, 0)?;
     Ok(Route::Client(arrival))
 }
 
 /// A poll's whole response, in pieces, so that each message is still the one that all share.
-pub fn poll_response(
-    messages: Vec<Bytes>,
-    cursor: &str,
-    origin: Option<&HeaderValue>,
-) -> Vec<Bytes> {
+pub fn poll_response(messages: Vec<Bytes>, cursor: &str, page: Option<&HeaderValue>) -> Vec<Bytes> {
     let mut pieces = vec![Bytes::new(), Bytes::from_static(b"{\"messages\":[")];
     for (index, message) in messages.into_iter().enumerate() {
         pieces.extend((index > 0).then_some(Bytes::from_static(b",")));
         pieces.push(message);
     }
     pieces.push(format!("],\"cursor\":\"{cursor}\"}}").into());
-    pieces[0] = head("application/json", origin, Some(pieces.iter().map(Bytes::len).sum())).into();
+    pieces[0] = head("application/json", page, Some(pieces.iter().map(Bytes::len).sum())).into();
     pieces
 }
 
@@ -63,10 +54,8 @@ pub(super) fn preflight(request: &Request, methods: &'static str) -> Bytes {
     *response.status_mut() = StatusCode::NO_CONTENT;
     let headers = response.headers_mut();
     allow_origin(headers, value("origin").as_ref());
-    headers.extend(
-        value("access-control-request-headers")
-            .map(|asked| (header::ACCESS_CONTROL_ALLOW_HEADERS, asked)),
-    );
+    let asked = value("access-control-request-headers");
+    headers.extend(asked.map(|asked| (header::ACCESS_CONTROL_ALLOW_HEADERS, asked)));
     headers.insert(header::ACCESS_CONTROL_ALLOW_METHODS, HeaderValue::from_static(methods));
     headers.insert(header::ACCESS_CONTROL_MAX_AGE, HeaderValue::from_static("300"));
     encode_head(&response, None, false).into()

@@ -1,18 +1,14 @@
 //! The upgrade to WebSocket.
 
 use http::StatusCode;
-use ws_codec::{Request, UpgradeError};
+use ws_codec::UpgradeError;
 
 use super::body::Body;
-use super::{Arrival, Origin, Refusal};
-use crate::{Endpoint, Framing, Options};
+use super::{Arrival, Head, Refusal};
+use crate::{Endpoint, Framing};
 
-pub fn arrive(
-    request: &Request,
-    Endpoint { mut wire, subprotocol, .. }: Endpoint,
-    origin: Origin,
-    options: &Options,
-) -> Result<Arrival, Refusal> {
+pub fn arrive(head: Head, endpoint: Endpoint) -> Result<Arrival, Refusal> {
+    let (Head { request, options, .. }, Endpoint { mut wire, subprotocol, .. }) = (head, endpoint);
     let upgrade = request.upgrade().map_err(refuse)?;
     if !Body::of(request, 0).is_ok_and(|body| body.is_complete()) {
         return Err(Refusal::bad_request("an upgrade cannot have a body"));
@@ -24,7 +20,7 @@ pub fn arrive(
     }
     let mut response = Vec::with_capacity(RESPONSE_BYTES);
     upgrade.write_response(subprotocol, extensions, &mut response);
-    Arrival::new(request, wire, response, origin, options)
+    Arrival::new(head, wire, response)
 }
 
 fn refuse(error: UpgradeError) -> Refusal {

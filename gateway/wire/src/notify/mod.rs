@@ -11,10 +11,10 @@ use doorbell_core::{Disconnect, Event, json};
 use serde::{Deserialize, Serialize};
 
 use crate::centrifugo::{Unidirectional, pushes};
-use crate::http::{Arrival, Origin, Refusal};
-use crate::options::{Endpoints, WebSocket};
+use crate::http::{Arrival, Head, Refusal};
+use crate::options::WebSocket;
 use crate::schema::api;
-use crate::{Endpoint, Format, Framing, Options, Protocol};
+use crate::{Endpoint, Format, Framing, Protocol};
 
 pub struct Notify;
 
@@ -48,18 +48,8 @@ impl Protocol for Notify {
         }
     }
 
-    fn websocket<'a>(&self, endpoints: &'a Endpoints) -> &'a WebSocket {
-        &endpoints.uni_websocket
-    }
-
-    fn open(
-        &self,
-        request: &ws_codec::Request,
-        origin: Origin,
-        options: &Options,
-        arrival: &mut Arrival,
-    ) -> Result<(), Refusal> {
-        opening::read(request, origin, options, arrival)
+    fn open(&self, head: Head, arrival: &mut Arrival) -> Result<(), Refusal> {
+        opening::read(head, arrival)
     }
 
     fn decode(&self, message: &[u8]) -> Option<Requests> {

@@ -7,15 +7,10 @@ use doorbell_core::{Cursor, GivenPosition, headers};
 use ws_codec::Request;
 
 use crate::centrifugo::connect_parameter;
-use crate::http::{Arrival, Origin, Refusal, parameter};
+use crate::http::{Arrival, Head, Origin, Refusal, parameter};
 use crate::{Framing, Options};
 
-pub fn read(
-    request: &Request,
-    origin: Origin,
-    options: &Options,
-    arrival: &mut Arrival,
-) -> Result<(), Refusal> {
+pub fn read(Head { request, origin, options }: Head, arrival: &mut Arrival) -> Result<(), Refusal> {
     let (core, framing) = (&options.core, arrival.wire.framing);
     if framing == Framing::Poll && core.required_retention(&core.personal_channel("")).is_err() {
         return Err(Refusal::poll_needs_history());

@@ -45,7 +45,8 @@ pub struct Expanded(LessSafeKey);
 impl Suite {
     /// The order is part of the handover format.
     pub const ALL: [Self; 6] = {
-        use {Cipher::*, Version::*};
+        use Cipher::*;
+        use Version::*;
         [
             Self { version: Tls13, cipher: Aes128Gcm },
             Self { version: Tls13, cipher: Aes256Gcm },

@@ -7,7 +7,6 @@
 mod keys;
 
 use bytes::{Buf, BufMut};
-
 use keys::Expanded;
 pub use keys::{Cipher, Key, Suite, Version};
 
