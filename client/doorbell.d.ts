@@ -15,6 +15,8 @@ export interface Options {
   onEvent?: (event: Publication) => void;
   /** Read your state now: listening has begun (`"start"`), or events may have been missed. */
   onResync?: (reason: string) => void;
+  /** A channel is no longer heard: the backend ended it, or it did not outlive the connection. `onResync` follows. */
+  onUnsubscribe?: (channel: string) => void;
   onStatus?: (status: Status) => void;
   /**
    * Fetches a fresh JWT, or gives `null` if the user has logged out, which stops the listener.

@@ -232,9 +232,13 @@ export function listen(url, options = {}) {
         hasGap ||= !continues;
         isLost ||= lost;
       }
+      // What the backend granted by its API ended with the connection that it was granted to.
+      const ended = [...before.keys()].filter((name) => !positions.has(name));
+      for (const name of ended) call(options.onUnsubscribe, name);
       // The gateway's own `resync` comes next, but the connection may break before it does.
       if (!before.size) call(options.onResync, "start");
       else if (isLost || hasGap) call(options.onResync, isLost ? "history" : "reconnect");
+      else if (ended.length) call(options.onResync, "unsubscribe");
     }
     if (pub) {
       const { data, b64data, tags, offset } = pub;
@@ -250,7 +254,10 @@ export function listen(url, options = {}) {
       positions.set(channel, { epoch: subscribe.epoch, offset: subscribe.offset ?? 0, seen: 0 });
       call(options.onResync, "subscribe");
     }
-    if (unsubscribe) positions.delete(channel);
+    if (unsubscribe && positions.delete(channel)) {
+      call(options.onUnsubscribe, channel);
+      call(options.onResync, "unsubscribe");
+    }
     if (resync && !(wasLost && resync.reason === "history")) {
       // Offsets may start again.
       for (const position of positions.values()) position.seen = 0;

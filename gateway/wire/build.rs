@@ -45,7 +45,7 @@ fn json(path: &str, kind: Type) -> String {
         _ if is(&["client.ClientInfo.conn_info", "client.ClientInfo.chan_info"]) => {
             r#", skip_serializing_if = "doorbell_core::json::payload::is_not_json""#
         }
-        _ if is(WRITTEN_WHEN_ZERO) => "",
+        _ if is(WRITTEN_WHEN_ZERO) && !is(&[".partial"]) => "",
         _ => r#", skip_serializing_if = "doorbell_core::json::is_default""#,
     };
     match kind {

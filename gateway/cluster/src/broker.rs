@@ -14,8 +14,8 @@ pub trait Broker: Send + Sync {
     /// For logs, and to tell one broker from another. It holds no password.
     fn describe(&self) -> String;
 
-    /// Connects and subscribes. What one connection sends to the first subject must arrive before
-    /// what it sends to another afterwards.
+    /// Connects and subscribes. What one connection sends must arrive in order, on whichever of the
+    /// subjects.
     async fn connect(&self, subjects: &[String]) -> Result<Connected>;
 }
 
@@ -23,8 +23,27 @@ pub struct Connected {
     pub connection: Arc<dyn Connection>,
     /// Present if the broker is an engine.
     pub store: Option<Arc<dyn Store>>,
-    /// Each with the index of its subject. An error or an end is a break.
-    pub messages: BoxStream<'static, Result<(usize, Bytes)>>,
+    pub server: Server,
+    /// An error or an end is a break.
+    pub messages: BoxStream<'static, Result<Incoming>>,
+}
+
+/// The one of a broker's servers that a connection is to.
+#[derive(Clone, Default)]
+pub struct Server {
+    /// The same for all nodes on that server.
+    pub id: String,
+    /// Between the servers of a cluster, messages may be lost or overtaken without a word.
+    pub is_clustered: bool,
+    /// Whether the server has the messages once [`Connection::send`] completes.
+    pub confirms: bool,
+}
+
+pub enum Incoming {
+    /// The index of a subject, and what came on it.
+    Message(usize, Bytes),
+    /// The connection holds, but has missed something.
+    Gap,
 }
 
 #[async_trait]
@@ -42,20 +61,35 @@ pub trait Connection: Send + Sync {
 pub trait Store: Send + Sync {
     /// Gives `body` its position, keeps it if it is to be kept, and sends it to every node. A repeat
     /// is answered with the position of the first.
-    async fn append(&self, publish: &Publish, body: &[u8]) -> Result<Option<Position>>;
+    async fn append(&self, publish: &Publish, body: &[u8]) -> Result<Appended>;
 
     /// The top, and the records that `query` selects, oldest first, unless they are too large.
     async fn read(&self, channel: &str, retention: Retention, query: Query) -> Result<Records>;
 
     async fn clear(&self, channel: &str) -> Result<()>;
 
+    /// Gives a history a new epoch, and keeps its events.
+    async fn renew_epoch(&self, channel: &str, retention: Retention) -> Result<()>;
+
+    /// The same for every history. Another node knows of it once it has called
+    /// [`forget_cached`](Self::forget_cached).
+    async fn renew_all_epochs(&self) -> Result<()>;
+
     async fn add_revocation(&self, revocation: &Revocation, encoded: Vec<u8>) -> Result<()>;
 
     /// All that were added, but perhaps none that have run out by `now`.
     async fn revocations(&self, now: u64) -> Result<Vec<Vec<u8>>>;
 
-    /// A call has failed or timed out.
-    fn handle_failure(&self) {}
+    /// Has the next call ask again for all that this remembers of the broker.
+    fn forget_cached(&self);
+}
+
+#[derive(Default)]
+pub struct Appended {
+    /// Set if the event is in a history.
+    pub position: Option<Position>,
+    /// The record that is on its way to every node, unless the event was a repeat.
+    pub sent: Option<Bytes>,
 }
 
 pub type Records = (Position, Option<Vec<Bytes>>);

@@ -24,7 +24,7 @@ impl Log for BusLog {
             let message = json.and_then(|json| link.check_size(json.into(), 0));
             results.extend(std::iter::repeat_n(message.map(|it| messages.push(it)), run.len()));
         }
-        let sent = link.send(link.events_subject(), messages).await;
+        let sent = link.publish(link.events_subject(), messages).await;
         results.into_iter().map(|encoded| encoded.and(sent.clone()).map(|()| None)).collect()
     }
 
@@ -33,7 +33,7 @@ impl Log for BusLog {
     }
 
     async fn clear(&self, channel: &str) -> Result<(), Error> {
-        self.0.ask(Command::RemoveHistory(channel.into())).await.map(drop)
+        self.0.ask(Command::RemoveHistory(channel.into())).await?.confirmed()
     }
 
     fn reads_at_once(&self) -> bool {

@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -14,15 +15,34 @@ use doorbell_core::{
 };
 use futures_util::{StreamExt, stream};
 
-use crate::link::{failed, within_time};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+use crate::broker::Appended;
+use crate::link::{Up, failed, within_time};
 use crate::{Link, Log, Metrics, outage, record};
 
 pub struct EngineLog {
-    pub link: Arc<Link>,
-    pub metrics: Arc<Metrics>,
+    link: Arc<Link>,
+    metrics: Arc<Metrics>,
+    /// Readings take turns in the order of their arrival. If a storm of replays all went to the
+    /// broker at once, they would all run out of time together.
+    readings: Semaphore,
+}
+
+/// The way that an event takes through the broker. One way may overtake another.
+#[derive(PartialEq)]
+enum Way {
+    Plain,
+    /// Only its idempotency key is stored.
+    Keyed,
+    Stored,
 }
 
 impl EngineLog {
+    pub fn new(link: Arc<Link>, metrics: Arc<Metrics>) -> Self {
+        Self { link, metrics, readings: Semaphore::new(READINGS_AT_ONCE) }
+    }
     /// Publishes events that need no storing, in one write.
     async fn send_plain(&self, run: &[Publish]) -> Vec<PublishResult> {
         let mut records = Vec::with_capacity(run.len());
@@ -30,12 +50,16 @@ impl EngineLog {
             self.encode(publish).map(|body| records.push(record::frame(Position::default(), &body)))
         };
         let encoded: Vec<_> = run.iter().map(encode).collect();
-        let sent = self.link.send(&self.link.subjects.all_nodes, records).await;
+        let sent = self.link.publish(&self.link.subjects.all_nodes, records).await;
         encoded.into_iter().map(|encoded| encoded.and(sent.clone()).map(|()| None)).collect()
     }
 
     /// Publishes each channel's share of a run in order, and the channels side by side.
     async fn store_all(&self, run: &[Publish]) -> Vec<PublishResult> {
+        let up = &match self.link.up() {
+            Ok(up) => up,
+            Err(error) => return vec![Err(error); run.len()],
+        };
         let mut by_channel = BTreeMap::<_, Vec<_>>::new();
         for (index, publish) in run.iter().enumerate() {
             by_channel.entry(&publish.channel).or_default().push(index);
@@ -46,7 +70,7 @@ impl EngineLog {
                 // After a failure the rest must not overtake it, since its publisher will try again.
                 let result = match results.last() {
                     Some((_, Err(error))) if error.is_internal() => Err(error.clone()),
-                    _ => self.store(&run[index]).await,
+                    _ => self.store(up, &run[index]).await,
                 };
                 results.push((index, result));
             }
@@ -55,12 +79,19 @@ impl EngineLog {
         let channels: Vec<_> = by_channel.into_values().map(in_order).collect();
         let mut results = stream::iter(channels).buffer_unordered(CHANNELS_AT_ONCE).concat().await;
         results.sort_unstable_by_key(|&(index, _)| index);
-        results.into_iter().map(|(_, result)| result).collect()
+        let has_sent = results.iter().any(|(_, result)| result.is_ok());
+        let arrived = if has_sent { self.link.await_nodes(up).await } else { Ok(()) };
+        results
+            .into_iter()
+            .map(|(_, result)| result.and_then(|it| arrived.clone().map(|()| it)))
+            .collect()
     }
 
-    async fn store(&self, publish: &Publish) -> PublishResult {
-        let (body, store) = (self.encode(publish)?, self.link.store()?);
-        within_time(&*store, store.append(publish, &body)).await
+    async fn store(&self, up: &Up, publish: &Publish) -> PublishResult {
+        let (body, store) = (self.encode(publish)?, up.store());
+        let Appended { position, sent } = within_time(store, store.append(publish, &body)).await?;
+        self.link.list_as_sent(sent.as_slice());
+        Ok(position)
     }
 
     fn encode(&self, publish: &Publish) -> Result<Bytes, Error> {
@@ -74,13 +105,13 @@ impl EngineLog {
 impl Log for EngineLog {
     async fn append(&self, batch: &[Publish]) -> Vec<PublishResult> {
         self.metrics.published.inc_by(batch.len() as u64);
-        let runs: Vec<_> = batch.chunk_by(|one, next| is_plain(one) == is_plain(next)).collect();
+        let runs: Vec<_> = batch.chunk_by(|one, next| way(one) == way(next)).collect();
         let mut results = Vec::with_capacity(batch.len());
         for run in runs {
             let start = results.len();
-            results.extend(match is_plain(&run[0]) {
-                true => self.send_plain(run).await,
-                false => self.store_all(run).await,
+            results.extend(match way(&run[0]) {
+                Way::Plain => self.send_plain(run).await,
+                Way::Keyed | Way::Stored => self.store_all(run).await,
             });
             if let Some(error) = outage(&results[start..]) {
                 results.resize(batch.len(), Err(error));
@@ -91,8 +122,13 @@ impl Log for EngineLog {
     }
 
     async fn read(&self, channel: &str, retention: Retention, query: Query) -> Result<Page, Error> {
-        let store = self.link.store()?;
-        let (top, records) = within_time(&*store, store.read(channel, retention, query)).await?;
+        let turn = timeout(TURN_WAIT_MAX, self.readings.acquire()).await;
+        let _turn = turn.map_err(|_| {
+            Error::too_many_requests().because("too many readings wait for the engine")
+        })?;
+        let up = self.link.up()?;
+        let (top, records) =
+            within_time(up.store(), up.store().read(channel, retention, query)).await?;
         let Some(records) = records else { return Ok(Page::too_large(top)) };
         let (mut publications, mut bytes) = (Vec::with_capacity(records.len()), 0);
         for record in &records {
@@ -110,8 +146,8 @@ impl Log for EngineLog {
     }
 
     async fn clear(&self, channel: &str) -> Result<(), Error> {
-        let store = self.link.store()?;
-        within_time(&*store, store.clear(channel)).await
+        let up = self.link.up()?;
+        within_time(up.store(), up.store().clear(channel)).await
     }
 
     fn reads_at_once(&self) -> bool {
@@ -119,8 +155,15 @@ impl Log for EngineLog {
     }
 }
 
-fn is_plain(publish: &Publish) -> bool {
-    publish.retention.is_none() && publish.content.idempotency_key.is_empty()
+fn way(publish: &Publish) -> Way {
+    match publish.retention {
+        Some(_) => Way::Stored,
+        None if publish.content.idempotency_key.is_empty() => Way::Plain,
+        None => Way::Keyed,
+    }
 }
 
 const CHANNELS_AT_ONCE: usize = 256;
+const READINGS_AT_ONCE: usize = 64;
+/// Less than clients wait to be greeted.
+const TURN_WAIT_MAX: Duration = Duration::from_secs(4);

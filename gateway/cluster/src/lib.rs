@@ -13,6 +13,7 @@ pub mod record;
 pub mod redis;
 
 mod bus_log;
+mod cached;
 mod engine_log;
 mod link;
 mod local;
@@ -24,7 +25,7 @@ mod setup;
 
 use async_trait::async_trait;
 use doorbell_core::metrics::{Counter, Gauge};
-use doorbell_core::{Command, Error, Event, Forward, Report};
+use doorbell_core::{Command, Error, Event, Forward, Report, Revocation};
 use futures_util::future::BoxFuture;
 pub use link::Link;
 pub use log::{Log, outage, slices, wait_for_room};
@@ -35,7 +36,7 @@ pub use setup::{Cluster, Setup};
 #[async_trait]
 pub trait Peers: Send + Sync {
     /// Has every node carry out a command, after the events that were published before it.
-    async fn ask(&self, command: Command) -> Result<Responses, Error>;
+    async fn ask(&self, command: Command) -> Result<Report, Error>;
 
     /// Takes a client's message to the node that holds its stream, and waits for no response.
     async fn forward(&self, forward: Forward) -> Result<(), Error>;
@@ -44,18 +45,17 @@ pub trait Peers: Send + Sync {
     fn announce(&self, event: Event);
 }
 
-#[derive(Default)]
-pub struct Responses {
-    pub report: Report,
-    /// The live nodes that did not respond in time.
-    pub missing: Vec<String>,
-}
-
 /// Carries out commands on this node alone.
 pub trait Sink: Send + Sync {
     /// Whatever must keep its place among events is done before this returns. The rest is left to
     /// the future.
     fn apply(&self, command: Command) -> BoxFuture<'static, Result<Report, Error>>;
+
+    /// Puts a revocation in force, and has it saved. Returns whether it is new here.
+    fn revoke(&self, revocation: &Revocation) -> bool;
+
+    /// What operators call this node.
+    fn name(&self) -> String;
 }
 
 doorbell_core::metrics! {
@@ -67,6 +67,8 @@ doorbell_core::metrics! {
     bus_up: Gauge,
     /// Times that messages from the broker may have been lost.
     bus_gaps: Counter,
+    /// Commands that this node missed, and then fetched from another node.
+    bus_late_commands: Counter,
     /// Requests from the broker that were refused as invalid.
     bus_invalid: Counter,
     /// Memory that the embedded engine holds for history and idempotency keys.

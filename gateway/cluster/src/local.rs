@@ -3,23 +3,42 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use doorbell_core::options::{Current, Options};
 use doorbell_core::session::Shared;
-use doorbell_core::{Command, Error, Event, Forward, Report};
+use doorbell_core::{Command, Error, Event, Forward, Report, Retention};
 use futures_util::future::{BoxFuture, ready};
 
-use crate::{MemoryLog, Peers, Responses, Sink};
+use crate::{MemoryLog, Peers, Sink};
 
 pub struct LocalPeers {
     pub shared: Arc<Shared>,
+    pub options: Current<Options>,
     pub memory: Arc<MemoryLog>,
+    /// The engine keeps the histories, and not `memory`.
+    pub has_engine: bool,
     pub sink: Arc<dyn Sink>,
 }
 
-impl Sink for LocalPeers {
-    fn apply(&self, command: Command) -> BoxFuture<'static, Result<Report, Error>> {
+impl LocalPeers {
+    /// What a channel keeps, if it has history.
+    pub fn retention(&self, channel: &str) -> Option<Retention> {
+        self.options.get().required_retention(channel).ok()
+    }
+
+    /// As [`Sink::apply`], with the commands for the log in memory too.
+    pub fn apply(&self, command: Command) -> BoxFuture<'static, Result<Report, Error>> {
         match command {
             Command::RemoveHistory(channel) => self.memory.clear_now(&channel),
-            Command::Resync(channel) => self.shared.hub.resync(&channel),
+            Command::Resync(channel) => {
+                if let Some(retention) = self.retention(&channel).filter(|_| !self.has_engine) {
+                    self.memory.renew_epoch(&channel, retention);
+                }
+                self.shared.hub.resync(&channel);
+            }
+            Command::ResyncAll => {
+                self.memory.renew_all_epochs();
+                self.shared.hub.report_gap();
+            }
             command => return self.sink.apply(command),
         }
         Box::pin(ready(Ok(Report::default())))
@@ -28,8 +47,8 @@ impl Sink for LocalPeers {
 
 #[async_trait]
 impl Peers for LocalPeers {
-    async fn ask(&self, command: Command) -> Result<Responses, Error> {
-        Ok(Responses { report: self.apply(command).await?, missing: Vec::new() })
+    async fn ask(&self, command: Command) -> Result<Report, Error> {
+        self.apply(command).await
     }
 
     async fn forward(&self, forward: Forward) -> Result<(), Error> {

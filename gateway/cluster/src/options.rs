@@ -64,6 +64,8 @@ section! {
         /// One or several, with commas between them.
         url: Secret = "nats://127.0.0.1:4222".into(),
         credentials_file: String,
+        /// It holds a user's seed.
+        nkey_file: String,
         username: String,
         password: Secret,
         token: Secret,

@@ -4,21 +4,17 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, bail};
 use doorbell_core::options::{Current, Options};
 use doorbell_core::session::Shared;
-use doorbell_core::{
-    Command, Disconnect, Logout, Publish, Revocation, UserCommand, clock, shortened, throttled,
-};
+use doorbell_core::{Command, Publish, clock, shortened, throttled};
 use doorbell_wire::api::json;
-use doorbell_wire::schema::node;
-use prost::Message;
-use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use doorbell_wire::schema::node::node_message::Body;
+use tokio::time::timeout;
 
-use crate::link::{Signal, failed};
+use crate::link::Signal;
 use crate::peers::BrokerPeers;
-use crate::{Metrics, Sink, record, slices, wait_for_room};
+use crate::{Metrics, record, slices, wait_for_room};
 
 pub struct Receiver {
     peers: Arc<BrokerPeers>,
@@ -26,19 +22,16 @@ pub struct Receiver {
     options: Current<Options>,
     metrics: Arc<Metrics>,
     was_ever_up: bool,
-    /// The task that reads an engine's revocations again after a gap.
-    catching_up: JoinSet<()>,
 }
 
 /// The first two subjects of a plain bus carry the JSON that any publisher may send. Every other
 /// subject carries records.
 const PUBLISHES: usize = 0;
-const COMMANDS: usize = 1;
+pub const COMMANDS: usize = 1;
 
 impl Receiver {
     pub fn new(peers: Arc<BrokerPeers>, options: Current<Options>, metrics: Arc<Metrics>) -> Self {
-        let (shared, catching_up) = (peers.local.shared.clone(), JoinSet::new());
-        Self { peers, shared, options, metrics, was_ever_up: false, catching_up }
+        Self { shared: peers.local.shared.clone(), peers, options, metrics, was_ever_up: false }
     }
 
     pub async fn run(mut self) {
@@ -55,7 +48,13 @@ impl Receiver {
                         json::parse_publishes(body, |it| self.check(it, options, &mut publishes));
                         Ok(true)
                     }
-                    Signal::Message(_, body) if !is_bus => record::deliver(body, &mut hub),
+                    Signal::Message(subject, body) if !is_bus || *subject > COMMANDS => {
+                        // A join or a leave must not overtake the publishes that were gathered.
+                        if !publishes.is_empty() {
+                            self.append(std::mem::take(&mut publishes)).await;
+                        }
+                        record::deliver(body, &mut hub, &self.peers.local.memory)
+                    }
                     _ => Ok(false),
                 };
                 let done = match was_event {
@@ -75,15 +74,28 @@ impl Receiver {
 
     /// Anyone may publish on a bus, so each node checks what arrives.
     fn check(&self, command: Command, options: &Options, checked: &mut Vec<Publish>) {
-        if let Command::Invalid(error) = &command {
-            self.refuse(&error.cause);
+        match &command {
+            Command::Invalid(error) => self.refuse(&error.cause),
+            Command::Resync(channel) => self.tell_of_refusal(channel, options, checked),
+            _ => {}
         }
         let Some((channels, content)) = command.publishes() else { return };
         for channel in channels {
             match Publish::new(channel, content, options) {
                 Ok(publish) => checked.push(publish),
-                Err(error) => self.refuse(&error.cause),
+                Err(error) => {
+                    self.refuse(&error.cause);
+                    self.tell_of_refusal(channel, options, checked);
+                }
             }
+        }
+    }
+
+    /// Nobody tells the publisher of a refused event, so its channel is told, in its place.
+    fn tell_of_refusal(&self, channel: &str, options: &Options, before: &mut Vec<Publish>) {
+        if let Ok(resync) = Command::Resync(channel.into()).checked(options, 0) {
+            self.peers.local.memory.append_now(&std::mem::take(before));
+            drop(self.peers.local.apply(resync));
         }
     }
 
@@ -106,14 +118,17 @@ impl Receiver {
                     self.append(publishes).await;
                     return Ok(());
                 }
+                let checked = command.checked(options, clock::unix_seconds()).map_err(cause)?;
+                let work = self.peers.apply(self.peers.stamp(record::digest(&body), checked));
                 // It is waited for, so that what is published after a subscribe finds its member.
-                let checked = command.checked(options, clock::unix_seconds());
-                self.peers.local.apply(checked.map_err(cause)?).await.map_err(cause)?;
+                if let Ok(done) = timeout(COMMAND_WAIT_MAX, work).await {
+                    done.map_err(cause)?;
+                }
             }
-            Signal::Message(_, body) => {
-                let (sender, body) = record::node_message(&body)?;
-                self.peers.receive(sender, body).await;
-            }
+            Signal::Message(_, body) => match record::node_message(&body)? {
+                (sender, Body::Request(request)) => self.peers.receive(sender, request).await,
+                _ => bail!("a message between nodes is out of place"),
+            },
             Signal::MaybeRepeated(PUBLISHES, body) if is_bus => {
                 json::parse_publishes(&body, |command| {
                     command.publishes().iter().flat_map(|it| it.0).for_each(|name| hub.resync(name))
@@ -122,35 +137,33 @@ impl Receiver {
             // A command that is carried out twice changes nothing more.
             Signal::MaybeRepeated(..) if is_bus => {}
             Signal::MaybeRepeated(_, body) => hub.resync(&record::channel_of(&body)?),
-            Signal::Up => self.come_up(true).await,
-            Signal::Resumed => self.come_up(false).await,
-            Signal::Gap => self.handle_gap(true),
-            Signal::Down => self.set_ready(false),
+            // The gap comes before readiness, so that no client let in afterwards is told of it.
+            Signal::Up if self.peers.link.has_met_nodes().await => {
+                self.handle_gap().await;
+                self.come_up();
+            }
+            Signal::Up => {}
+            Signal::Resumed => {
+                self.peers.go_on();
+                self.come_up();
+            }
+            Signal::Gap => self.handle_gap().await,
+            Signal::Down => self.set_listening(false),
         }
         Ok(())
     }
 
-    /// The gap is declared before readiness, so that no client let in afterwards is told of it.
-    async fn come_up(&mut self, has_gap: bool) {
-        self.peers.send_heartbeat(true).await;
-        // No client can be let in before the first reading.
-        let is_first_reading = !self.shared.revocations.is_complete();
-        if is_first_reading {
-            restore_revocations(self.peers.clone(), self.options.clone()).await;
+    fn come_up(&mut self) {
+        if !std::mem::replace(&mut self.was_ever_up, true) {
+            tokio::spawn(self.peers.clone().keep_catching_up());
         }
-        if has_gap {
-            self.handle_gap(!is_first_reading);
-        }
-        self.was_ever_up = true;
-        self.set_ready(true);
+        self.set_listening(true);
     }
 
-    fn handle_gap(&mut self, may_lack_revocations: bool) {
+    async fn handle_gap(&self) {
+        self.peers.catch_up_on_gap().await;
         if self.peers.is_bus() {
             self.peers.local.memory.forget_histories();
-        } else if may_lack_revocations {
-            self.catching_up = JoinSet::new();
-            self.catching_up.spawn(restore_revocations(self.peers.clone(), self.options.clone()));
         }
         self.shared.hub.report_gap();
         if self.was_ever_up || self.shared.limits.descriptors.clients() > 0 {
@@ -159,9 +172,9 @@ impl Receiver {
         }
     }
 
-    fn set_ready(&self, is_ready: bool) {
-        self.peers.is_ready.store(is_ready, SeqCst);
-        self.metrics.bus_up.set(is_ready.into());
+    fn set_listening(&self, is_listening: bool) {
+        self.peers.is_listening.store(is_listening, SeqCst);
+        self.metrics.bus_up.set(is_listening.into());
     }
 
     fn refuse(&self, cause: &str) {
@@ -170,36 +183,9 @@ impl Receiver {
     }
 }
 
-/// Takes in what the engine has kept. A user with a revocation that is new to this node may have
-/// connections that its disconnect never reached, so they are made to sign in again.
-async fn restore_revocations(peers: Arc<BrokerPeers>, options: Current<Options>) {
-    let read = async || {
-        let store = peers.link.store().map_err(cause)?;
-        let records = timeout(READING_MAX, store.revocations(clock::unix_seconds())).await;
-        let records = records.context("reading the revocations takes too long")??;
-        let decode = |record: Vec<u8>| Ok(node::Revocation::decode(&record[..])?.into());
-        records.into_iter().map(decode).collect::<Result<Vec<Revocation>>>()
-    };
-    let kept = loop {
-        match read().await.map_err(failed) {
-            Ok(kept) => break kept,
-            Err(_) => sleep(RETRY_INTERVAL).await,
-        }
-    };
-    let (shared, options, now) = (&peers.local.shared, options.get(), clock::unix_seconds());
-    let is_new = |it: &Revocation| now < it.until && shared.revocations.add(it);
-    for Revocation { user, sid, .. } in kept.into_iter().filter(is_new) {
-        let sid = Some(sid).filter(|sid| !sid.is_empty());
-        let logout = Logout { sid, reason: Disconnect::reconnect(), ..Logout::default() };
-        shared.hub.command(&options.personal_channel(&user), UserCommand::disconnect(user, logout));
-        tokio::task::coop::consume_budget().await;
-    }
-    shared.revocations.set_complete(true);
-}
-
 fn cause(error: doorbell_core::Error) -> anyhow::Error {
     anyhow::anyhow!(error.cause)
 }
 
-const READING_MAX: Duration = Duration::from_secs(30);
-const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+/// Every event waits meanwhile.
+const COMMAND_WAIT_MAX: Duration = Duration::from_millis(250);

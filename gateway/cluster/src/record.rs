@@ -11,6 +11,9 @@ use doorbell_wire::schema::client::PresenceChange;
 use doorbell_wire::schema::node::node_message::Body;
 use doorbell_wire::schema::node::{ChannelOnly, NodeMessage};
 use prost::Message;
+use siphasher::sip::SipHasher13;
+
+use crate::MemoryLog;
 
 /// An event as a `NodeMessage`.
 pub fn body(event: Event) -> Vec<u8> {
@@ -19,12 +22,15 @@ pub fn body(event: Event) -> Vec<u8> {
         EventKind::Join(info) => Body::Join(PresenceChange { info: Some(info.into()) }),
         EventKind::Leave(info) => Body::Leave(PresenceChange { info: Some(info.into()) }),
     });
-    NodeMessage { channel: event.channel.into(), sender: String::new(), body }.encode_to_vec()
+    NodeMessage { channel: event.channel.into(), body, ..NodeMessage::default() }.encode_to_vec()
 }
 
 /// The event in a `NodeMessage`. It is copied, so that it keeps no read buffer alive.
 pub fn event(body: &[u8], offset: u64) -> Result<Event> {
-    let NodeMessage { channel, body, .. } = NodeMessage::decode(body)?;
+    into_event(NodeMessage::decode(body)?, offset)
+}
+
+fn into_event(NodeMessage { channel, body, .. }: NodeMessage, offset: u64) -> Result<Event> {
     let info = |change: PresenceChange| change.info.unwrap_or_default().into();
     let kind = match body {
         Some(Body::Publication(it)) => EventKind::Publication(Publication { offset, ..it.into() }),
@@ -64,16 +70,36 @@ pub(crate) fn channel_of(record: &Bytes) -> Result<String> {
 
 /// If the record is an event, hands it to this node's members of its channel and returns true. Most
 /// events have no member here, and are not decoded.
-pub(crate) fn deliver(record: &Bytes, hub: &mut Batch) -> Result<bool> {
+pub(crate) fn deliver(record: &Bytes, hub: &mut Batch, memory: &MemoryLog) -> Result<bool> {
     let (position, body) = split(record)?;
     let ChannelOnly { channel } = ChannelOnly::decode(body.clone())?;
     let channel = str::from_utf8(&channel)?;
     if !channel.is_empty() && hub.is_heard(channel) {
-        let kind = event(&body, position.offset)?.kind;
-        hub.publish(channel, position.epoch, || kind);
+        let mut message = NodeMessage::decode(&body[..])?;
+        let key = std::mem::take(&mut message.idempotency_key);
+        let kind = into_event(message, position.offset)?.kind;
+        if key.is_empty() || memory.is_first_with(channel, key) {
+            hub.publish(channel, position.epoch, || kind);
+        }
     }
-    // A record with no message at all marks where a history was emptied.
+    // A record with no message at all is a mark that a store keeps for itself.
     Ok(!channel.is_empty() || body.is_empty())
+}
+
+/// Whether a record has a message, and that is not an event.
+pub(crate) fn is_between_nodes(record: &Bytes) -> bool {
+    let lacks_channel = |body| ChannelOnly::decode(body).is_ok_and(|it| it.channel.is_empty());
+    split(record).is_ok_and(|(_, body)| !body.is_empty() && lacks_channel(body))
+}
+
+pub(crate) fn from_node(sender: &str, body: Body) -> Bytes {
+    let message = NodeMessage { sender: sender.into(), body: Some(body), ..NodeMessage::default() };
+    frame(Position::default(), &message.encode_to_vec())
+}
+
+/// Names a message in heartbeats.
+pub(crate) fn digest(message: &[u8]) -> u64 {
+    SipHasher13::new().hash(message)
 }
 
 /// The sender and the body of a record that is not an event.

@@ -1,11 +1,13 @@
 //! Choosing the log and the peers that the configuration asks for, and starting them.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use doorbell_core::clock;
 use doorbell_core::options::{Current, Options};
 use doorbell_core::session::Shared;
+use doorbell_wire::schema::handover::PeersState;
 
 use crate::broker::Broker;
 use crate::bus_log::BusLog;
@@ -20,12 +22,14 @@ use crate::{Link, Log, MemoryLog, Metrics, Peers, Sink, nats, redis};
 pub struct Setup {
     pub(crate) broker: Box<dyn Broker>,
     pub(crate) subjects: Subjects,
+    /// The Unix time. From here on the node counts time itself.
+    pub started: Duration,
 }
 
 pub(crate) struct Subjects {
     /// A plain bus stores nothing, and carries the JSON of other publishers too.
     pub is_bus: bool,
-    /// What this node subscribes to. The first is that of the events.
+    /// What this node subscribes to. The first is that of the events, and the last its own.
     pub heard: Vec<String>,
     /// Where a node sends what is for every node.
     pub all_nodes: String,
@@ -72,7 +76,7 @@ impl Setup {
         let nodes = format!("{subject}.nodes");
         let heard = vec![subject.to_owned(), format!("{subject}.control"), nodes.clone()];
         let subjects = Subjects { is_bus: true, heard, all_nodes: nodes.clone(), one_node: nodes };
-        Self { broker, subjects }
+        Self { broker, subjects, started: clock::unix() }
     }
 
     /// `root` is the prefix and the format's version. The endings are those of the events' subject,
@@ -80,7 +84,8 @@ impl Setup {
     pub fn engine(broker: Box<dyn Broker>, root: &str, endings: [&str; 2]) -> Self {
         let [heard, all_nodes] = endings.map(|ending| format!("{root}.events{ending}"));
         let (heard, one_node) = (vec![heard], format!("{root}.nodes"));
-        Self { broker, subjects: Subjects { is_bus: false, heard, all_nodes, one_node } }
+        let subjects = Subjects { is_bus: false, heard, all_nodes, one_node };
+        Self { broker, subjects, started: clock::unix() }
     }
 }
 
@@ -96,7 +101,13 @@ impl Cluster {
         let limits = &options.get().limits;
         let memory =
             Arc::new(MemoryLog::new(shared.clone(), limits.history_bytes, metrics.clone()));
-        let local = LocalPeers { shared: shared.clone(), memory: memory.clone(), sink };
+        let local = LocalPeers {
+            shared: shared.clone(),
+            options: options.clone(),
+            memory: memory.clone(),
+            has_engine: setup.as_ref().is_some_and(|setup| !setup.subjects.is_bus),
+            sink,
+        };
         let Some(mut setup) = setup else {
             return Self {
                 log: memory.clone(),
@@ -111,33 +122,36 @@ impl Cluster {
         let Subjects { is_bus, ref mut heard, ref one_node, .. } = setup.subjects;
         shared.revocations.set_complete(is_bus);
         heard.push(format!("{one_node}.{}", shared.ids.node));
-        let link = Arc::new(Link::new(setup, limits.pending_event_bytes));
-        let peers = BrokerPeers::start(link.clone(), local);
+        let link = Link::new(setup, &shared.ids, local.sink.name(), limits.pending_event_bytes);
+        let link = Arc::new(link);
+        let peers = BrokerPeers::start(link.clone(), local, metrics.clone());
         let log: Arc<dyn Log> = match is_bus {
             true => Arc::new(BusLog(peers.clone())),
-            false => Arc::new(EngineLog { link: link.clone(), metrics: metrics.clone() }),
+            false => Arc::new(EngineLog::new(link.clone(), metrics.clone())),
         };
         tokio::spawn(Receiver::new(peers.clone(), options.clone(), metrics).run());
         Self { log, peers: peers.clone(), memory, link: Some(link), remote: Some(peers) }
     }
 
-    /// Whether it hears its broker, if it has one, and has the revocations that an engine keeps.
-    pub fn is_ready(&self) -> bool {
-        self.remote.as_ref().is_none_or(|peers| peers.is_ready.load(SeqCst))
+    /// Why the node is not fit for clients, if it does not hear its broker or has yet to get the
+    /// revocations.
+    pub fn trouble(&self) -> Option<String> {
+        self.remote.as_ref()?.trouble()
     }
 
     pub fn has_engine(&self) -> bool {
         self.remote.as_ref().is_some_and(|peers| !peers.is_bus())
     }
 
-    /// The ids of the other nodes that are alive.
-    pub fn live_nodes(&self) -> Vec<String> {
-        self.remote.iter().flat_map(|peers| peers.live_nodes()).collect()
+    /// What the next process must know of the other nodes and their commands.
+    pub fn save_peers(&self) -> Option<PeersState> {
+        self.remote.as_ref().map(|peers| peers.save())
     }
 
-    /// Counts `nodes` as just heard from.
-    pub fn add_live_nodes(&self, nodes: Vec<String>) {
-        self.remote.iter().for_each(|peers| nodes.iter().for_each(|it| _ = peers.hear(it, None)));
+    pub fn restore_peers(&self, saved: PeersState) {
+        if let Some(peers) = &self.remote {
+            peers.restore(saved);
+        }
     }
 }
 

@@ -20,8 +20,11 @@ pub enum Command {
     /// Lists the channels whose names match a pattern.
     Channels(String),
     Info,
-    /// Tells a channel's members that one of its events did not get through. Not part of the API.
+    /// One of a channel's events did not get through. Its members are told, and its history gets a
+    /// new epoch, so that those who resume learn of it too. Not part of the API.
     Resync(ChannelName),
+    /// The same for every channel, when events were lost and their channels are unknown.
+    ResyncAll,
     /// Passes a client's message to the node that holds its stream. Not part of the API.
     Forward(Box<Forward>),
     /// A request that could not be understood. It keeps its place in a batch, to be answered there.
@@ -109,6 +112,7 @@ impl Command {
             {
                 return Err(Error::not_available().because("the channel has no presence"));
             }
+            Self::Resync(channel) => _ = options.checked_namespace(channel)?,
             Self::RemoveHistory(channel) => _ = options.required_retention(channel)?,
             _ => {}
         }
@@ -148,9 +152,10 @@ impl UserCommand {
             Action::Disconnect(Logout { sid: Some(sid), .. }) if sid.is_empty() => {
                 "sid is empty; leave it out to reach all of the user's sessions"
             }
-            Action::Disconnect(Logout { revoke_until: Some(_), sid, .. })
-                if !(1..CHANNEL_BYTES_MAX).contains(&self.user.len())
-                    || sid.as_ref().is_some_and(|sid| sid.len() > SID_BYTES_MAX) =>
+            Action::Disconnect(Logout { revoke_until: Some(until), sid, .. })
+                if *until > now
+                    && (!(1..CHANNEL_BYTES_MAX).contains(&self.user.len())
+                        || sid.as_ref().is_some_and(|sid| sid.len() > SID_BYTES_MAX)) =>
             {
                 "revoke_until needs a user of 1 to 1,023 bytes, and a sid of at most 4,096"
             }

@@ -18,6 +18,10 @@ impl Cursor {
         self.0.capacity() * size_of::<(u64, Position)>()
     }
 
+    pub fn channels(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn parse(text: &str) -> Option<Self> {
         let bytes = BASE64_URL_SAFE_NO_PAD.decode(text.strip_prefix("1.")?).ok()?;
         let entry = |entry: &[u8]| {

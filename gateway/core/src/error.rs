@@ -14,6 +14,9 @@ pub struct Error {
     /// What was wrong, in words. It is for backends and logs: clients are not told.
     #[serde(skip)]
     pub cause: String,
+    /// The command is on its way, and will be carried out even if its caller does not try again.
+    #[serde(skip)]
+    pub is_under_way: bool,
 }
 
 /// Why the server ends a connection. Clients come back after 3000-3499 and 4000-4499.
@@ -29,7 +32,7 @@ macro_rules! errors {
         impl Error {
             $(pub fn $name() -> Self {
                 let temporary = matches!($code, 100 | 111);
-                Self { code: $code, message: $message.into(), temporary, cause: String::new() }
+                Self { code: $code, message: $message.into(), temporary, ..Self::default() }
             })*
         }
     };
@@ -54,6 +57,11 @@ errors! {
 impl Error {
     pub fn invalid(cause: impl ToString) -> Self {
         Self::bad_request().because(cause)
+    }
+
+    /// A node has the command, or will fetch it, but has not carried it out yet.
+    pub fn unconfirmed(cause: impl ToString) -> Self {
+        Self { is_under_way: true, ..Self::internal().because(cause) }
     }
 
     pub fn because(self, cause: impl ToString) -> Self {

@@ -54,6 +54,8 @@ pub struct Content {
     pub publication: Publication,
     /// The data has been through a JSON parser, so it need not be checked again.
     pub is_known_json: bool,
+    /// Why the data could not be read, if it could not. Each channel of a broadcast is told so.
+    pub flaw: Option<Box<str>>,
     pub skip_history: bool,
     pub idempotency_key: String,
     pub version_epoch: String,
@@ -110,6 +112,7 @@ impl Content {
 impl Publish {
     pub fn new(channel: &str, content: &Arc<Content>, options: &Options) -> Result<Self, Error> {
         let namespace = options.checked_namespace(channel)?;
+        content.flaw.as_ref().map_or(Ok(()), |flaw| Err(Error::invalid(flaw)))?;
         options.check_payload(namespace, content)?;
         if content.idempotency_key.len().max(content.version_epoch.len()) > KEY_BYTES_MAX {
             let cause = format!("idempotency_key or version_epoch is over {KEY_BYTES_MAX} bytes");

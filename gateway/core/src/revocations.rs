@@ -1,6 +1,7 @@
 //! Sessions and tokens that may not come back. Every node has all of them, so a check is a look-up.
 
 use std::collections::BTreeMap;
+use std::ops::Bound;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -10,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Claims, clock};
 
 /// With no `sid`, it bars the user's tokens that were issued by `at`. Times are Unix seconds.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Hash, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Revocation {
     pub user: String,
@@ -70,10 +71,22 @@ impl Revocations {
     }
 
     pub fn all(&self) -> Vec<Revocation> {
+        self.page(None, 0, usize::MAX)
+    }
+
+    /// The next `count` that are in force at `now`, in the order of user and session.
+    pub fn page(&self, after: Option<&Revocation>, now: u64, count: usize) -> Vec<Revocation> {
         let revocation = |((user, sid), &Entry { until, at }): (&(String, String), &Entry)| {
-            Revocation { user: user.clone(), sid: sid.clone(), until, at }
+            (now < until).then(|| Revocation { user: user.clone(), sid: sid.clone(), until, at })
         };
-        self.entries.read().iter().map(revocation).collect()
+        let start =
+            after.map_or(Bound::Unbounded, |it| Bound::Excluded((it.user.clone(), it.sid.clone())));
+        self.entries
+            .read()
+            .range((start, Bound::Unbounded))
+            .filter_map(revocation)
+            .take(count)
+            .collect()
     }
 
     pub fn count(&self) -> usize {

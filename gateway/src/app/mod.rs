@@ -63,12 +63,12 @@ impl Gateway {
         });
         let (options, service_options) =
             (Current::new(settings.core.clone()), Current::new(settings.service.clone()));
+        let has_engine = config.engine.r#type != cluster::options::EngineType::Memory;
         let this_node = Arc::new(ThisNode {
             shared: shared.clone(),
             options: options.clone(),
             service_options: service_options.clone(),
-            saved: SavedRevocations::new(Folder::new(&config.state_dir)).into(),
-            saves_revocations: config.engine.r#type == cluster::options::EngineType::Memory,
+            saved: SavedRevocations::new(Folder::new(&config.state_dir), !has_engine).into(),
             started: Instant::now(),
         });
         let cluster_metrics = cluster::Metrics::new(&mut registry);
@@ -106,10 +106,9 @@ impl Gateway {
     }
 
     /// Why a balancer should send no client here, if it should not.
-    pub fn objection(&self) -> Option<&'static str> {
-        let is_cut_off =
-            !self.cluster.is_ready() && self.settings.get().config.bus.affects_readiness;
-        self.shared.limits.health.objection(is_cut_off)
+    pub fn objection(&self) -> Option<String> {
+        let matters = self.settings.get().config.bus.affects_readiness;
+        self.shared.limits.health.objection(self.cluster.trouble().filter(|_| matters))
     }
 
     fn put_in_force(&self, settings: Settings) {

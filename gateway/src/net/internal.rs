@@ -29,7 +29,7 @@ pub struct IdleConnection {
 #[derive(Clone)]
 pub struct Retirement(pub watch::Receiver<Option<mpsc::Sender<IdleConnection>>>);
 
-/// The end that begins a [`Retirement`].
+/// Tells the internal port that this process has been replaced.
 pub type Retired = watch::Sender<Option<mpsc::Sender<IdleConnection>>>;
 
 impl Retirement {

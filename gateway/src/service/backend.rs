@@ -67,13 +67,14 @@ impl Options {
 
 fn check(options: Arc<Options>, kind: TokenKind, token: Token, keys: KeyRing, at: u64) -> Progress {
     let is_cheap = token.is_cheap();
-    let check =
-        move || done(options.verifier(kind).verify(&token, &keys, at).and_then(|it| fit(it, kind)));
+    let check = move || {
+        done(options.verifier(kind).verify(&token, &keys, at).and_then(|it| check_claims(it, kind)))
+    };
     if is_cheap { check() } else { Progress::Compute(Box::new(check)) }
 }
 
 /// Checks that a token's claims are fit for its use.
-fn fit(mut claims: Box<Claims>, kind: TokenKind) -> Verified {
+fn check_claims(mut claims: Box<Claims>, kind: TokenKind) -> Verified {
     if claims.channel.is_empty() == (kind == TokenKind::Subscription) {
         Err(TokenError::Invalid("connection and subscription tokens cannot stand for each other"))?;
     }

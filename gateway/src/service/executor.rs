@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use doorbell_cluster::{Log, Peers, Responses, outage, slices, wait_for_room};
+use doorbell_cluster::{Log, Peers, outage, slices, wait_for_room};
 use doorbell_core::limit::{Charge, Replies};
 use doorbell_core::options::{Current, Options};
 use doorbell_core::session::Shared;
 use doorbell_core::{
-    Action, Command, CommandResult, Error, Outcome, PresenceStats, Publish, PublishResult, Report,
-    clock, throttled,
+    Action, Command, CommandResult, Error, Gathered, Outcome, Presence, PresenceStats, Publish,
+    PublishResult, Report, clock, throttled,
 };
 
 use super::gate::Gate;
@@ -61,7 +61,8 @@ impl Executor {
         if !revoking.is_empty()
             && let Err(error) = self.this_node.flush_revocations().await
         {
-            revoking.retain(|&index| results[index].is_ok());
+            revoking
+                .retain(|&index| results[index].as_ref().err().is_none_or(|it| it.is_under_way));
             revoking.into_iter().for_each(|index| results[index] = Err(error.clone()));
         }
         results
@@ -85,9 +86,9 @@ impl Executor {
     /// Has every node carry out a command that has been checked.
     pub(super) async fn ask(&self, command: Command) -> Result<Report, Error> {
         self.gate.pass().await?;
-        let Responses { report, missing } = self.peers.ask(command).await?;
-        if !missing.is_empty() {
-            throttled!(warn, nodes = missing.join(", "), "some nodes did not respond in time");
+        let report = self.peers.ask(command).await?;
+        if !report.missing.is_empty() {
+            throttled!(warn, nodes = ?report.missing.join(", "), "some nodes did not respond in time");
         }
         Ok(report)
     }
@@ -143,18 +144,16 @@ impl Executor {
     async fn execute_checked(&self, mut command: Command) -> CommandResult {
         Ok(match command {
             Command::History(request) => Outcome::History(self.read_history(&request).await?.0),
-            Command::Presence(_) => Outcome::Presence(self.ask(command).await?.presence),
-            Command::PresenceStats(_) => {
-                Outcome::PresenceStats(PresenceStats::of(&self.ask(command).await?.presence))
+            Command::Presence(channel) => Outcome::Presence(self.presence(&channel).await?),
+            Command::PresenceStats(channel) => {
+                Outcome::PresenceStats(PresenceStats::of(&self.presence(&channel).await?))
             }
-            Command::Info => Outcome::Info(self.ask(command).await?.nodes),
-            Command::Channels(_) => {
-                match self.ask(command).await?.channels {
-                    channels if channels.len() <= CHANNELS_MAX => Outcome::Channels(channels),
-                    _ => Err(Error::limit_exceeded()
-                        .because(format!("over {CHANNELS_MAX} channels match")))?,
-                }
-            }
+            Command::Info => Outcome::Info(self.ask(command).await?.gathered(|it| it.nodes)),
+            Command::Channels(_) => match self.ask(command).await?.gathered(|it| it.channels) {
+                channels if channels.found.len() <= CHANNELS_MAX => Outcome::Channels(channels),
+                _ => Err(Error::limit_exceeded()
+                    .because(format!("over {CHANNELS_MAX} channels match the pattern")))?,
+            },
             Command::RemoveHistory(channel) => {
                 self.gate.pass().await?;
                 self.log.clear(&channel).await.map(|()| Outcome::Done)?
@@ -163,12 +162,21 @@ impl Executor {
                 self.gate.pass().await?;
                 self.peers.forward(*forward).await.map(|()| Outcome::Done)?
             }
+            // A node that misses one of these notices it, and tells all its clients.
+            Command::Resync(_) | Command::ResyncAll => {
+                self.ask(command).await.map(|_| Outcome::Done)?
+            }
             _ => {
                 // The connections are ended even if the revocation cannot be kept.
                 let revoked = self.revoke(&mut command);
-                self.ask(command).await.and(revoked).map(|()| Outcome::Done)?
+                let report = self.ask(command).await?;
+                revoked.and(report.confirmed()).map(|()| Outcome::Done)?
             }
         })
+    }
+
+    pub(super) async fn presence(&self, channel: &str) -> Result<Gathered<Presence>, Error> {
+        Ok(self.ask(Command::Presence(channel.into())).await?.gathered(|it| it.presence))
     }
 
     /// Puts a command's revocation in force here. If that fails, it is taken out of the command.

@@ -66,7 +66,10 @@ impl Outbound {
             *whole.headers_mut() = std::mem::take(response.headers_mut());
             while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
                 whole.body_mut().extend_from_slice(&chunk);
-                ensure!(whole.body().len() <= BYTES_MAX, "the body is over {BYTES_MAX} bytes");
+                ensure!(
+                    whole.body().len() <= BODY_BYTES_MAX,
+                    "the body is over {BODY_BYTES_MAX} bytes"
+                );
             }
             Ok(whole)
         };
@@ -88,4 +91,4 @@ impl Outbound {
 }
 
 const WAITING_MAX: usize = 16 * 1024;
-const BYTES_MAX: usize = 4 << 20;
+const BODY_BYTES_MAX: usize = 4 << 20;

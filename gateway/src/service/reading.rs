@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use doorbell_core::limit::{Replies, Reservation};
 use doorbell_core::session::{ChannelPage, PagesRead, PositionRead};
-use doorbell_core::{ClientInfo, Command, Error, HistoryRequest, Page, Presence, Query};
+use doorbell_core::{ClientInfo, Error, Gathered, HistoryRequest, Page, Presence, Query};
 use futures_util::future::{poll_immediate, try_join_all};
 use tokio::time::timeout;
 
@@ -66,12 +66,12 @@ impl Executor {
 
     /// Answers a client's request for presence. Its size is known only once it is gathered, so it
     /// is gathered again if it turns out to be larger than what was set aside.
-    pub(super) async fn read_presence(&self, channel: &str) -> Reserved<Presence> {
+    pub(super) async fn read_presence(&self, channel: &str) -> Reserved<Gathered<Presence>> {
         let mut allowance = Replies::SIZES[1];
         loop {
             let mut reservation = self.reserve(allowance).await?;
-            let presence = self.ask(Command::Presence(channel.into())).await?.presence;
-            let bytes = presence.values().map(ClientInfo::footprint).sum();
+            let presence = self.presence(channel).await?;
+            let bytes = presence.found.values().map(ClientInfo::footprint).sum();
             if bytes <= allowance {
                 reservation.shrink_to(bytes);
                 return Ok((presence, reservation));

@@ -20,8 +20,7 @@ pub struct ThisNode {
     pub options: Current<core::Options>,
     pub service_options: Current<Options>,
     pub saved: Arc<SavedRevocations>,
-    /// False where an engine keeps the revocations.
-    pub saves_revocations: bool,
+
     pub started: Instant,
 }
 
@@ -34,8 +33,9 @@ impl Sink for ThisNode {
                 let done = shared.hub.command(&options.personal_channel(&command.user), *command);
                 Box::pin(async {
                     // So that what is published after a subscribe finds its member.
-                    let _ = timeout(COMMAND_WAIT_MAX, done).await;
-                    revoked.map(|()| Report::default())
+                    let is_done = timeout(COMMAND_WAIT_MAX, done).await.is_ok();
+                    let busy = || Error::unconfirmed("one of the user's connections is busy");
+                    revoked.and(is_done.then(Report::default).ok_or_else(busy))
                 })
             }
             Command::Presence(channel) | Command::PresenceStats(channel) => async move {
@@ -44,8 +44,7 @@ impl Sink for ThisNode {
             .boxed(),
             Command::Channels(pattern) => census(move || channels(&shared.hub, &pattern)).boxed(),
             Command::Info => {
-                let (name, uptime) =
-                    (self.service_options.get().node_name.clone(), self.started.elapsed());
+                let (name, uptime) = (self.name(), self.started.elapsed());
                 census(move || info(&shared, &options, name, uptime)).boxed()
             }
             Command::Forward(it) => {
@@ -54,16 +53,17 @@ impl Sink for ThisNode {
             _ => ready(Err(Error::not_found().because("no such method"))).boxed(),
         }
     }
+
+    fn revoke(&self, revocation: &Revocation) -> bool {
+        self.shared.revocations.add(revocation).then(|| self.saved.add(revocation)).is_some()
+    }
+
+    fn name(&self) -> String {
+        self.service_options.get().node_name.clone()
+    }
 }
 
 impl ThisNode {
-    /// Puts a revocation in force, and has it written to `state_dir` unless an engine keeps it.
-    pub fn revoke(&self, revocation: &Revocation) {
-        if self.shared.revocations.add(revocation) && self.saves_revocations {
-            self.saved.add(revocation);
-        }
-    }
-
     /// Writes revocations down as they come, and drops them as they run out, for ever.
     pub async fn tend_revocations(self: Arc<Self>) {
         let held = &self.shared.revocations;
@@ -91,6 +91,9 @@ impl ThisNode {
     }
 
     pub(super) async fn flush_revocations(&self) -> Result<(), Error> {
+        if !self.saved.is_only_copy {
+            return Ok(());
+        }
         let cause = |error| format!("it is in force, but would not outlive a restart: {error:#}");
         self.saved.flush().await.map_err(|error| Error::internal().because(cause(error)))
     }
@@ -149,5 +152,5 @@ fn info(shared: &Shared, options: &core::Options, name: String, uptime: Duration
 
 /// A node may have a channel for each of millions of users, which no one response should hold.
 pub const CHANNELS_MAX: usize = 100_000;
-const COMMAND_WAIT_MAX: Duration = Duration::from_millis(250);
+const COMMAND_WAIT_MAX: Duration = Duration::from_secs(1);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);

@@ -107,6 +107,7 @@ fn read_answer(body: &[u8]) -> Result<BackendResult> {
             claims.user = rest.user.into();
             claims.decode_base64()?;
             let content = Content {
+                flaw: None,
                 publication: Publication {
                     tags: rest.tags,
                     version: rest.version,
@@ -141,7 +142,7 @@ fn transform(proxy: &Proxy, status: u16) -> Result<Fault> {
         (found.to_error.clone(), &found.to_disconnect);
     match code {
         0 => checked(Disconnect { code: to.code, reason: to.reason.clone() }),
-        _ => Ok(Error { code, message, temporary, cause: String::new() }.into()),
+        _ => Ok(Error { code, message, temporary, ..Error::default() }.into()),
     }
 }
 

@@ -1,15 +1,18 @@
-//! A broker in memory that delays what it carries, drops connections and events, and cuts nodes off.
+//! A broker in memory that delays what it carries, drops connections and messages, and cuts nodes
+//! off. As a cluster, it has a server for each node.
 //!
 //! It runs on the runtime's paused clock. As an engine, it keeps every event for ever.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use async_trait::async_trait;
 use bytes::Bytes;
-use doorbell_cluster::broker::{Broker, Connected, Connection, Records, Store};
+use doorbell_cluster::broker::{
+    Appended, Broker, Connected, Connection, Incoming, Records, Server, Store,
+};
 use doorbell_cluster::{Setup, record};
 use doorbell_core::{Position, Publish, Query, Retention, Revocation};
 use futures_util::{StreamExt, stream};
@@ -24,9 +27,12 @@ pub struct FakeBroker {
     connections_made: u64,
     /// Until then nothing passes between a node and the broker, and neither is told so.
     cut_off_until: BTreeMap<usize, Instant>,
-    /// The nodes that will not be sent the next stored event.
-    deaf_to_next: Vec<usize>,
+    pub is_clustered: bool,
+    /// Until then all that one node sends to another is lost, and neither is told so.
+    route_broken_until: BTreeMap<(usize, usize), Instant>,
     histories: BTreeMap<String, Vec<Bytes>>,
+    /// Each channel with each idempotency key that it has had.
+    keys: BTreeSet<(String, String)>,
     revocations: Vec<Vec<u8>>,
 }
 
@@ -49,7 +55,13 @@ struct Access {
 impl FakeBroker {
     pub fn setup(broker: &Arc<Mutex<Self>>, node: usize, is_engine: bool) -> Setup {
         let access = Box::new(Access { broker: broker.clone(), node, connection: 0, is_engine });
-        if is_engine { Setup::engine(access, "v1", ["", ""]) } else { Setup::bus(access, "bus") }
+        let mut setup = if is_engine {
+            Setup::engine(access, "v1", ["", ""])
+        } else {
+            Setup::bus(access, "bus")
+        };
+        setup.started = Duration::ZERO;
+        setup
     }
 
     /// Resets a node's connection. What was on its way there is lost.
@@ -61,13 +73,17 @@ impl FakeBroker {
         self.cut_off_until.insert(node, Instant::now() + span);
     }
 
-    /// Loses the next stored event on its way to a node, as a broken route within a cluster does.
-    pub fn lose_next_event(&mut self, node: usize) {
-        self.deaf_to_next.push(node);
+    /// Breaks the way from one server of a cluster to another.
+    pub fn break_route(&mut self, from: usize, to: usize, span: Duration) {
+        if self.is_clustered && from != to {
+            self.route_broken_until.insert((from, to), Instant::now() + span);
+        }
     }
 
-    fn publish(&self, subject: &str, message: &Bytes, except: &[usize]) {
-        for (_, subscriber) in self.subscribers.iter().filter(|(node, _)| !except.contains(node)) {
+    fn publish(&self, from: usize, subject: &str, message: &Bytes) {
+        let has_route =
+            |to| self.route_broken_until.get(&(from, to)).is_none_or(|&end| end <= Instant::now());
+        for (_, subscriber) in self.subscribers.iter().filter(|&(&node, _)| has_route(node)) {
             if let Some(index) = subscriber.subjects.iter().position(|found| found == subject) {
                 let _ = subscriber.outbox.send((Instant::now() + delay(), index, message.clone()));
             }
@@ -115,10 +131,16 @@ impl Broker for Access {
         let access = Arc::new(Self { connection, ..self.clone() });
         let messages = stream::unfold((access.clone(), inbox), |(access, mut inbox)| async move {
             let (arrival, subject, message) = inbox.recv().await?;
-            Some((access.travel(arrival).await.map(|()| (subject, message)), (access, inbox)))
+            Some((
+                access.travel(arrival).await.map(|()| Incoming::Message(subject, message)),
+                (access, inbox),
+            ))
         });
         let store = self.is_engine.then(|| access.clone() as Arc<dyn Store>);
-        Ok(Connected { connection: access, store, messages: messages.boxed() })
+        let is_clustered = broker.is_clustered;
+        let id = if is_clustered { self.node.to_string() } else { String::new() };
+        let server = Server { id, is_clustered, confirms: true };
+        Ok(Connected { connection: access, store, server, messages: messages.boxed() })
     }
 }
 
@@ -126,7 +148,7 @@ impl Broker for Access {
 impl Connection for Access {
     async fn send(&self, subject: &str, messages: Vec<Bytes>) -> Result<()> {
         self.reach().await?;
-        messages.iter().for_each(|message| self.broker.lock().publish(subject, message, &[]));
+        messages.iter().for_each(|message| self.broker.lock().publish(self.node, subject, message));
         Ok(())
     }
 
@@ -141,16 +163,21 @@ impl Connection for Access {
 
 #[async_trait]
 impl Store for Access {
-    async fn append(&self, publish: &Publish, body: &[u8]) -> Result<Option<Position>> {
+    async fn append(&self, publish: &Publish, body: &[u8]) -> Result<Appended> {
         self.reach().await?;
         let mut broker = self.broker.lock();
+        if !broker
+            .keys
+            .insert((publish.channel.to_string(), publish.content.idempotency_key.clone()))
+        {
+            return Ok(Appended::default());
+        }
         let history = broker.histories.entry(publish.channel.to_string()).or_default();
         let position = Position { offset: history.len() as u64 + 1, epoch: EPOCH };
         let record = record::frame(position, body);
         history.push(record.clone());
-        let deaf = std::mem::take(&mut broker.deaf_to_next);
-        broker.publish("v1.events", &record, &deaf);
-        Ok(Some(position))
+        broker.publish(self.node, "v1.events", &record);
+        Ok(Appended { position: Some(position), sent: Some(record) })
     }
 
     async fn read(&self, channel: &str, _: Retention, query: Query) -> Result<Records> {
@@ -164,6 +191,16 @@ impl Store for Access {
     async fn clear(&self, _: &str) -> Result<()> {
         unreachable!("no simulated backend removes a history")
     }
+
+    async fn renew_epoch(&self, _: &str, _: Retention) -> Result<()> {
+        unreachable!("no simulated source loses an event")
+    }
+
+    async fn renew_all_epochs(&self) -> Result<()> {
+        unreachable!("no simulated source loses an event")
+    }
+
+    fn forget_cached(&self) {}
 
     async fn add_revocation(&self, _: &Revocation, encoded: Vec<u8>) -> Result<()> {
         self.reach().await.map(|()| self.broker.lock().revocations.push(encoded))

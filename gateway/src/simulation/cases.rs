@@ -67,7 +67,7 @@ fn a_full_pool_pauses_those_with_work_and_turns_newcomers_away_but_loses_nothing
         .pass(Duration::from_secs(60), |_| clients.iter_mut().for_each(|client| _ = client.read()));
     assert_eq!(newcomer.read().status, Some(503));
     assert!(newcomer.peer.is_ended());
-    assert_eq!(world.gateway.objection(), Some("overloaded"));
+    assert_eq!(world.gateway.objection().unwrap(), "overloaded");
     assert!(clients.iter().all(|client| client.kinds() == ["connect", "pub"]));
 
     world.settle();

@@ -51,9 +51,7 @@ fn live(seed: u64) -> Vec<String> {
         let mut run = Run::new(seed);
         run.calm_down().await;
         (0..usize(4..16)).for_each(|_| run.connect());
-        // A client that has been told of a gap takes each channel's next event on trust. So only a
-        // first loss is sure to be noticed, and it comes before the other faults.
-        run.lose_an_event().await;
+
         for _ in 0..STEPS {
             run.step().await;
         }
@@ -68,7 +66,9 @@ struct Run {
     is_engine: bool,
     nodes: Vec<World>,
     tabs: Vec<Tab>,
+    /// The last number of each channel whose publish has succeeded, and the last that has begun.
     tops: Rc<RefCell<Tops>>,
+    begun: Tops,
     /// For each of [`CHANNELS`], the publish that is under way. Its publisher awaits each answer.
     publishing: [Option<LocalBoxFuture<'static, ()>>; CHANNELS.len()],
     transcript: Vec<String>,
@@ -77,7 +77,9 @@ struct Run {
 impl Run {
     fn new(seed: u64) -> Self {
         fastrand::seed(seed);
-        let (broker, is_engine, count) = (Arc::default(), seed % 2 == 1, usize(2..5));
+        let (broker, is_engine, count) =
+            (Arc::<Mutex<FakeBroker>>::default(), seed % 2 == 1, usize(2..5));
+        broker.lock().is_clustered = seed % 8 >= 2;
         let has_history = is_engine || bool();
         network::boot(count, STEPS);
         let node = |index| {
@@ -87,9 +89,9 @@ impl Run {
                 namespace.history_ttl = Duration::from_secs(if has_history { 3600 } else { 0 });
             })
         };
-        let (nodes, (tabs, tops, publishing, transcript)) =
+        let (nodes, (tabs, tops, begun, publishing, transcript)) =
             ((0..count).map(node).collect(), Default::default());
-        Self { broker, is_engine, nodes, tabs, tops, publishing, transcript }
+        Self { broker, is_engine, nodes, tabs, tops, begun, publishing, transcript }
     }
 
     async fn step(&mut self) {
@@ -103,6 +105,10 @@ impl Run {
             36..40 => self.command(),
             40 => self.broker.lock().reset(node),
             41 if bool() => self.broker.lock().cut_off(node, Duration::from_millis(u64(..9000))),
+            42 => {
+                let span = Duration::from_millis(choice([20, 300, 5000]).unwrap());
+                self.broker.lock().break_route(usize(..self.nodes.len()), node, span);
+            }
             43..48 => self.pass(Tick::LENGTH * 10).await,
             _ => self.pass(Duration::from_millis(u64(..10))).await,
         }
@@ -118,26 +124,19 @@ impl Run {
         self.tabs.push(tab);
     }
 
-    /// By any node. The fake broker either takes an event and says so, or does neither.
+    /// By any node. An event whose publish fails may have gone out, and is repeated under its key.
     fn publish(&mut self, index: usize) {
         let (channel, executor, tops) = (CHANNELS[index], self.any_executor(), self.tops.clone());
+        let number = tops.borrow().get(channel).unwrap_or(&0) + 1;
+        self.begun.insert(channel.into(), number);
         let publish = async move {
-            let number = tops.borrow().get(channel).unwrap_or(&0) + 1;
-            let request = json!({"channel": channel, "data": {"to": channel, "n": number}});
+            let (data, key) = (json!({"to": channel, "n": number}), number.to_string());
+            let request = json!({"channel": channel, "data": data, "idempotency_key": key});
             if executor.execute_one(parse(Method::Publish, &request)).await.is_ok() {
                 tops.borrow_mut().insert(channel.into(), number);
             }
         };
         self.publishing[index].get_or_insert_with(|| publish.boxed_local());
-    }
-
-    async fn lose_an_event(&mut self) {
-        self.pass(Duration::from_secs(1)).await;
-        self.broker.lock().lose_next_event(usize(..self.nodes.len()));
-        for _ in 0..2 {
-            (0..CHANNELS.len()).for_each(|index| self.publish(index));
-            self.pass(Duration::from_secs(1)).await;
-        }
     }
 
     fn command(&mut self) {
@@ -172,7 +171,7 @@ impl Run {
                 let messages = tab.client.read().messages.iter();
                 self.transcript
                     .extend(messages.map(|message| format!("{now:?} {index} {message}")));
-                tab.check(&self.tops.borrow());
+                tab.check(&self.begun);
             }
             span -= part;
             if span.is_zero() {
@@ -189,12 +188,15 @@ impl Run {
 
     async fn come_to_rest(&mut self) {
         self.calm_down().await;
+        self.publish(0);
+        self.pass(Duration::from_secs(1)).await;
         // A client that came while its node was cut off from an engine is told to try again.
         self.tabs.retain(|tab| tab.client.close_code != Some(3004) || !self.is_engine);
         for tab in &mut self.tabs {
             assert_eq!((tab.client.status, tab.client.close_code), (Some(101), None));
             tab.check_complete(&self.tops.borrow());
         }
+        assert_eq!(self.begun["#ann"], self.tops.borrow()["#ann"], "the last publish succeeds");
     }
 
     /// On a healthy broker, a command reaches every node before it is answered, and after the event

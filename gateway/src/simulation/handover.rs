@@ -218,7 +218,7 @@ fn messages() -> Vec<Body> {
         }],
         revocations: vec![Revocation { user: "eve".into(), sid: "s".into(), until: 2, at: 1 }],
         lacks_revocations: true,
-        peers: vec!["other".into()],
+        peers: None,
     };
     vec![
         Body::Hello(hello),

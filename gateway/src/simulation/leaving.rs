@@ -13,7 +13,7 @@ fn drain_is_even_and_those_who_wait_get_their_events() {
     let mut world = World::new(1, 10_000, |config| config.shutdown.timeout = SECOND * 10);
     let mut clients = crowd(&mut world, 10_000);
     world.gateway.shared.limits.health.start_draining();
-    assert_eq!(world.gateway.objection(), Some("draining"));
+    assert_eq!(world.gateway.objection().unwrap(), "draining");
 
     let mut left = Vec::new();
     for second in 0..10 {

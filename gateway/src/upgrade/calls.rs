@@ -61,8 +61,10 @@ pub async fn pass_on(channel: AsyncChannel) -> PassOn {
         request.headers_mut().remove(http::header::CONTENT_LENGTH);
         // One that was passed on before has no host in its URI, which only this version allows.
         *request.version_mut() = http::Version::HTTP_11;
-        let sender = sender.clone();
-        Box::pin(async move { pass(sender?, request.map(axum::body::Body::from)).await })
+        // A task of its own, so that a caller who hangs up does not stop a batch halfway.
+        let passing =
+            sender.clone().map(|it| tokio::spawn(pass(it, request.map(axum::body::Body::from))));
+        Box::pin(async move { passing?.await.ok()? })
     })
 }
 

@@ -60,6 +60,7 @@ impl Process {
         self.reactors.each(Live::retire).await;
         if let Some((link, task)) = self.cluster.link.as_ref().zip(self.link_task.take()) {
             link.discard();
+            link.leave().await;
             tokio::spawn(sleep(CALLS_END_WITHIN).map(move |()| task.abort()));
         }
         tracing::info!(pid = new.child.id(), "handed over");
@@ -111,7 +112,7 @@ impl Process {
         main.send(Body::Overlap(Empty {})).await?;
         within(START_MAX, "hear the broker", main.expect(Body::Overlap(Empty {}))).await?;
         if let Some(link) = link {
-            link.round_trip().await;
+            link.hear_everyone().await;
         }
         self.settle().await;
 
@@ -165,7 +166,7 @@ impl Process {
         let state = NodeState {
             revocations: each(revocations.all()),
             lacks_revocations: !revocations.is_complete(),
-            peers: self.cluster.live_nodes(),
+            peers: self.cluster.save_peers(),
             histories: Vec::new(),
         };
         main.send(Body::State(state)).await?;

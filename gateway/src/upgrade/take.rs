@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use axum::Router;
-use doorbell_cluster::record;
+use doorbell_cluster::{Sink, record};
 use doorbell_core::NodeIdentity;
 use doorbell_wire::handover::VERSION;
 use doorbell_wire::schema::client::Empty;
@@ -166,11 +166,11 @@ async fn load_state(main: &mut AsyncChannel, process: &Process, same_broker: boo
             Body::End(_) => break,
             _ => bail!(OUT_OF_TURN),
         };
-        state.revocations.into_iter().for_each(|revocation| this_node.revoke(&revocation.into()));
+        state.revocations.into_iter().for_each(|it| _ = this_node.revoke(&it.into()));
         has_revocations &= !state.lacks_revocations;
         if same_broker {
             state.histories.into_iter().for_each(|shard| cluster.memory.restore(shard));
-            cluster.add_live_nodes(state.peers);
+            state.peers.into_iter().for_each(|peers| cluster.restore_peers(peers));
         }
     }
     this_node.shared.revocations.set_complete(has_revocations || !cluster.has_engine());

@@ -6,7 +6,8 @@ crate::on_both_brokers!(
     event_on_the_bus_reaches_every_node,
     api_call_on_one_node_reaches_every_node_once_and_in_order,
     message_may_be_a_broadcast_or_several_lines,
-    bad_message_is_counted_and_harms_nobody,
+    bad_message_is_counted_and_its_channel_is_told,
+    publishers_commands_and_events_keep_their_order,
     channel_names_never_touch_the_bus_protocol,
     only_the_configured_subject_is_heard,
 );
@@ -72,13 +73,40 @@ fn message_may_be_a_broadcast_or_several_lines(kind: BrokerKind) {
     assert_eq!(bob.data(), 2);
 }
 
-fn bad_message_is_counted_and_harms_nobody(kind: BrokerKind) {
+/// The two go by different subjects, and here in one write.
+fn publishers_commands_and_events_keep_their_order(kind: BrokerKind) {
     let broker = Broker::running(kind);
     let gateway = broker.gateway();
-    let mut client = gateway.connect("ann");
+    let mut ann = gateway.connect("ann");
+    let command = |method| json!({"method": method, "payload": {"user": "ann", "channel": "a"}});
+    let round = [
+        ("doorbell.publish.control", command("subscribe")),
+        ("doorbell.publish", json!({"channel": "a", "data": "heard"})),
+        ("doorbell.publish.control", command("unsubscribe")),
+        ("doorbell.publish", json!({"channel": "a", "data": "unheard"})),
+    ];
+    let encode = |(subject, body): (&str, Value)| match (kind, body.to_string()) {
+        (BrokerKind::Nats, body) => format!("PUB {subject} {}\r\n{body}\r\n", body.len()),
+        (BrokerKind::Redis, body) => format!("PUBLISH {subject} '{body}'\r\n"),
+    };
+    let mut link = Raw::connect(broker.address);
+    link.send(round.map(encode).concat().repeat(50));
+    for _ in 0..50 {
+        ann.expect("subscribe");
+        assert_eq!(ann.data(), "heard");
+        ann.expect("unsubscribe");
+    }
+    gateway.assert_reaches("#ann", &mut ann);
+}
+
+fn bad_message_is_counted_and_its_channel_is_told(kind: BrokerKind) {
+    let broker = Broker::running(kind);
+    let gateway = broker.gateway();
+    let [mut ann, mut bob, mut cat] = ["ann", "bob", "cat"].map(|user| gateway.connect(user));
     let messages = [
         &b"hello"[..],
         br##"{"channel":"#ann"}"##,
+        br##"{"channels":["#cat"],"data":1,"tags":7}"##,
         br#"{"data":1}"#,
         br#"{"channel":"nope:x","data":1}"#,
         br##"{"channel":"#ann","data":{"a":}}"##,
@@ -86,7 +114,11 @@ fn bad_message_is_counted_and_harms_nobody(kind: BrokerKind) {
     ];
     messages.iter().for_each(|message| broker.send("doorbell.publish", message));
     gateway.wait_for_metric("doorbell_bus_invalid_total", messages.len() as u32);
-    gateway.assert_reaches("#ann", &mut client);
+    gateway.assert_reaches("#bob", &mut bob);
+    for (channel, client) in [("#ann", &mut ann), ("#cat", &mut cat)] {
+        client.expect("resync");
+        gateway.assert_reaches(channel, client);
+    }
 }
 
 fn channel_names_never_touch_the_bus_protocol(kind: BrokerKind) {

@@ -55,7 +55,7 @@ fn binary_gateway() -> Gateway {
 
 fn sign_in(gateway: &Gateway) -> Client {
     let mut client = gateway.upgrade("/connection/websocket?format=protobuf").open();
-    let token = token::with(json!({"sub": "ann"}));
+    let token = token::with(json!({"sub": "ann", "b64info": "/w=="}));
     send(&mut client, &command(1, 4, &field(1, token.as_bytes())));
     let reply = receive(&mut client);
     assert_eq!(reply[1..4], [1 << 3, 1, 5 << 3 | 2], "id 1, and a connect result");

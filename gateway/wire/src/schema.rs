@@ -30,14 +30,14 @@ same_fields! {
     ClientInfo = api::ClientInfo { user client conn_info chan_info }
     ClientInfo = client::ClientInfo { user client conn_info chan_info }
     Disconnect = api::Disconnect { code reason }
-    Error = api::Error { code message temporary cause }
+
     GivenPosition = api::StreamPosition { offset epoch }
     NodeInfo = api::NodeResult { uid name version num_clients num_users num_channels num_subs uptime }
     Override = api::BoolValue { value }
     Overrides = api::SubscribeOptionOverride {
         [presence join_leave force_recovery force_positioning force_push_join_leave]
     }
-    PresenceStats = api::PresenceStatsResult { num_clients num_users }
+    PresenceStats = api::PresenceStatsResult { num_clients num_users partial }
     Publication = api::Publication { data offset tags version [info] }
     Publication = client::Publication { data offset tags version [info] }
     Revocation = node::Revocation { user sid until at }
@@ -62,15 +62,21 @@ macro_rules! boxed_info {
 
 boxed_info!(api::ClientInfo, client::ClientInfo);
 
+impl From<core::Error> for api::Error {
+    fn from(core::Error { code, message, temporary, cause, .. }: core::Error) -> Self {
+        Self { code, message, temporary, cause }
+    }
+}
+
 impl From<core::Report> for node::Report {
-    fn from(core::Report { presence, channels, nodes }: core::Report) -> Self {
+    fn from(core::Report { presence, channels, nodes, .. }: core::Report) -> Self {
         Self { presence: each_value(presence), channels, nodes: each(nodes) }
     }
 }
 
 impl From<node::Report> for core::Report {
     fn from(node::Report { presence, channels, nodes }: node::Report) -> Self {
-        Self { presence: each_value(presence), channels, nodes: each(nodes) }
+        Self { presence: each_value(presence), channels, nodes: each(nodes), missing: Vec::new() }
     }
 }
 

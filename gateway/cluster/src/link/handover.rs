@@ -15,7 +15,7 @@ impl Link {
     /// Ends step 1, and returns whether the link came up in time.
     pub async fn await_connection(&self) -> bool {
         let is_up = async {
-            while !self.is_up() {
+            while !self.has_met_nodes().await {
                 sleep(LINK_CHECK_INTERVAL).await;
             }
             self.overlap.lock().count();
@@ -36,8 +36,24 @@ impl Link {
         self.overlap.lock().hold();
     }
 
+    /// Comes before step 4. On a cluster, it shows whether this process has missed anything.
+    pub async fn hear_everyone(&self) {
+        self.heartbeats.lock().ask_for_replies();
+        let has_heard =
+            self.round_trip().await && async { self.await_nodes(&self.up()?).await }.await.is_ok();
+        // What the replies list may still be on its way.
+        let is_sure = async {
+            while !self.heartbeats.lock().is_sure() {
+                sleep(LINK_CHECK_INTERVAL).await;
+            }
+        };
+        if !has_heard || timeout(DOUBT_WAIT_MAX, is_sure).await.is_err() {
+            self.overlap.lock().lose_count();
+        }
+    }
+
     /// Makes sure that all that was published until now has arrived. Without that, counts are void.
-    pub async fn round_trip(&self) -> bool {
+    async fn round_trip(&self) -> bool {
         sleep(SKEW_MAX).await;
         let answered = self.probe().await;
         if !answered {
@@ -73,8 +89,8 @@ impl Link {
     }
 
     async fn probe(&self) -> bool {
-        let probe = async { self.connection()?.probe().await };
-        matches!(timeout(SILENCE_MAX, probe).await, Ok(Ok(())))
+        let Ok(up) = self.up() else { return false };
+        matches!(timeout(SILENCE_MAX, up.connection.probe()).await, Ok(Ok(())))
     }
 
     fn pass_all(&self, signals: Vec<Signal>) {
@@ -85,4 +101,5 @@ impl Link {
 /// The two processes may be on different servers of a cluster, where a round trip says nothing of
 /// messages between the servers. This is many times what those take within a data centre.
 const SKEW_MAX: Duration = Duration::from_millis(25);
+const DOUBT_WAIT_MAX: Duration = Duration::from_millis(500);
 const LINK_CHECK_INTERVAL: Duration = Duration::from_millis(5);

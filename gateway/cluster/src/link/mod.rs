@@ -2,48 +2,87 @@
 //!
 //! The subjects are a fixed set from the configuration, so no user's text reaches the broker's
 //! protocol and its load does not grow with users. A broker may drop a subscriber without a word,
-//! so the link is probed, and any doubt about it is reported as a [`Signal::Gap`].
+//! so the link is probed. A cluster may lose messages while the link holds, so nodes compare what
+//! they hear, by their [heartbeats]. Any doubt is reported as a [`Signal::Gap`].
 
 mod handover;
+mod heartbeats;
+mod listening;
 mod overlap;
 mod queue;
+mod sending;
 
-use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
-use doorbell_core::{Error, throttled};
-use futures_util::StreamExt;
+use doorbell_core::{Error, Ids, throttled};
+use doorbell_wire::schema::node::node_message::Body;
 use futures_util::future::BoxFuture;
+use heartbeats::Heartbeats;
 use overlap::Overlap;
 use parking_lot::Mutex;
 use queue::Queue;
 pub use queue::Signal;
-use tokio::task::AbortHandle;
-use tokio::time::{sleep, timeout};
+use tokio::sync::{Notify, watch};
+use tokio::time::timeout;
 
-use crate::broker::{Broker, Connected, Connection, Store};
+use crate::broker::{Broker, Connection, Server, Store};
 use crate::setup::{Setup, Subjects};
 
 pub struct Link {
     broker: Box<dyn Broker>,
     pub(crate) subjects: Subjects,
-    current: Mutex<Option<Up>>,
+    node: String,
+    state: watch::Sender<State>,
     overlap: Mutex<Overlap>,
     pub(crate) queue: Queue,
     queue_bytes_max: usize,
+    pub(crate) heartbeats: Mutex<Heartbeats>,
+    /// There is a heartbeat or an ack to send.
+    has_news: Notify,
+    /// The time of the last of our heartbeats that all have acknowledged.
+    acknowledged: watch::Sender<u64>,
+    /// A node has been heard that may know what this one has missed.
+    pub(crate) stranger_came: Notify,
+    /// Takes the messages that must not wait in the queue, each with its sender.
+    pub(crate) on_urgent: OnceLock<Box<dyn Fn(String, Body) + Send + Sync>>,
 }
 
-/// What a link has while it is up.
-type Up = (Arc<dyn Connection>, Option<Arc<dyn Store>>);
+enum State {
+    /// With the cause.
+    Down(String),
+    /// It waits a moment for the other nodes' heartbeats.
+    Meeting(Arc<Up>),
+    Up(Arc<Up>),
+}
+
+/// One connection of a link.
+pub(crate) struct Up {
+    connection: Arc<dyn Connection>,
+    store: Option<Arc<dyn Store>>,
+    server: Server,
+}
 
 impl Link {
     /// What arrives will wait in a queue of `queue_bytes_max`.
-    pub(crate) fn new(Setup { broker, subjects }: Setup, queue_bytes_max: usize) -> Self {
-        let (current, overlap, queue) = Default::default();
-        Self { broker, subjects, current, overlap, queue, queue_bytes_max }
+    pub(crate) fn new(setup: Setup, ids: &Ids, name: String, queue_bytes_max: usize) -> Self {
+        let Setup { broker, subjects, started } = setup;
+        Self {
+            broker,
+            subjects,
+            node: ids.node.clone(),
+            state: watch::Sender::new(State::Down("connecting".into())),
+            overlap: Mutex::default(),
+            queue: Queue::default(),
+            queue_bytes_max,
+            heartbeats: Heartbeats::new(ids, name, started).into(),
+            has_news: Notify::new(),
+            acknowledged: watch::Sender::new(0),
+            stranger_came: Notify::new(),
+            on_urgent: OnceLock::new(),
+        }
     }
 
     /// Names the broker and the events' subject, with no password.
@@ -60,101 +99,63 @@ impl Link {
     }
 
     pub fn is_up(&self) -> bool {
-        self.current.lock().is_some()
+        self.up().is_ok()
     }
 
-    /// Keeps the link up, until the task is aborted.
-    pub fn start(self: &Arc<Self>) -> AbortHandle {
-        // The client libraries queue what they read, one dropping past a count and the other
-        // without bound. Exempt from the runtime's time slices, this task empties their queue each
-        // time that it runs, so ours is the only one that fills.
-        tokio::spawn(tokio::task::unconstrained(self.clone().supervise())).abort_handle()
+    /// Why the link is down, if it is.
+    pub(crate) fn failure(&self) -> Option<String> {
+        if let State::Down(cause) = &*self.state.borrow() { Some(cause.clone()) } else { None }
     }
 
-    /// Publishes `messages`, in order.
-    pub(crate) async fn send(&self, subject: &str, messages: Vec<Bytes>) -> Result<(), Error> {
-        let send = async { self.connection()?.send(subject, messages).await };
-        let sent = timeout(SILENCE_MAX, send).await.context("the broker does not answer").flatten();
-        sent.map_err(|error| Error::internal().because(format!("{error:#}")))
-    }
-
-    /// Fails if the broker would refuse `message` with `overhead` bytes more.
-    pub(crate) fn check_size(&self, message: Bytes, overhead: usize) -> Result<Bytes, Error> {
-        match self.connection().map(|it| it.message_bytes_max().saturating_sub(overhead)) {
-            Ok(limit) if message.len() > limit => {
-                Err(Error::invalid(format!("the broker takes at most {limit} bytes")))
-            }
-            _ => Ok(message),
+    pub(crate) fn up(&self) -> Result<Arc<Up>, Error> {
+        match &*self.state.borrow() {
+            State::Down(cause) => Err(Error::internal().because(format!("{DOWN}: {cause}"))),
+            State::Meeting(up) | State::Up(up) => Ok(up.clone()),
         }
     }
 
-    pub(crate) fn store(&self) -> Result<Arc<dyn Store>, Error> {
-        let store = self.current.lock().as_ref().and_then(|(_, store)| store.clone());
-        store.context(DOWN).map_err(failed)
+    /// Waits until a new connection knows the other nodes. Returns false if the link is down.
+    pub(crate) async fn has_met_nodes(&self) -> bool {
+        let mut states = self.state.subscribe();
+        let state = states.wait_for(|state| !matches!(state, State::Meeting(_))).await;
+        matches!(state.as_deref(), Ok(State::Up(_)))
+    }
+
+    /// Has the engine, if there is one, asked again for what this node remembers of it.
+    pub(crate) fn forget_cached(&self) {
+        self.up().iter().flat_map(|up| &up.store).for_each(|store| store.forget_cached());
     }
 
     pub(crate) fn events_subject(&self) -> &str {
         &self.subjects.heard[0]
     }
 
-    fn connection(&self) -> Result<Arc<dyn Connection>> {
-        self.current.lock().as_ref().map(|(connection, _)| connection.clone()).context(DOWN)
+    /// Queues a record behind all that has come so far, as if it had been sent to this node.
+    pub(crate) fn enqueue(&self, record: Bytes) {
+        self.pass(Signal::Message(self.own_subject(), record));
+    }
+
+    /// The index of the subject that is for this node alone.
+    fn own_subject(&self) -> usize {
+        self.subjects.heard.len() - 1
     }
 
     fn pass(&self, signal: Signal) {
         self.overlap.lock().pass(signal, |signal| self.queue.push(signal, self.queue_bytes_max));
     }
+}
 
-    async fn supervise(self: Arc<Self>) {
-        let broker = &self.broker.describe();
-        let mut delay = RETRY_MIN;
-        loop {
-            let Err(error) = self.listen(broker).await;
-            if self.current.lock().take().is_some() {
-                self.pass(Signal::Down);
-                delay = RETRY_MIN;
-            }
-            throttled!(warn, broker, cause = ?format!("{error:#}"), "the bus is down; retrying");
-            sleep(delay.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-            delay = RETRY_MAX.min(delay * 2);
-        }
-    }
-
-    /// Runs one connection until it breaks.
-    async fn listen(&self, broker: &str) -> Result<Infallible> {
-        let connecting = self.broker.connect(&self.subjects.heard);
-        let Connected { connection, store, mut messages } =
-            timeout(SILENCE_MAX, connecting).await.context("no answer")??;
-        let probe =
-            || async { timeout(SILENCE_MAX, connection.probe()).await.context("no answer")? };
-        let watch = async {
-            probe().await?;
-            tracing::info!(broker, "the bus is up");
-            *self.current.lock() = Some((connection.clone(), store));
-            self.pass(Signal::Up);
-            loop {
-                sleep(PROBE_INTERVAL).await;
-                probe().await?;
-            }
-        };
-        let receive = async {
-            loop {
-                let (subject, body) = messages.next().await.context("the broker hung up")??;
-                self.pass(Signal::Message(subject, body));
-            }
-        };
-        tokio::select! {
-            biased;
-            broken = receive => broken,
-            broken = watch => broken,
-        }
+impl Up {
+    pub fn store(&self) -> &dyn Store {
+        self.store.as_deref().expect("only the nodes of an engine ask for it")
     }
 }
 
 /// Waits for `work`, which is a call to `store`.
 pub async fn within_time<T>(store: &dyn Store, work: BoxFuture<'_, Result<T>>) -> Result<T, Error> {
-    let result = timeout(SILENCE_MAX, work).await.context("the broker does not answer").flatten();
-    result.inspect_err(|_| store.handle_failure()).map_err(failed)
+    let result = timeout(SILENCE_MAX, work).await.context(NO_ANSWER).flatten();
+    // The broker may have come back without what it had.
+    result.inspect_err(|_| store.forget_cached()).map_err(failed)
 }
 
 /// Logs a broker's failure, and makes it the caller's error.
@@ -165,8 +166,7 @@ pub fn failed(error: anyhow::Error) -> Error {
 }
 
 const DOWN: &str = "the bus is down";
-pub const PROBE_INTERVAL: Duration = Duration::from_secs(2);
-/// With the interval, a frozen link is noticed within six seconds.
+pub const NO_ANSWER: &str = "the broker does not answer";
+pub const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+/// The longest wait for any answer of the broker's.
 pub const SILENCE_MAX: Duration = Duration::from_secs(4);
-const RETRY_MIN: Duration = Duration::from_millis(100);
-const RETRY_MAX: Duration = Duration::from_secs(2);

@@ -51,6 +51,11 @@ impl Overlap {
         *self = Self { flow: Flow::Discarding, ..Self::default() };
     }
 
+    /// Whether this process is the one that acts on what comes.
+    pub fn is_open(&self) -> bool {
+        self.flow == Flow::Open
+    }
+
     pub fn count(&mut self) {
         self.counted = Some(Vec::new());
     }
@@ -126,7 +131,7 @@ impl Overlap {
             match (self.flow, &signal) {
                 (Flow::Open, _) => deliver(signal),
                 (Flow::Holding, _) => self.keep(signal),
-                (Flow::Discarding, Signal::Message(..)) => {}
+                (Flow::Discarding, Signal::Message(..) | Signal::Gap) => {}
                 // Only the state of the link matters, and the last signal tells it.
                 (Flow::Discarding, _) => self.held = vec![signal],
             }

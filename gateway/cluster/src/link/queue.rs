@@ -20,7 +20,7 @@ pub enum Signal {
     /// The subscription goes on from the previous process's, with nothing lost.
     Resumed,
     Down,
-    /// The queue overflowed.
+    /// Messages were lost although the link held: within the broker, or because the queue was full.
     Gap,
 }
 

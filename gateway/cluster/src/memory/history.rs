@@ -51,19 +51,7 @@ impl Shard {
         let Publish { channel, content, retention: Some(retention) } = publish else {
             return Ok(None);
         };
-        self.expire(channel, now);
-        if self.histories.to_back(channel).is_none() {
-            let top = Position { offset: 0, epoch: self.epoch };
-            let history = History {
-                top,
-                publications: VecDeque::with_capacity(1),
-                publications_expire: now,
-                expires: now,
-                version: Default::default(),
-            };
-            self.histories.insert(channel.clone(), history);
-            self.bytes += history_bytes(channel);
-        }
+        self.open(channel, now);
         let history = self.histories.get_mut(channel).expect("it was just put there");
         if let version @ 1.. = content.publication.version {
             let comparable =
@@ -99,6 +87,24 @@ impl Shard {
             publications.reverse();
         }
         Page { publications, top: history.top, is_too_large: false }
+    }
+
+    pub fn renew_epoch(&mut self, channel: &str, retention: Retention, now: Instant) {
+        self.open(channel, now);
+        let history = self.histories.get_mut(channel).expect("it was just put there");
+        (history.top.epoch, history.expires) = (Position::new_epoch(), now + retention.meta_ttl);
+    }
+
+    pub fn renew_all_epochs(&mut self) {
+        self.epoch = Position::new_epoch();
+        self.histories.values_mut().for_each(|history| history.top.epoch = Position::new_epoch());
+    }
+
+    /// Starts afresh but for the idempotency keys, and returns what it was.
+    pub fn take_histories(&mut self) -> Self {
+        let keys = std::mem::take(&mut self.keys);
+        let bytes = keys.keys().map(key_bytes).sum();
+        std::mem::replace(self, Self { keys, bytes, ..Self::new() })
     }
 
     pub fn empty(&mut self, channel: &str) {
@@ -183,6 +189,22 @@ impl Shard {
         let saved::IdempotencyKey { channel, key, offset, epoch, life_ms } = saved;
         let position = (epoch != 0).then_some(Position { offset, epoch });
         self.add_key((channel.into(), key), position, now + Duration::from_millis(life_ms));
+    }
+
+    /// Makes sure that a channel has a history, and that it is the last to be evicted.
+    fn open(&mut self, channel: &str, now: Instant) {
+        self.expire(channel, now);
+        if self.histories.to_back(channel).is_none() {
+            let history = History {
+                top: Position { offset: 0, epoch: self.epoch },
+                publications: VecDeque::with_capacity(1),
+                publications_expire: now,
+                expires: now,
+                version: Default::default(),
+            };
+            self.histories.insert(channel.into(), history);
+            self.bytes += history_bytes(channel);
+        }
     }
 
     fn expire(&mut self, channel: &str, now: Instant) {

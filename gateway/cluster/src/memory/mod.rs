@@ -50,8 +50,29 @@ impl MemoryLog {
     pub fn forget_histories(&self) {
         for shard in 0..SHARDS {
             // Freed after the lock is released.
-            self.change(shard, |histories| std::mem::replace(histories, Shard::new()));
+            self.change(shard, Shard::take_histories);
         }
+    }
+
+    /// Keeps a history's events, but lets no client resume from before now.
+    pub(crate) fn renew_epoch(&self, channel: &str, retention: Retention) {
+        self.change(self.shard(channel), |it| it.renew_epoch(channel, retention, Instant::now()));
+        self.make_room();
+    }
+
+    pub(crate) fn renew_all_epochs(&self) {
+        (0..SHARDS).for_each(|shard| self.change(shard, Shard::renew_all_epochs));
+    }
+
+    /// Remembers an idempotency key, and returns whether it is new.
+    pub(crate) fn is_first_with(&self, channel: &str, key: String) -> bool {
+        let (key, now) = ((channel.into(), key), Instant::now());
+        let is_first = self.change(self.shard(channel), |shard| {
+            let is_first = shard.first_result(&key, now).is_none();
+            is_first.then(|| shard.add_key(key, None, now + IDEMPOTENCY_TTL)).is_some()
+        });
+        self.make_room();
+        is_first
     }
 
     /// A copy of the histories, made a shard at a time.
@@ -74,11 +95,15 @@ impl MemoryLog {
         self.metrics.published.inc_by(batch.len() as u64);
         let mut hub = self.shared.hub.batch();
         let results = batch.iter().map(|publish| Ok(self.append_one(&mut hub, publish))).collect();
+        self.make_room();
+        results
+    }
+
+    fn make_room(&self) {
         while self.bytes.load(Relaxed) > self.bytes_max {
             let shard = self.next_to_evict.fetch_add(1, Relaxed) % SHARDS;
             self.metrics.history_evictions.inc_by(self.change(shard, Shard::evict).into());
         }
-        results
     }
 
     pub(crate) fn clear_now(&self, channel: &str) {

@@ -1,32 +1,32 @@
 //! Revocations on JetStream: a stream of their own, with a subject for each day on which some run
 //! out, so that a past day is dropped without being read.
 
-use std::fmt::Display;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Result, bail};
 use async_nats::jetstream::consumer::{AckPolicy, pull};
-use async_nats::jetstream::{Context, stream};
-use doorbell_core::Revocation;
 use futures_util::TryStreamExt;
 
-pub struct Revocations {
-    /// The start of the subjects.
-    pub name: String,
-    pub replicas: usize,
-}
+use super::store::JetStreamStore;
 
-impl Revocations {
-    pub async fn add(&self, jetstream: &Context, until: u64, encoded: Vec<u8>) -> Result<()> {
-        self.open(jetstream).await?;
-        jetstream.publish(self.subject(until / DAY_SECONDS), encoded.into()).await?.await?;
+impl JetStreamStore {
+    pub(super) async fn write_revocation(&self, until: u64, encoded: Vec<u8>) -> Result<()> {
+        self.known().await?;
+        let subject = self.streams.subject("revocations", &(until / DAY_SECONDS).to_string());
+        self.jetstream.publish(subject, encoded.into()).await?.await?;
         Ok(())
     }
 
-    pub async fn read(&self, jetstream: &Context, now: u64) -> Result<Vec<Vec<u8>>> {
-        let (stream, today) = (self.open(jetstream).await?, now / DAY_SECONDS);
-        let subjects: Vec<_> =
-            stream.info_with_subjects(self.subject("*")).await?.try_collect().await?;
+    pub(super) async fn read_revocations(&self, now: u64) -> Result<Vec<Vec<u8>>> {
+        let (stream, today) = (&self.known().await?.revocations, now / DAY_SECONDS);
+        let subjects: Vec<_> = stream
+            .info_with_subjects(self.streams.subject("revocations", "*"))
+            .await?
+            .try_collect()
+            .await?;
+        if subjects.is_empty() {
+            return Ok(Vec::new());
+        }
         for (subject, _) in subjects {
             let day = subject.rsplit('.').next().and_then(|day| day.parse::<u64>().ok());
             if day.is_some_and(|day| day < today) {
@@ -52,22 +52,6 @@ impl Revocations {
             bail!("the revocations end too soon");
         }
         Ok(records)
-    }
-
-    fn subject(&self, day: impl Display) -> String {
-        format!("{}.{day}", self.name)
-    }
-
-    async fn open(&self, jetstream: &Context) -> Result<stream::Stream> {
-        let config = stream::Config {
-            name: self.name.to_uppercase().replace('.', "_"),
-            subjects: vec![self.subject("*")],
-            max_age: Duration::from_secs(Revocation::SECONDS_MAX),
-            num_replicas: self.replicas,
-            ..stream::Config::default()
-        };
-        let stream = jetstream.get_or_create_stream(config).await;
-        stream.context("cannot set up the JetStream stream of revocations")
     }
 }
 

@@ -4,311 +4,260 @@
 //! counted from, so nodes that race for an offset cannot both get it. The stream then repeats the
 //! record to all nodes, in that order.
 
-use std::collections::VecDeque;
 use std::error::Error;
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use async_nats::jetstream::ErrorCode;
 use async_nats::jetstream::context::PublishError;
-use async_nats::jetstream::message::StreamMessage;
 use async_nats::jetstream::publish::PublishAck;
-use async_nats::jetstream::stream::{
-    self, RawMessageError, RawMessageErrorKind, Republish, Stream,
-};
+use async_nats::jetstream::stream::Stream;
 use async_nats::{Client, HeaderMap, header, jetstream};
 use async_trait::async_trait;
-use aws_lc_rs::digest::{SHA256, digest};
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use bytes::Bytes;
-use doorbell_core::options::Options;
-use doorbell_core::{Position, Publish, Query, Retention, Revocation, clock};
-use tokio::sync::Mutex;
+use doorbell_core::{Position, Publish, Query, Retention, Revocation};
+use doorbell_wire::schema::node::NodeMessage;
+use prost::Message;
+use tokio::time::sleep;
 
-use super::revocations::Revocations;
-use crate::broker::{Records, Store};
-use crate::log::IDEMPOTENCY_TTL;
+use super::chain::Last;
+use super::streams::{Streams, ensure, fingerprint, found};
+use crate::broker::{Appended, Records, Store};
+use crate::cached::Cached;
 use crate::record;
 
 pub struct JetStreamStore {
-    client: Client,
-    jetstream: jetstream::Context,
-    streams: Arc<Streams>,
-    /// The stream of histories, while it is known to be there.
-    known: Mutex<Option<Arc<Stream>>>,
+    pub(super) client: Client,
+    pub(super) jetstream: jetstream::Context,
+    pub(super) streams: Arc<Streams>,
+    known: Cached<Known>,
 }
 
-/// What an engine's streams are to be like.
-pub struct Streams {
-    root: String,
-    config: stream::Config,
-    revocations: Revocations,
-    /// This node's writers of a channel take turns, since of any that race only one succeeds.
-    turns: Box<[Mutex<()>]>,
-    hasher: RandomState,
-}
-
-/// A subject's last message, or what stands for it in a channel that has none.
-#[derive(Default)]
-struct Last {
-    sequence: u64,
-    position: Position,
-    version: Version,
-    message: Option<StreamMessage>,
-}
-
-/// A publication's version, and the digest of its version epoch.
-type Version = (u64, String);
-
-impl Streams {
-    pub fn new(root: &str, replicas: usize, options: &Options) -> Self {
-        // A stream has one set of limits, so it keeps what the most generous namespace does, and
-        // reading applies each channel's own.
-        let retentions = || options.channel.all().filter_map(|it| options.retention(it));
-        let config = stream::Config {
-            name: root.to_uppercase().replace('.', "_"),
-            subjects: vec![format!("{root}.history.>")],
-            republish: Some(Republish {
-                source: format!("{root}.history.>"),
-                destination: format!("{root}.events.>"),
-                headers_only: false,
-            }),
-            max_messages_per_subject: retentions().map(|kept| kept.size as i64).max().unwrap_or(1),
-            max_age: retentions().map(|kept| kept.meta_ttl).fold(IDEMPOTENCY_TTL, Duration::max),
-            duplicate_window: IDEMPOTENCY_TTL,
-            allow_rollup: true,
-            num_replicas: replicas,
-            ..stream::Config::default()
-        };
-        let turns = (0..TURNS).map(|_| Mutex::default()).collect();
-        let revocations = Revocations { name: format!("{root}.revocations"), replicas };
-        Self { root: root.into(), config, revocations, turns, hasher: RandomState::new() }
-    }
+/// The streams, while they are known to be there.
+pub struct Known {
+    pub histories: Stream,
+    pub keys: Stream,
+    pub revocations: Stream,
+    /// The number of the latest renewal of all epochs, or zero.
+    pub renewal: u32,
 }
 
 #[async_trait]
 impl Store for JetStreamStore {
-    async fn append(&self, publish: &Publish, body: &[u8]) -> Result<Option<Position>> {
+    async fn append(&self, publish: &Publish, body: &[u8]) -> Result<Appended> {
         let Publish { channel, content, retention } = publish;
-        let Streams { root, turns, hasher, .. } = &*self.streams;
-        let (stream, subject) = (&self.stream().await?, self.subject(channel));
-        let mut headers = HeaderMap::new();
-        if !content.idempotency_key.is_empty() {
-            let id = fingerprint(&format!("{subject} {}", content.idempotency_key));
-            headers.insert(header::NATS_MESSAGE_ID, id);
-        }
+        let (known, subject) = (&self.known().await?, self.streams.subject_of(channel));
+        let key = Some(&content.idempotency_key).filter(|key| !key.is_empty());
+        let key = key.map(|key| fingerprint(&format!("{subject} {key}")));
         let Some(retention) = retention else {
-            // It passes through the stream only to have its key remembered.
-            let record = record::frame(Position::default(), body);
-            let subject = format!("{root}.history.unstored");
-            self.jetstream.publish_with_headers(subject, headers, record).await?.await?;
-            return Ok(None);
+            return self.send_once(known, key.unwrap_or_default(), body).await;
         };
 
         let version = (content.publication.version, fingerprint(&content.version_epoch));
-        let _turn = turns[hasher.hash_one(channel) as usize % TURNS].lock().await;
+        let _turn = self.streams.turn(&subject).await;
         loop {
-            let last = self.last(stream, &subject).await?;
+            let last = self.last(known, &subject).await?;
             let comparable = content.version_epoch.is_empty() || version.1 == last.version.1;
             if comparable && (1..=last.version.0).contains(&version.0) {
-                return Ok(Some(last.position));
+                return Ok(Appended { position: Some(last.position), sent: None });
             }
             let position = Position { offset: last.position.offset + 1, ..last.position };
             let version = if version.0 == 0 { &last.version } else { &version };
-            let mut headers = headers.clone();
-            // Events that have expired are left out of the chain, or this one would revive them.
-            if last.message.as_ref().is_some_and(|last| is_fresh(last, retention.ttl)) {
-                headers.insert(PREVIOUS, last.sequence.to_string());
-            }
+            let mut headers = last.headers_of_next(version, Some(retention.ttl));
+            key.iter().for_each(|key| headers.insert(header::NATS_MESSAGE_ID, key.as_str()));
             let record = record::frame(position, body);
-            match self.write(&subject, last.sequence, version, headers, record).await? {
+            match self.write(&subject, headers, record.clone()).await? {
                 None => continue,
-                Some(receipt) if !receipt.duplicate => return Ok(Some(position)),
+                Some(receipt) if !receipt.duplicate => {
+                    return Ok(Appended { position: Some(position), sent: Some(record) });
+                }
                 Some(receipt) => {
-                    let first = found(stream.get_raw_message(receipt.sequence).await)?;
                     // If the first has left the history, the top is the best that can be said.
-                    let Some(first) = first else { return Ok(Some(last.position)) };
-                    let (position, _) = record::split(&first.payload)?;
-                    return Ok((position.epoch != 0).then_some(position));
+                    let first = found(known.histories.get_raw_message(receipt.sequence).await)?;
+                    let first = first.map(|first| record::split(&first.payload)).transpose()?;
+                    let position = first.map_or(last.position, |(position, _)| position);
+                    return Ok(Appended {
+                        position: (position.epoch != 0).then_some(position),
+                        sent: None,
+                    });
                 }
             }
         }
     }
 
     async fn read(&self, channel: &str, retention: Retention, query: Query) -> Result<Records> {
-        let stream = &self.stream().await?;
-        let Last { position: top, message, .. } = self.last(stream, &self.subject(channel)).await?;
-        let kept = retention.size.min(top.offset as usize);
-        let wanted = query.select(kept, top.offset);
-
-        // Each event names the one before it, so the walk goes back from the newest. It may end
-        // early, at an event that is gone. So a forward reading keeps the oldest that it has met.
-        let (mut records, mut bytes, mut index) = (VecDeque::<Bytes>::new(), 0, kept);
-        let mut left_out = None;
-        let mut next = message.filter(|last| !wanted.is_empty() && is_fresh(last, retention.ttl));
-        while let Some(message) = next.take() {
-            // A record with no message marks where the history was emptied.
-            if record::split(&message.payload)?.1.is_empty() {
-                break;
-            }
-            index -= 1;
-            if !query.reverse || index < wanted.end {
-                bytes += message.payload.len();
-                records.push_front(message.payload.clone());
-            }
-            while records.len() > query.limit || bytes > query.bytes_max {
-                if records.len() <= query.limit {
-                    if index + records.len() <= wanted.end {
-                        return Ok((top, None));
-                    }
-                    left_out = Some(index + records.len() - 1);
-                }
-                bytes -= records.pop_back().map_or(0, |record| record.len());
-            }
-            if let Some(previous) = header_of(&message, PREVIOUS).and_then(|text| text.parse().ok())
-                && index > wanted.start
-            {
-                next = found(stream.get_raw_message(previous).await)?;
+        let (known, subject) = (&self.known().await?, self.streams.subject_of(channel));
+        loop {
+            let last = self.last(known, &subject).await?;
+            // An epoch is given out only once it is stored, so that the first event has it too.
+            if last.message.is_some() || self.mark(&subject, &last, last.position, None).await? {
+                return Ok((last.position, self.replay(&subject, &last, retention, query).await?));
             }
         }
-        let is_whole = left_out.is_none_or(|left_out| left_out - index >= query.limit);
-        Ok((top, is_whole.then(|| records.into())))
     }
 
     async fn clear(&self, channel: &str) -> Result<()> {
-        let (stream, subject) = (&self.stream().await?, self.subject(channel));
-        let mut headers = HeaderMap::new();
-        headers.insert("Nats-Rollup", "sub");
+        let (known, subject) = (&self.known().await?, self.streams.subject_of(channel));
         loop {
-            let last = self.last(stream, &subject).await?;
-            let mark = record::frame(last.position, &[]);
-            let writing = self.write(&subject, last.sequence, &last.version, headers.clone(), mark);
-            if last.sequence == 0 || writing.await?.is_some() {
+            let last = self.last(known, &subject).await?;
+            if last.message.is_none() || self.mark(&subject, &last, last.position, None).await? {
                 return Ok(());
             }
         }
     }
 
+    async fn renew_epoch(&self, channel: &str, retention: Retention) -> Result<()> {
+        let (known, subject) = (&self.known().await?, self.streams.subject_of(channel));
+        loop {
+            let last = self.last(known, &subject).await?;
+            let position = Position { epoch: Position::new_epoch(), ..last.position };
+            if self.mark(&subject, &last, position, Some(retention.ttl)).await? {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn renew_all_epochs(&self) -> Result<()> {
+        let mark = record::frame(Position { offset: 0, epoch: Position::new_epoch() }, &[]);
+        self.jetstream.publish(self.streams.subject("history", RENEWALS), mark).await?.await?;
+        Ok(())
+    }
+
     async fn add_revocation(&self, revocation: &Revocation, encoded: Vec<u8>) -> Result<()> {
-        self.streams.revocations.add(&self.jetstream, revocation.until, encoded).await
+        self.write_revocation(revocation.until, encoded).await
     }
 
     async fn revocations(&self, now: u64) -> Result<Vec<Vec<u8>>> {
-        self.streams.revocations.read(&self.jetstream, now).await
+        self.read_revocations(now).await
     }
 
-    /// The stream may be gone, so the next call makes sure of it again.
-    fn handle_failure(&self) {
-        // Whoever holds the lock is doing just that.
-        self.known.try_lock().into_iter().for_each(|mut known| *known = None);
+    fn forget_cached(&self) {
+        self.streams.progress.lock().doubt();
+        self.known.forget();
     }
 }
 
 impl JetStreamStore {
-    pub fn new(client: Client, streams: Arc<Streams>) -> Self {
-        Self { jetstream: jetstream::new(client.clone()), client, streams, known: Mutex::default() }
-    }
-
-    /// Made or updated once for each connection, since a broker may have come back without it.
-    async fn stream(&self) -> Result<Arc<Stream>> {
-        let (config, mut known) = (&self.streams.config, self.known.lock().await);
-        if let Some(stream) = &*known {
-            return Ok(stream.clone());
-        }
-        // Older servers can let two writes after the same message into a replicated stream.
-        ensure!(
-            config.num_replicas == 1 || self.client.is_server_compatible(2, 11, 0),
-            "engine.nats.replicas above 1 needs NATS 2.11 or later"
-        );
-        let made = self.jetstream.create_or_update_stream(config.clone()).await;
-        made.with_context(|| format!("cannot set up the JetStream stream {}", config.name))?;
-        let stream = self.jetstream.get_stream(&config.name).await?;
-        Ok(known.insert(stream.into()).clone())
-    }
-
-    async fn last(&self, stream: &Stream, subject: &str) -> Result<Last> {
-        let Some(message) = found(stream.get_last_raw_message_by_subject(subject).await)? else {
-            return Ok(Last { position: self.origin(stream), ..Last::default() });
+    pub async fn open(client: Client, streams: Arc<Streams>) -> Result<Self> {
+        // 2.11 brought the reading of many messages at once. Before 2.12, a replicated stream
+        // remembered the idempotency key of a write that it had refused.
+        let (minor, what) = match streams.histories.num_replicas {
+            1 => (11, "the NATS engine"),
+            _ => (12, "engine.nats.replicas above 1"),
         };
-        let version = header_of(&message, VERSION).and_then(|text| text.split_once(' '));
-        let version = version.and_then(|(it, epoch)| Some((it.parse().ok()?, epoch.to_owned())));
-        let (sequence, position) = (message.sequence, record::split(&message.payload)?.0);
-        Ok(Last {
-            sequence,
-            position,
-            version: version.unwrap_or_default(),
-            message: Some(message),
+        let version = client.server_info().version;
+        ensure!(
+            client.is_server_compatible(2, minor, 0),
+            "{what} needs NATS 2.{minor} or later, and the server is {version}"
+        );
+
+        // NATS says that a subject is denied only once something is sent to it. No stream takes these.
+        let mut headers = HeaderMap::new();
+        headers.insert(header::NATS_EXPECTED_STREAM, "none");
+        let stored = ["history", "keys", "revocations"].map(|kind| streams.subject(kind, "test"));
+        let read = ["DIRECT.GET", "STREAM.MSG.GET"]
+            .map(|it| format!("$JS.API.{it}.{}", streams.histories.name));
+        for subject in stored.into_iter().chain(read) {
+            client.publish_with_headers(subject, headers.clone(), Bytes::new()).await?;
+        }
+        streams.progress.lock().connect();
+        Ok(Self {
+            jetstream: jetstream::new(client.clone()),
+            client,
+            streams,
+            known: Cached::default(),
         })
     }
 
-    /// Where a channel with no message stands. Its epoch changes with the stream, and twice within
-    /// the stream's `max_age`, so that a channel whose messages have all aged out gets a new one.
-    fn origin(&self, stream: &Stream) -> Position {
-        let era = clock::unix_seconds() / (self.streams.config.max_age.as_secs() / 2);
-        let created_ms = stream.cached_info().created.unix_timestamp_nanos() / 1_000_000;
-        let hash = digest(&SHA256, format!("{created_ms} {era}").as_bytes());
-        let epoch = u32::from_be_bytes(hash.as_ref().as_chunks().0[0]);
-        Position { offset: 0, epoch: epoch.max(1) }
+    /// Made sure of for each connection and after each failure, since a broker may come back with
+    /// less than it had.
+    pub(super) async fn known(&self) -> Result<Arc<Known>> {
+        let load = async {
+            let histories = ensure(&self.jetstream, &self.streams.histories).await?;
+            let keys = ensure(&self.jetstream, &self.streams.keys).await?;
+            let revocations = ensure(&self.jetstream, &self.streams.revocations).await?;
+            self.renew_if_rolled_back(&histories).await?;
+            let subject = self.streams.subject("history", RENEWALS);
+            let mark = found(histories.get_last_raw_message_by_subject(&subject).await)?;
+            let renewal = mark.map(|mark| record::split(&mark.payload)).transpose()?;
+            Ok(Known {
+                histories,
+                keys,
+                revocations,
+                renewal: renewal.map_or(0, |(it, _)| it.epoch),
+            })
+        };
+        self.known.get(load).await
     }
 
-    /// A digest, so that no user's text is in a subject.
-    fn subject(&self, channel: &str) -> String {
-        format!("{}.history.{}", self.streams.root, fingerprint(channel))
-    }
-
-    /// Writes after the message `previous`. `None` means that another writer got there first.
-    async fn write(
+    /// Writes a mark after `last`, and returns whether that was still the last. With a `ttl`, the
+    /// history's events stay.
+    pub(super) async fn mark(
         &self,
         subject: &str,
-        previous: u64,
-        version: &Version,
-        mut headers: HeaderMap,
+        last: &Last,
+        position: Position,
+        ttl: Option<Duration>,
+    ) -> Result<bool> {
+        let (headers, mark) =
+            (last.headers_of_next(&last.version, ttl), record::frame(position, &[]));
+        Ok(self.write(subject, headers, mark).await?.is_some())
+    }
+
+    /// `None` means that another writer got there first.
+    pub(super) async fn write(
+        &self,
+        subject: &str,
+        headers: HeaderMap,
         record: Bytes,
     ) -> Result<Option<PublishAck>> {
-        headers.insert(header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, previous.to_string());
-        if version.0 > 0 {
-            headers.insert(VERSION, format!("{} {}", version.0, version.1));
-        }
         match self.jetstream.publish_with_headers(subject.to_owned(), headers, record).await?.await
         {
-            Err(error) if is_conflict(&error) => Ok(None),
-            result => Ok(Some(result?)),
+            Err(error) => match code_of(&error) {
+                Some(ErrorCode::STREAM_WRONG_LAST_SEQUENCE) => Ok(None),
+                // A replicated stream gives these while the other write is still being agreed on.
+                Some(
+                    ErrorCode::STREAM_WRONG_LAST_SEQUENCE_CONSTANT
+                    | ErrorCode::STREAM_DUPLICATE_MESSAGE_CONFLICT,
+                ) => {
+                    sleep(CONFLICT_WAIT).await;
+                    Ok(None)
+                }
+                _ => Err(error.into()),
+            },
+            Ok(receipt) => Ok(Some(receipt)),
         }
     }
-}
 
-/// A replicated stream gives the second code while the other write is still being agreed on.
-fn is_conflict(error: &PublishError) -> bool {
-    let cause = error.source().and_then(|cause| cause.downcast_ref::<jetstream::Error>());
-    cause.is_some_and(|cause| {
-        [ErrorCode::STREAM_WRONG_LAST_SEQUENCE, ErrorCode::STREAM_WRONG_LAST_SEQUENCE_CONSTANT]
-            .contains(&cause.error_code())
-    })
-}
+    /// Sends an event that is not to be kept, unless its key is known. Only the key is stored, and
+    /// only after the event is sent. So a failure or a race may send it twice, and the event carries
+    /// its key for each node to drop the second.
+    async fn send_once(&self, known: &Known, key: String, body: &[u8]) -> Result<Appended> {
+        let subject = self.streams.subject("keys", &key);
+        if found(known.keys.get_last_raw_message_by_subject(&subject).await)?.is_some() {
+            return Ok(Appended::default());
+        }
+        // Protobuf reads two messages in a row as one.
+        let key = NodeMessage { idempotency_key: key, ..NodeMessage::default() }.encode_to_vec();
+        let record = record::frame(Position::default(), &[body, &key].concat());
+        self.client.publish(self.streams.subject("events", "plain"), record.clone()).await?;
+        self.jetstream.publish(subject, Bytes::new()).await?.await?;
+        Ok(Appended { position: None, sent: Some(record) })
+    }
 
-fn found(result: Result<StreamMessage, RawMessageError>) -> Result<Option<StreamMessage>> {
-    match result {
-        Err(error) if error.kind() == RawMessageErrorKind::NoMessageFound => Ok(None),
-        result => Ok(Some(result?)),
+    async fn last(&self, known: &Known, subject: &str) -> Result<Last> {
+        Last::new(
+            found(known.histories.get_last_raw_message_by_subject(subject).await)?,
+            known.renewal,
+        )
     }
 }
 
-fn is_fresh(message: &StreamMessage, ttl: Duration) -> bool {
-    SystemTime::from(message.time).elapsed().unwrap_or_default() < ttl
+fn code_of(error: &PublishError) -> Option<ErrorCode> {
+    Some(error.source()?.downcast_ref::<jetstream::Error>()?.error_code())
 }
 
-fn header_of<'a>(message: &'a StreamMessage, name: &'static str) -> Option<&'a str> {
-    message.headers.get(name).map(|value| value.as_str())
-}
-
-fn fingerprint(text: &str) -> String {
-    BASE64_URL_SAFE_NO_PAD.encode(&digest(&SHA256, text.as_bytes()).as_ref()[..18])
-}
-
-/// The stream's sequence number of the channel's message before this one, if it was still kept.
-const PREVIOUS: &str = "Doorbell-Previous";
-const VERSION: &str = "Doorbell-Version";
-/// Enough that channels which are written at the same time seldom share one.
-const TURNS: usize = 4096;
+/// The last word of the subject whose marks each renew all epochs.
+pub const RENEWALS: &str = "renewals";
+const CONFLICT_WAIT: Duration = Duration::from_millis(1);

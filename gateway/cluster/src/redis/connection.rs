@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use anyhow::{Result, ensure};
+use std::collections::HashMap;
+
+use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::StreamExt;
@@ -12,7 +14,7 @@ use redis::aio::PubSubSink;
 
 use super::store::RedisStore;
 use super::{Commands, Connector, Topology, address_of};
-use crate::broker::{Broker, Connected, Connection};
+use crate::broker::{Broker, Connected, Connection, Incoming, Server};
 
 struct RedisBroker {
     connector: Arc<Connector>,
@@ -39,7 +41,8 @@ impl Connector {
         if self.db == 0 { subject.to_owned() } else { format!("{subject}@{}", self.db) }
     }
 
-    /// A text that changes with a failover, which may lose messages though our own link holds.
+    /// A text that changes with a failover, or when a link between a cluster's servers breaks. Either
+    /// may lose messages though our own link holds.
     async fn leadership(&self, commands: &Commands) -> Result<String> {
         match &self.topology {
             Topology::Single(_) => Ok(String::new()),
@@ -53,10 +56,24 @@ impl Connector {
                     redis::cmd("CLUSTER").arg("INFO").query_async(&mut direct).await?;
                 ensure!(info.contains("cluster_state:ok"), "the cluster is down");
                 let fields = ["cluster_current_epoch:", "cluster_slots_ok:"];
-                Ok(info
-                    .lines()
-                    .filter(|line| fields.iter().any(|it| line.starts_with(it)))
-                    .collect())
+                let state =
+                    info.lines().filter(|line| fields.iter().any(|it| line.starts_with(it)));
+                // Redis 6 does not have the command, and an ACL may deny it.
+                let links: Vec<HashMap<String, Value>> = redis::cmd("CLUSTER")
+                    .arg("LINKS")
+                    .query_async(&mut direct)
+                    .await
+                    .unwrap_or_default();
+                let is_inbound = |link: &&HashMap<_, _>| {
+                    link.get("direction") == Some(&Value::BulkString("from".into()))
+                };
+                let mut made: Vec<_> = links
+                    .iter()
+                    .filter(is_inbound)
+                    .map(|link| format!("{:?}", link.get("create-time")))
+                    .collect();
+                made.sort_unstable();
+                Ok(state.collect::<String>() + &made.concat())
             }
         }
     }
@@ -78,16 +95,25 @@ impl Broker for RedisBroker {
         let (mut subscriber, stream) = commands.server.get_async_pubsub().await?.split();
         let channels: Vec<_> = subjects.iter().map(|subject| connector.channel(subject)).collect();
         for channel in &channels {
-            subscriber.subscribe(channel).await?;
+            subscriber
+                .subscribe(channel)
+                .await
+                .with_context(|| format!("cannot subscribe to {channel}"))?;
         }
         let store = |root| Arc::new(RedisStore::new(commands.clone(), root, &channels[0])) as _;
         let store = self.root.clone().map(store);
         let messages = stream.map(move |message| {
             let subject = channels.iter().position(|channel| channel == message.get_channel_name());
-            Ok((subject.unwrap_or_default(), Bytes::copy_from_slice(message.get_payload_bytes())))
+            Ok(Incoming::Message(
+                subject.unwrap_or_default(),
+                Bytes::copy_from_slice(message.get_payload_bytes()),
+            ))
         });
+        let is_clustered = commands.cluster.is_some();
+        let id = if is_clustered { address_of(&commands.server) } else { String::new() };
+        let server = Server { id, is_clustered, confirms: true };
         let connection = Arc::new(RedisConnection { connector, commands, subscriber, leadership });
-        Ok(Connected { connection, store, messages: messages.boxed() })
+        Ok(Connected { connection, store, server, messages: messages.boxed() })
     }
 }
 
@@ -98,7 +124,8 @@ impl Connection for RedisConnection {
         for message in &messages {
             pipeline.publish(&channel, &message[..]).ignore();
         }
-        Ok(pipeline.exec_async(&mut self.commands.direct.clone()).await?)
+        let sent = pipeline.exec_async(&mut self.commands.direct.clone()).await;
+        sent.with_context(|| format!("cannot publish to {channel}"))
     }
 
     async fn probe(&self) -> Result<()> {
@@ -106,7 +133,10 @@ impl Connection for RedisConnection {
         redis::cmd("PING").exec_async(&mut self.commands.direct.clone()).await?;
         ensure!(!self.commands.is_demoted.load(Relaxed), "the server is a replica");
         let leadership = self.connector.leadership(&self.commands).await?;
-        ensure!(leadership == self.leadership, "there has been a failover");
+        ensure!(
+            leadership == self.leadership,
+            "there has been a failover, or a break between the servers"
+        );
         Ok(())
     }
 

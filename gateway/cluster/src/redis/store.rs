@@ -10,11 +10,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use doorbell_core::{Position, Publish, Query, Retention, Revocation};
+use doorbell_core::{Publish, Query, Retention, Revocation};
 use redis::{Cmd, Script};
 
 use super::Commands;
-use crate::broker::{Records, Store};
+use crate::broker::{Appended, Records, Store};
+use crate::cached::Cached;
 use crate::link::SILENCE_MAX;
 use crate::log::IDEMPOTENCY_TTL;
 use crate::record;
@@ -26,14 +27,42 @@ pub struct RedisStore {
     events: String,
     append: Script,
     read: Script,
+    renew: Script,
+    /// It goes into every epoch. A script cannot read it, since in a cluster it is in another slot.
+    generation: Cached<String>,
 }
 
 impl RedisStore {
     pub fn new(redis: Arc<Commands>, root: String, events: &str) -> Self {
-        let scripts = [include_str!("scripts/append.lua"), include_str!("scripts/read.lua")];
-        let [append, read] =
+        let scripts = [
+            include_str!("scripts/append.lua"),
+            include_str!("scripts/read.lua"),
+            include_str!("scripts/renew.lua"),
+        ];
+        let [append, read, renew] =
             scripts.map(|rest| Script::new(&[include_str!("scripts/position.lua"), rest].concat()));
-        Self { redis, root, events: events.into(), append, read }
+        Self {
+            redis,
+            root,
+            events: events.into(),
+            append,
+            read,
+            renew,
+            generation: Cached::default(),
+        }
+    }
+
+    async fn generation(&self) -> Result<Arc<String>> {
+        let read = async {
+            let generation: Option<String> =
+                self.redis.query(&Cmd::get(self.generation_key())).await?;
+            Ok(generation.unwrap_or_default())
+        };
+        self.generation.get(read).await
+    }
+
+    fn generation_key(&self) -> String {
+        format!("{}.generation", self.root)
     }
 
     /// The braces put a channel's keys in one slot of a cluster. The letter keeps them from being
@@ -49,7 +78,7 @@ impl RedisStore {
 
 #[async_trait]
 impl Store for RedisStore {
-    async fn append(&self, publish: &Publish, body: &[u8]) -> Result<Option<Position>> {
+    async fn append(&self, publish: &Publish, body: &[u8]) -> Result<Appended> {
         let Publish { channel, content, retention } = publish;
         let (version, seed) = (content.publication.version, fastrand::u64(..));
         let (key, receipt_ttl) = match content.idempotency_key.as_str() {
@@ -68,8 +97,11 @@ impl Store for RedisStore {
         call.arg(milliseconds(receipt_ttl));
         call.arg(if version == 0 { String::new() } else { format!("{version:020}") })
             .arg(&content.version_epoch);
-        let (position, _) = record::split(&self.redis.invoke::<Vec<u8>>(&call).await?.into())?;
-        Ok((position.epoch != 0).then_some(position))
+        call.arg(&*self.generation().await?);
+        let (head, is_new): (Vec<u8>, bool) = self.redis.invoke(&call).await?;
+        let sent = is_new.then(|| [&head, body].concat().into());
+        let (position, _) = record::split(&head.into())?;
+        Ok(Appended { position: (position.epoch != 0).then_some(position), sent })
     }
 
     async fn read(&self, channel: &str, retention: Retention, query: Query) -> Result<Records> {
@@ -78,7 +110,7 @@ impl Store for RedisStore {
         call.arg(milliseconds(retention.meta_ttl)).arg(fastrand::u64(..));
         call.arg(query.since.map(|since| since.to_string()).unwrap_or_default());
         call.arg(query.limit.min(retention.size)).arg(query.reverse);
-        call.arg(retention.size).arg(query.bytes_max);
+        call.arg(retention.size).arg(query.bytes_max).arg(&*self.generation().await?);
         let (head, records): (Vec<u8>, Option<Vec<Vec<u8>>>) = self.redis.invoke(&call).await?;
         let records = records.map(|records| records.into_iter().map(Into::into).collect());
         Ok((record::split(&head.into())?.0, records))
@@ -86,6 +118,19 @@ impl Store for RedisStore {
 
     async fn clear(&self, channel: &str) -> Result<()> {
         Ok(self.redis.query(&Cmd::del(self.key("events", channel))).await?)
+    }
+
+    async fn renew_epoch(&self, channel: &str, retention: Retention) -> Result<()> {
+        let mut call = self.renew.prepare_invoke();
+        call.key(self.key("position", channel)).key(self.key("events", channel));
+        Ok(self
+            .redis
+            .invoke(call.arg(milliseconds(retention.meta_ttl)).arg(fastrand::u64(..)))
+            .await?)
+    }
+
+    async fn renew_all_epochs(&self) -> Result<()> {
+        Ok(self.redis.query(&Cmd::set(self.generation_key(), fastrand::u64(..))).await?)
     }
 
     async fn add_revocation(&self, revocation: &Revocation, encoded: Vec<u8>) -> Result<()> {
@@ -96,6 +141,10 @@ impl Store for RedisStore {
 
     async fn revocations(&self, now: u64) -> Result<Vec<Vec<u8>>> {
         Ok(self.redis.query(&Cmd::zrangebyscore(self.revocations_key(), now, "+inf")).await?)
+    }
+
+    fn forget_cached(&self) {
+        self.generation.forget();
     }
 }
 

@@ -26,13 +26,13 @@ pub struct Shed {
 
 impl Health {
     /// Why a balancer should send no client here, if it should not.
-    pub fn objection(&self, is_cut_off: bool) -> Option<&'static str> {
+    pub fn objection(&self, broker_trouble: Option<String>) -> Option<String> {
         if self.is_draining() {
-            Some("draining")
-        } else if is_cut_off {
-            Some("cut off from the broker")
+            Some("draining".into())
+        } else if let Some(trouble) = broker_trouble {
+            Some(format!("cut off from the broker: {trouble}"))
         } else {
-            (self.overloaded.load(SeqCst) != 0).then_some("overloaded")
+            (self.overloaded.load(SeqCst) != 0).then(|| "overloaded".into())
         }
     }
 

@@ -3,7 +3,7 @@
 use super::cursors::{send_with_cursor, take_missed};
 use super::events::{GapsTold, resync};
 use super::join::{NewSubscription, Purpose};
-use super::permission::Asker;
+use super::permission::ChannelAccess;
 use super::sequence::Pending;
 use super::{
     Call, ConnectRequest, Connected, Context, CursorUse, Effect, Expiry, Flags, Flow, GapCause,
@@ -64,7 +64,7 @@ impl Session {
         self.extend(cx, &claims, expiry);
         self.gaps_told = GapsTold::all(shared.hub.gaps());
         self.identify(cx, &personal, subscriptions.iter().any(|new| new.channel == personal));
-        self.sign_in(cx, &claims, authority == Authority::Token)?;
+        self.check_revocation(cx, &claims, authority == Authority::Token)?;
 
         let is_continued_poll = has_whole_cursor && cx.profile.cursor == CursorUse::BetweenPolls;
         let greeting = Greeting { user: claims.user.into(), data: claims.data, is_continued_poll };
@@ -147,8 +147,8 @@ fn first_subscriptions(
     if authority != Authority::Backend && !cx.profile.is_inbox {
         for name in request.channels.keys() {
             cx.options.namespace(name).map_err(|_| Disconnect::bad_request())?;
-            let asker = Asker::new(cx.options, name, claims.user.clone());
-            let open = asker.is_ok_and(|asker| asker.may_join_unasked());
+            let access = ChannelAccess::new(cx.options, name, claims.user.clone());
+            let open = access.is_ok_and(|access| access.may_join_on_connect());
             if open && wanted.len() <= limit && wanted.iter().all(|(other, ..)| other != name) {
                 wanted.push((name.clone(), Claims::default(), Flags::empty()));
             }

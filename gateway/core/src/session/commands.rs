@@ -48,7 +48,12 @@ impl Session {
 
     /// Fails if the identity has been revoked. The session must be in the hub by now, so that a
     /// revocation that is not here yet will find it there.
-    pub(super) fn sign_in(&mut self, cx: &Context, claims: &Claims, is_token: bool) -> Status {
+    pub(super) fn check_revocation(
+        &mut self,
+        cx: &Context,
+        claims: &Claims,
+        is_token: bool,
+    ) -> Status {
         if !cx.shared.revocations.is_complete() {
             return Err(Disconnect::internal_error());
         }
@@ -101,7 +106,7 @@ impl Session {
     }
 }
 
-/// It has only to tell one user's sessions apart. It is never zero.
+/// A hash of the site's session id. It need only be unique for one user, and is never zero.
 fn digest(sid: &str) -> u64 {
     SipHasher13::new().hash(sid.as_bytes()).max(1)
 }

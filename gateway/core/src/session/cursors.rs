@@ -14,7 +14,7 @@ impl Session {
         Some(cursor)
     }
 
-    /// Has `subscriptions` start from the request's cursor, and returns whether it knew them all.
+    /// Has `subscriptions` start from the request's cursor, and returns whether it names just these.
     pub(super) fn apply_cursor(
         &mut self,
         cx: &mut Context,
@@ -35,7 +35,8 @@ impl Session {
             let since = GivenPosition { offset: position.offset, epoch: position.epoch_text() };
             new.resume = Some(Resume { since, is_required: false });
         }
-        Ok(subscriptions.iter().all(|new| cursor.get(&new.channel).is_some()))
+        let knows_all = subscriptions.iter().all(|new| cursor.get(&new.channel).is_some());
+        Ok(knows_all && cursor.channels() == subscriptions.len())
     }
 
     /// The cursor from before the missed events of `made`, if each event is sent with a cursor.

@@ -64,10 +64,15 @@ impl Session {
         if last.epoch == next.epoch && next.offset <= last.offset {
             return Verdict::Skip;
         }
-        // The epoch of a channel with no event yet may change, and nothing can have been missed.
-        let follows =
-            next.offset - 1 == last.offset && (last.epoch == next.epoch || last.offset == 0);
-        if !follows && !subscription.has(Flags::TOLD_OF_GAP) {
+        // A new epoch hides nothing in a channel that had no event. After a gap that the client
+        // knows of, a history either counts on under a new epoch or starts again.
+        let is_next = next.offset - 1 == last.offset;
+        let follows = match last.epoch == next.epoch {
+            true => is_next,
+            false if subscription.has(Flags::TOLD_OF_GAP) => is_next || next.offset == 1,
+            false => is_next && last.offset == 0,
+        };
+        if !follows {
             return Verdict::Consider;
         }
         subscription.position = next;
@@ -155,7 +160,11 @@ impl Session {
             let (gaps, told) = (cx.shared.hub.gaps(), self.gaps_told);
             self.gaps_told = GapsTold::all(gaps).with_skip(told.was_skipped());
             resync(cx, if told.lacks_one_of(gaps) { GapCause::Broker } else { GapCause::History });
-            self.lose_positions();
+            if let Some(next) = post.position() {
+                let position = Position { offset: next.offset - 1, ..next };
+                self.store(Subscription { position, ..subscription });
+            }
+            self.expect_new_epochs();
             verdict = self.accept(post);
         }
         if verdict == Verdict::Send {
@@ -176,7 +185,7 @@ impl Session {
             cx.profile.on_gap == GapPolicy::ResubscribeOrResync && affected.is_empty();
         if cx.profile.on_gap == GapPolicy::Resync || is_unaffected {
             resync(cx, cause);
-            self.lose_positions();
+            self.expect_new_epochs();
             return Ok(());
         }
         cx.shared.metrics.resyncs.inc_by(u64::from(!affected.is_empty()));
@@ -193,9 +202,9 @@ impl Session {
             && self.record(post.channel).is_some_and(|own| own.was_member_for(post))
     }
 
-    /// A client that has been told to read its state again takes up whichever event comes next. Its
-    /// offsets stay, since an event from before them must still not be sent twice.
-    fn lose_positions(&mut self) {
+    /// A client that has been told to read its state again need not be told again for a new epoch.
+    /// It is told of any offset that is skipped, since that event may have been lost afterwards.
+    fn expect_new_epochs(&mut self) {
         for mut subscription in self.subscriptions().collect::<Vec<_>>() {
             subscription.flags.set(Flags::TOLD_OF_GAP, subscription.has(Flags::POSITIONED));
             self.store(subscription);

@@ -19,7 +19,7 @@ pub struct Expiry(pub NonZeroU32);
 
 type Renewal = (Box<Claims>, Option<Expiry>);
 /// Names one of a session's grants: that of a channel, or else that of the connection itself.
-pub(super) type Grant = Option<ChannelName>;
+pub(super) type Expiring = Option<ChannelName>;
 
 impl Expiry {
     /// `None` if the grant never ends, and an error if it has ended.
@@ -155,13 +155,13 @@ impl Session {
     }
 
     /// Acts on a refresh webhook's answer.
-    pub(super) fn prolong(
+    pub(super) fn finish_extension(
         &mut self,
         cx: &mut Context,
-        channel: Grant,
+        channel: Expiring,
         answer: BackendResult,
     ) -> Flow {
-        let claims = self.extension(cx, &channel, answer);
+        let claims = self.claims_from_refresh(cx, &channel, answer);
         let extension =
             claims.and_then(|claims| Some((Expiry::of(&claims, cx.now()).ok()?, claims)));
         match (channel, extension) {
@@ -180,10 +180,10 @@ impl Session {
 
     /// While the backend is down, or says that its error will pass, a grant is extended a little at
     /// a time. An outage must not disconnect everyone at once, nor keep anyone in for ever.
-    fn extension(
+    fn claims_from_refresh(
         &mut self,
         cx: &Context,
-        channel: &Grant,
+        channel: &Expiring,
         answer: BackendResult,
     ) -> Option<Claims> {
         let mut outages = std::mem::take(&mut self.rare_mut().outages);
@@ -212,7 +212,7 @@ impl Session {
             }
             None => cx.options.refresh_proxy(),
         };
-        let Some(proxy) = proxy else { return self.prolong(cx, channel, Ok(None)) };
+        let Some(proxy) = proxy else { return self.finish_extension(cx, channel, Ok(None)) };
         let name = channel.as_deref().unwrap_or_default().into();
         let call = WebhookCall { channel: name, is_refresh: true, ..WebhookCall::default() };
         self.ask(cx, proxy, call, Pending::Extension(channel))
@@ -223,7 +223,7 @@ impl Session {
         if claims.user != self.user(cx) {
             return Err(invalid_token("it renews another user's connection"));
         }
-        self.sign_in(cx, &claims, true)?;
+        self.check_revocation(cx, &claims, true)?;
         let expiry = Expiry::of(&claims, cx.now())?;
         Ok((claims, expiry))
     }

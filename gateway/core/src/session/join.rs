@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::admit::Greeting;
 use super::cursors::{send_with_cursor, take_missed};
-use super::permission::{Asker, Right};
+use super::permission::{ChannelAccess, Right};
 use super::sequence::Pending;
 use super::{
     Call, ChannelPage, Context, Expiry, Flags, Flow, Joined, Message, PagesRead, PositionRead,
@@ -92,14 +92,14 @@ impl NewSubscription {
         Ok(Self { flags: new.flags | Flags::SERVER_SIDE | more, ..new })
     }
 
-    /// Has it start from where the client says that it left off, if the client says so.
+    /// Resumes from the client's position, if it gave one.
     pub fn resuming(self, resume: Option<Resume>) -> Self {
         Self { resume: resume.or(self.resume), ..self }
     }
 
     /// Turns on what the client asked for, as far as its namespace and its rights allow.
-    pub fn allow_choices(&mut self, request: &SubscribeRequest, asker: &Asker) {
-        let (namespace, may_read_history) = (asker.namespace, asker.may(Right::History, true));
+    pub fn allow_choices(&mut self, request: &SubscribeRequest, access: &ChannelAccess) {
+        let (namespace, may_read_history) = (access.namespace, access.may(Right::History, true));
         let recovers = request.wants_recovery && (namespace.allow_recovery || may_read_history);
         let positioned =
             request.wants_position && (namespace.allow_positioning || may_read_history);
@@ -107,7 +107,7 @@ impl NewSubscription {
             self.flags.insert(Flags::POSITIONED);
             self.recovery = self.recovery.or(recovers.then_some(namespace.force_recovery_mode));
         }
-        if request.wants_joins && asker.may(Right::Presence, true) {
+        if request.wants_joins && access.may(Right::Presence, true) {
             self.flags.insert(Flags::HEARS_JOINS);
         }
     }
@@ -193,7 +193,8 @@ impl Session {
         mut join: Join,
         read: PagesRead,
     ) -> Flow {
-        let made = read.and_then(|(pages, memory)| Ok((self.place(cx, &mut join, pages)?, memory)));
+        let made = read
+            .and_then(|(pages, memory)| Ok((self.take_positions(cx, &mut join, pages)?, memory)));
         let Join { subscriptions, purpose, held } = join;
         let told = match (made, purpose) {
             (Ok((made, reservation)), purpose) => {
@@ -240,7 +241,7 @@ impl Session {
     }
 
     /// Gives each subscription its position, and returns what the client is to be told.
-    fn place(
+    fn take_positions(
         &mut self,
         cx: &Context,
         join: &mut Join,
@@ -265,7 +266,7 @@ impl Session {
         // forgotten before the reading would pass for that first event, so it is left out.
         if read.page.top.offset == 0 {
             held.retain(|post| post.channel != channel || post.sequence >= read.sequence);
-            // A roster's may still be on their way, while direct ones came ahead of the reading.
+            // Events that go by a roster may still arrive after the reading. Direct ones have come.
             if subscription.membership.roster_slot.is_some() {
                 subscription.listen_from(read.sequence);
             }

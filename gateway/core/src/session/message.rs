@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use crate::limit::ITEM_BYTES;
 use crate::{
-    Error, Event, Fault, GivenPosition, HistoryRequest, Page, Payload, Position, Presence,
-    PresenceStats, Publication,
+    Error, Event, Fault, Gathered, GivenPosition, HistoryRequest, Page, Payload, Position,
+    Presence, PresenceStats, Publication,
 };
 
 /// What a client calls a request by, where its protocol has replies.
@@ -81,7 +81,7 @@ pub enum Message {
     /// An event from a history. Live events are shared, and go as [`Effect::Event`](super::Effect).
     Replayed(Box<Event>),
     Published,
-    Presence(Presence),
+    Presence(Gathered<Presence>),
     PresenceStats(PresenceStats),
     History(Page),
     RpcResult(Payload),

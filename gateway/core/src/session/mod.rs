@@ -100,7 +100,7 @@ struct Rare {
     /// What it has been asked while busy.
     queue: VecDeque<Input>,
     /// When each grant ends whose refresh webhook is failing, in Unix seconds.
-    outages: BTreeMap<expiry::Grant, u64>,
+    outages: BTreeMap<expiry::Expiring, u64>,
 }
 
 /// What a client's request, token or backend said of it.

@@ -23,14 +23,14 @@ pub enum Entry {
 }
 
 /// A user who asks for something in a channel.
-pub struct Asker<'a> {
+pub struct ChannelAccess<'a> {
     pub namespace: &'a ChannelOptions,
     pub channel: &'a str,
     options: &'a Options,
     user: CompactString,
 }
 
-impl<'a> Asker<'a> {
+impl<'a> ChannelAccess<'a> {
     /// Finds the namespace of the channel that the client named, and checks the name.
     pub fn new(options: &'a Options, channel: &'a str, user: CompactString) -> Result<Self, Error> {
         let namespace = options.namespace(channel)?;
@@ -69,7 +69,7 @@ impl<'a> Asker<'a> {
     }
 
     /// Whether the client may join the channel merely by naming it as it connects.
-    pub fn may_join_unasked(&self) -> bool {
+    pub fn may_join_on_connect(&self) -> bool {
         let fits = (1..=self.options.channel.max_length).contains(&self.channel.len());
         fits && !self.namespace.subscribe_proxy_enabled && self.entry() == Entry::Allowed
     }

@@ -1,6 +1,6 @@
 //! A client's requests, taken one at a time in the order in which they came.
 
-use super::permission::{Asker, Right};
+use super::permission::{ChannelAccess, Right};
 use super::sequence::Pending;
 use super::{
     Call, Context, Effect, Ending, Flow, Granted, Message, Reply, Request, Session, WebhookCall,
@@ -54,11 +54,11 @@ impl Session {
     }
 
     fn publish(&mut self, cx: &mut Context, channel: String, data: Payload) -> Flow {
-        let asker = Asker::new(cx.options, &channel, self.user(cx))?;
-        let checked = cx.options.check_payload(asker.namespace, &Content::of(data.clone()));
+        let access = ChannelAccess::new(cx.options, &channel, self.user(cx))?;
+        let checked = cx.options.check_payload(access.namespace, &Content::of(data.clone()));
         checked.inspect_err(|_| _ = cx.shared.metrics.client_invalid.inc())?;
-        let Some(proxy) = cx.options.publish_proxy(asker.namespace) else {
-            self.require(cx, &asker, Right::Publish)?;
+        let Some(proxy) = cx.options.publish_proxy(access.namespace) else {
+            self.require(cx, &access, Right::Publish)?;
             return self.publish_granted(cx, channel, data, Granted::default());
         };
         let call =
@@ -67,18 +67,18 @@ impl Session {
     }
 
     fn presence(&mut self, cx: &mut Context, channel: String, call: fn(String) -> Call) -> Flow {
-        let asker = Asker::new(cx.options, &channel, self.user(cx))?;
-        if !asker.namespace.presence {
+        let access = ChannelAccess::new(cx.options, &channel, self.user(cx))?;
+        if !access.namespace.presence {
             return Err(Error::not_available().into());
         }
-        self.require(cx, &asker, Right::Presence)?;
+        self.require(cx, &access, Right::Presence)?;
         self.call(cx, call(channel), Pending::Reply)
     }
 
     fn history(&mut self, cx: &mut Context, mut request: Box<HistoryRequest>) -> Flow {
-        let asker = Asker::new(cx.options, &request.channel, self.user(cx))?;
+        let access = ChannelAccess::new(cx.options, &request.channel, self.user(cx))?;
         cx.options.required_retention(&request.channel)?;
-        self.require(cx, &asker, Right::History)?;
+        self.require(cx, &access, Right::History)?;
         request.limit = request.limit.min(cx.options.client.history_max_publication_limit);
         self.call(cx, Call::History(request), Pending::Reply)
     }
@@ -102,15 +102,15 @@ impl Session {
         self.ask(cx, proxy.ok_or_else(Error::not_available)?, call, Pending::RpcBackend)
     }
 
-    fn require(&self, cx: &Context, asker: &Asker, right: Right) -> Flow {
-        let allowed = asker.may(right, self.subscription_named(cx, asker.channel).is_some());
+    fn require(&self, cx: &Context, access: &ChannelAccess, right: Right) -> Flow {
+        let allowed = access.may(right, self.subscription_named(cx, access.channel).is_some());
         if allowed { Ok(()) } else { Err(Error::permission_denied().into()) }
     }
 }
 
 pub(super) fn send_reply(cx: &mut Context, (reply, memory): Reply) -> Flow {
     let members_read = match &reply {
-        Message::Presence(presence) => presence.len() as u32,
+        Message::Presence(presence) => presence.found.len() as u32,
         Message::PresenceStats(stats) => stats.num_clients,
         _ => 0,
     };

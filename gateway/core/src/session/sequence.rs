@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::admit::Admission;
-use super::expiry::Grant;
+use super::expiry::Expiring;
 use super::join::Join;
 use super::{
     Call, CallResult, ConnectRequest, Context, Effect, Flow, GapCause, Message, Request, RequestId,
@@ -42,7 +42,7 @@ pub enum Pending {
     SubscribeToken(Box<SubscribeRequest>),
     SubscribeBackend(Box<SubscribeRequest>),
     ChannelToken(String),
-    Extension(Grant),
+    Extension(Expiring),
     PublishBackend(String, Payload),
     RpcBackend,
     Reply,
@@ -183,10 +183,12 @@ impl Session {
             (Pending::RenewalToken, Token(token)) => self.finish_renewal(cx, token),
             (Pending::SubscribeToken(it), Token(token)) => self.subscribe_by_token(cx, *it, token),
             (Pending::SubscribeBackend(request), Backend(answer)) => {
-                self.grant(cx, *request, answer?.unwrap_or_default().claims)
+                self.subscribe_granted(cx, *request, answer?.unwrap_or_default().claims)
             }
             (Pending::ChannelToken(name), Token(token)) => self.renew_channel(cx, &name, token),
-            (Pending::Extension(grant), Backend(answer)) => self.prolong(cx, grant, answer),
+            (Pending::Extension(grant), Backend(answer)) => {
+                self.finish_extension(cx, grant, answer)
+            }
             (Pending::PublishBackend(channel, data), Backend(answer)) => {
                 self.publish_granted(cx, channel, data, *answer?.unwrap_or_default())
             }

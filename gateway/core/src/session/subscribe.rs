@@ -4,7 +4,7 @@ use std::mem::take;
 
 use super::connect::{accept, invalid_token};
 use super::join::{NewSubscription, Purpose};
-use super::permission::{Asker, Entry};
+use super::permission::{ChannelAccess, Entry};
 use super::sequence::Pending;
 use super::{Call, Context, Flow, Session, SubscribeRequest, TokenKind, Verified, WebhookCall};
 use crate::{Claims, Error};
@@ -21,14 +21,14 @@ impl Session {
         if self.subscriptions().count() >= options.client.channel_limit {
             return Err(Error::limit_exceeded().into());
         }
-        let asker = Asker::new(options, channel, self.user(cx))?;
+        let access = ChannelAccess::new(options, channel, self.user(cx))?;
 
         if !request.token.is_empty() {
             let call = Call::VerifyToken(TokenKind::Subscription, take(&mut request.token));
             return self.call(cx, call, Pending::SubscribeToken(request.into()));
         }
-        match (asker.entry(), options.subscribe_proxy(asker.namespace)) {
-            (Entry::Allowed, _) => self.grant(cx, request, Claims::default()),
+        match (access.entry(), options.subscribe_proxy(access.namespace)) {
+            (Entry::Allowed, _) => self.subscribe_granted(cx, request, Claims::default()),
             (Entry::AskBackend, Some(proxy)) => {
                 let (channel, data) = (channel.clone(), request.data.clone());
                 let call = WebhookCall { channel, data, ..WebhookCall::default() };
@@ -49,7 +49,7 @@ impl Session {
     ) -> Flow {
         let claims = accept(verified, Error::permission_denied, Error::token_expired)?;
         self.check_channel_token(cx, &claims, &request.channel)?;
-        self.grant(cx, request, *claims)
+        self.subscribe_granted(cx, request, *claims)
     }
 
     pub(super) fn check_channel_token(&self, cx: &Context, claims: &Claims, channel: &str) -> Flow {
@@ -62,14 +62,17 @@ impl Session {
     }
 
     /// Makes a subscription that has been allowed.
-    pub(super) fn grant(
+    pub(super) fn subscribe_granted(
         &mut self,
         cx: &mut Context,
         request: SubscribeRequest,
         grant: Claims,
     ) -> Flow {
         let mut new = NewSubscription::new(cx, request.channel.clone(), grant)?;
-        new.allow_choices(&request, &Asker::new(cx.options, &request.channel, self.user(cx))?);
+        new.allow_choices(
+            &request,
+            &ChannelAccess::new(cx.options, &request.channel, self.user(cx))?,
+        );
         self.join(cx, vec![new.resuming(request.resume)], Purpose::Subscribe)
     }
 }

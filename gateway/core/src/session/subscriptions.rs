@@ -36,7 +36,7 @@ bitflags::bitflags! {
         /// Others are told of its join and its leave.
         const ANNOUNCED = 1 << 5;
         const HEARS_JOINS = 1 << 6;
-        /// The client knows of a gap, so the next event need not follow from its position.
+        /// The client knows of a gap, so the next event may be of another epoch.
         const TOLD_OF_GAP = 1 << 7;
     }
 }

@@ -8,13 +8,22 @@ pub fn candidates(name: &str) -> impl Iterator<Item = String> {
     });
     renamed.into_iter().chain([name.to_owned()]).flat_map(|name| {
         let with_endings = move |section| ENDINGS.map(|ending| format!("{section}{name}{ending}"));
-        SECTIONS.split(',').flat_map(with_endings)
+        SECTIONS.into_iter().flat_map(with_endings)
     })
 }
 
 /// Most keys only moved into one of these: `api_key` is now `http_api.key`.
-const SECTIONS: &str =
-    ",client_,http_server_,http_,engine_,channel_,channel_without_namespace_,node_,broker_";
+const SECTIONS: [&str; 9] = [
+    "",
+    "client_",
+    "http_server_",
+    "http_",
+    "engine_",
+    "channel_",
+    "channel_without_namespace_",
+    "node_",
+    "broker_",
+];
 
 /// Some also grew an ending: `tls` is now `http_server.tls.enabled`, `tls_cert` is `….cert_pem`, and
 /// `api_disable` is `http_api.disabled`.

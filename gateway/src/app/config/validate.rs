@@ -110,12 +110,7 @@ impl Config {
         for name in self.consumers.iter().filter(|it| it.enabled).map(|it| &it.name) {
             ensure!(!name.is_empty() && names.insert(name), "consumers: each needs its own name");
         }
-        let on_nats = matches!(self.bus.url.expose().split_once("://"), Some(("nats" | "tls", _)));
-        ensure!(
-            names.is_empty() || !on_nats,
-            "consumers cannot feed a NATS bus.url: it does not confirm a publish, so an event \
-             could be acknowledged and then lost. Use an engine, or a Redis bus"
-        );
+
         Ok(())
     }
 

@@ -105,6 +105,9 @@ async fn serve(config: Config, reread: &Reread<'_>, demo: Option<Demo<'_>>) -> R
         () = server.drain() => {}
         () = stop() => {}
     }
+    if let Some(link) = &server.gateway.cluster.link {
+        link.leave().await;
+    }
     let pid_file = server.gateway.settings.get().config.pid_file.clone();
     if !pid_file.is_empty() {
         std::fs::remove_file(&pid_file).context("pid_file")?;

@@ -29,7 +29,10 @@ impl Server {
         if let Some(old) = &mut predecessor {
             (identity, inherited) = (old.identity.clone(), std::mem::take(&mut old.listeners));
             if std::mem::replace(&mut config.runtime.reactors, old.reactors) != old.reactors {
-                tracing::warn!(kept = old.reactors, "runtime.reactors changes only with a restart");
+                tracing::warn!(
+                    reactors = old.reactors,
+                    "runtime.reactors changes only with a restart"
+                );
             }
         }
         let settings = Settings::new(config.clone(), demo.is_some())?;

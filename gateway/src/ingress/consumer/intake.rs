@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
-use doorbell_core::{ChannelName, Command, Outcome, shortened, throttled};
+use doorbell_core::{ChannelName, Command, CommandResult, Error, Outcome, shortened, throttled};
 use tokio::time::sleep;
 
 use super::TAKEOVER;
@@ -40,14 +40,22 @@ impl Intake {
     pub async fn deliver(&mut self, messages: Vec<Message>) -> Result<usize> {
         let mut done = 0;
         for wave in waves(messages) {
-            let (ids, commands): (Vec<_>, _) = wave.into_iter().map(|it| self.with_key(it)).unzip();
-            for (id, result) in ids.iter().zip(self.ingress.executor.execute(commands).await) {
-                if let Some(error) = Outcome::errors(&result).find(|error| error.is_internal()) {
-                    return self.stall(&error.cause).await.map(|()| done);
+            let (ids, commands): (Vec<_>, Vec<_>) =
+                wave.into_iter().map(|it| self.with_key(it)).unzip();
+            let executor = self.ingress.executor.clone();
+            let results = executor.execute(commands.clone()).await;
+            for ((id, command), result) in ids.iter().zip(commands).zip(results) {
+                // A node that has not confirmed a command fetches it by itself, so none waits for that.
+                let errors = || Outcome::errors(&result).filter(|error| !error.is_under_way);
+                let mut outage = errors().find(|error| error.is_internal()).cloned();
+                if outage.is_none() {
+                    let told = executor.execute(resyncs(&command, &result)).await;
+                    outage = told.into_iter().filter_map(Result::err).find(Error::is_internal);
                 }
-                match Outcome::errors(&result).next() {
-                    Some(error) => self.pass_over(shortened(id), shortened(&error.cause)),
-                    None => _ = self.ingress.metrics.consumed.inc(),
+                match (outage, errors().next()) {
+                    (Some(outage), _) => return self.stall(&outage.cause).await.map(|()| done),
+                    (_, Some(error)) => self.pass_over(shortened(id), shortened(&error.cause)),
+                    (_, None) => _ = self.ingress.metrics.consumed.inc(),
                 }
                 self.stalled_since = None;
                 done += 1;
@@ -56,11 +64,16 @@ impl Intake {
         Ok(done)
     }
 
-    /// Records that the broker has dropped messages that no node had carried out.
-    pub fn report_gap(&self, cause: &str) {
+    /// Tells every client, on every node, that the broker has dropped messages that no node had
+    /// carried out. Call it once reading can go on, and before the loss is acknowledged.
+    pub async fn report_gap(&mut self, cause: &str) -> Result<()> {
         self.ingress.metrics.consumer_gaps.inc();
-        self.ingress.executor.shared.hub.report_gap();
         throttled!(error, consumer = self.consumer, cause, "messages were lost in the broker");
+        while let Err(error) = self.ingress.executor.execute_one(Command::ResyncAll).await {
+            self.stall(&error.cause).await?;
+        }
+        self.stalled_since = None;
+        Ok(())
     }
 
     /// Gives a publish that has no idempotency key one that follows from its message's id.
@@ -88,6 +101,19 @@ impl Intake {
         self.ingress.metrics.consumer_invalid.inc();
         throttled!(warn, consumer = self.consumer, id, cause, "passed over a bad message");
     }
+}
+
+/// What tells the channels that a command failed to publish to.
+fn resyncs(command: &Command, result: &CommandResult) -> Vec<Command> {
+    let has_failed = |index: usize| match result {
+        Ok(Outcome::Broadcast(results)) => results[index].is_err(),
+        result => result.is_err(),
+    };
+    let channels = command.publishes().into_iter().flat_map(|(all, _)| all).enumerate();
+    channels
+        .filter(|&(index, _)| has_failed(index))
+        .map(|(_, it)| Command::Resync(it.clone()))
+        .collect()
 }
 
 /// Cuts `messages` into runs that can go to the engine together. An engine may fail one publish

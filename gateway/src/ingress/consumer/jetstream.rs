@@ -5,14 +5,18 @@
 use std::convert::Infallible;
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
-use async_nats::jetstream::consumer::{AckPolicy, PullConsumer};
+use async_nats::jetstream::consumer::{AckPolicy, Info, PullConsumer};
 use async_nats::jetstream::response::Response;
+use async_nats::jetstream::stream::{self, RetentionPolicy};
 use async_nats::jetstream::{self, AckKind, Context};
+use async_nats::{Client, ConnectOptions};
 use async_trait::async_trait;
 use doorbell_cluster::nats::Connector;
 use futures_util::StreamExt;
+use parking_lot::Mutex;
 use serde::de::IgnoredAny;
 use serde_json::json;
+use tokio::time::timeout;
 
 use super::format::Format;
 use super::intake::{Intake, Message};
@@ -23,6 +27,8 @@ struct Durable {
     connector: Connector,
     config: JetStream,
     format: Format,
+    /// When the consumer that this node last read was made, in Unix nanoseconds.
+    created: Mutex<Option<i128>>,
 }
 
 pub fn reader(config: &JetStream) -> Result<Box<dyn Reader>> {
@@ -39,13 +45,19 @@ pub fn reader(config: &JetStream) -> Result<Box<dyn Reader>> {
         connector: Connector::new(&config.servers).context("nats_jetstream.url")?,
         format: Format { method, data_mode: config.publication_data_mode.clone().into() },
         config: config.clone(),
+        created: Mutex::default(),
     }))
 }
 
 #[async_trait]
 impl Reader for Durable {
     async fn read(&self, intake: &mut Intake) -> Result<Infallible> {
-        let consumer = answer(self.open()).await?;
+        let client = answer(self.connector.connect(ConnectOptions::new)).await?;
+        let consumer = answer(self.open(&client)).await?;
+        if let Some(cause) = self.loss(client, consumer.cached_info()).await {
+            intake.report_gap(cause).await?;
+        }
+        *self.created.lock() = Some(consumer.cached_info().created.unix_timestamp_nanos());
         let actual = &consumer.cached_info().config;
         ensure!(actual.ack_policy != AckPolicy::None, "the consumer takes no acknowledgements");
         if actual.max_ack_pending != 1 {
@@ -66,9 +78,24 @@ impl Reader for Durable {
 }
 
 impl Durable {
-    async fn open(&self) -> Result<PullConsumer> {
-        let (config, client) = (&self.config, self.connector.connect(Default::default()).await?);
-        let context = jetstream::new(client.clone());
+    /// Says how messages were lost while this node was not reading, if they were.
+    async fn loss(&self, client: Client, consumer: &Info) -> Option<&'static str> {
+        if self.created.lock().is_some_and(|it| it != consumer.created.unix_timestamp_nanos()) {
+            return Some("the consumer was lost, and made again");
+        }
+        // The gateway's user need not be allowed to see the stream.
+        let context = jetstream::new(client);
+        let stream =
+            timeout(TAKEOVER / 5, context.get_stream(&self.config.stream_name)).await.ok()?.ok()?;
+        let stream::Info { config, state, .. } = stream.cached_info();
+        // Other kinds of stream drop the messages of other subjects as those are acknowledged.
+        let has_dropped = config.retention == RetentionPolicy::Limits
+            && state.first_sequence > consumer.delivered.stream_sequence + 1;
+        has_dropped.then_some("the stream dropped messages before they were read")
+    }
+
+    async fn open(&self, client: &Client) -> Result<PullConsumer> {
+        let (config, context) = (&self.config, jetstream::new(client.clone()));
         if !config.use_existing_consumer {
             // An older server would pass over the list, and send every subject.
             let can_filter = config.subjects.len() < 2 || client.is_server_compatible(2, 10, 0);

@@ -56,13 +56,7 @@ impl Reader for Inserts {
             holder: intake.holder.clone(),
         };
         loop {
-            match self.follow(&database, &lease, intake).await {
-                Err(error) if error.downcast_ref().is_some_and(is_history_lost) => {
-                    intake.report_gap("the oplog no longer reaches back to the resume token");
-                    lease.save(None).await?;
-                }
-                ended => ended?,
-            }
+            self.follow(&database, &lease, intake).await?;
         }
     }
 }
@@ -70,7 +64,15 @@ impl Reader for Inserts {
 impl Inserts {
     /// Takes the lease, and publishes each insert until the collection is dropped or renamed.
     async fn follow(&self, database: &Database, lease: &Lease, intake: &mut Intake) -> Result<()> {
-        let mut changes = self.watch(database, lease.acquire().await?).await?;
+        let mut changes = match self.watch(database, lease.acquire().await?).await {
+            Err(error) if error.downcast_ref().is_some_and(is_history_lost) => {
+                // Opened first, so that nothing is missed after clients have been told.
+                let changes = self.watch(database, None).await?;
+                intake.report_gap("the oplog no longer reaches back to the resume token").await?;
+                changes
+            }
+            opened => opened?,
+        };
         lease.save(changes.resume_token()).await?;
         tracing::info!(consumer = intake.consumer, "consuming");
         let (mut saved, mut unsaved) = (Instant::now(), false);

@@ -22,12 +22,10 @@ impl PendingResyncs {
         let mut pending = self.channels.lock();
         let (channels, _) =
             pending.get_or_insert_with(|| (HashSet::new(), executor.gate.stay_inside()));
-        if channels.len() < CHANNELS_MAX {
+        if channels.len() <= CHANNELS_MAX {
             channels.insert(channel);
-            self.added.notify_one();
-        } else {
-            executor.shared.hub.report_gap();
         }
+        self.added.notify_one();
     }
 
     /// Sends each channel its `resync` once there is room and a way to, for ever.
@@ -35,15 +33,19 @@ impl PendingResyncs {
         loop {
             self.added.notified().await;
             let Some((channels, _inside)) = self.channels.lock().take() else { continue };
-            stream::iter(channels).for_each_concurrent(AT_ONCE, |it| resync(executor, it)).await;
+            let commands = match channels.len() > CHANNELS_MAX {
+                true => vec![Command::ResyncAll],
+                false => channels.into_iter().map(Command::Resync).collect(),
+            };
+            stream::iter(commands).for_each_concurrent(AT_ONCE, |it| resync(executor, it)).await;
         }
     }
 }
 
-async fn resync(executor: &Executor, channel: ChannelName) {
+async fn resync(executor: &Executor, command: Command) {
     loop {
         executor.wait_for_room().await;
-        match executor.execute_one(Command::Resync(channel.clone())).await {
+        match executor.execute_one(command.clone()).await {
             Err(error) if error.is_internal() => tokio::time::sleep(RETRY_INTERVAL).await,
             _ => return,
         }
@@ -52,6 +54,6 @@ async fn resync(executor: &Executor, channel: ChannelName) {
 
 /// Each waits for the other nodes to answer.
 const AT_ONCE: usize = 64;
-/// Beyond this many, every client of this node is told instead.
+/// Beyond this many, every client is told instead.
 const CHANNELS_MAX: usize = 1_000_000;
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);

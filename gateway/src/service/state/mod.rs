@@ -1,4 +1,4 @@
-//! `state_dir`: what must outlive the process where no engine keeps it.
+//! `state_dir`: what must outlive the process.
 
 mod revocations;
 

@@ -17,6 +17,8 @@ use super::Folder;
 
 pub struct SavedRevocations {
     folder: Folder,
+    /// False where an engine keeps them too. The file then matters only if the engine loses them.
+    pub is_only_copy: bool,
     /// Those that are not on disk yet. They stay here until a write succeeds.
     unsaved: Mutex<Revocations>,
     added: Notify,
@@ -25,8 +27,9 @@ pub struct SavedRevocations {
 }
 
 impl SavedRevocations {
-    pub fn new(folder: Folder) -> Self {
-        Self { folder, unsaved: Mutex::default(), added: Notify::new(), lines: Arc::default() }
+    pub fn new(folder: Folder, is_only_copy: bool) -> Self {
+        let (unsaved, added, lines) = Default::default();
+        Self { folder, is_only_copy, unsaved, added, lines }
     }
 
     /// Reads those that are still in force. It blocks, and so is only for the start.
@@ -60,10 +63,16 @@ impl SavedRevocations {
                 self.flush().await?;
                 self.compact(in_force()).await.with_context(|| self.describe("rewrite"))
             };
-            if let Err(error) = written.await {
-                throttled!(error, cause = ?format!("{error:#}"), "revocations may not outlive a restart");
+            let Err(error) = written.await else { continue };
+            let cause = format!("{error:#}");
+            if self.is_only_copy {
+                throttled!(error, ?cause, "revocations may not outlive a restart");
                 tokio::time::sleep(RETRY_INTERVAL).await;
                 self.added.notify_one();
+            } else {
+                tracing::warn!(?cause, "only the engine has the revocations");
+                *self.unsaved.lock() = Revocations::default();
+                tokio::time::sleep(TIDY_INTERVAL).await;
             }
         }
     }

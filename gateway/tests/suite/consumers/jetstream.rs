@@ -24,6 +24,35 @@ fn bare_data_takes_the_rest_from_headers_and_other_subjects_are_left() {
     assert_eq!(ann.expect("pub"), json!({"data": 2, "tags": {"k": "v"}}));
 }
 
+#[test]
+#[ignore = "needs nats-server; run scripts/test"]
+fn consumer_feeds_a_nats_bus() {
+    let stream = Stream::start();
+    let edge = stream.broker.gateway();
+    let _reader = node(&stream, json!({"bus.url": stream.broker.url()}));
+    let mut ann = edge.connect("ann");
+    (0..20).for_each(|n| stream.send(n));
+    super::assert_hears(&mut ann, 0..20);
+}
+
+#[test]
+#[ignore = "needs nats-server; run scripts/test"]
+fn messages_that_the_stream_dropped_unread_are_a_gap() {
+    let stream = Stream::start();
+    let config = r#"{"name": "EVENTS", "subjects": ["events.*"], "max_msgs": 2}"#;
+    stream.request("$JS.API.STREAM.UPDATE.EVENTS", &[], config);
+    for (unread, gaps) in [(0, 0.0), (2, 0.0), (3, 1.0)] {
+        (0..unread).for_each(|n| stream.send(n));
+        let gateway = node(&stream, json!({}));
+        stream.wait_until_acknowledged();
+        assert_eq!(gateway.metric("doorbell_consumer_gaps_total"), gaps, "{unread} unread");
+        drop(gateway);
+        eventually("its last request for messages has ended", || {
+            stream.request("$JS.API.CONSUMER.INFO.EVENTS.doorbell", &[], "")["num_waiting"] == 0
+        });
+    }
+}
+
 struct Stream {
     client: Client,
     runtime: Runtime,

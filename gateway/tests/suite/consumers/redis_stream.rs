@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 
 use redis::{FromRedisValue, ToRedisArgs};
+use rustix::process::Signal;
 
 use super::{POISON, Source, assert_hears, consumer, node, request};
 use crate::support::*;
@@ -17,13 +18,62 @@ fn envelopes_are_read_after_the_broker_lost_everything() {
     let mut ann = gateway.connect("ann");
     stream.0.stop();
     eventually("a retry", || gateway.metric("doorbell_consumer_failures_total") >= 2.0);
+    // The entry is there before the gateway is back.
+    gateway.process.signal(Signal::STOP);
     stream.0.start();
-    eventually("the stream is made again", || stream.run("EXISTS", "events"));
 
     stream.add(&["payload", &json!({"method": "publish", "payload": request(0)}).to_string()]);
+    gateway.process.signal(Signal::CONT);
+    assert_eq!(gateway_gaps(&gateway), 1.0);
+    assert_eq!(past_resyncs(&mut ann, 1)[0]["n"], 0);
     stream.add(&["payload", r#"{"method": "disconnect", "payload": {"user": "ann"}}"#]);
-    assert_hears(&mut ann, 0..1);
     assert_eq!(ann.disconnect_code(), 3503);
+}
+
+#[test]
+#[ignore = "needs redis-server; run scripts/test"]
+fn entries_that_were_trimmed_unread_are_a_gap_on_every_node_and_in_every_history() {
+    let (stream, broker) = (Stream::start(), crate::engine::store(BrokerKind::Redis));
+    let mut settings = crate::engine::engine_at(BrokerKind::Redis, broker.address);
+    settings["channel.without_namespace"] = json!({"history_size": 9, "history_ttl": "1h"});
+    let edge = Gateway::with(settings.clone());
+    let first = node(&stream, settings.clone());
+    edge.wait_until_ready();
+    let (mut ann, bob) = (edge.connect("ann"), edge.connect("bob"));
+    stream.send(0);
+    assert_hears(&mut ann, 0..1);
+    stream.wait_until_acknowledged();
+    // What has been read may be trimmed.
+    stream.run::<()>("XTRIM", ("events", "MAXLEN", 0));
+    stream.send(1);
+    assert_hears(&mut ann, 1..2);
+    stream.wait_until_acknowledged();
+    drop(first);
+
+    (2..6).for_each(|n| stream.send(n));
+    stream.run::<()>("XTRIM", ("events", "MAXLEN", 2));
+    let second = node(&stream, settings);
+    let heard = past_resyncs(&mut ann, 2);
+    assert_eq!([&heard[0]["n"], &heard[1]["n"]], [4, 5]);
+    assert_eq!(gateway_gaps(&second), 1.0);
+    crate::engine::resume(&edge, "bob", &bob.connect["subs"]["#bob"]).expect("resync");
+}
+
+fn gateway_gaps(gateway: &Gateway) -> f64 {
+    wait_for("a gap", || {
+        Some(gateway.metric("doorbell_consumer_gaps_total")).filter(|&it| it > 0.0)
+    })
+}
+
+/// The data of the next events. A client is told of a gap at a set pace, so perhaps between them.
+fn past_resyncs(client: &mut Client, events: usize) -> Vec<Value> {
+    let (mut heard, mut was_told) = (Vec::new(), false);
+    while heard.len() < events || !was_told {
+        let mut push = client.push();
+        was_told |= push["resync"].is_object();
+        heard.extend(push.get_mut("pub").map(|event| event["data"].take()));
+    }
+    heard
 }
 
 #[test]
@@ -43,6 +93,7 @@ fn bare_data_takes_the_rest_from_fields() {
         ];
         stream.add(fields.as_flattened());
     }
+    ann.expect("resync");
     assert_eq!(ann.expect("pub"), json!({"data": 1, "tags": {"k": "v"}}));
     assert_eq!(ann.data(), 3);
 }

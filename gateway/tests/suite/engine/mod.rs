@@ -3,6 +3,8 @@
 mod conformance;
 mod faults;
 mod format;
+mod gaps;
+mod jetstream;
 mod nats_setups;
 mod nodes;
 mod redis_setups;
@@ -43,7 +45,7 @@ pub fn engine_at(kind: BrokerKind, address: SocketAddr) -> Value {
 }
 
 /// A ready gateway with the namespaces that these tests use, and `settings` on top.
-fn node(settings: &Value) -> Gateway {
+pub fn node(settings: &Value) -> Gateway {
     let mut all = json!({
         "channel.without_namespace": {"history_size": 5, "history_ttl": "1h"},
         "channel.namespaces": [
@@ -68,14 +70,14 @@ pub fn cluster<const N: usize>(settings: &Value) -> [Gateway; N] {
     nodes
 }
 
-fn wait_until_met(node: &Gateway, nodes: usize) {
+pub fn wait_until_met(node: &Gateway, nodes: usize) {
     let known = || call(node, "info", json!({}))["nodes"].as_array().unwrap().len();
     eventually("the nodes have met", || known() == nodes);
 }
 
 /// The result of an API call that must succeed.
 #[track_caller]
-fn call(node: &Gateway, method: &str, request: Value) -> Value {
+pub fn call(node: &Gateway, method: &str, request: Value) -> Value {
     let mut reply = node.api(method, request);
     assert!(reply["result"].is_object(), "{reply}");
     reply["result"].take()
@@ -98,13 +100,13 @@ fn data_of(history: &Value) -> Value {
 }
 
 #[track_caller]
-fn member(node: &Gateway, user: &str, channel: &str) -> Client {
+pub fn member(node: &Gateway, user: &str, channel: &str) -> Client {
     node.open(&token::with(json!({"sub": user, "channels": [channel]}))).connected()
 }
 
 /// Signs `user` in, asking for what came after `position`.
 #[track_caller]
-fn resume(node: &Gateway, user: &str, position: &Value) -> Client {
+pub fn resume(node: &Gateway, user: &str, position: &Value) -> Client {
     let (epoch, offset) = (position["epoch"].as_str().unwrap(), position["offset"].as_u64());
     let since = format!("{epoch}:{}", offset.unwrap_or(0));
     node.upgrade(&format!("/notify?token={}&since={since}", token::of(user))).open().connected()

@@ -4,38 +4,62 @@ use super::*;
 
 #[test]
 #[ignore = "needs nats-server; run scripts/test"]
-fn cluster_conforms_with_the_replicas_that_its_version_allows() {
-    let routes = [(); 3].map(|()| Broker::stopped(BrokerKind::Nats));
-    let all = routes.each_ref().map(Broker::url).join(",");
-    let servers = routes.each_ref().map(|route| {
-        let (name, url) = (route.address.port(), route.url());
-        let flags = format!(
-            "--jetstream --store_dir data --name n{name} --cluster_name test --cluster {url} --routes {all}"
-        );
-        let mut server = Broker::stopped(BrokerKind::Nats);
-        server.start_with(&flags.split(' ').collect::<Vec<_>>());
-        server
-    });
-    let node_on = |server: &Broker, replicas: u32| {
-        let mut settings = engine_at(BrokerKind::Nats, server.address);
-        settings["engine.nats.replicas"] = replicas.into();
-        node(&settings)
-    };
-    let version = servers[0].process().wait_for_log("Version:");
-    let is_old = ["2.9.", "2.10."].iter().any(|old| version.trim().starts_with(old));
-    if is_old {
-        let refusing = node_on(&servers[0], 3);
-        assert_eq!(refusing.api("history", json!({"channel": "a"}))["error"]["code"], 100);
-        refusing.process.wait_for_log("needs NATS 2.11");
-    }
-    let [one, other] = [0, 1].map(|index| {
-        let node = node_on(&servers[index], if is_old { 1 } else { 3 });
-        wait_for_history(&node);
-        node
-    });
+fn cluster_conforms() {
+    let nats = NatsCluster::start();
+    let [one, other] = [0, 1].map(|server| replicated(&nats, server));
     wait_until_met(&one, 2);
     wait_until_met(&other, 2);
     conformance::run_all(&one, &other);
+}
+
+#[test]
+#[ignore = "needs nats-server; run scripts/test"]
+fn nodes_that_race_with_keys_on_three_replicas_all_succeed() {
+    let nats = NatsCluster::start();
+    let nodes = [0, 1].map(|server| replicated(&nats, server));
+    std::thread::scope(|scope| {
+        for node in &nodes {
+            // Both send each event, as a caller does that gives one node up.
+            let request =
+                |n: u32| json!({"channel": "long:a", "data": n, "idempotency_key": n.to_string()});
+            scope.spawn(move || {
+                (0..60).for_each(|n| assert_eq!(call(node, "publish", request(n))["offset"], n + 1))
+            });
+        }
+    });
+    assert_eq!(kept(&nodes[0], "long:a"), (0..60).collect::<Value>());
+}
+
+#[test]
+#[ignore = "needs nats-server; run scripts/test"]
+fn every_stream_follows_the_number_of_replicas() {
+    let nats = NatsCluster::start();
+    drop(node(&engine_at(BrokerKind::Nats, nats.servers[0].address)));
+    let _node = replicated(&nats, 0);
+    for stream in ["DOORBELL_V1", "DOORBELL_V1_KEYS", "DOORBELL_V1_REVOCATIONS"] {
+        let info = nats.servers[0].jetstream(&format!("STREAM.INFO.{stream}"), "");
+        assert_eq!(info["config"]["num_replicas"], 3, "{stream}");
+    }
+}
+
+#[test]
+#[ignore = "needs nats-server; run scripts/test"]
+fn old_server_is_refused_as_an_engine_and_serves_as_a_bus() {
+    let mut broker = Broker::stopped(BrokerKind::Nats);
+    broker.run("nats-server", &["--jetstream", "--store_dir", "data"]);
+    let bus = broker.gateway();
+    bus.assert_reaches("#ann", &mut bus.connect("ann"));
+    let version = broker.process().wait_for_log("Version:");
+    if ["2.9.", "2.10."].iter().any(|old| version.trim().starts_with(old)) {
+        let engine = Gateway::with(engine_at(BrokerKind::Nats, broker.address));
+        engine.wait_for_objection("the NATS engine needs NATS 2.11 or later");
+    }
+}
+
+fn replicated(nats: &NatsCluster, server: usize) -> Gateway {
+    let mut settings = engine_at(BrokerKind::Nats, nats.servers[server].address);
+    settings["engine.nats.replicas"] = 3.into();
+    node(&settings)
 }
 
 #[test]
@@ -47,13 +71,11 @@ fn deleted_stream_is_made_again_with_new_epochs() {
     node.publish("#ann", 1);
     assert_eq!(client.data(), 1);
 
-    let mut link = Raw::connect(broker.address);
-    link.send("CONNECT {}\r\nSUB reply 1\r\nPUB $JS.API.STREAM.DELETE.DOORBELL_V1 reply 0\r\n\r\n");
-    while !link.line().contains(r#""success":true"#) {}
+    broker.jetstream("STREAM.DELETE.DOORBELL_V1", "");
     wait_for_history(&node);
     node.publish("#ann", 2);
     client.expect("resync");
-    assert_eq!(client.expect("pub"), json!({"data": 2, "offset": 1}));
+    assert_eq!(client.event_after_resyncs(), json!({"data": 2, "offset": 1}));
 }
 
 #[test]

@@ -4,6 +4,8 @@ use std::io::{BufRead, BufReader};
 use std::thread;
 use std::time::Duration;
 
+use rustix::process::Signal;
+
 use super::*;
 
 crate::on_both_brokers!(
@@ -37,9 +39,11 @@ fn commands_reach_a_user_on_another_node(kind: BrokerKind) {
 
 fn census_covers_the_live_nodes(kind: BrokerKind) {
     let broker = store(kind);
-    let [one, other] = cluster(&engine_at(kind, broker.address));
-    let _clients = [(&one, "ann"), (&other, "ann"), (&other, "bob")]
-        .map(|(node, user)| member(node, user, "room:a"));
+    let [one, mut other] = cluster(&engine_at(kind, broker.address));
+    let mut clients = Vec::from(
+        [(&one, "ann"), (&other, "ann"), (&other, "bob")]
+            .map(|(node, user)| member(node, user, "room:a")),
+    );
     let census = || {
         let info = call(&one, "info", json!({}));
         let nodes = info["nodes"].as_array().unwrap().iter();
@@ -51,7 +55,9 @@ fn census_covers_the_live_nodes(kind: BrokerKind) {
     };
     let both = json!([[1, 2], {"room:a": {"num_clients": 3}}, {"num_clients": 3, "num_users": 2}]);
     assert_eq!(census(), both);
-    drop(other);
+    other.process.signal(Signal::TERM);
+    drop(clients.split_off(1));
+    other.process.wait();
     let alone = json!([[1], {"room:a": {"num_clients": 1}}, {"num_clients": 1, "num_users": 1}]);
     assert_eq!(census(), alone);
 }

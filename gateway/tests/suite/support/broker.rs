@@ -8,6 +8,9 @@ use tempfile::TempDir;
 
 use super::{Gateway, Process, Raw, Value, eventually, json};
 
+/// `scripts/install-test-tools` builds it. The `nats-server` on the path is Debian's, which is 2.9.
+const CURRENT_NATS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/tools/nats-server");
+
 #[derive(Clone, Copy)]
 pub enum BrokerKind {
     Nats,
@@ -45,10 +48,15 @@ impl Broker {
 
     /// Starts the server with more flags, and waits until it listens.
     pub fn start_with(&mut self, flags: &[&str]) {
-        let (program, bind) = match self.kind {
-            BrokerKind::Nats => ("nats-server", "--addr"),
-            BrokerKind::Redis => ("redis-server", "--bind"),
-        };
+        match self.kind {
+            BrokerKind::Nats => self.run(CURRENT_NATS, flags),
+            BrokerKind::Redis => self.run("redis-server", flags),
+        }
+    }
+
+    /// The same with a program of the caller's choice.
+    pub fn run(&mut self, program: &str, flags: &[&str]) {
+        let bind = if matches!(self.kind, BrokerKind::Nats) { "--addr" } else { "--bind" };
         let mut command = Command::new(program);
         command.args(flags).args([bind, "127.0.0.1", "--port", &self.address.port().to_string()]);
         self.process = Some(Process::spawn(command.current_dir(&self.folder)));
@@ -74,6 +82,26 @@ impl Broker {
         let mut command = Command::new("redis-cli");
         command.args(["-p", &self.address.port().to_string()]).args(words.split(' '));
         String::from_utf8_lossy(&command.output().unwrap().stdout).trim().to_owned()
+    }
+
+    /// Calls a method of JetStream's API, which must succeed.
+    #[track_caller]
+    pub fn jetstream(&self, method: &str, body: &str) -> Value {
+        let mut link = Raw::connect(self.address);
+        link.send(format!(
+            "SUB reply 1\r\nPUB $JS.API.{method} reply {}\r\n{body}\r\n",
+            body.len()
+        ));
+        while !link.line().starts_with("MSG") {}
+        let reply: Value = link.line().parse().unwrap();
+        assert!(reply["error"].is_null(), "{reply}");
+        reply
+    }
+
+    /// Starts NATS with a configuration file.
+    pub fn start_with_config(&mut self, config: &Value) {
+        std::fs::write(self.folder().join("nats.conf"), config.to_string()).unwrap();
+        self.start_with(&["--config", "nats.conf"]);
     }
 
     pub fn url(&self) -> String {

@@ -111,6 +111,14 @@ impl Client {
         self.expect("pub")["data"].take()
     }
 
+    /// The next publication, which only resyncs may come before.
+    #[track_caller]
+    pub fn event_after_resyncs(&mut self) -> Value {
+        let mut pushes = std::iter::repeat_with(|| self.push()).take(100);
+        let push = pushes.find(|push| push["resync"].is_null()).unwrap();
+        push.get("pub").unwrap_or_else(|| panic!("expected pub, got {push}")).clone()
+    }
+
     /// Reads a `disconnect` push and a close frame that agrees with it, and returns their code.
     #[track_caller]
     pub fn disconnect_code(&mut self) -> u16 {

@@ -2,7 +2,59 @@
 
 use std::fs;
 
-use super::{Broker, BrokerKind, Value, eventually, json};
+use super::{Broker, BrokerKind, Proxy, Value, eventually, http, json};
+
+/// Three NATS servers with JetStream. They tell their clients of one another.
+pub struct NatsCluster {
+    pub servers: [Broker; 3],
+    /// At each index, the way between the two other servers.
+    pub routes: [Proxy; 3],
+    monitors: [Broker; 3],
+    _reserved: [[Broker; 3]; 2],
+}
+
+impl NatsCluster {
+    pub fn start() -> Self {
+        let [mut servers, monitors, ends, nowhere] =
+            [(); 4].map(|()| [(); 3].map(|()| Broker::stopped(BrokerKind::Nats)));
+        // Each server dials the next. What it gossips leads nowhere, so there is no other route.
+        let routes = [2, 0, 1].map(|far_end| Proxy::to(ends[far_end].address));
+        for (index, server) in servers.iter_mut().enumerate() {
+            server.start_with_config(&json!({
+                "server_name": format!("n{index}"),
+                "http": monitors[index].address,
+                "jetstream": {"store_dir": "data"},
+                "cluster": {
+                    "name": "test",
+                    "listen": ends[index].address,
+                    "advertise": nowhere[index].address,
+                    "routes": [server.url_at(routes[(index + 2) % 3].address)],
+                },
+            }));
+        }
+        let cluster = Self { servers, routes, monitors, _reserved: [ends, nowhere] };
+        cluster.wait_until_whole();
+        cluster
+    }
+
+    pub fn wait_until_whole(&self) {
+        for monitor in &self.monitors {
+            let get = |path| {
+                http()
+                    .get(format!("http://{}/{path}", monitor.address))
+                    .send()
+                    .ok()?
+                    .json::<Value>()
+                    .ok()
+            };
+            // To each other server, three routes for clients and one for the servers themselves.
+            eventually("it has all its routes", || {
+                get("routez").is_some_and(|it| it["num_routes"] == 8)
+            });
+            eventually("it is healthy", || get("healthz").is_some_and(|it| it["status"] == "ok"));
+        }
+    }
+}
 
 /// A Redis master, its replica and a sentinel.
 pub struct Watched {
@@ -62,6 +114,9 @@ impl RedisCluster {
         }
         for server in &servers {
             eventually("it forms", || server.redis_cli("CLUSTER INFO").contains("state:ok"));
+            eventually("it is linked", || {
+                server.redis_cli("CLUSTER LINKS").matches("from").count() == 2
+            });
         }
         Self { servers, _cluster_ports: reserved }
     }

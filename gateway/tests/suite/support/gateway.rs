@@ -129,6 +129,15 @@ impl Gateway {
         eventually(&format!("{series} is {value}"), || self.metric(series) == f64::from(value));
     }
 
+    /// Waits until `/ready` fails with a cause that holds `part`.
+    #[track_caller]
+    pub fn wait_for_objection(&self, part: &str) {
+        eventually(&format!("/ready says {part:?}"), || {
+            let response = http().get(self.url("/ready")).send().unwrap();
+            response.status() == 503 && response.text().unwrap().contains(part)
+        });
+    }
+
     #[track_caller]
     pub fn wait_until_ready(&self) {
         eventually("the gateway is ready", || self.status("/ready") == 200);

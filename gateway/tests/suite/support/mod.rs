@@ -25,7 +25,7 @@ pub use self::backend::Backend;
 pub use self::broker::{Broker, BrokerKind};
 pub use self::certificate::Certificate;
 pub use self::client::{Client, Upgrade};
-pub use self::clusters::{RedisCluster, Watched};
+pub use self::clusters::{NatsCluster, RedisCluster, Watched};
 pub use self::events::Events;
 pub use self::gateway::{API_KEY, Demo, Gateway, http};
 pub use self::process::{BINARY, Doorbell, Process, anonymous_bytes};

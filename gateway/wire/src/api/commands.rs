@@ -21,10 +21,11 @@ impl From<node::Request> for Command {
         match request.command {
             Some(request::Command::Api(command)) => command.into(),
             Some(request::Command::ResyncChannel(channel)) => Self::Resync(channel.into()),
+            Some(request::Command::ResyncAll(_)) => Self::ResyncAll,
             Some(request::Command::Forward(client::EmulationRequest { node, session, data })) => {
                 Self::Forward(Forward { ticket: node, session, message: data }.into())
             }
-            None => Self::unknown(),
+            _ => Self::unknown(),
         }
     }
 }
@@ -35,6 +36,7 @@ impl From<Command> for node::Request {
         let other = |command| Self { command: Some(command), ..Self::default() };
         match command {
             Command::Resync(name) => return other(request::Command::ResyncChannel(name.into())),
+            Command::ResyncAll => return other(request::Command::ResyncAll(client::Empty {})),
             Command::Forward(it) => {
                 let (node, session, data) = (it.ticket, it.session, it.message);
                 let request = client::EmulationRequest { node, session, data };
@@ -70,7 +72,7 @@ macro_rules! content {
             skip_history,
             idempotency_key,
             version_epoch,
-            is_known_json: false,
+            ..Content::default()
         };
         (content, $it.b64data)
     }};

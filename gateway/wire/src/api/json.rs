@@ -1,8 +1,8 @@
 //! The JSON that holds several commands, or that names a command's method.
 
 use compact_str::CompactString;
-use doorbell_core::Command;
 use doorbell_core::json::{self, Reader};
+use doorbell_core::{ChannelName, Command};
 use serde::Deserialize;
 use serde::de::Error as _;
 use serde_json::value::RawValue;
@@ -51,7 +51,8 @@ pub fn parse_unanswered(method: &str, json: &[u8]) -> Command {
     }
 }
 
-/// Reads the publish requests in a message of the bus. A bad one costs only its own line.
+/// Reads the publish requests in a message of the bus. A bad one costs only its own line, and is
+/// followed by a [`Command::Resync`] for each channel that can be made out in it.
 pub fn parse_publishes(mut body: &[u8], mut take: impl FnMut(Command)) {
     if body.trim_ascii().is_empty() {
         take(Command::invalid("the message is empty"));
@@ -65,9 +66,26 @@ pub fn parse_publishes(mut body: &[u8], mut take: impl FnMut(Command)) {
         });
         let line_end = || rest.iter().position(|&byte| byte == b'\n').unwrap_or(rest.len());
         let (command, length) = parsed.unwrap_or_else(|it| (Command::invalid(it), line_end()));
+        let is_invalid = matches!(command, Command::Invalid(_));
         take(command);
+        if is_invalid {
+            channels_named(rest).into_iter().map(Command::Resync).for_each(&mut take);
+        }
         body = &rest[length..];
     }
+}
+
+/// The channels of the request that `text` begins with, whatever else is wrong with its members.
+fn channels_named(text: &[u8]) -> Vec<ChannelName> {
+    #[derive(Default, Deserialize)]
+    struct Named {
+        channel: Option<ChannelName>,
+        channels: Option<Vec<ChannelName>>,
+    }
+    let json = serde_json::Deserializer::from_slice(text).into_iter::<&RawValue>().next();
+    let named = json.and_then(|json| Reader::default().read(json.ok()?.get().as_bytes()).ok());
+    let Named { channel, channels } = named.unwrap_or_default();
+    channels.unwrap_or_else(|| channel.into_iter().collect())
 }
 
 #[cfg(test)]

@@ -42,8 +42,14 @@ impl PublishRequest {
         let Self { data, tags, version, skip_history, idempotency_key, version_epoch, .. } = self;
         let (info, is_known_json) = (self.info.map(Into::into), true);
         let publication = Publication { data, info, offset: 0, tags, version };
-        let content =
-            Content { publication, is_known_json, skip_history, idempotency_key, version_epoch };
+        let content = Content {
+            publication,
+            is_known_json,
+            skip_history,
+            idempotency_key,
+            version_epoch,
+            flaw: None,
+        };
         (content, self.b64data)
     }
 }
@@ -80,23 +86,25 @@ pub fn encode_for_bus(run: &[Publish]) -> serde_json::Result<Vec<u8>> {
 
 /// The string beside `content` is the request's `b64data`, here and below.
 pub(super) fn publish(channel: ChannelName, content: (Content, String)) -> Command {
-    decoded(content).map_or_else(Command::invalid, |content| Command::Publish(channel, content))
+    Command::Publish(channel, decoded(content))
 }
 
 pub(super) fn broadcast(channels: Vec<ChannelName>, content: (Content, String)) -> Command {
     if channels.is_empty() {
         return Command::invalid("channels is missing or empty");
     }
-    decoded(content).map_or_else(Command::invalid, |content| Command::Broadcast(channels, content))
+    Command::Broadcast(channels, decoded(content))
 }
 
-fn decoded((mut content, b64data): (Content, String)) -> Result<Arc<Content>, String> {
+fn decoded((mut content, b64data): (Content, String)) -> Arc<Content> {
     if !b64data.is_empty() {
-        let data = payload::or_base64(&Payload::new(), &b64data);
-        content.publication.data = data.map_err(|error| format!("b64data: {error}"))?;
+        match payload::or_base64(&Payload::new(), &b64data) {
+            Ok(data) => content.publication.data = data,
+            Err(error) => content.flaw = Some(format!("b64data: {error}").into()),
+        }
         content.is_known_json = false;
     }
     // Once here, and not for each channel of a broadcast.
     content.is_known_json = content.is_json();
-    Ok(content.into())
+    content.into()
 }

@@ -1,6 +1,6 @@
 //! From a command's outcome to the API's result.
 
-use doorbell_core::{CommandResult, Outcome, Position, PublishResult};
+use doorbell_core::{CommandResult, Gathered, Outcome, Position, PublishResult};
 
 use crate::schema::{api, each, each_value};
 
@@ -17,8 +17,9 @@ pub fn fill(reply: &mut api::Reply, result: CommandResult) {
             let responses = results.into_iter().map(response).collect();
             reply.broadcast = Some(api::BroadcastResult { responses }.into());
         }
-        Ok(Outcome::Presence(all)) => {
-            reply.presence = Some(api::PresenceResult { presence: each_value(all) }.into())
+        Ok(Outcome::Presence(Gathered { found, partial })) => {
+            reply.presence =
+                Some(api::PresenceResult { presence: each_value(found), partial }.into())
         }
         Ok(Outcome::PresenceStats(stats)) => reply.presence_stats = Some(Box::new(stats.into())),
         Ok(Outcome::History(page)) => {
@@ -27,13 +28,14 @@ pub fn fill(reply: &mut api::Reply, result: CommandResult) {
                 api::HistoryResult { publications: each(page.publications), epoch, offset };
             reply.history = Some(result.into());
         }
-        Ok(Outcome::Channels(all)) => {
-            let all =
-                all.into_iter().map(|(name, num_clients)| (name, api::ChannelInfo { num_clients }));
-            reply.channels = Some(api::ChannelsResult { channels: all.collect() }.into());
+        Ok(Outcome::Channels(Gathered { found, partial })) => {
+            let all = found
+                .into_iter()
+                .map(|(name, num_clients)| (name, api::ChannelInfo { num_clients }));
+            reply.channels = Some(api::ChannelsResult { channels: all.collect(), partial }.into());
         }
-        Ok(Outcome::Info(nodes)) => {
-            reply.info = Some(api::InfoResult { nodes: each(nodes) }.into())
+        Ok(Outcome::Info(Gathered { found, partial })) => {
+            reply.info = Some(api::InfoResult { nodes: each(found), partial }.into())
         }
     }
 }

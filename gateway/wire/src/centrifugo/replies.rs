@@ -1,5 +1,6 @@
 //! From a session's message to the reply to a command.
 
+use doorbell_core::Gathered;
 use doorbell_core::session::{Connected, Message, Recovery, Subscribed};
 
 use crate::schema::client::reply::Body;
@@ -21,8 +22,8 @@ pub fn of(message: Message, has_frame_pings: bool) -> Option<Body> {
         }
         Message::SubscriptionRefreshed(ttl) => Body::SubRefresh(expiry(ttl)),
         Message::Published => Body::Publish(Empty {}),
-        Message::Presence(all) => {
-            Body::Presence(client::PresenceResult { presence: each_value(all) })
+        Message::Presence(Gathered { found, partial }) => {
+            Body::Presence(client::PresenceResult { presence: each_value(found), partial })
         }
         Message::PresenceStats(stats) => Body::PresenceStats(stats.into()),
         Message::History(page) => Body::History(client::HistoryResult {

@@ -73,7 +73,14 @@ impl Protocol for Notify {
             r#pub: api::Publication,
         }
         Unidirectional.encode_event(event).or_else(|| {
-            let r#pub = event.publication()?.clone().into();
+            let mut r#pub = api::Publication::from(event.publication()?.clone());
+            // A client has no say in who else is in its channels, so it gets the rest of the event.
+            for info in r#pub.info.iter_mut().flat_map(|it| [&mut it.conn_info, &mut it.chan_info])
+            {
+                if doorbell_core::json::payload::is_not_json(info) {
+                    info.clear();
+                }
+            }
             serde_json::to_vec(&Binary { channel: &event.channel, r#pub }).ok()
         })
     }

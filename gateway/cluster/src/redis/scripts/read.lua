@@ -4,7 +4,7 @@ local meta_ttl, seed = ARGV[1], ARGV[2]
 local since, limit, reverse = tonumber(ARGV[3]), tonumber(ARGV[4]), ARGV[5] == '1'
 local size, room = tonumber(ARGV[6]), tonumber(ARGV[7])
 
-local epoch, top = position(seed, meta_ttl)
+local epoch, top = position(seed, meta_ttl, ARGV[8])
 local head, last = epoch .. ':' .. top .. ':', tonumber(top)
 local before_first = last - math.min(redis.call('LLEN', KEYS[2]), size, last)
 

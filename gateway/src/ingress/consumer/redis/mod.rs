@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use bytes::Bytes;
 use doorbell_cluster::redis::{Commands, Connector};
+use parking_lot::Mutex;
 use redis::{Value, cmd, from_redis_value};
 use tokio::time::sleep;
 
@@ -20,6 +21,16 @@ struct Stream {
     key: String,
     config: RedisStream,
     format: Format,
+    /// As this node last saw it, so that it notices if Redis comes back with less.
+    progress: Mutex<Option<Progress>>,
+}
+
+#[derive(Clone)]
+struct Progress {
+    /// The entries that the stream has ever had.
+    added: u64,
+    /// The id of the last that the group has read.
+    last_read: String,
 }
 
 /// One for each stream.
@@ -33,7 +44,8 @@ pub fn readers(config: &RedisStream) -> Result<Vec<Box<dyn Reader>>> {
         let (connector, key, config) = (connector.clone(), key.clone(), config.clone());
         let (method, data_mode) =
             (config.method_value.clone(), config.publication_data_mode.clone());
-        Box::new(Stream { connector, key, config, format: Format { method, data_mode } })
+        let (format, progress) = (Format { method, data_mode }, Mutex::default());
+        Box::new(Stream { connector, key, config, format, progress })
     };
     Ok(config.streams.iter().map(reader).collect())
 }
@@ -42,25 +54,46 @@ pub fn readers(config: &RedisStream) -> Result<Vec<Box<dyn Reader>>> {
 impl Reader for Stream {
     async fn read(&self, intake: &mut Intake) -> Result<Infallible> {
         let link = &answer(self.connector.connect()).await?;
-        answer(self.create_group(link)).await?;
+        self.open(link, intake).await?;
         tracing::info!(consumer = intake.consumer, stream = self.key, "consuming");
         loop {
             if !self.hold_lease(link, &intake.holder).await? {
+                self.advance(link, 0).await?;
                 sleep(POLL_INTERVAL).await;
             } else if !self.deliver_pending(link, intake).await? {
-                self.make_pending(link).await?;
+                self.make_pending(link, intake).await?;
             }
         }
     }
 }
 
 impl Stream {
-    async fn create_group(&self, link: &Commands) -> Result<()> {
-        let arguments = ("CREATE", &self.key, &self.config.consumer_group, "$", "MKSTREAM");
-        match link.query::<()>(cmd("XGROUP").arg(arguments)).await {
-            Err(error) if error.code() != Some("BUSYGROUP") => Err(error.into()),
-            _ => Ok(()),
+    /// Makes the group if it is missing: where this node last saw it, or else at the stream's end.
+    async fn open(&self, link: &Commands, intake: &mut Intake) -> Result<()> {
+        let seen = self.progress.lock().clone();
+        let mut open = cmd("EVAL");
+        open.arg((include_str!("open.lua"), 1, &self.key, &self.config.consumer_group));
+        open.arg(seen.as_ref().map_or("$", |seen| &seen.last_read));
+        let (was_missing, added): (bool, u64) = answer(link.query(&open)).await?;
+        // The memory stays until clients have been told, and the count may catch up meanwhile.
+        if let Some(seen) = seen.filter(|seen| was_missing || added < seen.added) {
+            *self.progress.lock() = Some(Progress { added: u64::MAX, ..seen });
+            intake.report_gap("the stream or its group has lost its data").await?;
         }
+        self.advance(link, 0).await.map(drop)
+    }
+
+    /// Makes up to `count` new entries pending. Returns the progress before that, and the number of
+    /// entries that have left the stream, if some of them were never read. Then it reads none.
+    async fn advance(&self, link: &Commands, count: usize) -> Result<(Progress, Option<u64>)> {
+        let mut advance = cmd("EVAL");
+        advance.arg((include_str!("advance.lua"), 1, &self.key, &self.config.consumer_group));
+        let (added, last_read, gone): (_, _, u64) =
+            answer(link.query(advance.arg((MEMBER, count)))).await?;
+        Ok((
+            self.progress.lock().insert(Progress { added, last_read }).clone(),
+            (gone > 0).then_some(gone),
+        ))
     }
 
     /// Takes or renews the lease, unless another node has it.
@@ -72,11 +105,20 @@ impl Stream {
 
     /// Waits a while for new entries. They are not used from here, because a node that was slow to
     /// notice the loss of its lease may have made older ones pending meanwhile.
-    async fn make_pending(&self, link: &Commands) -> Result<()> {
-        let mut read = cmd("XREADGROUP");
-        read.arg(("GROUP", &self.config.consumer_group, MEMBER, "COUNT", BATCH_ENTRIES));
-        read.arg(("BLOCK", POLL_INTERVAL.as_millis() as u64, "STREAMS", &self.key, ">"));
-        answer(link.query(&read)).await
+    async fn make_pending(&self, link: &Commands, intake: &mut Intake) -> Result<()> {
+        let (Progress { last_read, .. }, gone) = self.advance(link, BATCH_ENTRIES).await?;
+        let next = match gone {
+            Some(gone) => {
+                intake.report_gap("entries were trimmed before they were read").await?;
+                let group = (&self.key, &self.config.consumer_group);
+                cmd("XGROUP").arg("SETID").arg(group).arg((last_read, "ENTRIESREAD", gone)).clone()
+            }
+            None => {
+                let wait = ("COUNT", 1, "BLOCK", POLL_INTERVAL.as_millis() as u64);
+                cmd("XREAD").arg(wait).arg(("STREAMS", &self.key, last_read)).clone()
+            }
+        };
+        answer(link.query(&next)).await
     }
 
     /// Carries out the group's oldest pending entries, and says whether there were any.
@@ -87,7 +129,7 @@ impl Stream {
         let (_cursor, entries, deleted): (Value, Vec<Value>, Vec<String>) =
             answer(link.query(&claim)).await?;
         if !deleted.is_empty() {
-            intake.report_gap("pending entries were deleted from the stream");
+            intake.report_gap("pending entries were deleted from the stream").await?;
         }
         let (mut ids, mut messages) = (Vec::new(), Vec::new());
         for entry in entries {

@@ -1,0 +1,194 @@
+//! The processes whose heartbeats this one has heard. It is among them itself.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
+
+use doorbell_wire::schema::handover as saved;
+use tokio::time::Instant;
+
+pub struct Roster {
+    /// The id of this process's node.
+    pub(super) node: String,
+    pub(super) process: u64,
+    pub(super) peers: BTreeMap<u64, Peer>,
+}
+
+pub(super) struct Peer {
+    pub node: String,
+    pub name: String,
+    pub server: String,
+    pub ticket_key: Option<[u8; 16]>,
+    pub last_heard: Instant,
+    pub state: State,
+    /// It has not been asked for what this node has missed, since it was last out of reach.
+    pub is_stranger: bool,
+    /// How many digests its heartbeats have had.
+    pub listed: u64,
+    /// Its heartbeats that are not dealt with yet, oldest first.
+    pub open: VecDeque<OpenHeartbeat>,
+    /// The time of the last of our heartbeats that it has acknowledged.
+    pub acknowledged: u64,
+    /// Since when a caller has been waiting for its next ack.
+    pub awaited_since: Option<Instant>,
+    /// Callers do not wait for it, until it is quick again.
+    pub is_slow: bool,
+    /// A caller went on without it, and it is yet to be told.
+    pub was_passed_over: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum State {
+    Heard,
+    /// It is dead or out of reach, or our own connection is new.
+    Silent,
+    Left,
+}
+
+pub(super) struct OpenHeartbeat {
+    pub came: Instant,
+    /// Set if it wants an ack.
+    pub time: Option<u64>,
+    /// What it listed as sent, and had not come by then.
+    pub owed: Vec<u64>,
+}
+
+impl Roster {
+    pub(super) fn new(node: String, process: u64) -> Self {
+        Self { peers: [(process, Peer::new(node.clone(), 0))].into(), node, process }
+    }
+
+    /// The other nodes that count as alive. A command fails unless they all respond.
+    pub fn live(&self) -> BTreeSet<String> {
+        self.nodes(|peer| peer.state != State::Left && peer.last_heard.elapsed() < LIFE_WHEN_SILENT)
+    }
+
+    /// Those of them whose heartbeats are coming.
+    pub fn in_reach(&self) -> BTreeSet<String> {
+        self.nodes(|peer| peer.state == State::Heard)
+    }
+
+    /// The nodes in reach that are yet to be asked for what this one has missed.
+    pub fn take_strangers(&mut self) -> BTreeSet<String> {
+        let strangers = self.nodes(|peer| peer.state == State::Heard && peer.is_stranger);
+        self.peers.values_mut().for_each(|peer| peer.is_stranger = false);
+        strangers
+    }
+
+    pub fn make_all_strangers(&mut self) {
+        self.peers.values_mut().for_each(|peer| peer.is_stranger = true);
+    }
+
+    /// A node's name and id, for people to read.
+    pub fn describe(&self, node: &str) -> String {
+        let peer = self.peers.values().find(|peer| peer.node == node);
+        format!("{} ({node})", peer.map_or("", |peer| &peer.name))
+    }
+
+    pub fn ticket_key(&self, node: &str) -> Option<[u8; 16]> {
+        self.others().filter(|peer| peer.node == node).find_map(|peer| peer.ticket_key)
+    }
+
+    /// The time of the last of our heartbeats that all have acknowledged who are waited for.
+    pub fn acknowledged(&self) -> u64 {
+        let awaited =
+            self.peers.iter().filter(|&(&id, peer)| id == self.process || peer.is_awaited());
+        awaited.map(|(_, peer)| peer.acknowledged).min().unwrap_or_default()
+    }
+
+    pub fn save(&self) -> Vec<saved::Peer> {
+        let others =
+            self.peers.iter().filter(|(_, it)| it.node != self.node && it.state != State::Left);
+        let save = |(&process, peer): (&u64, &Peer)| saved::Peer {
+            process,
+            node: peer.node.clone(),
+            name: peer.name.clone(),
+            server: peer.server.clone(),
+            listed: peer.listed,
+            silent_ms: peer.last_heard.elapsed().as_millis() as u64,
+        };
+        others.map(save).collect()
+    }
+
+    /// Adds those that the previous process knew, and this one has not heard.
+    pub fn restore(&mut self, saved: Vec<saved::Peer>) {
+        for saved::Peer { process, node, name, server, listed, silent_ms } in saved {
+            let silence = Duration::from_millis(silent_ms);
+            let last_heard = Instant::now().checked_sub(silence).unwrap_or_else(Instant::now);
+            let state = if silence < SILENCE_MAX { State::Heard } else { State::Silent };
+            let peer = Peer {
+                name,
+                server,
+                listed,
+                last_heard,
+                state,
+                is_slow: true,
+                ..Peer::new(node, 0)
+            };
+            self.peers.entry(process).or_insert(peer);
+        }
+    }
+
+    /// Notes who had fallen silent by `now`. Returns whether that leaves no node in reach on one of
+    /// the broker's servers. That server may be cut off from `ours`, and then much is being lost.
+    pub(super) fn notice_silence(&mut self, now: Instant, ours: &str) -> bool {
+        let mut silent = Vec::new();
+        for (_, peer) in self.peers.iter_mut().filter(|&(&id, _)| id != self.process) {
+            if peer.state == State::Heard && now - peer.last_heard > SILENCE_MAX {
+                peer.state = State::Silent;
+                silent.push((peer.node.clone(), peer.server.clone()));
+            }
+            let is_late = peer.awaited_since.is_some_and(|since| now - since > ACK_WAIT_MAX);
+            if is_late || (peer.state == State::Silent && now - peer.last_heard > SILENCE_MAX) {
+                peer.was_passed_over |= peer.awaited_since.take().is_some();
+                peer.is_slow = true;
+            }
+        }
+        self.peers.retain(|&id, peer| id == self.process || now - peer.last_heard < MEMORY);
+        let in_reach = || self.peers.values().filter(|peer| peer.state == State::Heard);
+        silent.iter().any(|(node, server)| {
+            server != ours && !in_reach().any(|peer| peer.node == *node || peer.server == *server)
+        })
+    }
+
+    /// The processes of other nodes.
+    pub(super) fn others(&self) -> impl Iterator<Item = &Peer> {
+        self.peers.values().filter(|peer| peer.node != self.node)
+    }
+
+    fn nodes(&self, is_wanted: impl Fn(&Peer) -> bool) -> BTreeSet<String> {
+        self.others().filter(|peer| is_wanted(peer)).map(|peer| peer.node.clone()).collect()
+    }
+}
+
+impl Peer {
+    /// It owes no ack for our heartbeats up to `acknowledged`.
+    pub fn new(node: String, acknowledged: u64) -> Self {
+        Self {
+            node,
+            name: String::new(),
+            server: String::new(),
+            ticket_key: None,
+            last_heard: Instant::now(),
+            state: State::Silent,
+            is_stranger: true,
+            listed: 0,
+            open: VecDeque::new(),
+            acknowledged,
+            awaited_since: None,
+            is_slow: false,
+            was_passed_over: false,
+        }
+    }
+
+    pub fn is_awaited(&self) -> bool {
+        self.state != State::Left && !self.is_slow
+    }
+}
+
+/// Eight heartbeats.
+const SILENCE_MAX: Duration = Duration::from_secs(2);
+/// For this long after a node is killed, commands fail and readings are partial.
+const LIFE_WHEN_SILENT: Duration = Duration::from_secs(10);
+const ACK_WAIT_MAX: Duration = Duration::from_secs(1);
+/// A node's clients may still be there after a break in its link.
+const MEMORY: Duration = Duration::from_secs(300);

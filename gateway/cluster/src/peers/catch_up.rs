@@ -1,0 +1,215 @@
+//! Getting the commands and revocations that a node has missed, from the others and the engine.
+
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use doorbell_core::{
+    Action, Disconnect, Logout, Revocation, Revocations, UserCommand, clock, throttled,
+};
+use doorbell_wire::schema::each;
+use doorbell_wire::schema::node::node_message::Body;
+use doorbell_wire::schema::node::request::Command as Query;
+use doorbell_wire::schema::node::{self, Missed, RevocationsQuery};
+use futures_util::future::join_all;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use prost::Message;
+use siphasher::sip::SipHasher13;
+use tokio::time::{sleep, timeout};
+
+use super::BrokerPeers;
+use crate::link::{failed, within_time};
+use crate::record;
+
+impl BrokerPeers {
+    /// After a gap, and before any more events are delivered: ends what should have been ended
+    /// meanwhile. What should have begun waits behind the events that are queued, and the
+    /// revocations come when they can.
+    pub async fn catch_up_on_gap(&self) {
+        self.link.forget_cached();
+        let nodes = self.link.heartbeats.lock().roster.in_reach();
+        for missed in join_all(nodes.iter().map(|node| self.fetch_commands(node))).await {
+            let ends_something = |request: &node::Request| matches!(&request.command, Some(Query::Api(it)) if it.unsubscribe.is_some() || it.disconnect.is_some());
+            missed.into_iter().flatten().filter(ends_something).for_each(|it| drop(self.apply(it)));
+        }
+        self.link.heartbeats.lock().roster.make_all_strangers();
+        self.should_read_store.store(true, SeqCst);
+        self.link.stranger_came.notify_one();
+    }
+
+    /// For a process that has taken over from another, with nothing lost.
+    pub fn go_on(&self) {
+        self.lacking.lock().take_if(|_| self.local.shared.revocations.is_complete());
+        self.should_read_store.store(true, SeqCst);
+        self.link.stranger_came.notify_one();
+    }
+
+    /// Asks each node that comes into reach, and the engine after each gap, for ever.
+    pub async fn keep_catching_up(self: Arc<Self>) {
+        loop {
+            self.link.stranger_came.notified().await;
+            let should_read = self.should_read_store.swap(false, SeqCst) && !self.is_bus();
+            let stored = if should_read { Some(self.read_store().await) } else { None };
+            let strangers = self.link.heartbeats.lock().roster.take_strangers();
+            for node in strangers {
+                self.catch_up_with(&node).await;
+            }
+            let result = match stored {
+                Some(Err(error)) => Err(error),
+                stored => {
+                    if self.is_bus() || stored.is_some() {
+                        self.local.shared.revocations.set_complete(true);
+                        *self.lacking.lock() = None;
+                    }
+                    self.write_back(stored.and_then(Result::ok)).await
+                }
+            };
+            if let Err(error) = result {
+                let cause = failed(error).cause;
+                self.lacking.lock().iter_mut().for_each(|lacking| lacking.clone_from(&cause));
+                sleep(RETRY_INTERVAL).await;
+                self.should_read_store.store(true, SeqCst);
+                self.link.stranger_came.notify_one();
+            }
+        }
+    }
+
+    /// The answer to a node that catches up.
+    pub(super) fn missed_by(&self, query: Option<Query>) -> Missed {
+        match query {
+            Some(Query::MissedCommands(query)) => {
+                Missed { commands: self.recent.lock().missed_by(query), ..Missed::default() }
+            }
+            Some(Query::MissedRevocations(RevocationsQuery { after, now, digest })) => {
+                let (mut page, ours) =
+                    self.page_of_revocations(after.map(Into::into).as_ref(), now);
+                let same = if ours == digest { page.len().saturating_sub(1) } else { 0 };
+                Missed { revocations: each(page.drain(same..)), ..Missed::default() }
+            }
+            _ => Missed::default(),
+        }
+    }
+
+    /// A logout that comes late also meets connections that were made after it. If it revokes, they
+    /// are only made to sign in again, and are judged then.
+    pub(super) fn prepare_late(&self, command: &mut UserCommand) {
+        self.metrics.bus_late_commands.inc();
+        if let Action::Disconnect(logout) = &mut command.action
+            && (logout.revoke_until.is_some()
+                || logout.issued_at + LATE_SECONDS_MAX < clock::unix_seconds())
+        {
+            logout.reason = Disconnect::reconnect();
+        }
+    }
+
+    async fn catch_up_with(&self, node: &str) {
+        for _ in 0..ATTEMPTS {
+            let fetch =
+                async { self.fetch_commands(node).await.and(self.fetch_revocations(node).await) };
+            let Err(cause) = fetch.await else { return };
+            throttled!(warn, node, ?cause, "cannot ask a node for what this one has missed");
+            if !self.link.is_up() || !self.link.heartbeats.lock().roster.in_reach().contains(node) {
+                return;
+            }
+        }
+    }
+
+    /// Queues the commands that `node` has and this one lacks, and returns them.
+    async fn fetch_commands(&self, node: &str) -> Result<Vec<node::Request>, String> {
+        let query = Query::MissedCommands(self.recent.lock().query());
+        let mut commands = self.ask_one(node, query).await?.commands;
+        for request in &mut commands {
+            request.is_late = true;
+            self.link.enqueue(record::from_node(node, Body::Request(request.clone())));
+        }
+        Ok(commands)
+    }
+
+    async fn fetch_revocations(&self, node: &str) -> Result<(), String> {
+        let (mut after, now) = (None, clock::unix_seconds());
+        loop {
+            let digest = self.page_of_revocations(after.as_ref(), now).1;
+            let query = RevocationsQuery { after: after.map(Into::into), now, digest };
+            let mut page: Vec<Revocation> =
+                each(self.ask_one(node, Query::MissedRevocations(query)).await?.revocations);
+            page.iter().for_each(|revocation| self.take_in(revocation));
+            after = page.pop();
+            if after.is_none() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// A page, and its digest.
+    fn page_of_revocations(&self, after: Option<&Revocation>, now: u64) -> (Vec<Revocation>, u64) {
+        let (page, mut hasher) =
+            (self.local.shared.revocations.page(after, now, PAGE), SipHasher13::new());
+        page.hash(&mut hasher);
+        (page, hasher.finish())
+    }
+
+    /// Takes in the revocations that the engine keeps, and returns them.
+    async fn read_store(&self) -> Result<Revocations> {
+        let (up, now) =
+            (self.link.up().map_err(|error| anyhow!(error.cause))?, clock::unix_seconds());
+        let records = timeout(READING_MAX, up.store().revocations(now)).await;
+        let records = records.context("reading the revocations takes too long").flatten();
+        let stored = Revocations::default();
+        for record in records.inspect_err(|_| up.store().forget_cached())? {
+            let revocation: Revocation = node::Revocation::decode(&record[..])?.into();
+            if now < revocation.until && stored.add(&revocation) {
+                self.take_in(&revocation);
+            }
+            tokio::task::coop::consume_budget().await;
+        }
+        Ok(stored)
+    }
+
+    /// Gives the engine the revocations that it has lost.
+    async fn write_back(&self, stored: Option<Revocations>) -> Result<()> {
+        let Some(stored) = stored else { return Ok(()) };
+        let (up, now) =
+            (self.link.up().map_err(|error| anyhow!(error.cause))?, clock::unix_seconds());
+        let write = async |it: Revocation| {
+            let encoded = node::Revocation::from(it.clone()).encode_to_vec();
+            within_time(up.store(), up.store().add_revocation(&it, encoded)).await
+        };
+        let mut after = None;
+        while let page = self.local.shared.revocations.page(after.as_ref(), now, PAGE)
+            && !page.is_empty()
+        {
+            after = page.last().cloned();
+            let lost: Vec<_> = page.into_iter().filter(|it| stored.add(it)).map(write).collect();
+            let written =
+                stream::iter(lost).buffer_unordered(WRITES_AT_ONCE).try_collect::<()>().await;
+            written.map_err(|error| anyhow!(error.cause))?;
+            tokio::task::yield_now().await;
+        }
+        Ok(())
+    }
+
+    /// A user with a revocation that is new to this node may have connections that its disconnect
+    /// never reached, so they are made to sign in again.
+    fn take_in(&self, revocation: &Revocation) {
+        if self.local.sink.revoke(revocation) {
+            let sid = Some(revocation.sid.clone()).filter(|sid| !sid.is_empty());
+            let logout = Logout { sid, reason: Disconnect::reconnect(), ..Logout::default() };
+            let personal = self.local.options.get().personal_channel(&revocation.user);
+            self.local
+                .shared
+                .hub
+                .command(&personal, UserCommand::disconnect(revocation.user.clone(), logout));
+        }
+    }
+}
+
+const PAGE: usize = 1024;
+const WRITES_AT_ONCE: usize = 64;
+/// For each node, until it is next out of reach.
+const ATTEMPTS: usize = 3;
+/// After this, most of the connections that a logout meets are newer than it.
+const LATE_SECONDS_MAX: u64 = 300;
+const READING_MAX: Duration = Duration::from_secs(30);
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);

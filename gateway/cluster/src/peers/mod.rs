@@ -1,0 +1,178 @@
+//! The nodes on one broker.
+//!
+//! They elect nobody. Each knows the others by their heartbeats, and keeps the latest commands and
+//! all revocations, so that a node which has missed some can [catch up](catch_up) from any other.
+
+mod catch_up;
+mod recent;
+mod requests;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use doorbell_core::{Action, Command, Error, Event, Forward, Position, Report, is_valid_ticket};
+use doorbell_wire::schema::handover::PeersState;
+use doorbell_wire::schema::node;
+use doorbell_wire::schema::node::node_message::Body;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, ready};
+use parking_lot::Mutex;
+use prost::Message;
+use recent::RecentCommands;
+use requests::Arrival;
+use tokio::sync::{Semaphore, mpsc};
+
+use crate::link::within_time;
+use crate::local::LocalPeers;
+use crate::{Link, Metrics, Peers, record};
+
+pub struct BrokerPeers {
+    pub link: Arc<Link>,
+    pub local: LocalPeers,
+    metrics: Arc<Metrics>,
+    /// The link is up, and the gap before that has been declared.
+    pub is_listening: AtomicBool,
+    /// Why this node may lack revocations, until it first has them all.
+    lacking: Mutex<Option<String>>,
+    /// The engine's revocations are to be read, for the first time or again.
+    should_read_store: AtomicBool,
+    recent: Mutex<RecentCommands>,
+    /// Our requests that are under way, by id.
+    asking: Mutex<BTreeMap<u64, mpsc::UnboundedSender<Arrival>>>,
+    /// Bounds the other nodes' requests that are under way.
+    responding: Arc<Semaphore>,
+    announcements: mpsc::Sender<Bytes>,
+}
+
+impl BrokerPeers {
+    pub fn start(link: Arc<Link>, local: LocalPeers, metrics: Arc<Metrics>) -> Arc<Self> {
+        let (announcements, mut queued) = mpsc::channel(ANNOUNCEMENTS_MAX);
+        let peers = Arc::new(Self {
+            recent: RecentCommands::since(link.heartbeats.lock().next_order()).into(),
+            link: link.clone(),
+            local,
+            metrics,
+            is_listening: false.into(),
+            lacking: Some("reading the revocations".into()).into(),
+            should_read_store: false.into(),
+            asking: Mutex::default(),
+            responding: Semaphore::new(RESPONDING_MAX).into(),
+            announcements,
+        });
+        let weak = Arc::downgrade(&peers);
+        let on_urgent =
+            move |sender, body| weak.upgrade().map_or((), |it| it.receive_urgent(sender, body));
+        link.on_urgent.get_or_init(|| Box::new(on_urgent));
+        // A failure to send is a break in the link, which is reported as such.
+        tokio::spawn(async move {
+            let mut records = Vec::new();
+            while queued.recv_many(&mut records, ANNOUNCEMENTS_MAX).await > 0 {
+                let _ = link.announce(std::mem::take(&mut records)).await;
+            }
+        });
+        peers
+    }
+
+    pub fn is_bus(&self) -> bool {
+        self.link.subjects.is_bus
+    }
+
+    pub fn trouble(&self) -> Option<String> {
+        let joining = || (!self.is_listening.load(SeqCst)).then(|| "catching up".into());
+        self.link.failure().or_else(joining).or_else(|| self.lacking.lock().clone())
+    }
+
+    pub fn save(&self) -> PeersState {
+        let (commands_since, commands) = self.recent.lock().save();
+        PeersState { peers: self.link.heartbeats.lock().roster.save(), commands, commands_since }
+    }
+
+    pub fn restore(&self, PeersState { peers, commands, commands_since }: PeersState) {
+        self.link.heartbeats.lock().roster.restore(peers);
+        *self.recent.lock() = RecentCommands::restore(commands_since, commands);
+    }
+
+    /// Carries out a command that every node gets, unless it is a repeat or out of date.
+    pub fn apply(&self, request: node::Request) -> BoxFuture<'static, Result<Report, Error>> {
+        self.link.heartbeats.lock().see_order(request.order);
+        let mut command = Command::from(request.clone());
+        match &mut command {
+            Command::User(it) if !self.recent.lock().admit(&request, it) => {
+                return ready(Ok(Report::default())).boxed();
+            }
+            Command::User(it) if request.is_late => self.prepare_late(it),
+            Command::ResyncAll => self.link.forget_cached(),
+            _ => {}
+        }
+        self.local.apply(command)
+    }
+
+    /// Gives a command its place among those that the nodes remember.
+    pub fn stamp(&self, id: u64, command: Command) -> node::Request {
+        node::Request { id, order: self.link.heartbeats.lock().next_order(), ..command.into() }
+    }
+
+    /// Has the engine keep what a command means for later nodes and for clients that resume.
+    async fn store(&self, command: &Command) -> Result<(), Error> {
+        if self.is_bus() {
+            return Ok(());
+        }
+        let (up, revocation) = (self.link.up()?, command.revocation());
+        let store = up.store();
+        let work = match (command, &revocation) {
+            (Command::ResyncAll, _) => store.renew_all_epochs(),
+            (Command::Resync(name), _) if let Some(retention) = self.local.retention(name) => {
+                store.renew_epoch(name, retention)
+            }
+            (_, Some(it)) => {
+                store.add_revocation(it, node::Revocation::from(it.clone()).encode_to_vec())
+            }
+            _ => return Ok(()),
+        };
+        within_time(store, work).await
+    }
+}
+
+#[async_trait]
+impl Peers for BrokerPeers {
+    async fn ask(&self, command: Command) -> Result<Report, Error> {
+        let is_logout =
+            matches!(&command, Command::User(it) if matches!(it.action, Action::Disconnect(_)));
+        let stored = self.store(&command).await;
+        if !is_logout {
+            stored?;
+            return self.ask_all(command).await;
+        }
+        // A logout must not wait for the broker, or for its caller to try again.
+        let report = self.ask_all(command.clone()).await;
+        if report.as_ref().is_err_and(|error| error.is_internal() && !error.is_under_way) {
+            self.local.apply(command).await?;
+        }
+        stored.and(report)
+    }
+
+    async fn forward(&self, forward: Forward) -> Result<(), Error> {
+        let node = forward.node().to_owned();
+        let key = self.link.heartbeats.lock().roster.ticket_key(&node);
+        if !key.is_some_and(|key| is_valid_ticket(&key, &forward.ticket, &forward.session)) {
+            return self.local.forward(forward).await;
+        }
+        let request = Body::Request(Command::Forward(forward.into()).into());
+        self.link.send(Some(&node), vec![request]).await
+    }
+
+    fn announce(&self, event: Event) {
+        let record = record::frame(Position::default(), &record::body(event));
+        if self.announcements.try_send(record).is_err() {
+            self.local.shared.metrics.announcements_dropped.inc();
+        }
+    }
+}
+
+const RESPONDING_MAX: usize = 1024;
+/// Joins and leaves that may wait for the broker. More are dropped, and counted.
+const ANNOUNCEMENTS_MAX: usize = 64 * 1024;

@@ -1,0 +1,191 @@
+//! The latest commands for users' connections.
+//!
+//! A node gives them to another that has missed some. They also show which commands are repeats,
+//! and which have come so late that a newer one has undone them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use doorbell_core::{Action, Command, Disconnect, UserCommand};
+use doorbell_wire::schema::node::{CommandsQuery, Request};
+use prost::Message;
+
+pub struct RecentCommands {
+    /// Every command after this order is here, if this node has heard it.
+    since: u64,
+    /// By order and id.
+    entries: BTreeMap<(u64, u64), Entry>,
+    known: Known,
+    bytes: usize,
+}
+
+struct Entry {
+    encoded: Vec<u8>,
+    /// `None` for a logout, which nothing undoes.
+    target: Option<Target>,
+}
+
+/// What a command changes.
+struct Target {
+    user: String,
+    /// `None` for the connection's own grant.
+    channel: Option<String>,
+    client_and_session: [Option<String>; 2],
+}
+
+/// Commands, by id and order.
+#[derive(Default)]
+struct Known(BTreeSet<(u64, u64)>);
+
+impl RecentCommands {
+    pub fn since(since: u64) -> Self {
+        Self { since, entries: BTreeMap::new(), known: Known::default(), bytes: 0 }
+    }
+
+    /// Remembers a command, and returns whether it is to be carried out.
+    pub fn admit(&mut self, request: &Request, command: &UserCommand) -> bool {
+        // There is one of these for each connection, and it is worthless when late.
+        if matches!(&command.action, Action::Disconnect(it) if it.reason == Disconnect::connection_limit())
+        {
+            return true;
+        }
+        let (key, target) = ((request.order, request.id), Target::of(command));
+        if self.entries.contains_key(&key)
+            || (request.is_late && self.known.has(request.id, request.order))
+        {
+            return false;
+        }
+        let mut newer = self.entries.range(key..).filter_map(|(_, entry)| entry.target.as_ref());
+        let is_undone =
+            target.as_ref().is_some_and(|target| newer.any(|newer| newer.covers(target)));
+
+        let encoded = request.encode_to_vec();
+        self.bytes += encoded.len();
+        self.entries.insert(key, Entry { encoded, target });
+        self.known.0.insert((request.id, request.order));
+        while (self.entries.len() > COMMANDS_MAX || self.bytes > BYTES_MAX)
+            && let Some(((order, id), oldest)) = self.entries.pop_first()
+        {
+            (self.since, self.bytes) = (self.since.max(order), self.bytes - oldest.encoded.len());
+            self.known.0.remove(&(id, order));
+        }
+        !is_undone
+    }
+
+    /// What asks another node for the commands that are not here.
+    pub fn query(&self) -> CommandsQuery {
+        let (orders, ids) = self.entries.keys().copied().unzip();
+        CommandsQuery { since: self.since, ids, orders }
+    }
+
+    /// The answer to another node's query, oldest first.
+    pub fn missed_by(&self, CommandsQuery { since, ids, orders }: CommandsQuery) -> Vec<Request> {
+        let known = Known(ids.into_iter().zip(orders).collect());
+        let missed =
+            self.entries.iter().filter(|&(&(order, id), _)| order > since && !known.has(id, order));
+        missed.filter_map(|(_, entry)| Request::decode(&entry.encoded[..]).ok()).collect()
+    }
+
+    pub fn save(&self) -> (u64, Vec<Request>) {
+        (self.since, self.missed_by(CommandsQuery::default()))
+    }
+
+    pub fn restore(since: u64, requests: Vec<Request>) -> Self {
+        let mut recent = Self::since(since);
+        for request in requests {
+            if let Command::User(command) = request.clone().into() {
+                recent.admit(&request, &command);
+            }
+        }
+        recent
+    }
+}
+
+impl Target {
+    fn of(command: &UserCommand) -> Option<Self> {
+        let channel = match &command.action {
+            Action::Subscribe { channel, .. } | Action::Unsubscribe { channel } => {
+                Some(channel.clone())
+            }
+            Action::Refresh { .. } => None,
+            Action::Disconnect(_) => return None,
+        };
+        let client_and_session = [command.client.clone(), command.session.clone()];
+        Some(Self { user: command.user.clone(), channel, client_and_session })
+    }
+
+    fn covers(&self, other: &Self) -> bool {
+        (&self.user, &self.channel) == (&other.user, &other.channel)
+            && [&[None, None], &other.client_and_session].contains(&&self.client_and_session)
+    }
+}
+
+impl Known {
+    /// A command that a backend sent straight to the bus has its digest for an id, and each node
+    /// gives it an order as it arrives. So the orders need only be near.
+    fn has(&self, id: u64, order: u64) -> bool {
+        let near = (id, order.saturating_sub(NEAR))..=(id, order.saturating_add(NEAR));
+        self.0.range(near).next().is_some()
+    }
+}
+
+/// A query then takes 256 KiB.
+const COMMANDS_MAX: usize = 16 * 1024;
+const BYTES_MAX: usize = 4 << 20;
+/// Five seconds.
+const NEAR: u64 = 5_000_000;
+
+#[cfg(test)]
+mod tests {
+    use doorbell_core::Claims;
+
+    use super::*;
+
+    /// Offers a command for Ann's subscription to a channel, or for one of her connections.
+    fn offer(recent: &mut RecentCommands, order: u64, joins: bool, client: Option<&str>) -> bool {
+        let action = match joins {
+            true => {
+                Action::Subscribe { channel: "a".into(), grant: Claims::default(), since: None }
+            }
+            false => Action::Unsubscribe { channel: "a".into() },
+        };
+        let command = UserCommand {
+            user: "ann".into(),
+            client: client.map(Into::into),
+            session: None,
+            action,
+        };
+        recent.admit(
+            &Request { id: order, order, ..Command::User(command.clone().into()).into() },
+            &command,
+        )
+    }
+
+    #[test]
+    fn late_command_is_dropped_if_a_newer_one_covers_it() {
+        let recent = &mut RecentCommands::since(0);
+        assert!(offer(recent, 5, false, Some("tab")));
+        assert!(!offer(recent, 5, false, Some("tab")), "a repeat");
+        assert!(!offer(recent, 4, true, Some("tab")));
+        assert!(offer(recent, 3, true, None), "her other connections still need it");
+        assert!(!offer(recent, 2, false, Some("other")));
+        assert!(offer(recent, 6, true, None));
+    }
+
+    #[test]
+    fn another_node_is_given_what_it_lacks_since_it_began() {
+        let (mut ours, mut theirs) = (RecentCommands::since(0), RecentCommands::since(1));
+        (1..=4).for_each(|order| _ = offer(&mut ours, order, true, None));
+        offer(&mut theirs, 3, true, None);
+        let (since, saved) = theirs.save();
+        let missed = ours.missed_by(RecentCommands::restore(since, saved).query());
+        assert_eq!(missed.iter().map(|request| request.order).collect::<Vec<_>>(), [2, 4]);
+    }
+
+    #[test]
+    fn forgotten_commands_are_not_asked_for() {
+        let mut recent = RecentCommands::since(0);
+        (1..=COMMANDS_MAX as u64 + 10).for_each(|order| _ = offer(&mut recent, order, true, None));
+        let query = recent.query();
+        assert_eq!((query.since, query.ids.len()), (10, COMMANDS_MAX));
+    }
+}
