@@ -52,10 +52,6 @@ class Gateway:
             )
             read_until(client, b'"connect"', 1)
 
-    def cpu_seconds(self) -> float:
-        fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
     def expect_events(self, each: int) -> int:
         """Waits until every user has had so many events, and returns their sum."""
         for client in self.clients:
@@ -64,10 +60,10 @@ class Gateway:
 
     def measure(self, name: str, send_round: Callable[[], int]) -> None:
         """Repeats a round, which returns its number of events once all have been handled."""
-        events, before, deadline = 0, self.cpu_seconds(), time.monotonic() + SECONDS
+        events, before, deadline = 0, cpu_seconds(self.pid), time.monotonic() + SECONDS
         while time.monotonic() < deadline:
             events += send_round()
-        cpu = self.cpu_seconds() - before
+        cpu = cpu_seconds(self.pid) - before
         print(f"| {name} | {events / cpu:,.0f} | {events:,} | {cpu:.2f} |", flush=True)
 
 
@@ -162,6 +158,11 @@ def measure_bus(binary: str, name: str, program: list[str]) -> None:
         gateway.measure(f"{name} bus", deliver)
         gateway.measure(f"{name} bus, discarded", lambda: discard(singly))
         gateway.measure(f"{name} bus, discarded, 100 to a message", lambda: discard(batched))
+
+
+def cpu_seconds(pid: int) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def request(user: str) -> bytes:

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use doorbell_core::{Command, Error, Page, Publish, PublishResult, Query, Retention};
 use doorbell_wire::api::encode_for_bus;
+use doorbell_wire::schema::each;
 
 use crate::peers::BrokerPeers;
 use crate::{Log, Peers};
@@ -18,13 +19,23 @@ pub struct BusLog(pub Arc<BrokerPeers>);
 impl Log for BusLog {
     async fn append(&self, batch: &[Publish]) -> Vec<PublishResult> {
         let link = &self.0.link;
-        let (mut results, mut messages) = (Vec::with_capacity(batch.len()), Vec::new());
+        let (mut results, mut messages) = (Vec::with_capacity(batch.len()), Vec::<Vec<u8>>::new());
         for run in batch.chunk_by(|one, next| Arc::ptr_eq(&one.content, &next.content)) {
             let json = encode_for_bus(run).map_err(Error::invalid);
-            let message = json.and_then(|json| link.check_size(json.into(), 0));
-            results.extend(std::iter::repeat_n(message.map(|it| messages.push(it)), run.len()));
+            let line = json.and_then(|json| link.check_size(json, 0));
+            // The broker's cost is by the message, and a message may have many lines.
+            let added = line.map(|line| match messages.last_mut() {
+                Some(last)
+                    if last.len() + line.len() < JOINED_BYTES_MAX.min(link.message_bytes_max()) =>
+                {
+                    last.push(b'\n');
+                    last.extend(line);
+                }
+                _ => messages.push(line),
+            });
+            results.extend(std::iter::repeat_n(added, run.len()));
         }
-        let sent = link.publish(link.events_subject(), messages).await;
+        let sent = link.publish(link.events_subject(), each(messages)).await;
         results.into_iter().map(|encoded| encoded.and(sent.clone()).map(|()| None)).collect()
     }
 
@@ -40,3 +51,5 @@ impl Log for BusLog {
         true
     }
 }
+
+const JOINED_BYTES_MAX: usize = 32 * 1024;

@@ -97,7 +97,7 @@ impl EngineLog {
     fn encode(&self, publish: &Publish) -> Result<Bytes, Error> {
         let kind = EventKind::Publication(publish.content.publication.clone());
         let body = record::body(Event { channel: publish.channel.clone(), kind });
-        self.link.check_size(body.into(), record::OVERHEAD_BYTES)
+        self.link.check_size(Bytes::from(body), record::OVERHEAD_BYTES)
     }
 }
 

@@ -42,7 +42,7 @@ impl Receiver {
             // Events are gathered, so that the reactors are woken once for a run of them.
             let (mut hub, mut publishes) = (shared.hub.batch(), Vec::new());
             let options = &self.options.get();
-            for signal in signals.drain(..) {
+            for (signal, order) in signals.drain(..) {
                 let was_event = match &signal {
                     Signal::Message(PUBLISHES, body) if is_bus => {
                         json::parse_publishes(body, |it| self.check(it, options, &mut publishes));
@@ -61,7 +61,7 @@ impl Receiver {
                     Ok(false) => {
                         hub = shared.hub.batch();
                         self.append(std::mem::take(&mut publishes)).await;
-                        self.handle(signal, options).await
+                        self.handle(signal, order, options).await
                     }
                     other => other.map(drop),
                 };
@@ -108,7 +108,7 @@ impl Receiver {
     }
 
     /// Anything but an event.
-    async fn handle(&mut self, signal: Signal, options: &Options) -> Result<()> {
+    async fn handle(&mut self, signal: Signal, order: u64, options: &Options) -> Result<()> {
         let (hub, is_bus) = (&self.shared.hub, self.peers.is_bus());
         match signal {
             Signal::Message(COMMANDS, body) if is_bus => {
@@ -119,7 +119,7 @@ impl Receiver {
                     return Ok(());
                 }
                 let checked = command.checked(options, clock::unix_seconds()).map_err(cause)?;
-                let work = self.peers.apply(self.peers.stamp(record::digest(&body), checked));
+                let work = self.peers.apply_from_bus(checked, record::digest(&body), order);
                 // It is waited for, so that what is published after a subscribe finds its member.
                 if let Ok(done) = timeout(COMMAND_WAIT_MAX, work).await {
                     done.map_err(cause)?;

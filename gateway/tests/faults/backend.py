@@ -52,12 +52,22 @@ class Backend:
         """Subscribes a user to a new channel, publishes there, unsubscribes, and publishes again."""
         for turn in count(1):
             grant, asked = {"user": user, "channel": f"plain:room-{turn}"}, time.monotonic()
-            await self.command("subscribe", grant)
-            await self.publish(grant["channel"], 1, retries=True, granted=(user, asked))
+            if turn % 2 or not await self.grant_by_batch(grant):
+                await self.command("subscribe", grant)
+                await self.publish(grant["channel"], 2, retries=True, granted=(user, asked))
             await asyncio.sleep(random.choice([0, 5 * PAUSE]))
             await self.command("unsubscribe", grant)
-            await self.publish(grant["channel"], 2, retries=True, is_forbidden=True)
+            await self.publish(grant["channel"], 3, retries=True, is_forbidden=True)
             self.progress["granting"] = time.monotonic()
+
+    async def grant_by_batch(self, grant: dict[str, str]) -> bool:
+        channel, now = grant["channel"], time.monotonic()
+        sent = self.ledger.events[channel, 1] = Sent(now, granted=(grant["user"], now))
+        commands = [{"subscribe": grant}, {"publish": {"channel": channel, "data": 1}}]
+        if await self.site.call("batch", {"commands": commands}):
+            sent.confirmed = time.monotonic()
+            self.ledger.commands += 1
+        return bool(sent.confirmed)
 
     async def keep_logging_out(self) -> None:
         """Signs a new user in, revokes the session, and publishes. Then tries an old session."""

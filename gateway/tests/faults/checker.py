@@ -42,6 +42,7 @@ class Record:
     greeted: list[float] = field(default_factory=list)
     # When it was told to read its state again, and of which channel if not of all.
     told: list[tuple[float, str | None]] = field(default_factory=list)
+    resyncs: list[float] = field(default_factory=list)
     heard: list[Heard] = field(default_factory=list)
     # It began after its session's logout had been confirmed.
     is_revoked: bool = False
@@ -54,6 +55,8 @@ class Ledger:
     logouts: int = 0
     # When each fault began, and what it was.
     faults: list[tuple[float, str]] = field(default_factory=list)
+    # When all had been well for a while, before each fault and at the end.
+    calm: list[float] = field(default_factory=list)
     commands: int = 0
     commands_refused: int = 0
 
@@ -71,6 +74,22 @@ class Verdict:
         for record in ledger.records:
             self.check_what_came(record)
             self.check_what_did_not(record)
+        self.check_that_it_could_fail()
+
+    def check_that_it_could_fail(self) -> None:
+        """A gateway would pass the other checks if it let nobody in, or always said `resync`."""
+        records, calm = self.ledger.records, self.ledger.calm
+        if not any(it.greeted and it.user.startswith("leaver") for it in records):
+            self.violations.append("no client was ever logged out")
+        if not any(channel.startswith("plain:room") for channel, _ in self.heard_by_any):
+            self.violations.append("no client ever heard a granted channel")
+        resyncs = [time for record in records for time in record.resyncs]
+        if sum(any(end - 1 < it < end for it in resyncs) for end in calm) > len(calm) / 2:
+            self.violations.append("clients are told to resync while all is well")
+        for (start, kind), end in zip(self.ledger.faults, calm[1:], strict=True):
+            if kind in ("upgrade", "replace_gateway"):
+                self.counts["upgrades and rollouts"] += 1
+                self.counts["of those with a resync"] += any(start < it < end for it in resyncs)
 
     def check_what_came(self, record: Record) -> None:
         if record.is_revoked and record.greeted:
@@ -113,12 +132,24 @@ class Verdict:
             is_regreeted = user and any(since <= time <= deadline for time in record.greeted)
             if is_regreeted or self.was_told(record, key[0], since, deadline):
                 self.counts["missed, and told"] += 1
+                self.time_telling(record, key[0], sent)
             else:
                 self.object("untold gap", record, sent.started, f"{key[0]} {key[1]}")
 
+    def time_telling(self, record: Record, channel: str, sent: Sent) -> None:
+        """Notes how soon a `resync` follows what is lost on a route. Other faults cut clients off."""
+        fault = self.ledger.faults[: bisect_left(self.fault_times, sent.started)][-1:]
+        if fault and fault[0][1] == "cut_route" and record.name.endswith("notify websocket"):
+            told = [
+                time for time, of in record.told if time >= sent.started and of in (None, channel)
+            ]
+            if told and sent.confirmed:
+                name = "ms at most from a success on a cut route to the word of its loss"
+                self.counts[name] = max(self.counts[name], int(1000 * (told[0] - sent.confirmed)))
+
     def deadline(self, time: float) -> float:
         following = self.fault_times[bisect_left(self.fault_times, time + ON_ITS_WAY) :]
-        return max(following[0], time + TELLING_MAX) if following else float("inf")
+        return max(following[0] if following else self.end, time + TELLING_MAX)
 
     @staticmethod
     def was_told(record: Record, channel: str, start: float, end: float) -> bool:

@@ -74,6 +74,7 @@ class Client:
                 self.positions[channel]["offset"] = event["offset"]
         elif "resync" in push:
             record.told.append((now, None))
+            record.resyncs.append(now)
         return "disconnect" not in push and "error" not in push
 
     def messages(self, url: str) -> AsyncGenerator[Json, None]:

@@ -102,9 +102,11 @@ class Site:
         url = f"{(await self.pick()).internal_url}/api/{method}"
         with suppress(aiohttp.ClientError):
             async with self.http.post(url, json=request, headers={"X-API-Key": KEY}) as response:
-                reply = await response.json() if response.ok else {}
-                assert reply.get("error", {}).get("code", 100) == 100, reply
-                return "result" in reply
+                if response.ok:
+                    reply = await response.json()
+                    errors = [it["error"] for it in reply.get("replies", [reply]) if "error" in it]
+                    assert all(error["code"] == 100 for error in errors), errors
+                    return not errors
         return False
 
 

@@ -149,6 +149,7 @@ async def live(options: argparse.Namespace, broker: Broker, site: Site) -> Verdi
         await until("every gateway, client and publisher is back", is_well)
         await asyncio.sleep(3)
         await until("all is still well", is_well)
+        ledger.calm.append(time.monotonic())
 
     await broker.start()
     await until("the broker is whole", broker.is_whole)
@@ -166,7 +167,7 @@ async def live(options: argparse.Namespace, broker: Broker, site: Site) -> Verdi
         await settle()
         stop = time.monotonic() + options.seconds
         for fault in Faults(broker, site, random.Random(options.seed)).schedule(options.only):
-            if time.monotonic() > stop:
+            if time.monotonic() > stop or len(ledger.faults) == options.faults:
                 break
             ledger.faults.append((time.monotonic(), fault.__name__))
             print(f"{time.strftime('%X', time.gmtime())} fault {len(ledger.faults)}:", end=" ")
@@ -199,6 +200,7 @@ def main() -> None:
     parser.add_argument("setup", choices=SETUPS)
     parser.add_argument("--binary", type=Path, default=Path("target/debug/doorbell"))
     parser.add_argument("--seconds", type=int, default=60, help="no fault begins after this")
+    parser.add_argument("--faults", type=int, help="stop after so many, if that is sooner")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--only", nargs="+", default=[], metavar="FAULT", help="such as cut_route")
     options, folder = parser.parse_args(), Path(tempfile.mkdtemp(prefix="doorbell-faults-"))

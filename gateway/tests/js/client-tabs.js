@@ -15,6 +15,7 @@ import { eventually, serve, sign } from "./client-network.js";
  * @typedef {object} Notes
  * @property {unknown[]} events
  * @property {string[]} resyncs
+ * @property {string[]} ended The channels given to `onUnsubscribe`.
  * @property {Status} status
  * @property {string[]} requests The URL of each WebSocket and of each request to the gateway.
  * @property {number} heartbeats Those that came by WebSocket.
@@ -31,7 +32,7 @@ const CLIENT = readFileSync(new URL("../../../client/doorbell.js", import.meta.u
 const PAGE = `<!doctype html><script type="module">
   import { listen } from "/doorbell.js";
   const { url, cookie, ...options } = JSON.parse(new URLSearchParams(location.search).get("options"));
-  const notes = (window.notes = { events: [], resyncs: [], requests: [], heartbeats: 0, tokens: 0 });
+  const notes = (window.notes = { events: [], resyncs: [], ended: [], requests: [], heartbeats: 0, tokens: 0 });
   const plainFetch = fetch;
   window.fetch = (url, init) => (notes.requests.push(String(url)), plainFetch(url, init));
   window.WebSocket = class extends WebSocket {
@@ -52,6 +53,7 @@ const PAGE = `<!doctype html><script type="module">
     getToken: cookie ? undefined : getToken,
     onEvent: ({ data }) => notes.events.push(data instanceof Uint8Array ? { bytes: [...data] } : data),
     onResync: (reason) => notes.resyncs.push(reason),
+    onUnsubscribe: (channel) => notes.ended.push(channel),
     onStatus: (status) => (notes.status = JSON.parse(JSON.stringify(status))),
   });
 </script>`;

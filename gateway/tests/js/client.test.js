@@ -257,3 +257,28 @@ test("the gateway serves the module, and npm packs it with its types", async (t)
   const [{ files }] = JSON.parse(execFileSync("npm", ["pack", "--dry-run", "--json"], { cwd, encoding: "utf8" }));
   assert.deepEqual(files.map(({ path }) => path).sort(), ["doorbell.d.ts", "doorbell.js", "package.json"]);
 });
+
+for (const [transport] of NETWORKS) {
+  test(`${transport}: a page is told when a granted channel ends with its connection`, async (t) => {
+    const gateway = await startGateway(t);
+    const { open } = await openProfile(t);
+    const owner = await open(gateway.url, { transports: [transport] });
+    await owner.shows(live(transport));
+    const follower = await open(gateway.url, { transports: [transport] });
+    await follower.shows(live(transport));
+    await gateway.holds(1);
+    await gateway.api("subscribe", { user: "ann", channel: "shared" });
+    await eventually(async () => assert((await follower.notes()).resyncs.includes("subscribe")));
+    // Each poll is a connection of its own.
+    if (transport !== "poll") await owner.page.close();
+    await follower.shows({ ended: ["shared"], resyncs: ["start", "subscribe", "unsubscribe"] });
+  });
+}
+
+test("a page is told of an unsubscribe", async (t) => {
+  const gateway = await startGateway(t);
+  const tab = await (await openProfile(t, () => sign({ channels: ["shared"] }))).open(gateway.url);
+  await tab.shows(live());
+  await gateway.api("unsubscribe", { user: "ann", channel: "shared" });
+  await tab.shows({ ended: ["shared"], resyncs: ["start", "unsubscribe"] });
+});

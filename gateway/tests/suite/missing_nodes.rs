@@ -120,6 +120,50 @@ fn node_that_was_cut_off_carries_out_what_it_missed_before_any_event(kind: Broke
     assert_eq!(far.metric("doorbell_bus_late_commands_total"), 3.0);
 }
 
+#[test]
+#[ignore = "needs redis-server; run scripts/test"]
+fn clients_sign_in_again_if_no_node_remembers_what_theirs_missed() {
+    let broker = Broker::running(BrokerKind::Redis);
+    let link = Proxy::to(broker.address);
+    let [near, far] =
+        [broker.address, link.address].map(|at| node(&json!({"bus.url": broker.url_at(at)})));
+    wait_until_met(&near, 2);
+    let mut ann = member(&far, "ann", "plain:a");
+    link.freeze();
+    let unsubscribe = json!({"user": "ann", "channel": "plain:a"});
+    far.wait_for_metric("doorbell_bus_up", 0);
+    link.cut();
+    eventually("it counts as dead", || {
+        near.api("unsubscribe", unsubscribe.clone())["error"].is_null()
+    });
+    drop(near);
+    let _successor = broker.gateway();
+    link.thaw();
+    let push = std::iter::repeat_with(|| ann.push()).find(|push| push["resync"].is_null());
+    assert_eq!(push.unwrap()["disconnect"]["code"], 3011);
+}
+
+#[test]
+#[ignore = "needs redis-server; run scripts/test"]
+fn node_that_reads_the_bus_late_does_not_hand_its_commands_back() {
+    let broker = Broker::running(BrokerKind::Redis);
+    let [awake, stopped] = cluster(&json!({"bus.url": broker.url()}));
+    let mut ann = awake.connect("ann");
+    stopped.process.signal(Signal::STOP);
+    broker.send(
+        "doorbell.publish.control",
+        r#"{"method": "disconnect", "payload": {"user": "ann"}}"#,
+    );
+    assert_eq!(ann.disconnect_code(), 3503);
+    let mut ann = awake.connect("ann");
+    eventually("it counts as dead", || call(&awake, "info", json!({}))["partial"].is_null());
+    stopped.process.signal(Signal::CONT);
+    wait_until_met(&awake, 2);
+    wait_until_met(&stopped, 2);
+    awake.assert_reaches("#ann", &mut ann);
+    assert_eq!(awake.metric("doorbell_bus_late_commands_total"), 0.0);
+}
+
 fn new_node_on_a_bus_has_the_revocations_when_it_is_ready(kind: BrokerKind) {
     let broker = Broker::running(kind);
     let first = broker.gateway();

@@ -125,21 +125,23 @@ impl Link {
         {
             match body {
                 Body::Heartbeat(heartbeat) => {
+                    self.queue.note_heartbeat(heartbeat.order);
                     if self.update(|heartbeats| heartbeats.receive(sender, heartbeat)) {
                         self.stranger_came.notify_one();
                     }
                     return;
                 }
                 Body::Ack(ack) => return self.update(|heartbeats| heartbeats.receive_ack(ack)),
-                // Of a node's two processes, only one may answer.
                 Body::Request(Request {
                     command: Some(MissedCommands(_) | MissedRevocations(_)),
                     ..
-                }) if self.overlap.lock().is_open() => return self.pass_urgently(sender, body),
-                Body::Request(Request {
-                    command: Some(MissedCommands(_) | MissedRevocations(_)),
-                    ..
-                }) => return,
+                }) => {
+                    // Of a node's two processes, only one may answer.
+                    let is_serving = self.overlap.lock().is_open();
+                    return is_serving
+                        .then(|| self.pass_urgently(sender, body))
+                        .unwrap_or_default();
+                }
                 Body::Response(_) => return self.pass_urgently(sender, body),
                 _ => {}
             }

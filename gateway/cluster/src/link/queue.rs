@@ -34,6 +34,10 @@ impl Signal {
     }
 }
 
+/// A signal, and about when it went through the broker, as the order of the last heartbeat before it.
+/// Nodes agree on that even if one of them reads it much later.
+pub type Timed = (Signal, u64);
+
 #[derive(Default)]
 pub struct Queue {
     state: Mutex<State>,
@@ -43,7 +47,9 @@ pub struct Queue {
 
 #[derive(Default)]
 struct State {
-    signals: VecDeque<Signal>,
+    signals: VecDeque<Timed>,
+    /// The highest order among the heartbeats that have come.
+    order: u64,
     bytes: usize,
     /// A gap that is still queued will cover every drop until it is received.
     gap_queued: bool,
@@ -52,13 +58,18 @@ struct State {
 }
 
 impl Queue {
-    pub(super) fn push(&self, signal: Signal, bytes_max: usize) {
+    pub(super) fn note_heartbeat(&self, order: u64) {
         let mut state = self.state.lock();
+        state.order = state.order.max(order);
+    }
+
+    pub(super) fn push(&self, signal: Signal, bytes_max: usize) {
+        let state = &mut *self.state.lock();
         if signal.bytes() == 0 || state.bytes < bytes_max {
             state.bytes += signal.bytes();
-            state.signals.push_back(signal);
+            state.signals.push_back((signal, state.order));
         } else if !std::mem::replace(&mut state.gap_queued, true) {
-            state.signals.push_back(Signal::Gap);
+            state.signals.push_back((Signal::Gap, state.order));
         }
         if state.signals.len() == 1 {
             self.filled.notify_one();
@@ -67,7 +78,7 @@ impl Queue {
 
     /// Waits for signals, and appends as many as are queued, up to a batch. Asking says that the
     /// batch before has been carried out.
-    pub async fn receive(&self, signals: &mut Vec<Signal>) {
+    pub async fn receive(&self, signals: &mut Vec<Timed>) {
         tokio::task::coop::consume_budget().await;
         while !self.take(signals) {
             self.emptied.notify_waiters();
@@ -83,13 +94,13 @@ impl Queue {
         }
     }
 
-    fn take(&self, signals: &mut Vec<Signal>) -> bool {
-        let State { signals: queued, bytes, gap_queued, is_busy } = &mut *self.state.lock();
+    fn take(&self, signals: &mut Vec<Timed>) -> bool {
+        let State { signals: queued, bytes, gap_queued, is_busy, .. } = &mut *self.state.lock();
         *is_busy = !queued.is_empty();
-        for signal in queued.drain(..queued.len().min(BATCH_MAX)) {
+        for (signal, order) in queued.drain(..queued.len().min(BATCH_MAX)) {
             *bytes -= signal.bytes();
             *gap_queued &= signal != Signal::Gap;
-            signals.push(signal);
+            signals.push((signal, order));
         }
         if !*is_busy {
             queued.shrink_to(BATCH_MAX);
@@ -112,7 +123,7 @@ mod tests {
             ["kept", "lost", "lost"].into_iter().for_each(|body| queue.push(message(body), 1));
             let mut signals = Vec::new();
             queue.receive(&mut signals).await;
-            assert_eq!(signals, [message("kept"), Signal::Gap]);
+            assert_eq!(signals, [(message("kept"), 0), (Signal::Gap, 0)]);
         }
     }
 }

@@ -64,13 +64,22 @@ impl Link {
     }
 
     /// Fails if the broker would refuse `message` with `overhead` bytes more.
-    pub(crate) fn check_size(&self, message: Bytes, overhead: usize) -> Result<Bytes, Error> {
-        match self.up().map(|up| up.connection.message_bytes_max().saturating_sub(overhead)) {
-            Ok(limit) if message.len() > limit => {
+    pub(crate) fn check_size<T: AsRef<[u8]>>(
+        &self,
+        message: T,
+        overhead: usize,
+    ) -> Result<T, Error> {
+        match self.message_bytes_max().saturating_sub(overhead) {
+            limit if message.as_ref().len() > limit => {
                 Err(Error::invalid(format!("the broker takes at most {limit} bytes")))
             }
             _ => Ok(message),
         }
+    }
+
+    /// There is no limit while the link is down, since sending fails anyway.
+    pub(crate) fn message_bytes_max(&self) -> usize {
+        self.up().map_or(usize::MAX, |up| up.connection.message_bytes_max())
     }
 
     /// Sends heartbeats and acks as they fall due, until that fails.

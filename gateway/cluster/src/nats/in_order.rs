@@ -40,7 +40,7 @@ impl Reader {
     }
 
     fn read(&self) {
-        // Whoever has the lock is reading already.
+        // The library's task shares this thread, so whoever has the lock is further up this stack.
         let Some(mut subscriber) = self.subscriber.try_lock() else { return };
         let context = &mut Context::from_waker(&self.waker);
         while let Poll::Ready(message) = pin!(unconstrained(subscriber.next())).poll(context) {

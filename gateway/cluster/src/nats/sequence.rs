@@ -74,7 +74,14 @@ impl JetStreamStore {
     pub(super) async fn keep_checking(self: Arc<Self>, report_gap: impl Fn()) {
         loop {
             let newest = self.streams.progress.lock().newest_sequence();
-            let top = async { last_sequence(&self.known().await?.histories).await };
+            let top = async {
+                let known = self.known().await?;
+                // The mark of a renewal goes with the messages before it, and nobody is told.
+                ensure!(
+                    known.renewal == 0 || known.renewal == self.renewal(&known.histories).await?
+                );
+                last_sequence(&known.histories).await
+            };
             let top = timeout(SILENCE_MAX, top)
                 .await
                 .ok()

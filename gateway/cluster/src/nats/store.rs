@@ -178,17 +178,16 @@ impl JetStreamStore {
             let keys = ensure(&self.jetstream, &self.streams.keys).await?;
             let revocations = ensure(&self.jetstream, &self.streams.revocations).await?;
             self.renew_if_rolled_back(&histories).await?;
-            let subject = self.streams.subject("history", RENEWALS);
-            let mark = found(histories.get_last_raw_message_by_subject(&subject).await)?;
-            let renewal = mark.map(|mark| record::split(&mark.payload)).transpose()?;
-            Ok(Known {
-                histories,
-                keys,
-                revocations,
-                renewal: renewal.map_or(0, |(it, _)| it.epoch),
-            })
+            Ok(Known { renewal: self.renewal(&histories).await?, histories, keys, revocations })
         };
         self.known.get(load).await
+    }
+
+    /// The number of the latest renewal of all epochs, or zero.
+    pub(super) async fn renewal(&self, histories: &Stream) -> Result<u32> {
+        let subject = self.streams.subject("history", RENEWALS);
+        let mark = found(histories.get_last_raw_message_by_subject(&subject).await)?;
+        mark.map_or(Ok(0), |mark| Ok(record::split(&mark.payload)?.0.epoch))
     }
 
     /// Writes a mark after `last`, and returns whether that was still the last. With a `ttl`, the

@@ -51,7 +51,9 @@ impl Streams {
                 destination: format!("{root}.events.>"),
                 headers_only: false,
             }),
-            max_messages_per_subject: retentions().map(|kept| kept.size as i64).max().unwrap_or(1),
+            // With room for the mark of a gap.
+            max_messages_per_subject: retentions().map(|kept| kept.size as i64).max().unwrap_or(0)
+                + 1,
             duplicate_window: IDEMPOTENCY_TTL,
             allow_rollup: true,
             allow_direct: true,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use doorbell_core::{
     Action, Disconnect, Logout, Revocation, Revocations, UserCommand, clock, throttled,
 };
@@ -20,7 +20,7 @@ use siphasher::sip::SipHasher13;
 use tokio::time::{sleep, timeout};
 
 use super::BrokerPeers;
-use crate::link::{failed, within_time};
+use crate::link::within_time;
 use crate::record;
 
 impl BrokerPeers {
@@ -30,10 +30,22 @@ impl BrokerPeers {
     pub async fn catch_up_on_gap(&self) {
         self.link.forget_cached();
         let nodes = self.link.heartbeats.lock().roster.in_reach();
-        for missed in join_all(nodes.iter().map(|node| self.fetch_commands(node))).await {
-            let ends_something = |request: &node::Request| matches!(&request.command, Some(Query::Api(it)) if it.unsubscribe.is_some() || it.disconnect.is_some());
-            missed.into_iter().flatten().filter(ends_something).for_each(|it| drop(self.apply(it)));
+        let counted_as_dead = self.link.heartbeats.lock().take_counted_as_dead();
+        let answers: Vec<_> = join_all(nodes.iter().map(|node| self.fetch_commands(node)))
+            .await
+            .into_iter()
+            .flatten()
+            .collect();
+        let remembered = answers.iter().map(|missed| missed.commands_since).min();
+        if counted_as_dead.zip(remembered).is_some_and(|(dead, remembered)| dead < remembered) {
+            tracing::warn!(
+                "no node remembers all the commands that this one missed; its clients must sign in again"
+            );
+            self.local.shared.limits.health.start_shedding(1.0, Duration::ZERO);
         }
+        let ends_something = |request: &node::Request| matches!(&request.command, Some(Query::Api(it)) if it.unsubscribe.is_some() || it.disconnect.is_some());
+        let commands = answers.into_iter().flat_map(|missed| missed.commands);
+        commands.filter(ends_something).for_each(|it| drop(self.apply(it)));
         self.link.heartbeats.lock().roster.make_all_strangers();
         self.should_read_store.store(true, SeqCst);
         self.link.stranger_came.notify_one();
@@ -50,38 +62,47 @@ impl BrokerPeers {
     pub async fn keep_catching_up(self: Arc<Self>) {
         loop {
             self.link.stranger_came.notified().await;
-            let should_read = self.should_read_store.swap(false, SeqCst) && !self.is_bus();
-            let stored = if should_read { Some(self.read_store().await) } else { None };
-            let strangers = self.link.heartbeats.lock().roster.take_strangers();
-            for node in strangers {
-                self.catch_up_with(&node).await;
-            }
-            let result = match stored {
-                Some(Err(error)) => Err(error),
-                stored => {
-                    if self.is_bus() || stored.is_some() {
-                        self.local.shared.revocations.set_complete(true);
-                        *self.lacking.lock() = None;
-                    }
-                    self.write_back(stored.and_then(Result::ok)).await
-                }
-            };
-            if let Err(error) = result {
-                let cause = failed(error).cause;
+            if let Err(error) = self.catch_up().await {
+                let cause = format!("{error:#}");
+                throttled!(warn, ?cause, "cannot get what this node may have missed; retrying");
                 self.lacking.lock().iter_mut().for_each(|lacking| lacking.clone_from(&cause));
                 sleep(RETRY_INTERVAL).await;
-                self.should_read_store.store(true, SeqCst);
                 self.link.stranger_came.notify_one();
             }
         }
     }
 
+    /// Whatever fails is left to be done again.
+    async fn catch_up(&self) -> Result<()> {
+        let read_again = |_: &_| self.should_read_store.store(true, SeqCst);
+        let should_read = self.should_read_store.swap(false, SeqCst) && !self.is_bus();
+        let stored = if should_read { self.read_store().await.map(Some) } else { Ok(None) };
+        let (strangers, mut failures) =
+            (self.link.heartbeats.lock().roster.take_strangers(), Vec::new());
+        for node in &strangers {
+            let fetch =
+                async { self.fetch_commands(node).await.and(self.fetch_revocations(node).await) };
+            if let Err(cause) = fetch.await {
+                let roster = &mut self.link.heartbeats.lock().roster;
+                roster.make_stranger(node);
+                failures.push(format!("{}: {cause}", roster.describe(node)));
+            }
+        }
+        let stored = stored.inspect_err(read_again)?;
+        // One node's revocations will do to begin with.
+        if failures.len() < strangers.len().max(1) {
+            self.local.shared.revocations.set_complete(true);
+            *self.lacking.lock() = None;
+        }
+        self.write_back(stored).await.inspect_err(read_again)?;
+        ensure!(failures.is_empty(), failures.join(", "));
+        Ok(())
+    }
+
     /// The answer to a node that catches up.
     pub(super) fn missed_by(&self, query: Option<Query>) -> Missed {
         match query {
-            Some(Query::MissedCommands(query)) => {
-                Missed { commands: self.recent.lock().missed_by(query), ..Missed::default() }
-            }
+            Some(Query::MissedCommands(query)) => self.recent.lock().missed_by(query),
             Some(Query::MissedRevocations(RevocationsQuery { after, now, digest })) => {
                 let (mut page, ours) =
                     self.page_of_revocations(after.map(Into::into).as_ref(), now);
@@ -104,27 +125,15 @@ impl BrokerPeers {
         }
     }
 
-    async fn catch_up_with(&self, node: &str) {
-        for _ in 0..ATTEMPTS {
-            let fetch =
-                async { self.fetch_commands(node).await.and(self.fetch_revocations(node).await) };
-            let Err(cause) = fetch.await else { return };
-            throttled!(warn, node, ?cause, "cannot ask a node for what this one has missed");
-            if !self.link.is_up() || !self.link.heartbeats.lock().roster.in_reach().contains(node) {
-                return;
-            }
-        }
-    }
-
     /// Queues the commands that `node` has and this one lacks, and returns them.
-    async fn fetch_commands(&self, node: &str) -> Result<Vec<node::Request>, String> {
+    async fn fetch_commands(&self, node: &str) -> Result<Missed, String> {
         let query = Query::MissedCommands(self.recent.lock().query());
-        let mut commands = self.ask_one(node, query).await?.commands;
-        for request in &mut commands {
+        let mut missed = self.ask_one(node, query).await?;
+        for request in &mut missed.commands {
             request.is_late = true;
             self.link.enqueue(record::from_node(node, Body::Request(request.clone())));
         }
-        Ok(commands)
+        Ok(missed)
     }
 
     async fn fetch_revocations(&self, node: &str) -> Result<(), String> {
@@ -207,8 +216,7 @@ impl BrokerPeers {
 
 const PAGE: usize = 1024;
 const WRITES_AT_ONCE: usize = 64;
-/// For each node, until it is next out of reach.
-const ATTEMPTS: usize = 3;
+
 /// After this, most of the connections that a logout meets are newer than it.
 const LATE_SECONDS_MAX: u64 = 300;
 const READING_MAX: Duration = Duration::from_secs(30);

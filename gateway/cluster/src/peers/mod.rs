@@ -111,9 +111,16 @@ impl BrokerPeers {
         self.local.apply(command)
     }
 
-    /// Gives a command its place among those that the nodes remember.
-    pub fn stamp(&self, id: u64, command: Command) -> node::Request {
-        node::Request { id, order: self.link.heartbeats.lock().next_order(), ..command.into() }
+    /// The same for a command that a backend has sent straight to the bus. Its digest serves as its
+    /// id, and it is newer than all that came before it.
+    pub fn apply_from_bus(
+        &self,
+        command: Command,
+        digest: u64,
+        order: u64,
+    ) -> BoxFuture<'static, Result<Report, Error>> {
+        let order = order.max(self.recent.lock().newest()) + 1;
+        self.apply(node::Request { id: digest, order, ..command.into() })
     }
 
     /// Has the engine keep what a command means for later nodes and for clients that resume.

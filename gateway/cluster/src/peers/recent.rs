@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use doorbell_core::{Action, Command, Disconnect, UserCommand};
-use doorbell_wire::schema::node::{CommandsQuery, Request};
+use doorbell_wire::schema::node::{CommandsQuery, Missed, Request};
 use prost::Message;
 
 pub struct RecentCommands {
@@ -14,7 +14,6 @@ pub struct RecentCommands {
     since: u64,
     /// By order and id.
     entries: BTreeMap<(u64, u64), Entry>,
-    known: Known,
     bytes: usize,
 }
 
@@ -32,13 +31,14 @@ struct Target {
     client_and_session: [Option<String>; 2],
 }
 
-/// Commands, by id and order.
-#[derive(Default)]
-struct Known(BTreeSet<(u64, u64)>);
-
 impl RecentCommands {
     pub fn since(since: u64) -> Self {
-        Self { since, entries: BTreeMap::new(), known: Known::default(), bytes: 0 }
+        Self { since, entries: BTreeMap::new(), bytes: 0 }
+    }
+
+    /// The highest order here.
+    pub fn newest(&self) -> u64 {
+        self.entries.last_key_value().map_or(self.since, |(&(order, _), _)| order)
     }
 
     /// Remembers a command, and returns whether it is to be carried out.
@@ -50,7 +50,7 @@ impl RecentCommands {
         }
         let (key, target) = ((request.order, request.id), Target::of(command));
         if self.entries.contains_key(&key)
-            || (request.is_late && self.known.has(request.id, request.order))
+            || (request.is_late && self.has_twin(request, target.as_ref()))
         {
             return false;
         }
@@ -61,12 +61,11 @@ impl RecentCommands {
         let encoded = request.encode_to_vec();
         self.bytes += encoded.len();
         self.entries.insert(key, Entry { encoded, target });
-        self.known.0.insert((request.id, request.order));
+
         while (self.entries.len() > COMMANDS_MAX || self.bytes > BYTES_MAX)
-            && let Some(((order, id), oldest)) = self.entries.pop_first()
+            && let Some(((order, _), oldest)) = self.entries.pop_first()
         {
             (self.since, self.bytes) = (self.since.max(order), self.bytes - oldest.encoded.len());
-            self.known.0.remove(&(id, order));
         }
         !is_undone
     }
@@ -78,15 +77,35 @@ impl RecentCommands {
     }
 
     /// The answer to another node's query, oldest first.
-    pub fn missed_by(&self, CommandsQuery { since, ids, orders }: CommandsQuery) -> Vec<Request> {
-        let known = Known(ids.into_iter().zip(orders).collect());
+    pub fn missed_by(&self, CommandsQuery { since, ids, orders }: CommandsQuery) -> Missed {
+        // Each of the asker's stands for one of ours, since a backend may send the same twice.
+        let mut known: BTreeSet<_> = ids.into_iter().zip(orders).collect();
+        let mut is_known = |order: u64, id| {
+            let twin = known
+                .range((id, order.saturating_sub(NEAR))..=(id, order.saturating_add(NEAR)))
+                .next()
+                .copied();
+            twin.is_some_and(|twin| known.remove(&twin))
+        };
         let missed =
-            self.entries.iter().filter(|&(&(order, id), _)| order > since && !known.has(id, order));
-        missed.filter_map(|(_, entry)| Request::decode(&entry.encoded[..]).ok()).collect()
+            self.entries.iter().filter(|&(&(order, id), _)| !is_known(order, id) && order > since);
+        let commands = missed.filter_map(|(_, entry)| Request::decode(&entry.encoded[..]).ok());
+        Missed { commands: commands.collect(), commands_since: self.since, ..Missed::default() }
     }
 
     pub fn save(&self) -> (u64, Vec<Request>) {
-        (self.since, self.missed_by(CommandsQuery::default()))
+        (self.since, self.missed_by(CommandsQuery::default()).commands)
+    }
+
+    /// Whether the last command for the same thing, at about that time, is this very one.
+    fn has_twin(&self, request: &Request, target: Option<&Target>) -> bool {
+        let near = (request.order.saturating_sub(NEAR), 0)..(request.order.saturating_add(NEAR), 0);
+        let covers = |entry: &Entry| {
+            entry.target.as_ref().zip(target).is_some_and(|(it, target)| it.covers(target))
+        };
+        let last =
+            self.entries.range(near).rfind(|&(&(_, id), entry)| id == request.id || covers(entry));
+        last.is_some_and(|(&(_, id), _)| id == request.id)
     }
 
     pub fn restore(since: u64, requests: Vec<Request>) -> Self {
@@ -119,19 +138,11 @@ impl Target {
     }
 }
 
-impl Known {
-    /// A command that a backend sent straight to the bus has its digest for an id, and each node
-    /// gives it an order as it arrives. So the orders need only be near.
-    fn has(&self, id: u64, order: u64) -> bool {
-        let near = (id, order.saturating_sub(NEAR))..=(id, order.saturating_add(NEAR));
-        self.0.range(near).next().is_some()
-    }
-}
-
 /// A query then takes 256 KiB.
 const COMMANDS_MAX: usize = 16 * 1024;
 const BYTES_MAX: usize = 4 << 20;
-/// Five seconds.
+/// Five seconds. A command that a backend sends straight to the bus has its digest for an id, and
+/// each node gives it an order of its own. Those differ by less than this.
 const NEAR: u64 = 5_000_000;
 
 #[cfg(test)]
@@ -140,20 +151,19 @@ mod tests {
 
     use super::*;
 
-    /// Offers a command for Ann's subscription to a channel, or for one of her connections.
-    fn offer(recent: &mut RecentCommands, order: u64, joins: bool, client: Option<&str>) -> bool {
+    /// For Ann's subscription to a channel, or for that of one of her connections.
+    fn command(joins: bool, client: Option<&str>) -> UserCommand {
         let action = match joins {
             true => {
                 Action::Subscribe { channel: "a".into(), grant: Claims::default(), since: None }
             }
             false => Action::Unsubscribe { channel: "a".into() },
         };
-        let command = UserCommand {
-            user: "ann".into(),
-            client: client.map(Into::into),
-            session: None,
-            action,
-        };
+        UserCommand { user: "ann".into(), client: client.map(Into::into), session: None, action }
+    }
+
+    fn offer(recent: &mut RecentCommands, order: u64, joins: bool, client: Option<&str>) -> bool {
+        let command = command(joins, client);
         recent.admit(
             &Request { id: order, order, ..Command::User(command.clone().into()).into() },
             &command,
@@ -178,7 +188,31 @@ mod tests {
         offer(&mut theirs, 3, true, None);
         let (since, saved) = theirs.save();
         let missed = ours.missed_by(RecentCommands::restore(since, saved).query());
-        assert_eq!(missed.iter().map(|request| request.order).collect::<Vec<_>>(), [2, 4]);
+        assert_eq!(missed.commands.iter().map(|request| request.order).collect::<Vec<_>>(), [2, 4]);
+    }
+
+    #[test]
+    fn second_of_two_equal_commands_from_the_bus_is_missed_by_a_node_that_has_the_first() {
+        let take = |recent: &mut RecentCommands, request: Request| {
+            let Command::User(command) = request.clone().into() else { unreachable!() };
+            recent.admit(&request, &command)
+        };
+        let request = |joins: bool, order| Request {
+            id: joins.into(),
+            order,
+            ..Command::User(command(joins, None).into()).into()
+        };
+        let (mut ours, mut theirs) = (RecentCommands::since(0), RecentCommands::since(0));
+        for (joins, order) in [(false, 10), (true, 20), (false, 30)] {
+            take(&mut ours, request(joins, order));
+            (order < 30).then(|| take(&mut theirs, request(joins, order + 1)));
+        }
+        assert_eq!(ours.missed_by(theirs.query()).commands, [request(false, 30)]);
+        assert!(take(&mut theirs, Request { is_late: true, ..request(false, 30) }));
+        assert!(
+            !take(&mut theirs, Request { is_late: true, ..request(false, 32) }),
+            "a third node's copy"
+        );
     }
 
     #[test]

@@ -43,7 +43,9 @@ impl BrokerPeers {
             (Asking::new(self), self.link.heartbeats.lock().roster.in_reach());
         let (live, mut deadline) =
             (self.link.heartbeats.lock().roster.live(), Instant::now() + ECHO_WAIT_MAX);
-        self.link.send(None, vec![Body::Request(self.stamp(asking.id, command))]).await?;
+        let order = self.link.heartbeats.lock().next_order();
+        let request = node::Request { id: asking.id, order, ..command.into() };
+        self.link.send(None, vec![Body::Request(request)]).await?;
         let (mut own, mut responses) = (None, BTreeMap::new());
         while (own.is_none() || !awaited.is_empty())
             && let Ok(Some(arrival)) = timeout_at(deadline, asking.arrivals.recv()).await

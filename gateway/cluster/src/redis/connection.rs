@@ -12,9 +12,12 @@ use futures_util::StreamExt;
 use redis::Value;
 use redis::aio::PubSubSink;
 
+use tokio::time::timeout;
+
 use super::store::RedisStore;
 use super::{Commands, Connector, Topology, address_of};
 use crate::broker::{Broker, Connected, Connection, Incoming, Server};
+use crate::link::PROBE_INTERVAL;
 
 struct RedisBroker {
     connector: Arc<Connector>,
@@ -26,6 +29,7 @@ struct RedisConnection {
     connector: Arc<Connector>,
     commands: Arc<Commands>,
     subscriber: PubSubSink,
+    store: Option<Arc<RedisStore>>,
     /// What [`Connector::leadership`] said when the connection was made.
     leadership: String,
 }
@@ -100,7 +104,7 @@ impl Broker for RedisBroker {
                 .await
                 .with_context(|| format!("cannot subscribe to {channel}"))?;
         }
-        let store = |root| Arc::new(RedisStore::new(commands.clone(), root, &channels[0])) as _;
+        let store = |root| Arc::new(RedisStore::new(commands.clone(), root, &channels[0]));
         let store = self.root.clone().map(store);
         let messages = stream.map(move |message| {
             let subject = channels.iter().position(|channel| channel == message.get_channel_name());
@@ -112,8 +116,19 @@ impl Broker for RedisBroker {
         let is_clustered = commands.cluster.is_some();
         let id = if is_clustered { address_of(&commands.server) } else { String::new() };
         let server = Server { id, is_clustered, confirms: true };
-        let connection = Arc::new(RedisConnection { connector, commands, subscriber, leadership });
-        Ok(Connected { connection, store, server, messages: messages.boxed() })
+        let connection = Arc::new(RedisConnection {
+            connector,
+            commands,
+            subscriber,
+            store: store.clone(),
+            leadership,
+        });
+        Ok(Connected {
+            connection,
+            store: store.map(|it| it as _),
+            server,
+            messages: messages.boxed(),
+        })
     }
 }
 
@@ -137,6 +152,10 @@ impl Connection for RedisConnection {
             leadership == self.leadership,
             "there has been a failover, or a break between the servers"
         );
+        if let Some(store) = &self.store {
+            // In a cluster it is another server's, whose trouble is not this link's.
+            let _ = timeout(PROBE_INTERVAL, store.check_generation()).await;
+        }
         Ok(())
     }
 

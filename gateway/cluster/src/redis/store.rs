@@ -61,6 +61,18 @@ impl RedisStore {
         self.generation.get(read).await
     }
 
+    /// Puts the generation back if Redis has lost it, and notices if it has changed.
+    pub async fn check_generation(&self) -> Result<()> {
+        let (known, key) = (self.generation().await?, self.generation_key());
+        let found: Option<String> = self.redis.query(&Cmd::get(&key)).await?;
+        match found {
+            Some(found) if found != *known => self.generation.forget(),
+            None if !known.is_empty() => self.redis.query(&Cmd::set_nx(key, &*known)).await?,
+            _ => {}
+        }
+        Ok(())
+    }
+
     fn generation_key(&self) -> String {
         format!("{}.generation", self.root)
     }

@@ -7,7 +7,7 @@ use std::convert::Infallible;
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use async_nats::jetstream::consumer::{AckPolicy, Info, PullConsumer};
 use async_nats::jetstream::response::Response;
-use async_nats::jetstream::stream::{self, RetentionPolicy};
+use async_nats::jetstream::stream;
 use async_nats::jetstream::{self, AckKind, Context};
 use async_nats::{Client, ConnectOptions};
 use async_trait::async_trait;
@@ -54,10 +54,22 @@ impl Reader for Durable {
     async fn read(&self, intake: &mut Intake) -> Result<Infallible> {
         let client = answer(self.connector.connect(ConnectOptions::new)).await?;
         let consumer = answer(self.open(&client)).await?;
-        if let Some(cause) = self.loss(client, consumer.cached_info()).await {
-            intake.report_gap(cause).await?;
+        let info = consumer.cached_info();
+        let (created, first) =
+            (info.created.unix_timestamp_nanos(), self.first_sequence(client, info).await);
+        // Without a filter, this grows only when the stream drops a message before it is delivered.
+        let mut skipped = first.map(|_| {
+            info.delivered.stream_sequence as i64 - info.delivered.consumer_sequence as i64
+        });
+        if self.created.lock().is_some_and(|before| before != created) {
+            intake.report_gap("the consumer was lost, and made again").await?;
+        } else if let Some(dropped @ 1..) =
+            first.map(|it| it as i64 - 1 - info.delivered.stream_sequence as i64)
+        {
+            intake.report_gap(DROPPED).await?;
+            skipped = skipped.map(|skipped| skipped + dropped);
         }
-        *self.created.lock() = Some(consumer.cached_info().created.unix_timestamp_nanos());
+        *self.created.lock() = Some(created);
         let actual = &consumer.cached_info().config;
         ensure!(actual.ack_policy != AckPolicy::None, "the consumer takes no acknowledgements");
         if actual.max_ack_pending != 1 {
@@ -69,6 +81,14 @@ impl Reader for Durable {
         tracing::info!(consumer = intake.consumer, "consuming");
         loop {
             let message = messages.next().await.context("the broker hung up")??;
+            if let (Some(skipped), Ok(info)) = (&mut skipped, message.info())
+                && info.delivered == 1
+            {
+                let now = info.stream_sequence as i64 - info.consumer_sequence as i64;
+                if now > std::mem::replace(skipped, now) {
+                    intake.report_gap(DROPPED).await?;
+                }
+            }
             while intake.deliver(vec![self.message(&message)?]).await? == 0 {
                 acknowledge(&message, AckKind::Progress).await?;
             }
@@ -78,20 +98,18 @@ impl Reader for Durable {
 }
 
 impl Durable {
-    /// Says how messages were lost while this node was not reading, if they were.
-    async fn loss(&self, client: Client, consumer: &Info) -> Option<&'static str> {
-        if self.created.lock().is_some_and(|it| it != consumer.created.unix_timestamp_nanos()) {
-            return Some("the consumer was lost, and made again");
-        }
+    /// The sequence of the stream's oldest message, if the consumer is to get every message. With a
+    /// filter, what is gone may have been for others.
+    async fn first_sequence(&self, client: Client, consumer: &Info) -> Option<u64> {
         // The gateway's user need not be allowed to see the stream.
         let context = jetstream::new(client);
         let stream =
             timeout(TAKEOVER / 5, context.get_stream(&self.config.stream_name)).await.ok()?.ok()?;
         let stream::Info { config, state, .. } = stream.cached_info();
-        // Other kinds of stream drop the messages of other subjects as those are acknowledged.
-        let has_dropped = config.retention == RetentionPolicy::Limits
-            && state.first_sequence > consumer.delivered.stream_sequence + 1;
-        has_dropped.then_some("the stream dropped messages before they were read")
+        let filter = &consumer.config.filter_subject;
+        let takes_all = self.config.subjects.len() < 2
+            && (filter.is_empty() || config.subjects == [filter.as_str()]);
+        takes_all.then_some(state.first_sequence)
     }
 
     async fn open(&self, client: &Client) -> Result<PullConsumer> {
@@ -146,4 +164,5 @@ async fn acknowledge(message: &jetstream::Message, kind: AckKind) -> Result<()> 
     answer(async { message.ack_with(kind).await.map_err(|error| anyhow!(error)) }).await
 }
 
+const DROPPED: &str = "the stream dropped messages before they were read";
 const PULL_MESSAGES: usize = 128;

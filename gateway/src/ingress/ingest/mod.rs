@@ -30,7 +30,7 @@ use super::api::ROOM_WAIT_MAX;
 use super::options::is_key;
 
 #[derive(Clone)]
-struct Intake {
+struct Routes {
     ingress: Ingress,
     resyncs: Arc<PendingResyncs>,
 }
@@ -39,13 +39,13 @@ struct Intake {
 type Refusal = (StatusCode, String);
 
 pub fn routes(ingress: Ingress) -> Router {
-    let intake = Intake { ingress, resyncs: Arc::default() };
-    let Intake { ingress, resyncs } = intake.clone();
+    let state = Routes { ingress, resyncs: Arc::default() };
+    let Routes { ingress, resyncs } = state.clone();
     tokio::spawn(async move { resyncs.keep_sending(&ingress.executor).await });
     Router::new()
         .route("/ingest/{name}", post(receive).put(receive))
         .layer(DefaultBodyLimit::max(BODY_BYTES_MAX))
-        .with_state(intake)
+        .with_state(state)
 }
 
 /// Fails on an entry that could take no event.
@@ -64,7 +64,7 @@ pub fn check(entries: &[Ingest], options: &Options) -> Result<()> {
 }
 
 async fn receive(
-    State(intake): State<Intake>,
+    State(state): State<Routes>,
     Path(name): Path<String>,
     head: Parts,
     body: Result<Bytes, BytesRejection>,
@@ -73,13 +73,13 @@ async fn receive(
     let work = tokio::spawn(async move {
         let taken = async {
             let body = body.map_err(unread)?;
-            match intake.ingress.executor.gate.enter(&head, &body).await {
-                Ok(_inside) => intake.take(&name, &head.headers, &body).await.map(|()| None),
+            match state.ingress.executor.gate.enter(&head, &body).await {
+                Ok(_inside) => state.take(&name, &head.headers, &body).await.map(|()| None),
                 Err(answer) => Ok(Some(answer)),
             }
         };
         taken.await.map(Option::unwrap_or_default).map_err(|(status, cause)| {
-            intake.ingress.metrics.ingest_refused.inc();
+            state.ingress.metrics.ingest_refused.inc();
             let (name, cause) = (shortened(&name), shortened(&cause));
             throttled!(warn, ?name, status = status.as_u16(), ?cause, "refused an ingest");
             (status, format!("{cause}\n"))
@@ -94,7 +94,7 @@ async fn receive(
     response
 }
 
-impl Intake {
+impl Routes {
     /// Publishes all that is sound, and reports the first thing that is not.
     async fn take(&self, name: &str, headers: &HeaderMap, body: &[u8]) -> Result<(), Refusal> {
         let (executor, entries) = (&self.ingress.executor, &self.ingress.options.get().ingest);

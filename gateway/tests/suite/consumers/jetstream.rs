@@ -39,7 +39,7 @@ fn consumer_feeds_a_nats_bus() {
 #[ignore = "needs nats-server; run scripts/test"]
 fn messages_that_the_stream_dropped_unread_are_a_gap() {
     let stream = Stream::start();
-    let config = r#"{"name": "EVENTS", "subjects": ["events.*"], "max_msgs": 2}"#;
+    let config = r#"{"name": "EVENTS", "subjects": ["events.ours"], "max_msgs": 2}"#;
     stream.request("$JS.API.STREAM.UPDATE.EVENTS", &[], config);
     for (unread, gaps) in [(0, 0.0), (2, 0.0), (3, 1.0)] {
         (0..unread).for_each(|n| stream.send(n));
@@ -51,6 +51,17 @@ fn messages_that_the_stream_dropped_unread_are_a_gap() {
             stream.request("$JS.API.CONSUMER.INFO.EVENTS.doorbell", &[], "")["num_waiting"] == 0
         });
     }
+}
+
+#[test]
+#[ignore = "needs nats-server; run scripts/test"]
+fn dropped_messages_of_other_subjects_are_no_gap() {
+    let stream = Stream::start();
+    let config = r#"{"name": "EVENTS", "subjects": ["events.*"], "max_msgs": 2}"#;
+    stream.request("$JS.API.STREAM.UPDATE.EVENTS", &[], config);
+    let _first = node(&stream, json!({}));
+    (0..5).for_each(|_| _ = stream.request("events.other", &[], "1"));
+    assert_eq!(node(&stream, json!({})).metric("doorbell_consumer_gaps_total"), 0.0);
 }
 
 struct Stream {

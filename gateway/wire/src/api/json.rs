@@ -57,40 +57,60 @@ pub fn parse_publishes(mut body: &[u8], mut take: impl FnMut(Command)) {
     if body.trim_ascii().is_empty() {
         take(Command::invalid("the message is empty"));
     }
+    let mut open_lines = 0;
     while let rest @ [_, ..] = body.trim_ascii_start() {
         // A request may itself span lines, so the parser is what finds its end.
-        let parsed = json::object(rest).and_then(|rest| {
+        let json = json::object(rest).and_then(|rest| {
             let mut stream = serde_json::Deserializer::from_slice(rest).into_iter::<&RawValue>();
-            let json = stream.next().expect("the text is not blank")?.get().as_bytes();
-            Ok((Reader::default().read::<PublishRequest>(json)?.into(), stream.byte_offset()))
+            Ok(stream.next().expect("the text is not blank")?.get().as_bytes())
         });
-        let line_end = || rest.iter().position(|&byte| byte == b'\n').unwrap_or(rest.len());
-        let (command, length) = parsed.unwrap_or_else(|it| (Command::invalid(it), line_end()));
-        let is_invalid = matches!(command, Command::Invalid(_));
-        take(command);
-        if is_invalid {
-            channels_named(rest).into_iter().map(Command::Resync).for_each(&mut take);
-        }
+        let length = match json {
+            Ok(json) => {
+                take_request(json, &mut take);
+                json.len()
+            }
+            Err(error) => {
+                // Each line that opens more than it closes has the parser read all that follows.
+                open_lines += usize::from(error.line() > 1);
+                take(Command::invalid(error));
+                let end = rest.iter().position(|&byte| byte == b'\n');
+                end.filter(|_| open_lines < OPEN_LINES_MAX).unwrap_or(rest.len())
+            }
+        };
         body = &rest[length..];
     }
 }
 
-/// The channels of the request that `text` begins with, whatever else is wrong with its members.
-fn channels_named(text: &[u8]) -> Vec<ChannelName> {
+fn take_request(json: &[u8], take: &mut impl FnMut(Command)) {
     #[derive(Default, Deserialize)]
     struct Named {
         channel: Option<ChannelName>,
         channels: Option<Vec<ChannelName>>,
     }
-    let json = serde_json::Deserializer::from_slice(text).into_iter::<&RawValue>().next();
-    let named = json.and_then(|json| Reader::default().read(json.ok()?.get().as_bytes()).ok());
-    let Named { channel, channels } = named.unwrap_or_default();
-    channels.unwrap_or_else(|| channel.into_iter().collect())
+    match Reader::default().read::<PublishRequest>(json) {
+        Ok(request) => take(request.into()),
+        Err(error) => {
+            take(Command::invalid(error));
+            let Named { channel, channels } = Reader::default().read(json).unwrap_or_default();
+            let channels = channels.unwrap_or_else(|| channel.into_iter().collect());
+            channels.into_iter().map(Command::Resync).for_each(take);
+        }
+    }
 }
+
+/// After so many in one message, the rest of it is passed over.
+const OPEN_LINES_MAX: usize = 16;
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn message_of_open_lines_is_given_up() {
+        let mut refused = 0;
+        parse_publishes(&b"{\"a\":\n".repeat(1000), |_| refused += 1);
+        assert_eq!(refused, OPEN_LINES_MAX);
+    }
 
     #[test]
     fn a_bad_line_costs_only_itself() {

@@ -27,7 +27,7 @@ use doorbell_core::Ids;
 use doorbell_wire::schema::node::node_message::Body;
 use doorbell_wire::schema::node::{Ack, Heartbeat};
 use heard::Heard;
-use roster::{OpenHeartbeat, Peer, Roster, State};
+use roster::{LIFE_WHEN_SILENT, OpenHeartbeat, Peer, Roster, State};
 use tokio::time::Instant;
 
 use crate::broker::Server;
@@ -38,8 +38,8 @@ pub struct Heartbeats {
     /// Our next heartbeat, as far as it is known. Its time is that of the last.
     next: Heartbeat,
     began: Instant,
-    /// The clock that orders commands, as it stood when the process began.
-    order_at_start: u64,
+    /// With the time since `began`, it makes the clock that orders commands. It only grows.
+    order_offset: u64,
     connected: Instant,
     /// The connection is new, and the other nodes may not have been heard yet.
     is_meeting: bool,
@@ -50,6 +50,9 @@ pub struct Heartbeats {
     unheard: VecDeque<(Instant, u64)>,
     /// When we sent the last heartbeat that has come back.
     echoed: Instant,
+    /// The order from which others may have confirmed commands without this node, and when it found
+    /// that out.
+    counted_as_dead: Option<(u64, Instant)>,
     suspicion: Option<&'static str>,
     last_gap: Option<Instant>,
     is_heartbeat_due: bool,
@@ -72,13 +75,14 @@ impl Heartbeats {
             roster: Roster::new(ids.node.clone(), process),
             next: Heartbeat { process, ticket_key, name, ..Heartbeat::default() },
             began: now,
-            order_at_start: unix_now.as_micros() as u64,
+            order_offset: unix_now.as_micros() as u64,
             connected: now,
             is_meeting: true,
             heard: None,
             heard_aged: now,
             unheard: VecDeque::new(),
             echoed: now,
+            counted_as_dead: None,
             suspicion: None,
             last_gap: None,
             is_heartbeat_due: false,
@@ -128,12 +132,21 @@ impl Heartbeats {
 
     /// A number above that of every command that this node has heard of.
     pub fn next_order(&mut self) -> u64 {
-        self.order_at_start += 1;
-        self.order_at_start + self.time()
+        self.order_offset += 1;
+        self.order_offset + self.time()
     }
 
     pub fn see_order(&mut self, order: u64) {
-        self.order_at_start = self.order_at_start.max(order.saturating_sub(self.time()));
+        self.order_offset = self.order_offset.max(order.saturating_sub(self.time()));
+    }
+
+    /// The order from which others have counted this node as dead, if a silence that long has just
+    /// ended.
+    pub fn take_counted_as_dead(&mut self) -> Option<u64> {
+        self.counted_as_dead
+            .take()
+            .filter(|(_, found)| found.elapsed() < 2 * GAP_INTERVAL)
+            .map(|(order, _)| order)
     }
 
     /// To be called every [`INTERVAL`].
@@ -205,8 +218,12 @@ impl Heartbeats {
             (self.heard, self.connected) = (Some(Heard::default()), now);
         }
 
+        let order = self.order_offset + self.time();
         let peer =
             self.roster.peers.entry(process).or_insert_with(|| Peer::new(node, self.last_asked));
+        if let Some(dead_for) = (now - peer.last_heard).checked_sub(LIFE_WHEN_SILENT) {
+            self.counted_as_dead = Some((order.saturating_sub(dead_for.as_micros() as u64), now));
+        }
         let state = if heartbeat.is_leaving { State::Left } else { State::Heard };
         let is_new = std::mem::replace(&mut peer.state, state) == State::Silent && !is_ours;
         (peer.name, peer.server, peer.last_heard) = (heartbeat.name, server, now);
@@ -328,7 +345,7 @@ impl Heartbeats {
         if is_asking {
             self.await_acks();
         }
-        let (peers, order) = (&mut self.roster.peers, self.order_at_start + self.next.time);
+        let (peers, order) = (&mut self.roster.peers, self.order_offset + self.next.time);
         // A slow node needs a chance to show that it is quick again.
         let wants_ack =
             is_asking || peers.values().any(|it| it.is_slow && it.state == State::Heard);

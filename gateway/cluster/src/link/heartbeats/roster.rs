@@ -74,6 +74,10 @@ impl Roster {
         strangers
     }
 
+    pub fn make_stranger(&mut self, node: &str) {
+        self.peers.values_mut().for_each(|peer| peer.is_stranger |= peer.node == node);
+    }
+
     pub fn make_all_strangers(&mut self) {
         self.peers.values_mut().for_each(|peer| peer.is_stranger = true);
     }
@@ -188,7 +192,7 @@ impl Peer {
 /// Eight heartbeats.
 const SILENCE_MAX: Duration = Duration::from_secs(2);
 /// For this long after a node is killed, commands fail and readings are partial.
-const LIFE_WHEN_SILENT: Duration = Duration::from_secs(10);
+pub const LIFE_WHEN_SILENT: Duration = Duration::from_secs(10);
 const ACK_WAIT_MAX: Duration = Duration::from_secs(1);
 /// A node's clients may still be there after a break in its link.
 const MEMORY: Duration = Duration::from_secs(300);

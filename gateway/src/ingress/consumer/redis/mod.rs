@@ -23,6 +23,8 @@ struct Stream {
     format: Format,
     /// As this node last saw it, so that it notices if Redis comes back with less.
     progress: Mutex<Option<Progress>>,
+    /// The cause of a loss that clients are yet to be told of. Redis shows it only once.
+    untold_loss: Mutex<Option<&'static str>>,
 }
 
 #[derive(Clone)]
@@ -44,8 +46,8 @@ pub fn readers(config: &RedisStream) -> Result<Vec<Box<dyn Reader>>> {
         let (connector, key, config) = (connector.clone(), key.clone(), config.clone());
         let (method, data_mode) =
             (config.method_value.clone(), config.publication_data_mode.clone());
-        let (format, progress) = (Format { method, data_mode }, Mutex::default());
-        Box::new(Stream { connector, key, config, format, progress })
+        let (format, (progress, untold_loss)) = (Format { method, data_mode }, Default::default());
+        Box::new(Stream { connector, key, config, format, progress, untold_loss })
     };
     Ok(config.streams.iter().map(reader).collect())
 }
@@ -54,9 +56,10 @@ pub fn readers(config: &RedisStream) -> Result<Vec<Box<dyn Reader>>> {
 impl Reader for Stream {
     async fn read(&self, intake: &mut Intake) -> Result<Infallible> {
         let link = &answer(self.connector.connect()).await?;
-        self.open(link, intake).await?;
+        self.open(link).await?;
         tracing::info!(consumer = intake.consumer, stream = self.key, "consuming");
         loop {
+            self.tell_of_loss(intake).await?;
             if !self.hold_lease(link, &intake.holder).await? {
                 self.advance(link, 0).await?;
                 sleep(POLL_INTERVAL).await;
@@ -69,18 +72,20 @@ impl Reader for Stream {
 
 impl Stream {
     /// Makes the group if it is missing: where this node last saw it, or else at the stream's end.
-    async fn open(&self, link: &Commands, intake: &mut Intake) -> Result<()> {
+    async fn open(&self, link: &Commands) -> Result<()> {
         let seen = self.progress.lock().clone();
         let mut open = cmd("EVAL");
         open.arg((include_str!("open.lua"), 1, &self.key, &self.config.consumer_group));
         open.arg(seen.as_ref().map_or("$", |seen| &seen.last_read));
-        let (was_missing, added): (bool, u64) = answer(link.query(&open)).await?;
-        // The memory stays until clients have been told, and the count may catch up meanwhile.
-        if let Some(seen) = seen.filter(|seen| was_missing || added < seen.added) {
-            *self.progress.lock() = Some(Progress { added: u64::MAX, ..seen });
-            intake.report_gap("the stream or its group has lost its data").await?;
+        if answer(link.query::<bool>(&open)).await? && seen.is_some() {
+            *self.untold_loss.lock() = Some("the stream's group was lost");
         }
         self.advance(link, 0).await.map(drop)
+    }
+
+    async fn tell_of_loss(&self, intake: &mut Intake) -> Result<()> {
+        let Some(cause) = *self.untold_loss.lock() else { return Ok(()) };
+        intake.report_gap(cause).await.map(|()| *self.untold_loss.lock() = None)
     }
 
     /// Makes up to `count` new entries pending. Returns the progress before that, and the number of
@@ -90,10 +95,11 @@ impl Stream {
         advance.arg((include_str!("advance.lua"), 1, &self.key, &self.config.consumer_group));
         let (added, last_read, gone): (_, _, u64) =
             answer(link.query(advance.arg((MEMBER, count)))).await?;
-        Ok((
-            self.progress.lock().insert(Progress { added, last_read }).clone(),
-            (gone > 0).then_some(gone),
-        ))
+        let progress = Progress { added, last_read };
+        if self.progress.lock().replace(progress.clone()).is_some_and(|seen| added < seen.added) {
+            *self.untold_loss.lock() = Some("the stream has lost its last entries");
+        }
+        Ok((progress, (gone > 0).then_some(gone)))
     }
 
     /// Takes or renews the lease, unless another node has it.
@@ -129,7 +135,8 @@ impl Stream {
         let (_cursor, entries, deleted): (Value, Vec<Value>, Vec<String>) =
             answer(link.query(&claim)).await?;
         if !deleted.is_empty() {
-            intake.report_gap("pending entries were deleted from the stream").await?;
+            *self.untold_loss.lock() = Some("pending entries were deleted from the stream");
+            self.tell_of_loss(intake).await?;
         }
         let (mut ids, mut messages) = (Vec::new(), Vec::new());
         for entry in entries {

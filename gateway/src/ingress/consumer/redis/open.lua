@@ -1,5 +1,5 @@
 -- Makes the group ARGV[1] of the stream KEYS[1] at the id ARGV[2], unless it is there. Returns
--- whether it was missing, and how many entries the stream has ever had.
+-- whether it was missing.
 local key, group, id = KEYS[1], ARGV[1], ARGV[2]
 
 local made = redis.pcall('XGROUP', 'CREATE', key, group, id, 'MKSTREAM')
@@ -14,4 +14,4 @@ local added = stream['entries-added']
 if not made.err and (id == '$' or stream.length == 0) then
   redis.call('XGROUP', 'SETID', key, group, '$', 'ENTRIESREAD', added)
 end
-return { made.err and 0 or 1, added }
+return made.err and 0 or 1
