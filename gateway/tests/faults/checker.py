@@ -137,15 +137,15 @@ class Verdict:
                 self.object("untold gap", record, sent.started, f"{key[0]} {key[1]}")
 
     def time_telling(self, record: Record, channel: str, sent: Sent) -> None:
-        """Notes how soon a `resync` follows what is lost on a route. Other faults cut clients off."""
+        """Notes how soon a client is first told, after a route has begun to lose its events."""
         fault = self.ledger.faults[: bisect_left(self.fault_times, sent.started)][-1:]
         if fault and fault[0][1] == "cut_route" and record.name.endswith("notify websocket"):
             told = [
-                time for time, of in record.told if time >= sent.started and of in (None, channel)
+                time for time, of in record.told if time > fault[0][0] and of in (None, channel)
             ]
             if told and sent.confirmed:
-                name = "ms at most from a success on a cut route to the word of its loss"
-                self.counts[name] = max(self.counts[name], int(1000 * (told[0] - sent.confirmed)))
+                name = "ms at most from a loss on a cut route to the first word of it"
+                self.counts[name] = max(self.counts[name], int(1000 * (told[0] - sent.started)))
 
     def deadline(self, time: float) -> float:
         following = self.fault_times[bisect_left(self.fault_times, time + ON_ITS_WAY) :]

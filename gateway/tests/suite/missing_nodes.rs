@@ -160,7 +160,8 @@ fn node_that_reads_the_bus_late_does_not_hand_its_commands_back() {
     stopped.process.signal(Signal::CONT);
     wait_until_met(&awake, 2);
     wait_until_met(&stopped, 2);
-    awake.assert_reaches("#ann", &mut ann);
+    awake.publish("#ann", 1);
+    assert_eq!(ann.data(), 1);
     assert_eq!(awake.metric("doorbell_bus_late_commands_total"), 0.0);
 }
 

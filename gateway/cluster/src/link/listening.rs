@@ -138,9 +138,10 @@ impl Link {
                 }) => {
                     // Of a node's two processes, only one may answer.
                     let is_serving = self.overlap.lock().is_open();
-                    return is_serving
-                        .then(|| self.pass_urgently(sender, body))
-                        .unwrap_or_default();
+                    if is_serving {
+                        self.pass_urgently(sender, body);
+                    }
+                    return;
                 }
                 Body::Response(_) => return self.pass_urgently(sender, body),
                 _ => {}

@@ -30,7 +30,7 @@ pub struct Connector {
 }
 
 enum Topology {
-    Single(Client),
+    Single(Box<Client>),
     Cluster(Vec<Client>),
     Sentinel(Box<Sentinels>),
 }
@@ -57,8 +57,8 @@ impl Connector {
             })
         };
         let topology = match (&address[..], &cluster_address[..], &sentinel_address[..]) {
-            ([], [], []) => Topology::Single(server(DEFAULT_ADDRESS)?),
-            ([address], [], []) => Topology::Single(server(address.expose())?),
+            ([], [], []) => Topology::Single(server(DEFAULT_ADDRESS)?.into()),
+            ([address], [], []) => Topology::Single(server(address.expose())?.into()),
             ([], nodes, []) => {
                 Topology::Cluster(address::each(nodes).map(server).collect::<Result<_>>()?)
             }
@@ -83,7 +83,7 @@ impl Connector {
 
     pub async fn connect(&self) -> Result<Commands> {
         let (server, cluster) = match &self.topology {
-            Topology::Single(client) => (client.clone(), None),
+            Topology::Single(client) => (Client::clone(client), None),
             Topology::Sentinel(sentinels) => (sentinels.settled_master().await?, None),
             Topology::Cluster(nodes) => {
                 let addresses = nodes.iter().map(|node| node.get_connection_info().clone());

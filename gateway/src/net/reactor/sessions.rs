@@ -3,7 +3,7 @@
 use std::mem;
 
 use doorbell_core::limit::Budget;
-use doorbell_core::session::{CallResult, Context, Effect, Progress, Session, Status};
+use doorbell_core::session::{CallResult, Charges, Context, Effect, Progress, Session, Status};
 use doorbell_core::{Cursor, Disconnect};
 use doorbell_wire::Wire;
 use futures_util::FutureExt;
@@ -11,8 +11,6 @@ use poller::{Network, SocketId};
 
 use super::connection::Stage;
 use super::{Reactor, Step, Work};
-
-type Applied = Result<Option<CallResult>, Disconnect>;
 
 /// What one effect leaves for those that follow it.
 #[derive(Default)]
@@ -50,7 +48,7 @@ impl<N: Network> Reactor<N> {
     pub(super) fn handle_step(&mut self, id: SocketId, step: Step) {
         self.steps_awaited -= 1;
         if self.is_live(id)
-            && let Some(result) = self.advance_call(id, step)
+            && let Some(result) = self.advance_call(id, *step)
         {
             self.drive(id, |session, cx| session.handle_result(cx, result));
         }
@@ -102,7 +100,12 @@ impl<N: Network> Reactor<N> {
 
     /// `status` is the session's own, and a failed effect ends the session too. Returns the result
     /// of a call that was done at once.
-    fn apply_all(&mut self, id: SocketId, effects: &mut Vec<Effect>, status: Status) -> Applied {
+    fn apply_all(
+        &mut self,
+        id: SocketId,
+        effects: &mut Vec<Effect>,
+        status: Status,
+    ) -> Result<Option<CallResult>, Disconnect> {
         let (mut applied, mut carried) = (Ok(()), Carried::default());
         for effect in effects.drain(..) {
             match effect {
@@ -162,14 +165,18 @@ impl<N: Network> Reactor<N> {
     fn start_call(&mut self, id: SocketId, progress: Progress, bytes: usize) -> Status {
         let charges = self.with_session(id, |session, cx| session.charge_call(cx, bytes));
         if let Some(charges) = charges.transpose()? {
-            self.advance_call(id, Box::new((progress, charges)));
+            self.advance_call(id, (progress, charges));
         }
         Ok(())
     }
 
     /// Returns a call's result, or else has its next step run.
-    fn advance_call(&mut self, id: SocketId, step: Step) -> Option<CallResult> {
-        let (connection, (progress, charges)) = (self.connection_id(id), *step);
+    fn advance_call(
+        &mut self,
+        id: SocketId,
+        (progress, charges): (Progress, Charges),
+    ) -> Option<CallResult> {
+        let connection = self.connection_id(id);
         match progress {
             Progress::Done(result) => return Some(result),
             Progress::Compute(compute) => {

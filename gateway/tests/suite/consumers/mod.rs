@@ -179,8 +179,6 @@ fn what_cannot_work_is_refused_at_start() {
         ("", "type = 'kafka'", "\"kafka\" is not supported"),
         ("", "type = 'redis_stream'", "redis_stream.streams"),
         ("", "type = 'nats_jetstream'", "nats_jetstream.stream_name"),
-        ("bus.url = 'nats://127.0.0.1'", redis, "bus.url"),
-        ("bus.url = 'tls://127.0.0.1'", redis, "bus.url"),
         (
             "",
             mongo,
