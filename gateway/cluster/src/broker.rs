@@ -7,12 +7,18 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use doorbell_core::{Position, Publish, Query, Retention, Revocation};
 use futures_util::stream::BoxStream;
+use parking_lot::Mutex;
 use url::Url;
 
 #[async_trait]
 pub trait Broker: Send + Sync {
     /// For logs, and to tell one broker from another. It holds no password.
     fn describe(&self) -> String;
+
+    /// The servers that it has named besides those of the configuration, if it names any.
+    fn announced_servers(&self) -> Option<&Mutex<Vec<String>>> {
+        None
+    }
 
     /// Connects and subscribes. What one connection sends must arrive in order, on whichever of the
     /// subjects.

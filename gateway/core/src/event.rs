@@ -54,7 +54,7 @@ pub struct Content {
     pub publication: Publication,
     /// The data has been through a JSON parser, so it need not be checked again.
     pub is_known_json: bool,
-    /// Why the data could not be read, if it could not. Each channel of a broadcast is told so.
+    /// Why its request could not be read, if it could not. It is then refused for each channel.
     pub flaw: Option<Box<str>>,
     pub skip_history: bool,
     pub idempotency_key: String,

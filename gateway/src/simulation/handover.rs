@@ -184,6 +184,7 @@ const SHARED: &[u8] = b"\x81\x0c{\"unsent\":2}";
 fn messages() -> Vec<Body> {
     let publication = Publication { data: "7".into(), offset: 7, ..Publication::default() };
     let hello = Hello {
+        announced_servers: Vec::new(),
         version: 1,
         identity: vec![7; 64].into(),
         listeners: vec!["public  8000".into()],

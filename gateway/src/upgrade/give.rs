@@ -81,6 +81,7 @@ impl Process {
             personal_prefix: options.core.personal_prefix.to_string(),
             broker: link.map(|link| link.describe()).unwrap_or_default(),
             broker_is_up: link.is_some_and(|link| link.is_up()),
+            announced_servers: link.map(|link| link.announced_servers()).unwrap_or_default(),
         };
         // These few messages fit in the socket's buffer.
         let (main, far_end) = Channel::pair()?;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use axum::Router;
-use doorbell_cluster::{Sink, record};
+use doorbell_cluster::{Link, Sink, record};
 use doorbell_core::NodeIdentity;
 use doorbell_wire::handover::VERSION;
 use doorbell_wire::schema::client::Empty;
@@ -56,6 +56,14 @@ impl Predecessor {
         let _ = rustix::io::fcntl_dupfd_cloexec(std::io::stdin(), highest as i32);
         let channels = channels.into_iter().map(Channel::new).collect();
         Ok(Some(Self { identity, listeners, reactors, main, channels, hello }))
+    }
+
+    /// To be called before `link` is started.
+    pub fn prepare(&self, link: &Link) {
+        link.discard();
+        if link.has_events_of(&self.hello.broker) {
+            link.set_announced_servers(&self.hello.announced_servers);
+        }
     }
 
     /// Takes all that it has. The reactors must be frozen, and may be thawed once this succeeds.

@@ -96,6 +96,20 @@ fn node_moves_to_an_announced_server_when_its_own_dies_or_retires() {
     }
 }
 
+#[test]
+#[ignore = "needs nats-server; run scripts/test"]
+fn node_can_be_upgraded_when_only_announced_servers_are_left() {
+    let mut nats = NatsCluster::start();
+    let node = crate::upgrade::Node::with(json!({"bus.url": nats.servers[0].url()}));
+    node.wait_until_ready();
+    nats.servers[0].stop();
+    node.wait_for_metric("doorbell_bus_gaps_total", 1);
+    node.replace();
+    let mut ann = node.connect("ann");
+    node.publish("#ann", 1);
+    assert_eq!(ann.event_after_resyncs()["data"], 1);
+}
+
 /// A node on each of the first two servers.
 fn on_two_servers() -> (NatsCluster, [Gateway; 2]) {
     let nats = NatsCluster::start();

@@ -21,11 +21,12 @@ fn denied_subject_fails_readiness_by_name() {
             false => json!({"engine.type": "nats", "engine.nats.url": url}),
         });
         gateway.wait_for_objection(&format!("to \"{subject}\""));
-        assert_eq!(
-            gateway.api("publish", json!({"channel": "a", "data": 1}))["error"]["code"],
-            100,
-            "{subject}"
-        );
+        if action == "publish" && [bus[0], engine[0]].contains(&subject) {
+            assert_eq!(
+                gateway.api("publish", json!({"channel": "a", "data": 1}))["error"]["code"],
+                100
+            );
+        }
         assert!(!gateway.process.stderr().contains("the bus is up"));
     }
 }

@@ -7,6 +7,15 @@ use tokio::time::{sleep, timeout};
 use super::{Link, SILENCE_MAX, Signal};
 
 impl Link {
+    /// For the next process, since the configured servers may be gone by now.
+    pub fn announced_servers(&self) -> Vec<String> {
+        self.broker.announced_servers().map(|servers| servers.lock().clone()).unwrap_or_default()
+    }
+
+    pub fn set_announced_servers(&self, announced: &[String]) {
+        self.broker.announced_servers().inspect(|servers| *servers.lock() = announced.into());
+    }
+
     /// Step 1 for a new process, before it starts the link. An old one ends by it too.
     pub fn discard(&self) {
         self.overlap.lock().discard();

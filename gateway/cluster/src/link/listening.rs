@@ -81,7 +81,8 @@ impl Link {
             while self.heartbeats.lock().is_meeting() {
                 sleep(MEETING_CHECK_INTERVAL).await;
             }
-            tracing::info!(broker, "the bus is up");
+            let server = Some(up.server.id.as_str()).filter(|_| up.server.is_clustered);
+            tracing::info!(broker, server, "the bus is up");
             self.state.send_replace(State::Up(up.clone()));
             loop {
                 sleep(PROBE_INTERVAL).await;

@@ -13,6 +13,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use doorbell_core::throttled;
 use futures_util::{StreamExt, stream};
+use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
@@ -48,6 +49,10 @@ impl Connector {
 impl Broker for NatsBroker {
     fn describe(&self) -> String {
         self.connector.addresses().join(",")
+    }
+
+    fn announced_servers(&self) -> Option<&Mutex<Vec<String>>> {
+        Some(&self.connector.announced)
     }
 
     async fn connect(&self, subjects: &[String]) -> Result<Connected> {
@@ -95,7 +100,7 @@ impl Broker for NatsBroker {
         });
         let info = client.server_info();
         let server =
-            Server { id: info.server_id, is_clustered: info.cluster.is_some(), confirms: false };
+            Server { id: info.server_name, is_clustered: info.cluster.is_some(), confirms: false };
         let connector = self.connector.clone();
         let connection = Arc::new(NatsConnection {
             connector,

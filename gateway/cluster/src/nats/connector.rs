@@ -22,7 +22,7 @@ use crate::options::Nats;
 pub struct Connector {
     servers: Vec<Url>,
     /// The other servers of the cluster, as one of them last named them.
-    announced: Mutex<Vec<String>>,
+    pub(super) announced: Mutex<Vec<String>>,
     options: Nats,
     /// Set where the authorities are not the system's.
     tls: Option<ClientConfig>,

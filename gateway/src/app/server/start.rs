@@ -51,7 +51,7 @@ impl Server {
         let hub = Hub::new(&reactors.mailboxes, identity.hash_key());
         let gateway = Arc::new(Gateway::new(&identity, settings, hub, descriptors()?, broker));
         let Gateway { cluster, this_node, ingress, .. } = &*gateway;
-        cluster.link.as_ref().filter(|_| predecessor.is_some()).inspect(|link| link.discard());
+        predecessor.as_ref().zip(cluster.link.as_ref()).inspect(|(old, link)| old.prepare(link));
         this_node.saved.load(&gateway.shared.revocations).await?;
         let link_task = cluster.link.as_ref().map(|link| link.start());
         tokio::spawn(cluster.memory.clone().sweep());

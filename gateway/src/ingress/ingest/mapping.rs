@@ -66,23 +66,28 @@ impl Mapping {
     }
 
     fn request(&self, item: &RawValue, options: &Options) -> Mapped<Option<Event>> {
-        if !self.passes_filter(item)? {
+        let passes = self.passes_filter(item);
+        if passes == Ok(false) {
             return Ok(None);
         }
         let mut document: Value =
             serde_json::from_str(item.get()).map_err(|error| error.to_string())?;
-        let idempotency_key =
-            self.idempotency_key.as_ref().map(|key| key.render(&document)).transpose()?;
+        let content = passes.and_then(|_| {
+            let key = self.idempotency_key.as_ref().map(|key| key.render(&document)).transpose()?;
+            let content = Content::of(self.data(item).map_err(|error| error.to_string())?.into());
+            Ok(Content { idempotency_key: key.unwrap_or_default(), is_known_json: true, ..content })
+        });
         if self.rules.lowercase {
             lowercase(&mut document);
         }
-        let channel = self.channel.channel(&document, options)?;
+        let channel = self.channel.channel(&document, options);
+        let channel = channel.map_err(|cause| content.as_ref().err().cloned().unwrap_or(cause))?;
         if channel.len() > CHANNEL_BYTES_MAX {
             return Err(format!("the channel is over {CHANNEL_BYTES_MAX} bytes"));
         }
-        let content = Content::of(self.data(item).map_err(|error| error.to_string())?.into());
-        let idempotency_key = idempotency_key.unwrap_or_default();
-        Ok(Some((channel, Content { idempotency_key, is_known_json: true, ..content })))
+        // An event that has a channel is refused later, where its channel is told.
+        let flawed = |flaw: String| Content { flaw: Some(flaw.into()), ..Content::default() };
+        Ok(Some((channel, content.unwrap_or_else(flawed))))
     }
 
     /// A missing field is a fault only in an event that no other field rules out.

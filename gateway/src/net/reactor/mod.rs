@@ -40,7 +40,7 @@ use fairness::Fairness;
 use fanout::Fanouts;
 use handover::Phase;
 pub use handover::{Packed, SOCKETS_PER_BATCH};
-pub use mail::{Helpers, Mail, Mailbox, Step, Task, Work};
+pub use mail::{Helpers, Mail, Mailbox, Task, Work};
 use poller::{Flushed, Network, Output, Poller, SocketId, Tick};
 use polls::Polls;
 use strangers::Strangers;
@@ -193,7 +193,7 @@ impl<N: Network> Reactor<N> {
             for item in mail.drain(..) {
                 match item {
                     Mail::Delivery(delivery) => self.handle_delivery(delivery, *now),
-                    Mail::Step(id, step) => self.handle_step(id, step),
+                    Mail::Step(id, step) => self.handle_step(id, *step),
                     Mail::Response(id, response) => self.handle_response(id, &response),
                 }
             }

@@ -10,7 +10,7 @@ use futures_util::FutureExt;
 use poller::{Network, SocketId};
 
 use super::connection::Stage;
-use super::{Reactor, Step, Work};
+use super::{Reactor, Work};
 
 /// What one effect leaves for those that follow it.
 #[derive(Default)]
@@ -45,10 +45,10 @@ impl<N: Network> Reactor<N> {
         self.scratch.effects = effects;
     }
 
-    pub(super) fn handle_step(&mut self, id: SocketId, step: Step) {
+    pub(super) fn handle_step(&mut self, id: SocketId, step: (Progress, Charges)) {
         self.steps_awaited -= 1;
         if self.is_live(id)
-            && let Some(result) = self.advance_call(id, *step)
+            && let Some(result) = self.advance_call(id, step)
         {
             self.drive(id, |session, cx| session.handle_result(cx, result));
         }

@@ -22,6 +22,40 @@ fn redis_keys_of_version_1_open() {
 #[test]
 #[ignore = "needs nats-server; run scripts/test"]
 fn jetstream_messages_of_version_1_open() {
+    let broker = jetstream_with(&[
+        (ANN, "Nats-Msg-Id: DE86VXt09pdg-Rmop_h6g3FA", "1000abcd:6:\x12\x04#ann\x22\x03\x22\x016"),
+        (
+            ANN,
+            "Doorbell-Previous: 1\r\nDoorbell-Version: 9 ypeBEsobvcr6wjGzmiPcTaeG",
+            "1000abcd:7:\x12\x04#ann\x22\x03\x22\x017",
+        ),
+    ]);
+    assert_opens(&node(&engine_at(BrokerKind::Nats, broker.address)));
+}
+
+/// An event, the mark of a gap, another event, and then a renewal of all epochs.
+#[test]
+#[ignore = "needs nats-server; run scripts/test"]
+fn jetstream_marks_of_version_1_open() {
+    let broker = jetstream_with(&[
+        (ANN, "Doorbell-Ttl: 3600000", "1000abcd:1:\x12\x04#ann\x22\x03\x22\x011"),
+        (ANN, "Doorbell-Previous: 1\r\nDoorbell-Earlier: 1:1", "2000abcd:1:"),
+        (
+            ANN,
+            "Doorbell-Previous: 2\r\nDoorbell-Earlier: 1:1",
+            "2000abcd:2:\x12\x04#ann\x22\x03\x22\x012",
+        ),
+        ("doorbell.v1.history.renewals", "Sample: 1", "01000000:0:"),
+    ]);
+    let node = node(&engine_at(BrokerKind::Nats, broker.address));
+    for offset in [3, 4] {
+        assert_eq!(publish(&node, "#ann", offset), json!({"offset": offset, "epoch": "2100abcd"}));
+    }
+    assert_eq!(kept(&node, "#ann"), json!([1, 2, 3, 4]));
+}
+
+/// A server whose stream has these messages, each a subject, headers and a record.
+fn jetstream_with(messages: &[(&str, &str, &str)]) -> Broker {
     let broker = store(BrokerKind::Nats);
     let mut link = Raw::connect(broker.address);
     link.send("CONNECT {\"headers\":true,\"verbose\":false}\r\nSUB reply 1\r\n");
@@ -41,19 +75,11 @@ fn jetstream_messages_of_version_1_open() {
         "allow_rollup_hdrs": true,
     });
     request("$JS.API.STREAM.CREATE.DOORBELL_V1", "Sample: 1", &stream.to_string());
-    let subject = "doorbell.v1.history.sD-mVnax1BGyzkSF5kxGBWCJ";
-    request(
-        subject,
-        "Nats-Msg-Id: DE86VXt09pdg-Rmop_h6g3FA",
-        "1000abcd:6:\x12\x04#ann\x22\x03\x22\x016",
-    );
-    request(
-        subject,
-        "Doorbell-Previous: 1\r\nDoorbell-Version: 9 ypeBEsobvcr6wjGzmiPcTaeG",
-        "1000abcd:7:\x12\x04#ann\x22\x03\x22\x017",
-    );
-    assert_opens(&node(&engine_at(BrokerKind::Nats, broker.address)));
+    messages.iter().for_each(|(subject, headers, record)| request(subject, headers, record));
+    broker
 }
+
+const ANN: &str = "doorbell.v1.history.sD-mVnax1BGyzkSF5kxGBWCJ";
 
 /// Each sample has events 6 and 7, the idempotency key of the first, and the version of the second.
 fn assert_opens(node: &Gateway) {

@@ -38,7 +38,8 @@ fn skipped_offset_is_told_even_after_an_earlier_resync() {
 }
 
 fn with_ingest(mut settings: Value) -> Value {
-    settings["ingest"] = json!([{"name": "mail", "key": KEY, "channel": "#{to}"}]);
+    settings["ingest"] =
+        json!([{"name": "mail", "key": KEY, "channel": "#{to}", "idempotency_key": "{id}"}]);
     settings["limits.payload_size"] = 1024.into();
     settings
 }
@@ -47,13 +48,13 @@ fn assert_refusal_is_a_gap(one: &Gateway, other: &Gateway) {
     let mut ann = other.connect("ann");
     one.publish("#ann", 1);
     assert_eq!(ann.data(), 1);
-    // Ann has had an event, and Bob none.
-    for user in ["ann", "bob"] {
+    // Ann has had an event, and Bob none. Hers is too large, and his lacks its id.
+    for (user, id) in [("ann", json!(1)), ("bob", Value::Null)] {
         let mut present = other.connect(user);
         let position = present.connect["subs"][format!("#{user}")].clone();
-        let oversized = json!({"to": user, "text": "a".repeat(2000)});
-        let response =
-            http().post(one.url("/ingest/mail")).bearer_auth(KEY).json(&oversized).send();
+        let event =
+            json!({"to": user, "id": id, "text": "a".repeat(if id.is_null() { 1 } else { 2000 })});
+        let response = http().post(one.url("/ingest/mail")).bearer_auth(KEY).json(&event).send();
         assert_eq!(response.unwrap().status(), 400);
         present.expect("resync");
         assert_eq!(resume(other, user, &position).expect("resync")["reason"], "history");
