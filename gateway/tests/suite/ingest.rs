@@ -104,11 +104,12 @@ fn list_is_filtered_and_cut_down_to_the_fields() {
     assert_eq!(send(&gateway, json!({"batch": {"items": items}})), (200, String::new()));
     assert_eq!([ann.data(), ann.data()], [json!({"id": 1}), json!({"id": 3})]);
 
-    // A bad item costs only itself.
+    // A bad item costs only itself, and its channel is told.
     let items = [json!({"to": "ann", "type": "mail.new"}), item("mail.new", 4, false)];
     let refusal = send(&gateway, json!({"batch": {"items": items}}));
     assert_eq!(refusal, (400, "the field \"about.isSpam\" is missing\n".into()));
     assert_eq!(ann.data(), json!({"id": 4}));
+    ann.expect("resync");
     assert_contains(&send(&gateway, json!({"batch": {"items": 1}})).1, "not a list");
     gateway.assert_reaches("#ann", &mut ann);
 }

@@ -40,6 +40,8 @@ use fairness::Fairness;
 use fanout::Fanouts;
 use handover::Phase;
 pub use handover::{Packed, SOCKETS_PER_BATCH};
+#[cfg(test)]
+pub use mail::Step;
 pub use mail::{Helpers, Mail, Mailbox, Task, Work};
 use poller::{Flushed, Network, Output, Poller, SocketId, Tick};
 use polls::Polls;
