@@ -13,7 +13,9 @@ use bytes::Bytes;
 use doorbell_core::{
     Error, Event, EventKind, Page, Position, Publish, PublishResult, Query, Retention,
 };
+use doorbell_wire::schema::node::NodeMessage;
 use futures_util::{StreamExt, stream};
+use prost::Message;
 
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -96,7 +98,13 @@ impl EngineLog {
 
     fn encode(&self, publish: &Publish) -> Result<Bytes, Error> {
         let kind = EventKind::Publication(publish.content.publication.clone());
-        let body = record::body(Event { channel: publish.channel.clone(), kind });
+        let mut body = record::body(Event { channel: publish.channel.clone(), kind });
+        // A broker that fails over can send an event twice, and with no offset only its key shows that.
+        if way(publish) == Way::Keyed {
+            let idempotency_key = publish.content.idempotency_key.clone();
+            // Protobuf reads two messages in a row as one.
+            body.extend(NodeMessage { idempotency_key, ..NodeMessage::default() }.encode_to_vec());
+        }
         self.link.check_size(Bytes::from(body), record::OVERHEAD_BYTES)
     }
 }

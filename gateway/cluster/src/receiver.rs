@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
 
 use anyhow::{Result, bail};
 use doorbell_core::options::{Current, Options};
@@ -10,7 +9,7 @@ use doorbell_core::session::Shared;
 use doorbell_core::{Command, Publish, clock, shortened, throttled};
 use doorbell_wire::api::json;
 use doorbell_wire::schema::node::node_message::Body;
-use tokio::time::timeout;
+use futures_util::FutureExt;
 
 use crate::link::Signal;
 use crate::peers::BrokerPeers;
@@ -52,6 +51,12 @@ impl Receiver {
                         // A join or a leave must not overtake the publishes that were gathered.
                         if !publishes.is_empty() {
                             self.append(std::mem::take(&mut publishes)).await;
+                        }
+                        if !self.peers.changing.is_empty() {
+                            self.peers
+                                .changing
+                                .settle(&record::channel_of(body).unwrap_or_default())
+                                .await;
                         }
                         record::deliver(body, &mut hub, &self.peers.local.memory)
                     }
@@ -102,6 +107,11 @@ impl Receiver {
     async fn append(&self, publishes: Vec<Publish>) {
         for slice in slices(&publishes) {
             wait_for_room(&self.shared.hub, &self.options).await;
+            if !self.peers.changing.is_empty() {
+                for publish in slice {
+                    self.peers.changing.settle(&publish.channel).await;
+                }
+            }
             self.peers.local.memory.append_now(slice);
             tokio::task::coop::consume_budget().await;
         }
@@ -120,10 +130,8 @@ impl Receiver {
                 }
                 let checked = command.checked(options, clock::unix_seconds()).map_err(cause)?;
                 let work = self.peers.apply_from_bus(checked, record::digest(&body), order);
-                // It is waited for, so that what is published after a subscribe finds its member.
-                if let Ok(done) = timeout(COMMAND_WAIT_MAX, work).await {
-                    done.map_err(cause)?;
-                }
+                // Nobody waits for it, so only a failure that is known at once is reported.
+                work.now_or_never().transpose().map_err(cause)?;
             }
             Signal::Message(_, body) => match record::node_message(&body)? {
                 (sender, Body::Request(request)) => self.peers.receive(sender, request).await,
@@ -186,6 +194,3 @@ impl Receiver {
 fn cause(error: doorbell_core::Error) -> anyhow::Error {
     anyhow::anyhow!(error.cause)
 }
-
-/// Every event waits meanwhile.
-const COMMAND_WAIT_MAX: Duration = Duration::from_millis(250);

@@ -32,10 +32,9 @@ impl Sink for ThisNode {
             Command::User(command) => {
                 let done = shared.hub.command(&options.personal_channel(&command.user), *command);
                 Box::pin(async {
-                    // So that what is published after a subscribe finds its member.
-                    let is_done = timeout(COMMAND_WAIT_MAX, done).await.is_ok();
-                    let busy = || Error::unconfirmed("one of the user's connections is busy");
-                    revoked.and(is_done.then(Report::default).ok_or_else(busy))
+                    revoked?;
+                    let busy = |_| Error::unconfirmed("one of the user's connections is busy");
+                    timeout(COMMAND_WAIT_MAX, done).await.map(|_| Report::default()).map_err(busy)
                 })
             }
             Command::Presence(channel) | Command::PresenceStats(channel) => async move {

@@ -74,7 +74,9 @@ class Client:
                 self.positions[channel]["offset"] = event["offset"]
         elif "resync" in push:
             record.told.append((now, None))
-            record.resyncs.append(now)
+            # The other reason is for a client that comes back, and cannot resume.
+            if push["resync"]["reason"] != "history":
+                record.resyncs.append(now)
         return "disconnect" not in push and "error" not in push
 
     def messages(self, url: str) -> AsyncGenerator[Json, None]:

@@ -9,6 +9,7 @@ crate::on_both_brokers!(
     readings_and_joins_cover_every_node_of_a_bus,
     stopped_node_is_named_by_commands_and_makes_readings_partial,
     batch_keeps_its_order_on_another_node,
+    batch_keeps_its_order_on_a_node_that_reads_it_late,
     publish_over_a_dead_link_is_an_error,
     node_that_was_cut_off_carries_out_what_it_missed_before_any_event,
     new_node_on_a_bus_has_the_revocations_when_it_is_ready,
@@ -56,8 +57,18 @@ fn stopped_node_is_named_by_commands_and_makes_readings_partial(kind: BrokerKind
 
 fn batch_keeps_its_order_on_another_node(kind: BrokerKind) {
     let broker = Broker::running(kind);
-    let [one, other] = cluster(&json!({"bus.url": broker.url()}));
+    assert_batch_keeps_its_order(json!({"bus.url": broker.url()}), false);
+}
+
+fn batch_keeps_its_order_on_a_node_that_reads_it_late(kind: BrokerKind) {
+    let broker = store(kind);
+    assert_batch_keeps_its_order(engine_at(kind, broker.address), true);
+}
+
+fn assert_batch_keeps_its_order(settings: Value, is_stopped: bool) {
+    let [one, other] = cluster(&settings);
     let mut ann = other.connect("ann");
+    is_stopped.then(|| other.process.signal(Signal::STOP));
     let grant = json!({"user": "ann", "channel": "plain:a"});
     let publish = |data| json!({"publish": {"channel": "plain:a", "data": data}});
     let round = [
@@ -67,6 +78,7 @@ fn batch_keeps_its_order_on_another_node(kind: BrokerKind) {
         publish("unheard"),
     ];
     one.api("batch", json!({"commands": round.iter().cycle().take(200).collect::<Vec<_>>()}));
+    other.process.signal(Signal::CONT);
     for _ in 0..50 {
         ann.expect("subscribe");
         assert_eq!(ann.data(), "heard");

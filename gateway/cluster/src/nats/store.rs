@@ -17,8 +17,7 @@ use async_nats::{Client, HeaderMap, header, jetstream};
 use async_trait::async_trait;
 use bytes::Bytes;
 use doorbell_core::{Position, Publish, Query, Retention, Revocation};
-use doorbell_wire::schema::node::NodeMessage;
-use prost::Message;
+
 use tokio::time::sleep;
 
 use super::chain::Last;
@@ -237,9 +236,7 @@ impl JetStreamStore {
         if found(known.keys.get_last_raw_message_by_subject(&subject).await)?.is_some() {
             return Ok(Appended::default());
         }
-        // Protobuf reads two messages in a row as one.
-        let key = NodeMessage { idempotency_key: key, ..NodeMessage::default() }.encode_to_vec();
-        let record = record::frame(Position::default(), &[body, &key].concat());
+        let record = record::frame(Position::default(), body);
         self.client.publish(self.streams.subject("events", "plain"), record.clone()).await?;
         self.jetstream.publish(subject, Bytes::new()).await?.await?;
         Ok(Appended { position: None, sent: Some(record) })

@@ -4,6 +4,7 @@
 //! all revocations, so that a node which has missed some can [catch up](catch_up) from any other.
 
 mod catch_up;
+mod changing;
 mod recent;
 mod requests;
 
@@ -14,6 +15,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use changing::ChangingChannels;
 use doorbell_core::{Action, Command, Error, Event, Forward, Position, Report, is_valid_ticket};
 use doorbell_wire::schema::handover::PeersState;
 use doorbell_wire::schema::node;
@@ -33,6 +35,7 @@ use crate::{Link, Metrics, Peers, record};
 pub struct BrokerPeers {
     pub link: Arc<Link>,
     pub local: LocalPeers,
+    pub changing: ChangingChannels,
     metrics: Arc<Metrics>,
     /// The link is up, and the gap before that has been declared.
     pub is_listening: AtomicBool,
@@ -55,6 +58,7 @@ impl BrokerPeers {
             recent: RecentCommands::since(link.heartbeats.lock().next_order()).into(),
             link: link.clone(),
             local,
+            changing: ChangingChannels::default(),
             metrics,
             is_listening: false.into(),
             lacking: Some("reading the revocations".into()).into(),
@@ -107,6 +111,11 @@ impl BrokerPeers {
             Command::User(it) if request.is_late => self.prepare_late(it),
             Command::ResyncAll => self.link.forget_cached(),
             _ => {}
+        }
+        if let Command::User(it) = &command
+            && let Action::Subscribe { channel, .. } | Action::Unsubscribe { channel } = &it.action
+        {
+            return self.changing.track(channel.clone(), self.local.apply(command));
         }
         self.local.apply(command)
     }

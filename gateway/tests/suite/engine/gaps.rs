@@ -37,6 +37,20 @@ fn skipped_offset_is_told_even_after_an_earlier_resync() {
     }
 }
 
+#[test]
+#[ignore = "needs redis-server; run scripts/test"]
+fn event_without_history_comes_once_though_redis_forgets_its_key() {
+    let broker = store(BrokerKind::Redis);
+    let node = node(&engine_at(BrokerKind::Redis, broker.address));
+    let mut ann = member(&node, "ann", "plain:a");
+    for _ in 0..2 {
+        call(&node, "publish", json!({"channel": "plain:a", "data": 1, "idempotency_key": "a"}));
+        broker.redis_cli("FLUSHALL");
+    }
+    assert_eq!(ann.data(), 1);
+    node.assert_reaches("plain:a", &mut ann);
+}
+
 fn with_ingest(mut settings: Value) -> Value {
     settings["ingest"] =
         json!([{"name": "mail", "key": KEY, "channel": "#{to}", "idempotency_key": "{id}"}]);
