@@ -60,7 +60,8 @@ class Site:
                 key = "ENGINE_NATS_URL" if kind == "nats" else "ENGINE_REDIS_ADDRESS"
                 settings = {"ENGINE_TYPE": kind, key: url, **HISTORY}
                 settings["ENGINE_NATS_REPLICAS"] = str(len(ports))
-            gateways.append(Gateway(stack, binary, **settings))
+            # These clients answer no ping.
+            gateways.append(Gateway(stack, binary, CLIENT_PING_INTERVAL="1h", **settings))
         self.pids += [gateway.pid for gateway in gateways]
         self.listening = gateways.pop()
         for gateway in gateways:
