@@ -85,7 +85,8 @@ fn a_redelivery_makes_no_repeat(source: impl Source) {
     });
     gateway.wait_for_metric(CONSUMED, 6);
     source.send(3);
-    assert_hears(&mut ann, 3..4);
+    // JetStream is made to redeliver by deleting the consumer, which clients are told of.
+    assert_eq!(ann.event_after_resyncs()["data"]["n"], 3);
 }
 
 fn order_holds_on_three_nodes_as_they_die(source: impl Source) {
