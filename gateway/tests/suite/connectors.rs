@@ -21,13 +21,7 @@ fn redis_cluster_serves_a_bus_and_a_consumer() {
 fn redis_with_a_password_and_a_private_authority_serves_a_bus_and_a_consumer() {
     let certificate = Certificate::new();
     let [mut broker, secure] = [(); 2].map(|()| Broker::stopped(BrokerKind::Redis));
-    let flags = format!(
-        "--requirepass open-sesame --tls-auth-clients no --tls-port {} --tls-cert-file {} --tls-key-file {}",
-        secure.address.port(),
-        certificate.path().display(),
-        certificate.key_path().display(),
-    );
-    broker.start_with(&flags.split(' ').collect::<Vec<_>>());
+    broker.start_secured("open-sesame", &certificate, &secure);
     let keys = json!({
         "address": format!("rediss://{}", secure.address),
         "password": "open-sesame",

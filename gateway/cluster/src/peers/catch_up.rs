@@ -19,8 +19,7 @@ use prost::Message;
 use siphasher::sip::SipHasher13;
 use tokio::time::{sleep, timeout};
 
-use super::BrokerPeers;
-use crate::link::within_time;
+use super::{BrokerPeers, store_revocation};
 use crate::record;
 
 impl BrokerPeers {
@@ -181,10 +180,7 @@ impl BrokerPeers {
         let Some(stored) = stored else { return Ok(()) };
         let (up, now) =
             (self.link.up().map_err(|error| anyhow!(error.cause))?, clock::unix_seconds());
-        let write = async |it: Revocation| {
-            let encoded = node::Revocation::from(it.clone()).encode_to_vec();
-            within_time(up.store(), up.store().add_revocation(&it, encoded)).await
-        };
+        let write = async |it: Revocation| store_revocation(up.store(), &it).await;
         let mut after = None;
         while let page = self.local.shared.revocations.page(after.as_ref(), now, PAGE)
             && !page.is_empty()

@@ -16,7 +16,9 @@ use std::sync::atomic::Ordering::SeqCst;
 use async_trait::async_trait;
 use bytes::Bytes;
 use changing::ChangingChannels;
-use doorbell_core::{Action, Command, Error, Event, Forward, Position, Report, is_valid_ticket};
+use doorbell_core::{
+    Action, Command, Error, Event, Forward, Position, Report, Revocation, is_valid_ticket,
+};
 use doorbell_wire::schema::handover::PeersState;
 use doorbell_wire::schema::node;
 use doorbell_wire::schema::node::node_message::Body;
@@ -28,6 +30,7 @@ use recent::RecentCommands;
 use requests::Arrival;
 use tokio::sync::{Semaphore, mpsc};
 
+use crate::broker::Store;
 use crate::link::within_time;
 use crate::local::LocalPeers;
 use crate::{Link, Metrics, Peers, record};
@@ -144,9 +147,7 @@ impl BrokerPeers {
             (Command::Resync(name), _) if let Some(retention) = self.local.retention(name) => {
                 store.renew_epoch(name, retention)
             }
-            (_, Some(it)) => {
-                store.add_revocation(it, node::Revocation::from(it.clone()).encode_to_vec())
-            }
+            (_, Some(it)) => return store_revocation(store, it).await,
             _ => return Ok(()),
         };
         within_time(store, work).await
@@ -187,6 +188,11 @@ impl Peers for BrokerPeers {
             self.local.shared.metrics.announcements_dropped.inc();
         }
     }
+}
+
+async fn store_revocation(store: &dyn Store, revocation: &Revocation) -> Result<(), Error> {
+    let encoded = node::Revocation::from(revocation.clone()).encode_to_vec();
+    within_time(store, store.add_revocation(revocation, encoded)).await
 }
 
 const RESPONDING_MAX: usize = 1024;

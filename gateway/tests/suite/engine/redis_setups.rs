@@ -7,13 +7,7 @@ use super::*;
 fn password_and_tls_are_used() {
     let (certificate, stranger) = (Certificate::new(), Certificate::new());
     let [mut broker, secure] = [(); 2].map(|()| Broker::stopped(BrokerKind::Redis));
-    let flags = format!(
-        "--requirepass open-sesame --tls-auth-clients no --tls-port {} --tls-cert-file {} --tls-key-file {}",
-        secure.address.port(),
-        certificate.path().display(),
-        certificate.key_path().display(),
-    );
-    broker.start_with(&flags.split(' ').collect::<Vec<_>>());
+    broker.start_secured("open-sesame", &certificate, &secure);
     let settings = |password: &str, trusted: &Certificate| {
         let mut settings = engine_at(BrokerKind::Redis, secure.address);
         settings["engine.redis.password"] = password.into();

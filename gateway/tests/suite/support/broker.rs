@@ -6,7 +6,7 @@ use std::process::Command;
 use socket2::{Domain, Socket, Type};
 use tempfile::TempDir;
 
-use super::{Gateway, Process, Raw, Value, eventually, json};
+use super::{Certificate, Gateway, Process, Raw, Value, eventually, json};
 
 /// `scripts/install-test-tools` builds it. The `nats-server` on the path is Debian's, which is 2.9.
 const CURRENT_NATS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/tools/nats-server");
@@ -96,6 +96,17 @@ impl Broker {
         let reply: Value = link.line().parse().unwrap();
         assert!(reply["error"].is_null(), "{reply}");
         reply
+    }
+
+    /// Starts Redis with a password, and with TLS on the port of `secure`.
+    pub fn start_secured(&mut self, password: &str, certificate: &Certificate, secure: &Self) {
+        let flags = format!(
+            "--requirepass {password} --tls-auth-clients no --tls-port {} --tls-cert-file {} --tls-key-file {}",
+            secure.address.port(),
+            certificate.path().display(),
+            certificate.key_path().display(),
+        );
+        self.start_with(&flags.split(' ').collect::<Vec<_>>());
     }
 
     /// Starts NATS with a configuration file.
