@@ -44,7 +44,11 @@ impl Receiver {
             for (signal, order) in signals.drain(..) {
                 let was_event = match &signal {
                     Signal::Message(PUBLISHES, body) if is_bus => {
-                        json::parse_publishes(body, |it| self.check(it, options, &mut publishes));
+                        let mut commands = Vec::new();
+                        json::parse_publishes(body, |command| commands.push(command));
+                        for command in commands {
+                            self.check(command, options, &mut publishes).await;
+                        }
                         Ok(true)
                     }
                     Signal::Message(subject, body) if !is_bus || *subject > COMMANDS => {
@@ -78,10 +82,10 @@ impl Receiver {
     }
 
     /// Anyone may publish on a bus, so each node checks what arrives.
-    fn check(&self, command: Command, options: &Options, checked: &mut Vec<Publish>) {
+    async fn check(&self, command: Command, options: &Options, checked: &mut Vec<Publish>) {
         match &command {
             Command::Invalid(error) => self.refuse(&error.cause),
-            Command::Resync(channel) => self.tell_of_refusal(channel, options, checked),
+            Command::Resync(channel) => self.tell_of_refusal(channel, options, checked).await,
             _ => {}
         }
         let Some((channels, content)) = command.publishes() else { return };
@@ -90,16 +94,16 @@ impl Receiver {
                 Ok(publish) => checked.push(publish),
                 Err(error) => {
                     self.refuse(&error.cause);
-                    self.tell_of_refusal(channel, options, checked);
+                    self.tell_of_refusal(channel, options, checked).await;
                 }
             }
         }
     }
 
     /// Nobody tells the publisher of a refused event, so its channel is told, in its place.
-    fn tell_of_refusal(&self, channel: &str, options: &Options, before: &mut Vec<Publish>) {
+    async fn tell_of_refusal(&self, channel: &str, options: &Options, before: &mut Vec<Publish>) {
         if let Ok(resync) = Command::Resync(channel.into()).checked(options, 0) {
-            self.peers.local.memory.append_now(&std::mem::take(before));
+            self.append(std::mem::take(before)).await;
             drop(self.peers.local.apply(resync));
         }
     }
@@ -124,7 +128,7 @@ impl Receiver {
             Signal::Message(COMMANDS, body) if is_bus => {
                 let (command, mut publishes) = (json::parse_envelope(&body), Vec::new());
                 if command.publishes().is_some() {
-                    self.check(command, options, &mut publishes);
+                    self.check(command, options, &mut publishes).await;
                     self.append(publishes).await;
                     return Ok(());
                 }

@@ -3,6 +3,7 @@
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
+use doorbell_wire::api::Method;
 use serde_json::json;
 use ws_codec::Opcode;
 
@@ -46,6 +47,30 @@ fn an_event_in_the_mailbox_does_not_reach_the_next_occupant_of_its_slot_and_chan
     let mut again = world.connect(&as_user("ann"));
     world.react();
     assert_eq!(again.read().kinds(), ["connect"]);
+}
+
+#[test]
+fn a_command_does_not_overtake_an_event_of_a_large_channel() {
+    let endings = [
+        (Method::Unsubscribe, json!({"user": "user11", "channel": "room"}), "unsubscribe"),
+        (Method::Disconnect, json!({"user": "user11"}), "disconnect"),
+    ];
+    for (method, request, ending) in endings {
+        let mut world = World::new(1, 12, |_| {});
+        let join = |number| {
+            let token = sign(&json!({"sub": format!("user{number}"), "channels": ["room"]}));
+            let client = world.connect(&format!("/notify?token={token}"));
+            world.settle();
+            client
+        };
+        // The last is on the room's roster, and is the only member of its own channel.
+        let mut clients: Vec<_> = (0..12).map(join).collect();
+        world.publish("room", &json!("before"));
+        world.command(method, &request);
+        world.settle();
+        assert_eq!(clients[11].read().kinds(), ["connect", "pub", ending]);
+        assert_eq!(clients[10].read().kinds(), ["connect", "pub"]);
+    }
 }
 
 #[test]

@@ -42,7 +42,10 @@ impl BrokerPeers {
             );
             self.local.shared.limits.health.start_shedding(1.0, Duration::ZERO);
         }
-        let ends_something = |request: &node::Request| matches!(&request.command, Some(Query::Api(it)) if it.unsubscribe.is_some() || it.disconnect.is_some());
+        let ends_something = |request: &node::Request| match &request.command {
+            Some(Query::Api(it)) => it.unsubscribe.is_some() || it.disconnect.is_some(),
+            _ => false,
+        };
         let commands = answers.into_iter().flat_map(|missed| missed.commands);
         commands.filter(ends_something).for_each(|it| drop(self.apply(it)));
         self.link.heartbeats.lock().roster.make_all_strangers();

@@ -28,7 +28,7 @@ use parking_lot::{Mutex, MutexGuard};
 use poller::{Inbox, SocketId};
 pub use post::{Body, Done, ForUser, Post};
 use presence::Present;
-pub use roster::{RosterSlot, Rosters};
+pub use roster::{RosterSlot, Rosters, UnderWay};
 use shard::Shard;
 use siphasher::sip::SipHasher13;
 use tokio::sync::oneshot;

@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 use std::num::NonZeroU32;
+use std::sync::Arc;
 
 use poller::{Arena, SocketId};
 
-use super::ChannelId;
+use super::{ChannelId, Post};
 
 /// A member's place on its reactor's roster of a channel, counted from one.
 ///
@@ -19,6 +20,18 @@ pub struct RosterSlot(NonZeroU32);
 #[derive(Default)]
 pub struct Rosters {
     by_channel: HashMap<ChannelId, Roster>,
+}
+
+/// The events that a reactor is still taking along its rosters.
+pub trait UnderWay {
+    /// Those of `channel` that have yet to reach `slot`, oldest first.
+    fn owed(&self, channel: ChannelId, slot: RosterSlot) -> Vec<Arc<Post>>;
+}
+
+impl RosterSlot {
+    pub fn index(self) -> u32 {
+        self.0.get() - 1
+    }
 }
 
 pub type Roster = Arena<SocketId, 1024>;
@@ -35,7 +48,7 @@ impl Rosters {
 
     pub(super) fn leave(&mut self, channel: ChannelId, slot: RosterSlot) {
         let roster = self.by_channel.get_mut(&channel).expect("a slot is on a roster");
-        roster.remove(slot.0.get() - 1);
+        roster.remove(slot.index());
         if roster.is_empty() {
             self.by_channel.remove(&channel);
         }

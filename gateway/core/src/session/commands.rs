@@ -4,7 +4,8 @@ use siphasher::sip::SipHasher13;
 
 use super::join::{NewSubscription, Purpose};
 use super::sequence::{Input, Pending, PostedCommand};
-use super::{Context, Ending, Expiry, Flags, Flow, Message, Resume, Session, Status};
+use super::{Context, Ending, Expiry, Flags, Flow, Message, Resume, Session, Status, Subscription};
+use crate::hub::Body;
 use crate::{Action, Claims, Disconnect, Logout, UserCommand, throttled};
 
 impl Session {
@@ -33,7 +34,10 @@ impl Session {
                 if let Some(found) = self.subscription_named(cx, channel)
                     && !(cx.profile.is_inbox && self.own == Some(found.channel()))
                 {
-                    self.unsubscribe(cx, found, Ending::Asked);
+                    self.take_owed(cx, found)?;
+                    // A gap among those events has ended the subscription already.
+                    let rest = self.subscription(found.channel());
+                    rest.inspect(|&found| self.unsubscribe(cx, found, Ending::Asked));
                 }
             }
             Action::Refresh { grant, is_expired } => {
@@ -67,7 +71,16 @@ impl Session {
         Ok(())
     }
 
-    fn log_out(&mut self, cx: &Context, logout: &Logout) -> Status {
+    /// A command can arrive ahead of a large channel's earlier events, which go along a roster. So
+    /// a session takes those itself, just before a command makes it leave.
+    fn take_owed(&mut self, cx: &mut Context, subscription: Subscription) -> Flow {
+        let slot = subscription.membership.roster_slot.filter(|_| !self.is_busy());
+        let owed = slot.map(|slot| cx.fanouts.owed(subscription.channel(), slot));
+        let mut events = owed.iter().flatten().filter(|post| matches!(post.body, Body::Event(_)));
+        events.try_for_each(|post| self.pass_on(cx, post))
+    }
+
+    fn log_out(&mut self, cx: &mut Context, logout: &Logout) -> Status {
         let is_spared = logout.except.contains(&cx.client_id());
         // Of two connections that each close the user's others, the one whose command is later stays.
         if let Some(Pending::OthersClosed { has_seen_own_command: has_seen @ false, .. }) =
@@ -77,10 +90,14 @@ impl Session {
             *has_seen = is_spared;
             return Ok(());
         }
-        match is_spared || logout.sid.as_ref().is_some_and(|sid| digest(sid) != self.sid()) {
-            true => Ok(()),
-            false => Err(logout.reason.clone()),
+        if is_spared || logout.sid.as_ref().is_some_and(|sid| digest(sid) != self.sid()) {
+            return Ok(());
         }
+        for subscription in self.subscriptions().collect::<Vec<_>>() {
+            // The client must be given the backend's reason, whatever else is wrong.
+            let _ = self.take_owed(cx, subscription);
+        }
+        Err(logout.reason.clone())
     }
 
     fn subscribe_by_command(

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Call, Expiry, Flow, Message, RequestId};
-use crate::hub::{ConnectionId, Hub, Post, Rosters};
+use crate::hub::{ConnectionId, Hub, Post, Rosters, UnderWay};
 use crate::limit::work::{self, Usage};
 use crate::limit::{Budget, Limits, Reservation};
 use crate::metrics::Metrics;
@@ -27,6 +27,7 @@ pub struct Context<'a> {
     pub options: &'a Options,
     pub shared: &'a Shared,
     pub rosters: &'a mut Rosters,
+    pub fanouts: &'a dyn UnderWay,
     /// The work that each user has asked of this reactor.
     pub usage: &'a Usage<u64>,
     pub effects: &'a mut Vec<Effect>,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use doorbell_core::hub::{ChannelId, Post};
+use doorbell_core::hub::{ChannelId, Post, RosterSlot, UnderWay};
 use doorbell_wire::{Framing, Wire};
 use poller::{Network, SocketId, Tick};
 
@@ -101,8 +101,8 @@ impl<N: Network> Reactor<N> {
 
     /// Ends every fan-out now. One that is too large to queue at once is given up.
     pub(super) fn finish_fanouts(&mut self) {
-        self.fanouts.turns.clear();
-        for (channel, mut walk) in std::mem::take(&mut self.fanouts.walks) {
+        while let Some(channel) = self.fanouts.turns.pop_front() {
+            let mut walk = self.fanouts.walks.remove(&channel).expect("a turn is a walk's");
             let members = self.rosters.get(channel).map_or(0, |roster| roster.len());
             let bytes: usize = walk.events.iter().map(|(_, event)| event.body.size()).sum();
             if members * bytes > AT_ONCE_BYTES_MAX {
@@ -176,6 +176,14 @@ impl<N: Network> Reactor<N> {
         self.poller.send(id, piece.clone());
         self.delivered += walk.round as u64;
         Some(())
+    }
+}
+
+impl UnderWay for Fanouts {
+    fn owed(&self, channel: ChannelId, slot: RosterSlot) -> Vec<Arc<Post>> {
+        let Some(walk) = self.walks.get(&channel) else { return Vec::new() };
+        let given = if slot.index() < walk.next_slot { walk.round } else { 0 };
+        walk.events.range(given..).map(|(_, event)| event.clone()).collect()
     }
 }
 

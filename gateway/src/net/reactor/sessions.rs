@@ -91,6 +91,7 @@ impl<N: Network> Reactor<N> {
             options: &self.options.core,
             shared: &self.shared,
             rosters: &mut self.rosters,
+            fanouts: &self.fanouts,
             usage: &self.fairness.by_user,
             effects,
             request: None,
