@@ -97,7 +97,7 @@ impl EngineLog {
     }
 
     fn encode(&self, publish: &Publish) -> Result<Bytes, Error> {
-        let kind = EventKind::Publication(publish.content.publication.clone());
+        let kind = EventKind::Publication(publish.publication(0));
         let mut body = record::body(Event { channel: publish.channel.clone(), kind });
         // A broker that fails over can send an event twice, and with no offset only its key shows that.
         if way(publish) == Way::Keyed {

@@ -11,6 +11,7 @@ pub mod nats;
 pub mod options;
 pub mod record;
 pub mod redis;
+pub mod reports;
 
 mod bus_log;
 mod cached;
@@ -71,6 +72,18 @@ doorbell_core::metrics! {
     bus_late_commands: Counter,
     /// Requests from the broker that were refused as invalid.
     bus_invalid: Counter,
+    /// Events whose first receipt came in time, as this node decided.
+    events_acknowledged: Counter,
+    /// Events that had no receipt in time, as this node decided.
+    events_undelivered: Counter,
+    /// Memory held by events that wait for a receipt, and by reports that are yet to be sent.
+    report_bytes: Gauge,
+    /// The nodes that share the work of reporting, this one included.
+    report_nodes: Gauge,
+    /// Reports that this node has to send.
+    reports_waiting: Gauge,
+    /// Reports that were never made, because the node was over limits.report_bytes.
+    reports_dropped: Counter,
     /// Memory that the embedded engine holds for history and idempotency keys.
     history_bytes: Gauge,
     /// Times that the embedded engine forgot something early, because of limits.history_bytes.

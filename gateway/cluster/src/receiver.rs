@@ -6,17 +6,19 @@ use std::sync::atomic::Ordering::SeqCst;
 use anyhow::{Result, bail};
 use doorbell_core::options::{Current, Options};
 use doorbell_core::session::Shared;
-use doorbell_core::{Command, Publish, clock, shortened, throttled};
+use doorbell_core::{Command, EventId, Publish, clock, shortened, throttled};
 use doorbell_wire::api::json;
 use doorbell_wire::schema::node::node_message::Body;
 use futures_util::FutureExt;
 
 use crate::link::Signal;
 use crate::peers::BrokerPeers;
+use crate::reports::Reports;
 use crate::{Metrics, record, slices, wait_for_room};
 
 pub struct Receiver {
     peers: Arc<BrokerPeers>,
+    reports: Arc<Reports>,
     shared: Arc<Shared>,
     options: Current<Options>,
     metrics: Arc<Metrics>,
@@ -29,8 +31,9 @@ const PUBLISHES: usize = 0;
 pub const COMMANDS: usize = 1;
 
 impl Receiver {
-    pub fn new(peers: Arc<BrokerPeers>, options: Current<Options>, metrics: Arc<Metrics>) -> Self {
-        Self { shared: peers.local.shared.clone(), peers, options, metrics, was_ever_up: false }
+    pub fn new(peers: Arc<BrokerPeers>, reports: Arc<Reports>, metrics: Arc<Metrics>) -> Self {
+        let (shared, options) = (peers.local.shared.clone(), peers.local.options.clone());
+        Self { peers, reports, shared, options, metrics, was_ever_up: false }
     }
 
     pub async fn run(mut self) {
@@ -47,7 +50,7 @@ impl Receiver {
                         let mut commands = Vec::new();
                         json::parse_publishes(body, |command| commands.push(command));
                         for command in commands {
-                            self.check(command, options, &mut publishes).await;
+                            self.check(command, order, options, &mut publishes).await;
                         }
                         Ok(true)
                     }
@@ -82,15 +85,27 @@ impl Receiver {
     }
 
     /// Anyone may publish on a bus, so each node checks what arrives.
-    async fn check(&self, command: Command, options: &Options, checked: &mut Vec<Publish>) {
+    async fn check(
+        &self,
+        command: Command,
+        order: u64,
+        options: &Options,
+        checked: &mut Vec<Publish>,
+    ) {
         match &command {
             Command::Invalid(error) => self.refuse(&error.cause),
             Command::Resync(channel) => self.tell_of_refusal(channel, options, checked).await,
             _ => {}
         }
         let Some((channels, content)) = command.publishes() else { return };
-        for channel in channels {
+        for (index, channel) in channels.iter().enumerate() {
             match Publish::new(channel, content, options) {
+                // Every node must give it the same id, so one that was drawn here will not do.
+                Ok(publish) if publish.id.is_some() && content.idempotency_key.is_empty() => {
+                    let relayed = content.relayed_ids.get(index).and_then(|it| EventId::parse(it));
+                    let id = relayed.unwrap_or_else(|| self.reports.derive_id(&publish, order));
+                    checked.push(Publish { id: Some(id), ..publish })
+                }
                 Ok(publish) => checked.push(publish),
                 Err(error) => {
                     self.refuse(&error.cause);
@@ -128,7 +143,7 @@ impl Receiver {
             Signal::Message(COMMANDS, body) if is_bus => {
                 let (command, mut publishes) = (json::parse_envelope(&body), Vec::new());
                 if command.publishes().is_some() {
-                    self.check(command, options, &mut publishes).await;
+                    self.check(command, order, options, &mut publishes).await;
                     self.append(publishes).await;
                     return Ok(());
                 }
@@ -139,6 +154,7 @@ impl Receiver {
             }
             Signal::Message(_, body) => match record::node_message(&body)? {
                 (sender, Body::Request(request)) => self.peers.receive(sender, request).await,
+                (sender, Body::News(news)) => self.reports.receive(&sender, news),
                 _ => bail!("a message between nodes is out of place"),
             },
             Signal::MaybeRepeated(PUBLISHES, body) if is_bus => {

@@ -19,8 +19,8 @@ use crate::MemoryLog;
 pub fn body(event: Event) -> Vec<u8> {
     let body = Some(match event.kind {
         EventKind::Publication(publication) => Body::Publication(publication.into()),
-        EventKind::Join(info) => Body::Join(PresenceChange { info: Some(info.into()) }),
-        EventKind::Leave(info) => Body::Leave(PresenceChange { info: Some(info.into()) }),
+        EventKind::Join(info) => Body::Join(PresenceChange { info: Some((*info).into()) }),
+        EventKind::Leave(info) => Body::Leave(PresenceChange { info: Some((*info).into()) }),
     });
     NodeMessage { channel: event.channel.into(), body, ..NodeMessage::default() }.encode_to_vec()
 }
@@ -31,7 +31,7 @@ pub fn event(body: &[u8], offset: u64) -> Result<Event> {
 }
 
 fn into_event(NodeMessage { channel, body, .. }: NodeMessage, offset: u64) -> Result<Event> {
-    let info = |change: PresenceChange| change.info.unwrap_or_default().into();
+    let info = |change: PresenceChange| Box::new(change.info.unwrap_or_default().into());
     let kind = match body {
         Some(Body::Publication(it)) => EventKind::Publication(Publication { offset, ..it.into() }),
         Some(Body::Join(change)) => EventKind::Join(info(change)),

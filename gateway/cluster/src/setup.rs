@@ -16,6 +16,7 @@ use crate::local::LocalPeers;
 use crate::options::{Bus, Engine, EngineType, Nats};
 use crate::peers::BrokerPeers;
 use crate::receiver::Receiver;
+use crate::reports::Reports;
 use crate::{Link, Log, MemoryLog, Metrics, Peers, Sink, nats, redis};
 
 /// A broker and its subjects. Nothing is connected yet.
@@ -44,6 +45,7 @@ pub struct Cluster {
     /// The histories, unless an engine keeps them.
     pub memory: Arc<MemoryLog>,
     pub link: Option<Arc<Link>>,
+    pub reports: Arc<Reports>,
     remote: Option<Arc<BrokerPeers>>,
 }
 
@@ -110,6 +112,7 @@ impl Cluster {
         };
         let Some(mut setup) = setup else {
             return Self {
+                reports: Reports::new(shared, options, None, metrics),
                 log: memory.clone(),
                 peers: Arc::new(local),
                 memory,
@@ -129,8 +132,9 @@ impl Cluster {
             true => Arc::new(BusLog(peers.clone())),
             false => Arc::new(EngineLog::new(link.clone(), metrics.clone())),
         };
-        tokio::spawn(Receiver::new(peers.clone(), options.clone(), metrics).run());
-        Self { log, peers: peers.clone(), memory, link: Some(link), remote: Some(peers) }
+        let reports = Reports::new(shared, options, Some(link.clone()), metrics.clone());
+        tokio::spawn(Receiver::new(peers.clone(), reports.clone(), metrics).run());
+        Self { log, reports, peers: peers.clone(), memory, link: Some(link), remote: Some(peers) }
     }
 
     /// Why the node is not fit for clients, if it does not hear its broker or has yet to get the

@@ -38,6 +38,9 @@ pub struct Claims {
     pub b64data: String,
     /// The site's own name for this device's session.
     pub sid: String,
+    /// The `sid` is the value of a cookie, which would sign anyone in.
+    #[serde(skip)]
+    pub is_sid_secret: bool,
     pub iat: Option<f64>,
     pub exp: Option<f64>,
     pub expire_at: Option<f64>,
@@ -63,12 +66,13 @@ pub struct Override {
     pub value: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum TokenError {
     #[error("the token is invalid: {0}")]
     Invalid(&'static str),
+    /// With its user, since its signature holds.
     #[error("the token has expired, or is not valid yet")]
-    Expired,
+    Expired(CompactString),
     /// No verdict on the token: the same one may pass later.
     #[error("the token cannot be checked, since its key cannot be fetched")]
     Unavailable,

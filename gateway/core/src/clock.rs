@@ -10,6 +10,10 @@ pub fn unix_seconds() -> u64 {
     unix().as_secs()
 }
 
+pub fn unix_ms() -> u64 {
+    unix().as_millis() as u64
+}
+
 /// A Unix time that someone else wrote. Many languages count in milliseconds, and a count of
 /// seconds would not be this large for 30,000 years.
 pub fn as_seconds(time: f64) -> u64 {

@@ -20,6 +20,11 @@ pub enum Command {
     /// Lists the channels whose names match a pattern.
     Channels(String),
     Info,
+    UserStatus(Vec<String>),
+    /// Lists a user's connections.
+    Connections(String),
+    /// Reads a user's entries, from a Unix time on.
+    Journal(String, f64),
     /// One of a channel's events did not get through. Its members are told, and its history gets a
     /// new epoch, so that those who resume learn of it too. Not part of the API.
     Resync(ChannelName),
@@ -112,6 +117,11 @@ impl Command {
             {
                 return Err(Error::not_available().because("the channel has no presence"));
             }
+            Self::UserStatus(users) if !(1..=USERS_MAX).contains(&users.len()) => {
+                return Err(Error::invalid(format!("users must name 1 to {USERS_MAX} users")));
+            }
+            Self::UserStatus(users) => users.iter().try_for_each(|user| check_user(user))?,
+            Self::Connections(user) | Self::Journal(user, _) => check_user(user)?,
             Self::Resync(channel) => _ = options.checked_namespace(channel)?,
             Self::RemoveHistory(channel) => _ = options.required_retention(channel)?,
             _ => {}
@@ -165,5 +175,13 @@ impl UserCommand {
     }
 }
 
+/// The empty id is that of every anonymous client.
+fn check_user(user: &str) -> Result<(), Error> {
+    let is_valid = (1..CHANNEL_BYTES_MAX).contains(&user.len());
+    is_valid.then_some(()).ok_or_else(|| Error::invalid("a user's id must have 1 to 1,023 bytes"))
+}
+
+/// In one call of `user_status`.
+const USERS_MAX: usize = 500;
 /// A session's id may be the whole value of a cookie.
 const SID_BYTES_MAX: usize = 4096;

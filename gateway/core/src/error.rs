@@ -125,6 +125,23 @@ pub enum Fault {
     Disconnect(Disconnect),
 }
 
+impl Fault {
+    pub fn code(&self) -> u32 {
+        match self {
+            Self::Error(Error { code, .. }) | Self::Disconnect(Disconnect { code, .. }) => *code,
+        }
+    }
+
+    /// What is known of why, in words.
+    pub fn cause(&self) -> &str {
+        match self {
+            Self::Error(error) if error.cause.is_empty() => &error.message,
+            Self::Error(error) => &error.cause,
+            Self::Disconnect(disconnect) => &disconnect.reason,
+        }
+    }
+}
+
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
         Self::Error(error)

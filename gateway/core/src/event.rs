@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::json::payload;
 use crate::limit::ITEM_BYTES;
 use crate::options::Options;
-use crate::{Error, Retention};
+use crate::{Error, EventId, Retention};
 
 /// A channel's name. Up to 24 bytes it needs no allocation.
 pub type ChannelName = compact_str::CompactString;
@@ -37,6 +37,8 @@ pub struct Publication {
     pub offset: u64,
     pub tags: BTreeMap<String, String>,
     pub version: u64,
+    /// Set in a channel with receipts.
+    pub id: Option<EventId>,
 }
 
 /// What other clients are shown of a client.
@@ -59,6 +61,8 @@ pub struct Content {
     pub skip_history: bool,
     pub idempotency_key: String,
     pub version_epoch: String,
+    /// On a bus, the id for each channel, as the node that took the publish has given them.
+    pub relayed_ids: Vec<String>,
 }
 
 /// A publication that has been checked against the options of the one channel that it is for.
@@ -68,6 +72,8 @@ pub struct Publish {
     pub content: Arc<Content>,
     /// Set if it is to be stored.
     pub retention: Option<Retention>,
+    /// Set if the channel has receipts.
+    pub id: Option<EventId>,
 }
 
 impl Event {
@@ -119,7 +125,16 @@ impl Publish {
             return Err(Error::invalid(cause));
         }
         let retention = options.retention(namespace).filter(|_| !content.skip_history);
-        Ok(Self { channel: channel.into(), content: content.clone(), retention })
+        let id = namespace.has_receipts().then(|| match content.idempotency_key.as_str() {
+            "" => EventId::random(),
+            key => EventId::of_key(channel, key),
+        });
+        Ok(Self { channel: channel.into(), content: content.clone(), retention, id })
+    }
+
+    /// What the channel's members get. `offset` is zero unless it is in a history.
+    pub fn publication(&self, offset: u64) -> Publication {
+        Publication { offset, id: self.id, ..self.content.publication.clone() }
     }
 }
 

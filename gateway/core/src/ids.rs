@@ -8,6 +8,9 @@ use uuid::Uuid;
 
 use crate::hub::ConnectionId;
 
+/// A connection's public id, before it is made text.
+pub type ClientId = Uuid;
+
 /// The random bytes that make a node the same one from process to process.
 #[derive(Clone)]
 pub struct NodeIdentity(pub [u8; 64]);
@@ -50,7 +53,11 @@ impl Ids {
     }
 
     pub fn client(&self, connection: ConnectionId) -> String {
-        encrypt(&self.clients, connection.to_bits().into()).to_string()
+        self.client_id(connection).to_string()
+    }
+
+    pub fn client_id(&self, connection: ConnectionId) -> ClientId {
+        encrypt(&self.clients, connection.to_bits().into())
     }
 
     pub fn session(&self, connection: ConnectionId) -> String {

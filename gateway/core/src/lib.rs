@@ -8,9 +8,11 @@
 pub mod clock;
 pub mod headers;
 pub mod hub;
+pub mod journal;
 pub mod json;
 pub mod limit;
 pub mod metrics;
+pub mod online;
 pub mod options;
 pub mod random;
 pub mod session;
@@ -23,6 +25,7 @@ mod event;
 mod history;
 mod ids;
 mod outcome;
+mod receipt;
 mod revocations;
 
 pub use claims::*;
@@ -31,8 +34,9 @@ pub use cursor::Cursor;
 pub use error::*;
 pub use event::*;
 pub use history::*;
-pub use ids::{Ids, NodeIdentity, is_valid_ticket};
+pub use ids::{ClientId, Ids, NodeIdentity, is_valid_ticket};
 pub use outcome::*;
+pub use receipt::*;
 pub use revocations::{Revocation, Revocations};
 
 /// Logs as `tracing`'s macro of that level does, but at most 20 lines a second from this place. It

@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use crate::hub::Findings;
+use crate::journal::{Entry, Excerpt};
 use crate::limit::ITEM_BYTES;
-use crate::{ClientInfo, Error, Page, Position};
+use crate::{ClientInfo, Error, EventId, Page, Position};
 
 pub type CommandResult = Result<Outcome, Error>;
 /// A publication that is stored has a position.
@@ -11,17 +13,36 @@ pub type PublishResult = Result<Option<Position>, Error>;
 /// The members of a channel, by client id.
 pub type Presence = BTreeMap<String, ClientInfo>;
 
+/// A user's entries in the journals, each with the name of its node.
+pub type NodeEntries = Excerpt<(String, Entry)>;
+
 #[derive(Debug)]
 pub enum Outcome {
     Done,
-    Published(Option<Position>),
-    Broadcast(Vec<PublishResult>),
+    Published(Published),
+    Broadcast(Vec<Result<Published, Error>>),
     Presence(Gathered<Presence>),
     PresenceStats(PresenceStats),
     History(Page),
     /// How many members each has.
     Channels(Gathered<BTreeMap<String, u32>>),
     Info(Gathered<Vec<NodeInfo>>),
+    UserStatus(Gathered<BTreeMap<String, UserStatus>>),
+    Connections(Gathered<Findings>),
+    Journal(Gathered<NodeEntries>),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Published {
+    pub position: Option<Position>,
+    pub id: Option<EventId>,
+}
+
+#[derive(Debug, Default)]
+pub struct UserStatus {
+    pub connections: u32,
+    /// Unix seconds, or zero if no journal knows.
+    pub last_seen: u64,
 }
 
 /// A reading that has a part from each node.
@@ -57,6 +78,9 @@ pub struct Report {
     pub presence: Presence,
     pub channels: BTreeMap<String, u32>,
     pub nodes: Vec<NodeInfo>,
+    pub users: BTreeMap<String, UserStatus>,
+    pub connections: Findings,
+    pub journal: NodeEntries,
     /// Names each live node that did not say that it had carried the command out.
     pub missing: Vec<String>,
 }
@@ -67,6 +91,8 @@ impl Outcome {
         match self {
             Self::Presence(presence) => presence.found.values().map(ClientInfo::footprint).sum(),
             Self::History(page) => page.footprint(),
+            Self::Journal(journal) => journal.found.entries.len() * 4 * ITEM_BYTES,
+            Self::Connections(all) => all.found.connections.iter().map(|it| it.footprint()).sum(),
             Self::Channels(channels) => {
                 channels.found.keys().map(|name| name.len() + ITEM_BYTES).sum()
             }
@@ -102,7 +128,17 @@ impl Report {
         }
         Err(Error::unconfirmed(format!("not confirmed by {}", self.missing.join(", "))))
     }
+
     pub fn add(&mut self, other: Self) {
+        self.connections.connections.extend(other.connections.connections);
+        self.connections.count += other.connections.count;
+        self.journal.entries.extend(other.journal.entries);
+        self.journal.complete_since = self.journal.complete_since.max(other.journal.complete_since);
+        for (user, theirs) in other.users {
+            let ours = self.users.entry(user).or_default();
+            ours.connections += theirs.connections;
+            ours.last_seen = ours.last_seen.max(theirs.last_seen);
+        }
         self.presence.extend(other.presence);
         self.nodes.extend(other.nodes);
         for (channel, members) in other.channels {

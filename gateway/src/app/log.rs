@@ -1,5 +1,7 @@
 //! Logs that cannot stall a reactor or keep the process from ending.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 use std::{panic, process, thread};
@@ -10,10 +12,10 @@ use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use super::config::LogLevel;
+use super::config::{Log, LogFormat, LogLevel};
 
 /// Sends logs to standard error from a thread of their own, until [`end`].
-pub fn start(level: LogLevel) {
+pub fn start(&Log { level, format }: &Log) {
     let level = match level {
         LogLevel::Trace => LevelFilter::TRACE,
         LogLevel::Debug => LevelFilter::DEBUG,
@@ -28,6 +30,11 @@ pub fn start(level: LogLevel) {
     // hold a password or a whole request.
     let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
     let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(writer);
+    let lines = match format {
+        LogFormat::Text => lines.boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).boxed(),
+    };
+    IS_JSON.store(format == LogFormat::Json, Relaxed);
     tracing_subscriber::registry().with(lines).with(ours).init();
     *WRITER.lock() = Some(guard);
 
@@ -41,8 +48,10 @@ pub fn start(level: LogLevel) {
 pub fn end(failure: Option<&anyhow::Error>) {
     let code = failure.is_some().into();
     let write = || {
+        let is_json = IS_JSON.load(Relaxed);
+        failure.filter(|_| is_json).inspect(|error| tracing::error!("{error:#}"));
         drop(WRITER.lock().take());
-        failure.inspect(|error| eprintln!("doorbell: {error:#}"));
+        failure.filter(|_| !is_json).inspect(|error| eprintln!("doorbell: {error:#}"));
     };
     write_or_end(write, move || process::exit(code));
 }
@@ -60,6 +69,7 @@ fn write_or_end(write: impl FnOnce(), end: impl FnOnce() + Send + 'static) {
 
 /// Dropping it flushes the queue.
 static WRITER: Mutex<Option<WorkerGuard>> = Mutex::new(None);
+static IS_JSON: AtomicBool = AtomicBool::new(false);
 
 /// Beyond this, lines are dropped rather than waited for.
 const LINES_QUEUED_MAX: usize = 2048;

@@ -16,8 +16,10 @@ use std::time::Instant;
 
 use doorbell_cluster::{self as cluster, Cluster, Setup};
 use doorbell_core::hub::Hub;
+use doorbell_core::journal::Journal;
 use doorbell_core::limit::{Descriptors, Limits};
 use doorbell_core::metrics::Registry;
+use doorbell_core::online::Online;
 use doorbell_core::options::Current;
 use doorbell_core::session::Shared;
 use doorbell_core::{Ids, NodeIdentity, Revocations};
@@ -25,7 +27,9 @@ use open_descriptors::OpenDescriptors;
 pub use settings::Settings;
 
 use crate::ingress::{self, Ingress};
-use crate::service::{self, Backend, Executor, Folder, SavedRevocations, SessionCalls, ThisNode};
+use crate::service::{
+    self, Backend, Executor, Folder, Reporter, SavedRevocations, SessionCalls, ThisNode,
+};
 use crate::{net, upgrade};
 
 /// All the parts of one process, each made with the handles that it needs. Only `app` sees this.
@@ -59,6 +63,8 @@ impl Gateway {
             ids: Ids::new(identity),
             limits: Limits::new(descriptors, identity.hash_key(), config.limits.reply_bytes),
             revocations: Revocations::default(),
+            journal: Journal::new(config.journal.size, identity.hash_key()),
+            online: Online::new(settings.core.personal_prefix.clone()),
             metrics: doorbell_core::metrics::Metrics::new(&mut registry),
         });
         let (options, service_options) =
@@ -74,11 +80,14 @@ impl Gateway {
         let cluster_metrics = cluster::Metrics::new(&mut registry);
         let cluster =
             Cluster::start(broker, &shared, &options, this_node.clone(), cluster_metrics.clone());
-        let executor =
-            Arc::new(Executor::new(this_node.clone(), cluster.log.clone(), cluster.peers.clone()));
+
         let backend_metrics = service::Metrics::new(&mut registry);
         let backend =
             Arc::new(Backend::new(service_options, config.limits.webhook_calls, backend_metrics));
+        let folder = Folder::new(&config.state_dir);
+        let reporter = Reporter::new(cluster.reports.clone(), options, backend.clone(), folder);
+        let (log, peers) = (cluster.log.clone(), cluster.peers.clone());
+        let executor = Arc::new(Executor::new(this_node.clone(), log, peers, reporter.into()));
         let calls = SessionCalls { executor: executor.clone(), backend: backend.clone() };
         Self {
             net: net::Handles {
@@ -117,5 +126,6 @@ impl Gateway {
         self.ingress.options.set(settings.ingress.clone());
         self.net.options.set(settings.net.clone());
         self.settings.set(settings.into());
+        self.ingress.executor.reporter.follow_options();
     }
 }

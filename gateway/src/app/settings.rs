@@ -27,8 +27,18 @@ impl Settings {
         let Config { client, channel, rpc, proxies, limits, http_api, grpc_api, ingest, .. } =
             config.clone();
         let personal_prefix = core::Options::personal_prefix(&client, &channel);
-        let core =
-            Arc::new(core::Options { client, channel, rpc, proxies, limits, personal_prefix });
+        let (reports, journal) = (config.reports.clone(), config.journal.clone());
+        let core = core::Options {
+            client,
+            channel,
+            rpc,
+            proxies,
+            limits,
+            reports,
+            journal,
+            personal_prefix,
+        };
+        let core = Arc::new(core);
         config.validate(&core)?;
         let (client, server) = (&config.client, config.http_server.clone());
         let own_keys = Some(&client.subscription_token).filter(|keys| keys.enabled);

@@ -15,7 +15,7 @@ pub struct Backend {
     options: Current<Options>,
     jwks: Jwks,
     pub(super) outbound: Outbound,
-    metrics: Arc<Metrics>,
+    pub(super) metrics: Arc<Metrics>,
 }
 
 impl Backend {
@@ -48,11 +48,17 @@ impl Backend {
     }
 
     /// Counts a call to the site, and logs it if it failed. `what` names it in the log.
-    pub(super) fn count<T>(&self, what: &str, result: anyhow::Result<T>) -> Option<T> {
+    pub(super) fn count<T>(
+        &self,
+        what: &str,
+        client: &str,
+        user: &str,
+        result: anyhow::Result<T>,
+    ) -> Option<T> {
         self.metrics.webhook_calls.inc();
         let failed = |error: &anyhow::Error| {
             self.metrics.webhook_failures.inc();
-            throttled!(warn, cause = ?format!("{error:#}"), "{what} failed");
+            throttled!(warn, user, client, cause = ?format!("{error:#}"), "{what} failed");
         };
         result.inspect_err(failed).ok()
     }
@@ -86,6 +92,5 @@ fn check_claims(mut claims: Box<Claims>, kind: TokenKind) -> Verified {
 }
 
 fn done(verified: Verified) -> Progress {
-    let logged = verified.inspect_err(|error| throttled!(info, "refused a client: {error}"));
-    Progress::Done(CallResult::Token(logged))
+    Progress::Done(CallResult::Token(verified))
 }

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use doorbell_core::session::{Call, CallResult, Message, PositionRead, Progress, Services};
-use doorbell_core::{Command, Event, PresenceStats};
+use doorbell_core::{Command, Event, PresenceStats, Receipt};
 use futures_util::FutureExt;
 
 use super::{Backend, Executor};
@@ -34,6 +34,10 @@ impl Services for SessionCalls {
     fn announce(&self, event: Event) {
         self.executor.gate.announce(event);
     }
+
+    fn acknowledge(&self, receipt: Receipt) {
+        self.executor.reporter.reports.acknowledge(receipt);
+    }
 }
 
 impl SessionCalls {
@@ -41,9 +45,9 @@ impl SessionCalls {
         let Self { executor, backend } = self;
         match call {
             Call::VerifyToken(..) => unreachable!("it has steps of its own"),
-            Call::CheckSession(cookies) => {
+            Call::CheckSession(cookies, client) => {
                 let options = &executor.options.get().client.session_check;
-                CallResult::Backend(backend.check_session(options, &cookies).boxed().await)
+                CallResult::Backend(backend.check_session(options, &cookies, &client).boxed().await)
             }
             Call::Webhook(call) => CallResult::Backend(backend.call_webhook(*call).boxed().await),
             Call::ReadPositions(reads, room) => {

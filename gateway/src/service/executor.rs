@@ -7,17 +7,19 @@ use doorbell_core::limit::{Charge, Replies};
 use doorbell_core::options::{Current, Options};
 use doorbell_core::session::Shared;
 use doorbell_core::{
-    Action, Command, CommandResult, Error, Gathered, Outcome, Presence, PresenceStats, Publish,
-    PublishResult, Report, clock, throttled,
+    Action, Command, CommandResult, Error, EventId, Gathered, Outcome, Presence, PresenceStats,
+    Publish, PublishResult, Published, Report, clock, throttled,
 };
 
 use super::gate::Gate;
 use super::this_node::{CHANNELS_MAX, ThisNode};
+use super::{Reporter, users};
 
 pub struct Executor {
     pub shared: Arc<Shared>,
     pub options: Current<Options>,
     pub gate: Gate,
+    pub reporter: Arc<Reporter>,
     pub(super) log: Arc<dyn Log>,
     peers: Arc<dyn Peers>,
     this_node: Arc<ThisNode>,
@@ -27,16 +29,21 @@ pub struct Executor {
 #[derive(Default)]
 struct Run {
     batch: Vec<Publish>,
-    /// For each of their channels, in order. Each `Ok` is an entry of the batch.
-    checks: Vec<Result<(), Error>>,
+    /// For each of their channels, in order. Each `Ok` is an entry of the batch, and has its id.
+    checks: Vec<Result<Option<EventId>, Error>>,
     /// For each command, how many channels it has, if it is a broadcast.
     commands: Vec<Option<usize>>,
 }
 
 impl Executor {
-    pub fn new(this_node: Arc<ThisNode>, log: Arc<dyn Log>, peers: Arc<dyn Peers>) -> Self {
+    pub fn new(
+        this_node: Arc<ThisNode>,
+        log: Arc<dyn Log>,
+        peers: Arc<dyn Peers>,
+        reporter: Arc<Reporter>,
+    ) -> Self {
         let (shared, options) = (this_node.shared.clone(), this_node.options.clone());
-        Self { shared, options, gate: Gate::new(peers.clone()), log, peers, this_node }
+        Self { shared, options, gate: Gate::new(peers.clone()), reporter, log, peers, this_node }
     }
 
     /// Runs `commands` in order, and answers each.
@@ -52,7 +59,7 @@ impl Executor {
             };
             for channel in channels {
                 let publish = Publish::new(channel, content, &options);
-                run.checks.push(publish.map(|publish| run.batch.push(publish)));
+                run.checks.push(publish.map(|publish| run.batch.push_mut(publish).id));
             }
             run.commands.push(matches!(command, Command::Broadcast(..)).then_some(channels.len()));
         }
@@ -77,10 +84,16 @@ impl Executor {
     }
 
     pub(super) async fn append(&self, batch: &[Publish]) -> Vec<PublishResult> {
-        match self.gate.pass().await {
-            Ok(()) => self.log.append(batch).await,
-            Err(error) => vec![Err(error); batch.len()],
+        let needs_receipts = batch.iter().any(|publish| publish.id.is_some());
+        let check_room = |()| if needs_receipts { self.reporter.check_room() } else { Ok(()) };
+        if let Err(error) = self.gate.pass().await.and_then(check_room) {
+            return vec![Err(error); batch.len()];
         }
+        let mut results = self.log.append(batch).await;
+        if needs_receipts {
+            Box::pin(self.reporter.keep(batch, &mut results)).await;
+        }
+        results
     }
 
     /// Has every node carry out a command that has been checked.
@@ -107,7 +120,12 @@ impl Executor {
             }
         }
         let mut published = published.into_iter();
-        let mut next = |()| published.next().expect("every publish is answered");
+        let mut next = |id| {
+            published
+                .next()
+                .expect("every publish is answered")
+                .map(|position| Published { position, id })
+        };
         let mut channels = run.checks.into_iter().map(|check| check.and_then(&mut next));
         results.extend(run.commands.into_iter().map(|command| match command {
             None => channels.next().expect("a publish has a channel").map(Outcome::Published),
@@ -124,7 +142,9 @@ impl Executor {
         tokio::task::coop::consume_budget().await;
         let options = &self.options.get();
         let command = command.checked(options, clock::unix_seconds())?;
-        if !matches!(command, Command::History(_) | Command::Presence(_) | Command::Channels(_)) {
+        use Command::{Channels, Connections, History, Journal, Presence};
+        if !matches!(command, History(_) | Presence(_) | Channels(_) | Connections(_) | Journal(..))
+        {
             return self.execute_checked(command).await;
         }
         let budget = self.shared.limits.budget(true, &options.limits);
@@ -154,6 +174,20 @@ impl Executor {
                 _ => Err(Error::limit_exceeded()
                     .because(format!("over {CHANNELS_MAX} channels match the pattern")))?,
             },
+            Command::UserStatus(_) => {
+                Outcome::UserStatus(self.ask(command).await?.gathered(|it| it.users))
+            }
+            Command::Connections(_) => {
+                Outcome::Connections(self.ask(command).await?.gathered(|it| it.connections))
+            }
+            Command::Journal(..) if !self.shared.journal.is_on() => {
+                Err(Error::not_available().because("journal.size is not set"))?
+            }
+            Command::Journal(..) => {
+                let mut journal = self.ask(command).await?.gathered(|it| it.journal);
+                users::put_in_order(&mut journal.found.entries);
+                Outcome::Journal(journal)
+            }
             Command::RemoveHistory(channel) => {
                 self.gate.pass().await?;
                 self.log.clear(&channel).await.map(|()| Outcome::Done)?

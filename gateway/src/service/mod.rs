@@ -1,4 +1,5 @@
-//! What is done for backends and clients, whichever way they came: commands, sign-in and webhooks.
+//! What is done for backends and clients, whichever way they came: commands, sign-in, webhooks
+//! and reports.
 
 mod backend;
 mod calls;
@@ -6,10 +7,12 @@ mod executor;
 mod gate;
 mod outbound;
 mod reading;
+mod reports;
 mod session_check;
 mod state;
 mod this_node;
 pub mod tokens;
+mod users;
 mod webhook;
 
 pub use backend::Backend;
@@ -17,6 +20,7 @@ pub use calls::SessionCalls;
 use doorbell_core::metrics::Counter;
 pub use executor::Executor;
 pub use gate::{Inside, PassOn};
+pub use reports::{Pause, Reporter, signing_key};
 pub use state::{Folder, SavedRevocations};
 pub use this_node::ThisNode;
 
@@ -32,4 +36,8 @@ doorbell_core::metrics! {
     webhook_calls: Counter,
     /// Calls to webhooks that got no usable answer in time.
     webhook_failures: Counter,
+    /// Reports that the backend has taken.
+    reports_sent: Counter,
+    /// Calls to reports.endpoint that failed, and are made again.
+    report_failures: Counter,
 }

@@ -16,8 +16,10 @@ impl Backend {
         &self,
         check: &SessionCheck,
         cookies: &Cookies,
+        client: &str,
     ) -> BackendResult {
-        let answer = self.count("the session check", ask(&self.outbound, check, cookies).await);
+        let answer =
+            self.count("the session check", client, "", ask(&self.outbound, check, cookies).await);
         let claims = answer.ok_or_else(Disconnect::internal_error)?;
         let claims = claims.ok_or_else(Disconnect::invalid_token)?;
         Ok(Some(Granted { claims, ..Granted::default() }.into()))
@@ -43,5 +45,6 @@ async fn ask(http: &Outbound, config: &SessionCheck, cookies: &Cookies) -> Resul
             .filter(|_| !config.sid_cookie.is_empty())
     };
     let sid = text(&config.sid_header).map(Into::into).or_else(from_cookie).unwrap_or_default();
-    Ok(Some(Claims { user: user.into(), sid: sid.into(), ..Claims::default() }))
+    let is_sid_secret = text(&config.sid_header).is_none();
+    Ok(Some(Claims { user: user.into(), sid: sid.into(), is_sid_secret, ..Claims::default() }))
 }

@@ -13,7 +13,7 @@ use futures_util::future::{BoxFuture, ready};
 use tokio::time::{sleep, timeout};
 use wildmatch::WildMatch;
 
-use super::{Options, SavedRevocations};
+use super::{Options, SavedRevocations, users};
 
 pub struct ThisNode {
     pub shared: Arc<Shared>,
@@ -45,6 +45,15 @@ impl Sink for ThisNode {
             Command::Info => {
                 let (name, uptime) = (self.name(), self.started.elapsed());
                 census(move || info(&shared, &options, name, uptime)).boxed()
+            }
+            Command::UserStatus(all) => {
+                async move { Ok(users::status(&shared, &options, all)) }.boxed()
+            }
+            Command::Connections(user) => {
+                users::connections(shared, options, user, self.name()).boxed()
+            }
+            Command::Journal(user, since) => {
+                ready(Ok(users::journal(&shared, &user, since, &self.name()))).boxed()
             }
             Command::Forward(it) => {
                 ready(self.deliver(&it, &options).map(|()| Report::default())).boxed()

@@ -47,7 +47,9 @@ struct Rest {
 
 impl Backend {
     pub(super) async fn call_webhook(&self, call: WebhookCall) -> BackendResult {
-        self.count("a webhook", ask(&self.outbound, call).await).ok_or_else(Error::internal)?
+        let (client, user) = (call.client.clone(), call.user.clone().unwrap_or_default());
+        let answer = self.count("a webhook", &client, &user, ask(&self.outbound, call).await);
+        answer.ok_or_else(Error::internal)?
     }
 }
 
@@ -108,6 +110,7 @@ fn read_answer(body: &[u8]) -> Result<BackendResult> {
             claims.decode_base64()?;
             let content = Content {
                 flaw: None,
+                relayed_ids: Vec::new(),
                 publication: Publication {
                     tags: rest.tags,
                     version: rest.version,

@@ -211,6 +211,8 @@ fn messages() -> Vec<Body> {
         life_ms: 9,
     };
     let store = NodeState {
+        reports: None,
+        journal: None,
         histories: vec![HistoryShard {
             shard: 5,
             epoch: 6,

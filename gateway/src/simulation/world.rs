@@ -102,7 +102,9 @@ impl World {
         if fastrand::bool() {
             let (log, peers) =
                 (LateLog(gateway.cluster.log.clone()), gateway.cluster.peers.clone());
-            let executor = Executor::new(gateway.this_node.clone(), Arc::new(log), peers).into();
+            let reporter = gateway.ingress.executor.reporter.clone();
+            let executor =
+                Executor::new(gateway.this_node.clone(), Arc::new(log), peers, reporter).into();
             gateway.net.services =
                 Arc::new(SessionCalls { executor, backend: gateway.backend.clone() });
         }

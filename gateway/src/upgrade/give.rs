@@ -1,5 +1,6 @@
 //! The old process's side of an upgrade.
 
+use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
 use std::pin::pin;
 use std::process::{Child, Command};
@@ -7,11 +8,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use doorbell_cluster::record;
+use doorbell_core::journal;
 use doorbell_wire::handover::VERSION;
 use doorbell_wire::schema::client::Empty;
 use doorbell_wire::schema::each;
 use doorbell_wire::schema::handover::handover_message::Body;
-use doorbell_wire::schema::handover::{Commit, Hello, NodeState};
+use doorbell_wire::schema::handover::{Commit, Hello, JournalRing, NodeState};
 use futures_util::FutureExt;
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::{sleep, timeout};
@@ -22,6 +24,7 @@ use crate::net::internal::Retired;
 use crate::net::reactor::Packed;
 use crate::net::threads::Live;
 use crate::net::{self};
+use crate::service::Pause;
 
 /// The process that has taken this one's place, and the ways to it.
 pub struct Successor {
@@ -29,6 +32,8 @@ pub struct Successor {
     main: AsyncChannel,
     /// One for each reactor. Once the connections have moved, only the first is left.
     channels: Vec<Channel>,
+    /// They keep this process from reporting, for as long as the other may take over.
+    pauses: Vec<Pause>,
 }
 
 impl Process {
@@ -41,6 +46,7 @@ impl Process {
         // Without the commit it touches nothing, so clients need not wait for its end.
         self.reactors.each(Live::serve).await;
         self.executor.gate.open();
+        new.pauses.clear();
         self.cluster.link.iter().for_each(|link| link.consume_again());
         let refusal = timeout(REFUSAL_WAIT_MAX, new.main.unread_refusal()).await.ok().flatten();
         let _ = new.child.kill();
@@ -53,6 +59,9 @@ impl Process {
     /// Lets go of all that has moved. The result ends when the internal port's idle connections
     /// have all been passed on.
     pub async fn retire(&mut self, mut new: Successor, retired: Retired) -> JoinHandle<()> {
+        self.reporter_task.take().inspect(|task| task.abort());
+        // A process that has been replaced must not seem to lose its users.
+        self.executor.shared.online.configure(None);
         let (idle, passing) = calls::pass_connections(new.channels.remove(0));
         let _ = retired.send(Some(idle));
         self.listeners.clear();
@@ -100,11 +109,11 @@ impl Process {
         let spawning = async { Ok(spawn_blocking(move || command.spawn()).await?) };
         let child = within(START_MAX, "start", spawning).await?;
         let child = child.with_context(|| format!("cannot run {}", program.display()))?;
-        Ok(Successor { child, main, channels })
+        Ok(Successor { child, main, channels, pauses: Vec::new() })
     }
 
     async fn give(&self, new: &mut Successor, stop_consumers: impl FnOnce()) -> Result<()> {
-        let Successor { child, main, channels } = new;
+        let Successor { child, main, channels, pauses } = new;
         let (link, gate) = (&self.cluster.link, &self.executor.gate);
         within(START_MAX, "start", main.expect(Body::Ready(Empty {}))).await?;
         if let Some(link) = link {
@@ -115,6 +124,9 @@ impl Process {
         if let Some(link) = link {
             link.hear_everyone().await;
         }
+        let (reporter, journal_sent) = (&self.executor.reporter, journal::now());
+        within(START_MAX, "take the journal", self.send_journal(main, 0..journal_sent)).await?;
+        pauses.push(reporter.pause_sending().await);
         self.settle().await;
 
         let paused = Instant::now();
@@ -123,6 +135,7 @@ impl Process {
             self.executor.shared.hub.report_gap();
         }
         stop_consumers();
+        pauses.extend(reporter.pause_ticking().await);
         let consumed = match link {
             Some(link) => timeout(STALL_MAX, link.stop_consuming())
                 .await
@@ -136,6 +149,13 @@ impl Process {
         self.send_state(main).await?;
         *channels = packing.await.into_iter().collect::<Result<_>>()?;
         channels.truncate(1);
+        // Packing may end polls, and so change these.
+        self.send_journal(main, journal_sent..u64::MAX).await?;
+        for part in reporter.reports.save() {
+            main.send(Body::State(NodeState { reports: Some(part), ..NodeState::default() }))
+                .await?;
+        }
+        main.send(Body::End(Empty {})).await?;
         within(STALL_MAX, "load the connections", main.expect(Body::Loaded(Empty {}))).await?;
 
         let (pause_us, is_certain) = (paused.elapsed().as_micros() as u64, consumed.is_some());
@@ -168,14 +188,28 @@ impl Process {
             revocations: each(revocations.all()),
             lacks_revocations: !revocations.is_complete(),
             peers: self.cluster.save_peers(),
-            histories: Vec::new(),
+            ..NodeState::default()
         };
         main.send(Body::State(state)).await?;
         for shard in self.cluster.memory.save() {
             main.send(Body::State(NodeState { histories: vec![shard], ..Default::default() }))
                 .await?;
         }
-        main.send(Body::End(Empty {})).await
+        Ok(())
+    }
+
+    async fn send_journal(&self, main: &mut AsyncChannel, span: Range<u64>) -> Result<()> {
+        let journal = &self.executor.shared.journal;
+        for (index, excerpt) in journal.save(span).enumerate() {
+            let ring = JournalRing {
+                index: index as u32,
+                rings: journal.rings() as u32,
+                ..excerpt.into()
+            };
+            main.send(Body::State(NodeState { journal: Some(ring), ..NodeState::default() }))
+                .await?;
+        }
+        Ok(())
     }
 
     fn log_failure(&self, error: &anyhow::Error) {

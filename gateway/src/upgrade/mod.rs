@@ -5,6 +5,7 @@
 //! Hello, Listeners           ─────►      starts, with its reactors frozen
 //!                            ◄─────      Ready
 //! Overlap                    ◄────►      Overlap          both hear the broker for a moment
+//! State…                     ─────►                       most of the journal
 //! settles, then freezes                                   clients wait from here
 //! Connections…, State…, End  ─────►      unpacks, and touches no socket
 //!                            ◄─────      Loaded
@@ -46,6 +47,8 @@ pub struct Process {
     pub cluster: Arc<Cluster>,
     /// The task that keeps the link to the broker up.
     pub link_task: Option<AbortHandle>,
+    /// The task that decides, saves and sends reports, once this process serves.
+    pub reporter_task: Option<AbortHandle>,
     pub executor: Arc<Executor>,
     pub this_node: Arc<ThisNode>,
     pub metrics: Arc<Metrics>,

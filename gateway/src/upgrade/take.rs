@@ -176,6 +176,10 @@ async fn load_state(main: &mut AsyncChannel, process: &Process, same_broker: boo
         };
         state.revocations.into_iter().for_each(|it| _ = this_node.revoke(&it.into()));
         has_revocations &= !state.lacks_revocations;
+        state.reports.into_iter().for_each(|part| cluster.reports.restore(part));
+        if let Some(ring) = state.journal {
+            this_node.shared.journal.restore(ring.index as usize, ring.rings as usize, ring.into());
+        }
         if same_broker {
             state.histories.into_iter().for_each(|shard| cluster.memory.restore(shard));
             state.peers.into_iter().for_each(|peers| cluster.restore_peers(peers));

@@ -26,19 +26,26 @@ pub enum Framing {
     /// A response of lines, or of binary messages that carry their own length.
     Stream,
     Poll,
+    /// A request that brings receipts, and is answered by a status alone.
+    Receipts,
 }
 
 impl Framing {
     /// The order is part of the handover format.
-    pub const ALL: [Self; 5] =
-        [Self::WebSocket, Self::Deflated, Self::Sse, Self::Stream, Self::Poll];
+    pub const ALL: [Self; 6] =
+        [Self::WebSocket, Self::Deflated, Self::Sse, Self::Stream, Self::Poll, Self::Receipts];
 
     pub fn is_websocket(self) -> bool {
         matches!(self, Self::WebSocket | Self::Deflated)
     }
 
+    /// Whether the response is written whole, when the session ends.
+    pub fn is_one_response(self) -> bool {
+        matches!(self, Self::Poll | Self::Receipts)
+    }
+
     pub(crate) fn title(self) -> &'static str {
-        ["WebSocket", "WebSocket, compressed", "SSE", "HTTP stream", "Long poll"][self as usize]
+        ["websocket", "websocket", "sse", "http_stream", "poll", "receipts"][self as usize]
     }
 }
 
@@ -135,7 +142,7 @@ impl Wire {
                 message.push(b'\n');
                 message.into()
             }
-            Framing::Stream | Framing::Poll => message.into(),
+            Framing::Stream | Framing::Poll | Framing::Receipts => message.into(),
         }
     }
 }

@@ -30,7 +30,7 @@ impl From<Snapshot> for Session {
             expires: seconds(it.expiry),
             info: it.info,
         };
-        let Details { info, meta, headers, header_user, request, cursor } = snapshot.details;
+        let Details { info, meta, headers, header_user, request, cursor, .. } = snapshot.details;
         let phase = match snapshot.phase {
             Phase::New => 0,
             Phase::SigningIn => HAS_ASKED,
@@ -89,6 +89,7 @@ impl From<Session> for Snapshot {
                 header_user: saved.header_user,
                 request: saved.request.map(|request| Box::new(request.into())),
                 cursor: Cursor::parse(&saved.cursor),
+                device: None,
             },
         }
     }

@@ -1,7 +1,7 @@
 //! What a client protocol has to provide, and the list of those that there are.
 
 use doorbell_core::session::{Message, Phase, Profile, RequestId, Requests};
-use doorbell_core::{Disconnect, Event};
+use doorbell_core::{Disconnect, Event, EventId};
 use ws_codec::Request;
 
 use crate::centrifugo::{self, Sdk, Unidirectional};
@@ -37,6 +37,18 @@ pub trait Protocol: Sync {
     /// Whether `message` is the usual answer to a heartbeat, which is not worth a trip to a worker.
     fn is_pong(&self, _message: &[u8]) -> bool {
         false
+    }
+
+    /// Whether its clients acknowledge events by name. If not, a pong is the receipt for all that
+    /// was sent before its ping.
+    fn has_receipts(&self) -> bool {
+        false
+    }
+
+    /// The events that `message` acknowledges, if it is a usual receipt. That is not worth a trip to
+    /// a worker either.
+    fn read_receipt(&self, _message: &[u8]) -> Option<Vec<EventId>> {
+        None
     }
 
     /// `None` if the message is malformed.

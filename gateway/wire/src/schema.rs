@@ -1,6 +1,9 @@
 //! The types that are generated from `gateway/proto`, and those of the core that they match.
 
-use doorbell_core as core;
+mod core {
+    pub use doorbell_core::hub::Description;
+    pub use doorbell_core::*;
+}
 
 #[allow(clippy::all)]
 mod generated {
@@ -8,7 +11,7 @@ mod generated {
 }
 
 pub use generated::centrifugal::centrifugo::api;
-pub use generated::doorbell::{client, handover, node, rpc};
+pub use generated::doorbell::{client, handover, node, reports, rpc};
 
 /// Converts in both directions between two structs with the same fields. The fields in brackets
 /// are optional structs that have such a conversion themselves.
@@ -38,29 +41,45 @@ same_fields! {
         [presence join_leave force_recovery force_positioning force_push_join_leave]
     }
     PresenceStats = api::PresenceStatsResult { num_clients num_users partial }
-    Publication = api::Publication { data offset tags version [info] }
-    Publication = client::Publication { data offset tags version [info] }
+    Description = api::Connection {
+        client node transport channels sid address user_agent since protocol expires info
+        channel_count offsets
+    }
     Revocation = node::Revocation { user sid until at }
 }
 
 /// The core keeps a publisher's info in a box, since most publications have none.
-macro_rules! boxed_info {
+macro_rules! publications {
     ($($theirs:path),*) => {$(
-        impl From<Box<core::ClientInfo>> for $theirs {
-            fn from(info: Box<core::ClientInfo>) -> Self {
-                (*info).into()
+        impl From<core::Publication> for $theirs {
+            fn from(core::Publication { data, info, offset, tags, version, id }: core::Publication) -> Self {
+                let (info, id) = (info.map(|info| (*info).into()), core::EventId::text(id));
+                Self { data, info, offset, tags, version, id }
             }
         }
 
-        impl From<$theirs> for Box<core::ClientInfo> {
-            fn from(info: $theirs) -> Self {
-                Box::new(info.into())
+        impl From<$theirs> for core::Publication {
+            fn from(it: $theirs) -> Self {
+                let (info, id) = (it.info.map(|info| Box::new(info.into())), core::EventId::parse(&it.id));
+                Self { data: it.data, info, offset: it.offset, tags: it.tags, version: it.version, id }
             }
         }
     )*};
 }
 
-boxed_info!(api::ClientInfo, client::ClientInfo);
+publications!(api::Publication, client::Publication);
+
+impl From<core::EventId> for reports::Id {
+    fn from(id: core::EventId) -> Self {
+        Self { high: id.high.get(), low: id.low }
+    }
+}
+
+impl From<reports::Id> for core::EventId {
+    fn from(id: reports::Id) -> Self {
+        Self::new(id.high, id.low)
+    }
+}
 
 impl From<core::Error> for api::Error {
     fn from(core::Error { code, message, temporary, cause, .. }: core::Error) -> Self {
@@ -69,14 +88,25 @@ impl From<core::Error> for api::Error {
 }
 
 impl From<core::Report> for node::Report {
-    fn from(core::Report { presence, channels, nodes, .. }: core::Report) -> Self {
-        Self { presence: each_value(presence), channels, nodes: each(nodes) }
+    fn from(it: core::Report) -> Self {
+        let (presence, nodes, users) =
+            (each_value(it.presence), each(it.nodes), each_value(it.users));
+        let (connections, journal) = (Some(it.connections.into()), Some(it.journal.into()));
+        Self { presence, channels: it.channels, nodes, users, connections, journal }
     }
 }
 
 impl From<node::Report> for core::Report {
-    fn from(node::Report { presence, channels, nodes }: node::Report) -> Self {
-        Self { presence: each_value(presence), channels, nodes: each(nodes), missing: Vec::new() }
+    fn from(it: node::Report) -> Self {
+        Self {
+            presence: each_value(it.presence),
+            channels: it.channels,
+            nodes: each(it.nodes),
+            users: each_value(it.users),
+            connections: it.connections.unwrap_or_default().into(),
+            journal: it.journal.unwrap_or_default().into(),
+            missing: Vec::new(),
+        }
     }
 }
 

@@ -48,7 +48,7 @@ impl Shard {
         publish: &Publish,
         now: Instant,
     ) -> Result<Option<Position>, Position> {
-        let Publish { channel, content, retention: Some(retention) } = publish else {
+        let Publish { channel, content, retention: Some(retention), .. } = publish else {
             return Ok(None);
         };
         self.open(channel, now);
@@ -66,8 +66,7 @@ impl Shard {
             (now + retention.ttl, now + retention.meta_ttl);
         self.bytes -= history.trim_to(retention.size - 1);
         self.bytes += publication_bytes(&content.publication);
-        let stored = Publication { offset: history.top.offset, ..content.publication.clone() };
-        history.publications.push_back(stored);
+        history.publications.push_back(publish.publication(history.top.offset));
         Ok(Some(history.top))
     }
 
@@ -277,6 +276,7 @@ mod tests {
         assert_eq!(histories.bytes(), 0, "a read creates nothing");
 
         let publish = Publish {
+            id: None,
             channel: "a".into(),
             content: Default::default(),
             retention: Some(RETENTION),

@@ -10,9 +10,7 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use doorbell_core::hub::Batch;
 use doorbell_core::session::Shared;
-use doorbell_core::{
-    Error, EventKind, Page, Position, Publication, Publish, PublishResult, Query, Retention,
-};
+use doorbell_core::{Error, EventKind, Page, Position, Publish, PublishResult, Query, Retention};
 use doorbell_wire::schema::handover::HistoryShard;
 use history::Shard;
 use parking_lot::Mutex;
@@ -111,11 +109,10 @@ impl MemoryLog {
     }
 
     fn append_one(&self, hub: &mut Batch, publish: &Publish) -> Option<Position> {
-        let Publish { channel, content, retention } = publish;
+        let Publish { channel, content, retention, .. } = publish;
         let mut deliver = |position: Position| {
-            let publication =
-                || Publication { offset: position.offset, ..content.publication.clone() };
-            hub.publish(channel, position.epoch, || EventKind::Publication(publication()));
+            let kind = || EventKind::Publication(publish.publication(position.offset));
+            hub.publish(channel, position.epoch, kind);
         };
         let key = Some(&content.idempotency_key).filter(|key| !key.is_empty());
         if retention.is_none() && key.is_none() {

@@ -45,7 +45,7 @@ pub struct Known {
 #[async_trait]
 impl Store for JetStreamStore {
     async fn append(&self, publish: &Publish, body: &[u8]) -> Result<Appended> {
-        let Publish { channel, content, retention } = publish;
+        let Publish { channel, content, retention, .. } = publish;
         let (known, subject) = (&self.known().await?, self.streams.subject_of(channel));
         let key = Some(&content.idempotency_key).filter(|key| !key.is_empty());
         let key = key.map(|key| fingerprint(&format!("{subject} {key}")));

@@ -91,7 +91,7 @@ impl RedisStore {
 #[async_trait]
 impl Store for RedisStore {
     async fn append(&self, publish: &Publish, body: &[u8]) -> Result<Appended> {
-        let Publish { channel, content, retention } = publish;
+        let Publish { channel, content, retention, .. } = publish;
         let (version, seed) = (content.publication.version, fastrand::u64(..));
         let (key, receipt_ttl) = match content.idempotency_key.as_str() {
             // In a cluster, the library may send a script again after losing its answer.

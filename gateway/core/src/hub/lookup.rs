@@ -1,11 +1,11 @@
-//! An operator's look at one user's connections.
+//! A look at one user's connections.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use serde::Serialize;
 
-use crate::ChannelName;
+use crate::limit::ITEM_BYTES;
 
 /// It is posted like an event, since only a connection's own reactor may look at the connection.
 #[derive(Clone, Default)]
@@ -26,34 +26,43 @@ impl Lookup {
     }
 }
 
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct Findings {
     pub connections: Vec<Description>,
     /// Those that are not listed count too.
-    pub count: usize,
+    pub count: u32,
 }
 
-/// What an operator may see of a connection. Its session's id and its `meta` are secrets.
-#[derive(Serialize)]
+/// What a backend may see of a connection. Its session's id and its `meta` are secrets.
+#[derive(Debug, Default)]
 pub struct Description {
     pub client: String,
-    pub transport: &'static str,
-    pub protocol: &'static str,
+    pub node: String,
+    pub transport: String,
+    pub protocol: String,
     /// Unix seconds. Zero is never.
     pub expires: u32,
     /// The start of what other clients are shown of it.
     pub info: String,
-    pub channels: Vec<Listening>,
+    pub channels: Vec<String>,
     /// Those that are not listed count too.
-    pub channel_count: usize,
+    pub channel_count: u32,
+    /// Of the last event that it was given, in each channel where it keeps a position.
+    pub offsets: BTreeMap<String, u64>,
+    /// These four come from the journal. They are empty where that has forgotten the connect.
+    pub sid: String,
+    pub address: String,
+    pub user_agent: String,
+    pub since: u64,
 }
 
-#[derive(Serialize)]
-pub struct Listening {
-    pub name: ChannelName,
-    /// Of the last event that it was given, where the subscription keeps a position.
-    pub offset: Option<u64>,
+impl Description {
+    /// An upper estimate of the memory that it takes.
+    pub fn footprint(&self) -> usize {
+        let channels: usize = self.channels.iter().map(|name| 2 * (name.len() + ITEM_BYTES)).sum();
+        channels + 12 * ITEM_BYTES
+    }
 }
 
-/// More tabs and devices than a person has.
-const LISTED_MAX: usize = 100;
+/// On each node. More tabs and devices than a person has.
+const LISTED_MAX: u32 = 100;

@@ -13,6 +13,7 @@ mod presence;
 mod roster;
 mod shard;
 
+use std::collections::HashSet;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
@@ -20,7 +21,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use compact_str::format_compact;
 pub use id::{ChannelId, ConnectionId};
-pub use lookup::{Description, Findings, Listening, Lookup};
+pub use lookup::{Description, Findings, Lookup};
 use members::Target;
 use observer::Observers;
 pub use observer::{Observation, Observer};
@@ -35,7 +36,7 @@ use tokio::sync::oneshot;
 
 use crate::limit::{Charge, Ledger};
 use crate::options::Options;
-use crate::{ChannelName, Event, EventKind, UserCommand};
+use crate::{ChannelName, Event, EventId, EventKind, UserCommand};
 
 pub struct Hub {
     shards: Box<[Mutex<Shard>]>,
@@ -64,21 +65,41 @@ impl Hub {
     }
 
     /// Makes `member` hear every event published to `name` from now on. Only the member's own
-    /// reactor calls this, with its `rosters`.
-    pub fn join(&self, name: &str, member: ConnectionId, rosters: &mut Rosters) -> Membership {
+    /// reactor calls this, with its `rosters`. A *guest* joins a personal channel by a subscription,
+    /// and so does not count as one of that user's connections.
+    pub fn join(
+        &self,
+        name: &str,
+        member: ConnectionId,
+        is_guest: bool,
+        rosters: &mut Rosters,
+    ) -> Membership {
         let (number, hash) = self.locate(name);
         let mut shard = self.shards[number].lock();
         let (index, direct) = shard.join(name, hash, member, &self.hasher);
+        if is_guest {
+            *shard.guests.entry(index).or_default() += 1;
+        }
         let (channel, since) = (ChannelId::new(number, index), shard.sequence);
         drop(shard);
         let roster_slot = (!direct).then(|| rosters.join(channel, member.socket()));
         Membership { channel, roster_slot, since }
     }
 
-    pub fn leave(&self, membership: Membership, member: ConnectionId, rosters: &mut Rosters) {
+    pub fn leave(
+        &self,
+        membership: Membership,
+        member: ConnectionId,
+        is_guest: bool,
+        rosters: &mut Rosters,
+    ) {
         let Membership { channel, roster_slot, .. } = membership;
         roster_slot.inspect(|&slot| rosters.leave(channel, slot));
-        self.shard(channel).leave(channel.index(), member, roster_slot.is_none(), &self.hasher);
+        let mut shard = self.shard(channel);
+        if is_guest && let Some(guests @ 2..) = shard.guests.remove(&channel.index()) {
+            shard.guests.insert(channel.index(), guests - 1);
+        }
+        shard.leave(channel.index(), member, roster_slot.is_none(), &self.hasher);
     }
 
     /// Has `observer` hear all that happens from now on, until its last reference is dropped.
@@ -102,6 +123,27 @@ impl Hub {
         let (number, hash) = self.locate(name);
         let shard = self.shards[number].lock();
         shard.find(name, hash).map_or(0, |index| shard.members(index))
+    }
+
+    /// How many connections the user with that personal channel has here.
+    pub fn connections(&self, personal: &str) -> u32 {
+        let (number, hash) = self.locate(personal);
+        let shard = self.shards[number].lock();
+        let listening = shard.find(personal, hash).map_or(0, |it| shard.members_but_guests(it));
+        drop(shard);
+        listening + self.members(&Self::unlisted(personal))
+    }
+
+    /// Calls `visit` once or twice with each named user who has a connection here.
+    pub fn for_each_user(&self, personal_prefix: &str, mut visit: impl FnMut(&str)) {
+        for shard in self.shards.iter().map(Mutex::lock) {
+            let only_guests = shard.guests.keys().filter(|&&it| shard.members_but_guests(it) == 0);
+            let only_guests: HashSet<_> = only_guests.map(|&index| shard.name(index)).collect();
+            shard.for_each_channel(|name, _| {
+                let user = Self::unlisted_owner(name).unwrap_or(name).strip_prefix(personal_prefix);
+                user.filter(|user| !user.is_empty() && !only_guests.contains(name)).map(&mut visit);
+            });
+        }
     }
 
     /// The number of the next event in `channel`, or a lower one.
@@ -129,6 +171,11 @@ impl Hub {
     /// Has the connections of the user with that personal channel describe themselves.
     pub fn look_up(&self, personal: &str, lookup: Lookup) -> Done {
         self.post_to_user(personal, lookup, Body::Lookup)
+    }
+
+    /// Has the connections of the user with that personal channel acknowledge `events`.
+    pub fn acknowledge(&self, personal: &str, events: Vec<EventId>) {
+        self.post_to_user(personal, events, Body::Receipts);
     }
 
     /// Tells a channel's members that one of its events did not get through.
@@ -233,7 +280,7 @@ impl Batch<'_> {
         }
         let body = body();
         if let Body::Event(event) = &body {
-            self.hub.observers.tell(Observation::Event(event));
+            self.hub.observers.tell(Observation::Event(event, index.is_some()));
         }
         let Some(index) = index else { return };
         let channel = ChannelId::new(number, index);

@@ -18,8 +18,8 @@ pub trait Observer: Send + Sync {
 
 #[derive(Clone, Copy)]
 pub enum Observation<'a> {
-    /// In the order that the channel's members get it.
-    Event(&'a Event),
+    /// In the order that the channel's members get it, and with whether there are any here.
+    Event(&'a Event, bool),
     /// A command for the user whose personal channel this is.
     Command(&'a str, &'a UserCommand),
     /// One of this channel's events did not get through.
@@ -50,7 +50,7 @@ impl Observers {
 
     pub fn tell(&self, observation: Observation) {
         self.for_each(|observer| match observation {
-            Observation::Event(event) if !observer.wants(&event.channel) => {}
+            Observation::Event(event, _) if !observer.wants(&event.channel) => {}
             Observation::Command(channel, _) | Observation::Resync(channel)
                 if !observer.wants(channel) => {}
             _ => observer.hear(observation),

@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 
 use super::{ChannelId, Hub, Lookup};
 use crate::limit::Charge;
-use crate::{Event, Position, Publication, UserCommand};
+use crate::{Event, EventId, Position, Publication, UserCommand};
 
 pub struct Post {
     pub body: Body,
@@ -34,6 +34,8 @@ pub enum Body {
     Resync,
     Command(Arc<ForUser<UserCommand>>),
     Lookup(Arc<ForUser<Lookup>>),
+    /// The user has acknowledged these apart from any connection.
+    Receipts(Arc<ForUser<Vec<EventId>>>),
 }
 
 /// Something for all the connections of one user.
@@ -92,8 +94,12 @@ impl Post {
 impl Body {
     /// About how many bytes it takes on a socket.
     pub fn size(&self) -> usize {
-        let Self::Event(event) = self else { return ENVELOPE_BYTES };
-        event.publication().map_or(0, Publication::size) + event.channel.len() + ENVELOPE_BYTES
+        let own = match self {
+            Self::Event(it) => it.publication().map_or(0, Publication::size) + it.channel.len(),
+            Self::Receipts(events) => size_of_val(&events.what[..]),
+            _ => 0,
+        };
+        own + ENVELOPE_BYTES
     }
 
     fn publication(&self) -> Option<&Publication> {

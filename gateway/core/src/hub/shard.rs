@@ -1,5 +1,7 @@
 //! One share of the channels: their names, and an index over them.
 
+use std::collections::BTreeMap;
+
 use hashbrown::HashTable;
 use poller::Arena;
 use siphasher::sip::SipHasher13 as Hasher;
@@ -14,6 +16,9 @@ pub struct Shard {
     /// Indices into `channels`, so that a name is stored once.
     index: HashTable<u32>,
     groups: Groups,
+    /// For the few personal channels that have any: how many members are there by a subscription,
+    /// and not because the channel is where commands find them.
+    pub guests: BTreeMap<u32, u32>,
     /// The number of the next event.
     pub sequence: u64,
 }
@@ -65,6 +70,10 @@ impl Shard {
 
     pub fn for_each_target(&self, index: u32, visit: impl FnMut(Target)) {
         self.groups.for_each_target(&self.channels[index].members, visit);
+    }
+
+    pub fn members_but_guests(&self, index: u32) -> u32 {
+        self.members(index) - self.guests.get(&index).unwrap_or(&0)
     }
 
     pub fn for_each_channel(&self, mut visit: impl FnMut(&str, u32)) {

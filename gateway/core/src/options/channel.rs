@@ -30,6 +30,8 @@ section! {
         presence: bool,
         join_leave: bool,
         force_push_join_leave: bool,
+        /// How long an event may go without a receipt. Zero turns receipts off.
+        ack_timeout: Duration,
         history_size: usize,
         history_ttl: Duration,
         history_meta_ttl: Duration,
@@ -88,6 +90,12 @@ pub enum RecoveryMode {
     Stream,
     /// Only the newest.
     Cache,
+}
+
+impl ChannelOptions {
+    pub fn has_receipts(&self) -> bool {
+        !self.ack_timeout.is_zero()
+    }
 }
 
 impl Channels {

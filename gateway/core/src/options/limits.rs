@@ -34,6 +34,8 @@ section! {
         fanout_timeout: Duration = Duration::from_secs(60),
         /// History and idempotency keys in the embedded engine.
         history_bytes: usize = 256 * MIB,
+        /// Events that wait for a receipt, and reports that the backend has not taken yet.
+        report_bytes: usize = 256 * MIB,
         /// Those in force at one time.
         revocations: usize = 1_000_000,
         /// Calls to webhooks and key servers that may be in flight.

@@ -5,6 +5,7 @@ mod client;
 mod limits;
 mod pattern;
 mod proxy;
+mod reports;
 mod secret;
 
 use std::sync::Arc;
@@ -16,6 +17,7 @@ pub use limits::{KIB, Limits, MIB};
 use parking_lot::RwLock;
 pub use pattern::Pattern;
 pub use proxy::{ErrorCode, Proxy, Rpc};
+pub use reports::{Journal, ReportKind, Reports};
 pub use secret::Secret;
 
 use crate::{CHANNEL_BYTES_MAX, ChannelName, Content, Error, Retention};
@@ -50,6 +52,8 @@ pub struct Options {
     pub rpc: Rpc,
     pub proxies: Vec<Proxy>,
     pub limits: Limits,
+    pub reports: Reports,
+    pub journal: Journal,
     /// What stands before the user id in a personal channel's name.
     pub personal_prefix: ChannelName,
 }

@@ -1,7 +1,7 @@
 //! Letting in a client whose identity is known: its first subscriptions, and its greeting.
 
 use super::cursors::{send_with_cursor, take_missed};
-use super::events::{GapsTold, resync};
+use super::events::GapsTold;
 use super::join::{NewSubscription, Purpose};
 use super::permission::ChannelAccess;
 use super::sequence::Pending;
@@ -9,7 +9,11 @@ use super::{
     Call, ConnectRequest, Connected, Context, CursorUse, Effect, Expiry, Flags, Flow, GapCause,
     Joined, Message, Phase, Recovery, Session,
 };
-use crate::{Claims, Disconnect, Error, Fault, Logout, Payload, UserCommand, throttled};
+use crate::journal::{Details, Entry, Kind};
+use crate::{
+    Claims, Disconnect, Error, Fault, Logout, Payload, Receipt, UserCommand, channel_digest,
+    shortened, throttled,
+};
 
 /// Who said who the client is.
 #[derive(Clone, Copy, PartialEq)]
@@ -28,6 +32,7 @@ pub struct Admission {
 pub struct Greeting {
     user: String,
     data: Payload,
+    device: Option<Box<Details>>,
     /// A poll that goes on from its cursor is not a new connection, as its client sees it.
     is_continued_poll: bool,
 }
@@ -37,29 +42,46 @@ impl Session {
         &mut self,
         cx: &mut Context,
         mut claims: Claims,
-        request: ConnectRequest,
+        mut request: ConnectRequest,
         authority: Authority,
     ) -> Flow {
-        let (client, shared) = (&cx.options.client, cx.shared);
-        let expiry = Expiry::of(&claims, cx.now())?;
+        let (client, shared, user) = (&cx.options.client, cx.shared, claims.user.clone());
+        let expiry = Expiry::of(&claims, cx.now())
+            .map_err(|error| cx.refuse(&user, error, "its grant has expired"))?;
         // Its first message may hold any amount of work, and has been read already.
         if cx.usage.is_far_behind(&shared.hub.hash(&claims.user)) {
-            return Err(Disconnect::too_many_requests().into());
+            let cause = "the user is far over limits.user_message_rate";
+            return Err(cx.refuse(&user, Disconnect::too_many_requests(), cause));
         }
         let personal = cx.options.personal_channel(&claims.user);
+        if let Some(events) = request.receipts.take() {
+            self.check_revocation(cx, &claims, authority == Authority::Token)?;
+            let granted = claims.take_channels().into_keys().map(|name| channel_digest(&name));
+            let channels = granted.chain([channel_digest(&personal)]).collect();
+            let receipt = Receipt { events, channels, user, client: None };
+            cx.effects.extend([Effect::Acknowledge(receipt.into()), Effect::Finish]);
+            return Ok(());
+        }
         let has_personal = client.subscribe_to_user_personal_channel.enabled || cx.profile.is_inbox;
         let automatic = (has_personal && !claims.user.is_empty()).then_some(personal.as_str());
-        let mut subscriptions =
-            first_subscriptions(cx, &mut claims, request, automatic, authority)?;
+        let mut subscriptions = first_subscriptions(cx, &mut claims, request, automatic, authority)
+            .map_err(|fault| cx.refuse(&user, fault.clone(), fault.cause()))?;
         let has_whole_cursor = self.apply_cursor(cx, &mut subscriptions)?;
         if client.user_connection_limit > 0 && !claims.user.is_empty() {
             let permit =
                 shared.limits.tally.take_for_user(&claims.user, client.user_connection_limit);
-            self.hold(permit.ok_or_else(Disconnect::connection_limit)?);
+            let cause = "the user is at client.user_connection_limit";
+            self.hold(
+                permit.ok_or_else(|| cx.refuse(&user, Disconnect::connection_limit(), cause))?,
+            );
         }
 
         let details = &mut self.rare_mut().details;
         details.header_user = String::new();
+        let mut device = details.device.take();
+        if let Some(device) = device.as_mut().filter(|_| !claims.is_sid_secret) {
+            device.sid = shortened(&claims.sid).into();
+        }
         details.headers.keep_for_later(cx.options);
         self.extend(cx, &claims, expiry);
         self.gaps_told = GapsTold::all(shared.hub.gaps());
@@ -67,7 +89,8 @@ impl Session {
         self.check_revocation(cx, &claims, authority == Authority::Token)?;
 
         let is_continued_poll = has_whole_cursor && cx.profile.cursor == CursorUse::BetweenPolls;
-        let greeting = Greeting { user: claims.user.into(), data: claims.data, is_continued_poll };
+        let greeting =
+            Greeting { user: claims.user.into(), data: claims.data, device, is_continued_poll };
         let admission = Admission { subscriptions, greeting };
         if automatic.is_none() || !client.subscribe_to_user_personal_channel.single_connection {
             return self.enter(cx, admission);
@@ -94,12 +117,21 @@ impl Session {
     ) {
         self.phase = Phase::Open;
         cx.effects.push(Effect::Admit);
+        cx.shared.online.greet(&greeting.user);
         let (client, ids, as_events) =
             (&cx.options.client, &cx.shared.ids, cx.profile.always_recovers);
         let has_gap = subscriptions.iter().any(|(_, made)| made.recovery == Recovery::Failed);
         let mut cursor = self.cursor_before(cx, &subscriptions);
         let missed = if as_events { take_missed(&mut subscriptions) } else { Vec::new() };
         if !greeting.is_continued_poll {
+            if cx.is_recording() {
+                let mut details = greeting.device.unwrap_or_default();
+                details.transport = cx.profile.titles[1].into();
+                cx.note(
+                    &greeting.user,
+                    Entry { details: Some(details), ..Entry::new(Kind::Connected) },
+                );
+            }
             let session = cx.profile.has_session_id.then(|| ids.session(cx.id));
             let connected = Connected {
                 client: cx.client_id(),
@@ -116,7 +148,7 @@ impl Session {
             let _ = cx.reply(Message::Connected(connected.into()));
         }
         if as_events && has_gap {
-            resync(cx, GapCause::History);
+            self.resync(cx, GapCause::History);
         }
         send_with_cursor(cx, &mut cursor, missed);
     }
@@ -155,7 +187,8 @@ fn first_subscriptions(
         }
     }
     if wanted.len() > limit && authority == Authority::Backend {
-        throttled!(warn, "the connect webhook gave more channels than client.channel_limit");
+        let (user, client) = (&*claims.user, cx.client_id());
+        throttled!(warn, user, %client, "the connect webhook gave more channels than client.channel_limit");
         return Err(Error::internal().into());
     }
     if wanted.len() > limit {

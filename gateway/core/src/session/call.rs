@@ -10,10 +10,10 @@ use crate::limit::{Charge, Reservation};
 use crate::options::Proxy;
 use crate::{
     Claims, Disconnect, Error, Event, Fault, HistoryRequest, Page, Payload, Publish, Query,
-    Retention, TokenError, UserCommand,
+    Receipt, Retention, TokenError, UserCommand,
 };
 
-/// Carries out the calls of sessions. Neither method may block.
+/// Carries out the calls of sessions. No method may block.
 pub trait Services: Send + Sync {
     /// `now` is when the call was made, in Unix seconds. However long it then waits is our delay,
     /// and must not expire a token.
@@ -21,6 +21,8 @@ pub trait Services: Send + Sync {
 
     /// Has a join or a leave told to the channel's members.
     fn announce(&self, event: Event);
+
+    fn acknowledge(&self, receipt: Receipt);
 }
 
 /// How far a call has come.
@@ -34,8 +36,8 @@ pub enum Progress {
 
 pub enum Call {
     VerifyToken(TokenKind, String),
-    /// Asks the site whose these cookies are.
-    CheckSession(Vec<HeaderValue>),
+    /// Asks the site whose these cookies are, for the client with that id.
+    CheckSession(Vec<HeaderValue>, String),
     Webhook(Box<WebhookCall>),
     /// Reads where each channel stands, with at most so many bytes of replay for each.
     ReadPositions(Vec<PositionRead>, usize),
@@ -123,7 +125,7 @@ impl Call {
     pub fn footprint(&self) -> usize {
         match self {
             Self::VerifyToken(_, token) => TASK_BYTES + token.len(),
-            Self::CheckSession(_) | Self::Webhook(_) => TASK_BYTES,
+            Self::CheckSession(..) | Self::Webhook(_) => TASK_BYTES,
             _ => 0,
         }
     }

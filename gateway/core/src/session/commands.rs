@@ -57,13 +57,14 @@ impl Session {
         cx: &Context,
         claims: &Claims,
         is_token: bool,
-    ) -> Status {
+    ) -> Flow {
         if !cx.shared.revocations.is_complete() {
-            return Err(Disconnect::internal_error());
+            let cause = "this node has yet to read the revocations";
+            return Err(cx.refuse(&claims.user, Disconnect::internal_error(), cause));
         }
         if cx.shared.revocations.bars(claims, is_token, cx.now()) {
-            throttled!(info, "refused a client: its session or token has been revoked");
-            return Err(Disconnect::invalid_token());
+            let cause = "its session or token has been revoked";
+            return Err(cx.refuse(&claims.user, Disconnect::invalid_token(), cause));
         }
         if !claims.sid.is_empty() {
             self.general().sid = digest(&claims.sid);
@@ -115,7 +116,8 @@ impl Session {
         }
         if self.subscriptions().count() >= cx.options.client.channel_limit {
             // The backend asked for it, so it is no verdict on the client, which starts afresh.
-            throttled!(warn, "cannot subscribe a client that is at client.channel_limit");
+            let (user, client) = (self.user(cx), cx.client_id());
+            throttled!(warn, user = &*user, %client, "cannot subscribe a client that is at client.channel_limit");
             return Err(Disconnect::insufficient_state().into());
         }
         let new = NewSubscription::server_side(cx, channel.into(), grant.clone(), Flags::empty())?;

@@ -29,10 +29,11 @@ pub enum SignIn {
 impl Opening {
     /// The memory that it holds, apart from a token.
     pub fn footprint(&self) -> usize {
-        let Details { request, cursor, headers, header_user, .. } = &self.details;
+        let Details { request, cursor, headers, header_user, device, .. } = &self.details;
+        let device = device.as_ref().map_or(0, |device| device.footprint());
         let request = request.as_ref().map_or(0, |request| request.footprint());
         let cursor = cursor.as_ref().map_or(0, Cursor::footprint);
-        request + cursor + headers.footprint() + header_user.len()
+        request + cursor + device + headers.footprint() + header_user.len()
     }
 }
 
@@ -47,7 +48,7 @@ impl Session {
                 let request = rare.details.request.take().unwrap_or_default();
                 self.connect(cx, request)
             }
-            SignIn::Impossible => Err(invalid_token("there is none")),
+            SignIn::Impossible => Err(invalid_token(cx, "", "there is none")),
         };
         self.conclude(cx, flow)
     }
@@ -94,10 +95,11 @@ impl Session {
         if request.backend_overrules_token && is_refused() {
             return self.ask_who(cx, request);
         }
-        let mut claims = accept(verified, Disconnect::invalid_token, Error::token_expired)?;
+        let mut claims =
+            self.accept_token(cx, verified, Disconnect::invalid_token, Error::token_expired)?;
         let client = &cx.options.client;
         if claims.user.is_empty() && cx.profile.is_inbox {
-            return Err(invalid_token("its sub is empty"));
+            return Err(invalid_token(cx, "", "its sub is empty"));
         }
         if claims.user.is_empty() && client.disallow_anonymous_connection_tokens {
             return Err(Disconnect::permission_denied().into());
@@ -116,7 +118,8 @@ impl Session {
     ) -> Flow {
         let Some(answer) = answer? else { return self.connect_unverified(cx, request) };
         if !answer.claims.has_valid_names() {
-            throttled!(warn, "the connect webhook gave a user or a channel of an invalid length");
+            let client = cx.client_id();
+            throttled!(warn, %client, "the connect webhook gave a user or a channel of an invalid length");
             return Err(Error::internal().into());
         }
         if answer.claims.user.is_empty() && cx.profile.is_inbox {
@@ -129,7 +132,8 @@ impl Session {
     fn ask_who(&mut self, cx: &mut Context, request: Box<ConnectRequest>) -> Flow {
         let cookies = self.rare_mut().details.headers.cookies_to_check(cx.options);
         if !cookies.is_empty() {
-            return self.call(cx, Call::CheckSession(cookies), Pending::ConnectBackend(request));
+            let call = Call::CheckSession(cookies, cx.client_id());
+            return self.call(cx, call, Pending::ConnectBackend(request));
         }
         let Some(proxy) = cx.options.connect_proxy() else {
             return self.connect_unverified(cx, *request);
@@ -156,23 +160,30 @@ impl Session {
         let claims = Claims { user: user.into(), ..Claims::default() };
         self.admit(cx, claims, request, Authority::Nobody)
     }
-}
 
-/// A token's claims, or else what the client is told.
-pub fn accept<I: Into<Fault>, E: Into<Fault>>(
-    verified: Verified,
-    if_invalid: fn() -> I,
-    if_expired: fn() -> E,
-) -> Result<Box<Claims>, Fault> {
-    verified.map_err(|error| match error {
-        TokenError::Invalid(_) => if_invalid().into(),
-        TokenError::Expired => if_expired().into(),
-        TokenError::Unavailable => Error::internal().into(),
-    })
+    /// A token's claims, or else what the client is told.
+    pub(super) fn accept_token<I: Into<Fault>, E: Into<Fault>>(
+        &self,
+        cx: &Context,
+        verified: Verified,
+        if_invalid: fn() -> I,
+        if_expired: fn() -> E,
+    ) -> Result<Box<Claims>, Fault> {
+        verified.map_err(|error| {
+            let (user, cause) = (self.user(cx), &error.to_string());
+            match error {
+                TokenError::Invalid(_) => cx.refuse(&user, if_invalid(), cause),
+                TokenError::Expired(named) if user.is_empty() => {
+                    cx.refuse(&named, if_expired(), cause)
+                }
+                TokenError::Expired(_) => cx.refuse(&user, if_expired(), cause),
+                TokenError::Unavailable => cx.refuse(&user, Error::internal(), cause),
+            }
+        })
+    }
 }
 
 /// For a token that verifies, but is not for this client.
-pub fn invalid_token(cause: &'static str) -> Fault {
-    throttled!(info, "refused a client: {}", TokenError::Invalid(cause));
-    Disconnect::invalid_token().into()
+pub fn invalid_token(cx: &Context, user: &str, cause: &'static str) -> Fault {
+    cx.refuse(user, Disconnect::invalid_token(), &TokenError::Invalid(cause).to_string())
 }

@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use super::{Call, Expiry, Flow, Message, RequestId};
 use crate::hub::{ConnectionId, Hub, Post, Rosters, UnderWay};
+use crate::journal::Journal;
 use crate::limit::work::{self, Usage};
 use crate::limit::{Budget, Limits, Reservation};
 use crate::metrics::Metrics;
+use crate::online::Online;
 use crate::options::Options;
-use crate::{Cursor, Event, Ids, Revocations};
+use crate::{Cursor, Event, Ids, Receipt, Revocations};
 
 /// What the sessions of one node have in common.
 pub struct Shared {
@@ -17,6 +19,8 @@ pub struct Shared {
     pub ids: Ids,
     pub limits: Limits,
     pub revocations: Revocations,
+    pub journal: Journal,
+    pub online: Online,
     pub metrics: Arc<Metrics>,
 }
 
@@ -50,7 +54,7 @@ pub struct Profile {
     /// What webhooks are told that the transport and the encoding are.
     pub transport: &'static str,
     pub encoding: &'static str,
-    /// What an operator is shown as the protocol and the transport.
+    /// What the list of connections and the journal call the protocol and the transport.
     pub titles: [&'static str; 2],
 }
 
@@ -91,6 +95,9 @@ pub enum Effect {
     Admit,
     /// The client answered a heartbeat.
     Pong,
+    Acknowledge(Box<Receipt>),
+    /// The client came only to acknowledge, and has done so.
+    Finish,
     /// The client cannot poll, because one of its channels has no history.
     RefusePoll,
 }

@@ -1,28 +1,32 @@
-//! What a session tells an operator who looks up its user.
+//! What a session tells a backend that looks up its user.
 
-use super::{Context, Flags, Session, Subscription};
-use crate::hub::{Description, Listening};
+use super::{Context, Flags, Session};
+use crate::hub::Description;
 
 impl Session {
     pub(super) fn describe(&self, cx: &Context) -> Description {
         let info = self.details().map_or(&[][..], |details| &details.info);
-        let listening = |subscription: Subscription| Listening {
-            name: cx.shared.hub.name(subscription.channel()),
-            offset: subscription.has(Flags::POSITIONED).then_some(subscription.position.offset),
-        };
-        let [protocol, transport] = cx.profile.titles;
-        Description {
+        let [protocol, transport] = cx.profile.titles.map(String::from);
+        let mut description = Description {
             client: cx.client_id(),
             transport,
             protocol,
             expires: self.expiry.map_or(0, |expiry| expiry.0.get()),
             info: String::from_utf8_lossy(&info[..info.len().min(INFO_BYTES_MAX)]).into(),
-            channels: self.subscriptions().take(CHANNELS_MAX).map(listening).collect(),
-            channel_count: self.subscriptions().count(),
+            channel_count: self.subscriptions().count() as u32,
+            ..Description::default()
+        };
+        for subscription in self.subscriptions().take(CHANNELS_MAX) {
+            let name = cx.shared.hub.name(subscription.channel()).to_string();
+            if subscription.has(Flags::POSITIONED) {
+                description.offsets.insert(name.clone(), subscription.position.offset);
+            }
+            description.channels.push(name);
         }
+        description
     }
 }
 
 /// These keep an answer, which is made on the reactor, short.
-const CHANNELS_MAX: usize = 64;
+const CHANNELS_MAX: usize = 128;
 const INFO_BYTES_MAX: usize = 256;

@@ -8,6 +8,7 @@ use super::{
     Subscription,
 };
 use crate::hub::{Body, Post};
+use crate::journal::{Entry, Kind};
 use crate::{Disconnect, Position};
 
 /// The answer of the fast path, which has no context and no effects.
@@ -99,10 +100,12 @@ impl Session {
         match &post.body {
             Body::Resync if self.subscription_for(post).is_none() => {}
             Body::Resync => return self.run_in_turn(cx, Input::Gap(GapCause::Overload)),
-            Body::Command(_) | Body::Lookup(_) if !self.is_addressed_by(post) => {}
+            Body::Command(_) | Body::Lookup(_) | Body::Receipts(_)
+                if !self.is_addressed_by(post) => {}
             Body::Command(command) => return self.handle_command(cx, command),
             // Even while busy: a connection that is stuck is the one that is looked for.
             Body::Lookup(lookup) => lookup.what.answer(|| self.describe(cx)),
+            Body::Receipts(events) => self.acknowledge(cx, events.what.clone()),
             Body::Event(_) if let Some(Pending::Positions(join)) = self.pending_mut() => {
                 join.held.push(post.clone())
             }
@@ -146,6 +149,10 @@ impl Session {
 
     pub(super) fn unsubscribe(&mut self, cx: &mut Context, ended: Subscription, why: Ending) {
         let name = self.leave(cx, ended);
+        if matches!(why, Ending::Gap) {
+            let reason = "the client has to subscribe again, since it may have missed events";
+            self.note(cx, || Entry::new(Kind::Resync).because(0, reason).in_channel(&name));
+        }
         cx.push(Message::Unsubscribed(name.into(), why));
     }
 
@@ -159,7 +166,10 @@ impl Session {
             // A break in the bus changes every epoch, and is told of once.
             let (gaps, told) = (cx.shared.hub.gaps(), self.gaps_told);
             self.gaps_told = GapsTold::all(gaps).with_skip(told.was_skipped());
-            resync(cx, if told.lacks_one_of(gaps) { GapCause::Broker } else { GapCause::History });
+            self.resync(
+                cx,
+                if told.lacks_one_of(gaps) { GapCause::Broker } else { GapCause::History },
+            );
             if let Some(next) = post.position() {
                 let position = Position { offset: next.offset - 1, ..next };
                 self.store(Subscription { position, ..subscription });
@@ -184,12 +194,18 @@ impl Session {
         let is_unaffected =
             cx.profile.on_gap == GapPolicy::ResubscribeOrResync && affected.is_empty();
         if cx.profile.on_gap == GapPolicy::Resync || is_unaffected {
-            resync(cx, cause);
+            self.resync(cx, cause);
             self.expect_new_epochs();
             return Ok(());
         }
         cx.shared.metrics.resyncs.inc_by(u64::from(!affected.is_empty()));
         affected.into_iter().try_for_each(|found| self.interrupt(cx, found, Ending::Gap))
+    }
+
+    pub(super) fn resync(&self, cx: &mut Context, cause: GapCause) {
+        cx.shared.metrics.resyncs.inc();
+        self.note(cx, || Entry::new(Kind::Resync).because(0, cause.words()));
+        cx.push(Message::Resync(cause));
     }
 
     fn subscription_for(&self, post: &Post) -> Option<Subscription> {
@@ -210,9 +226,4 @@ impl Session {
             self.store(subscription);
         }
     }
-}
-
-pub(super) fn resync(cx: &mut Context, cause: GapCause) {
-    cx.shared.metrics.resyncs.inc();
-    cx.push(Message::Resync(cause));
 }

@@ -3,7 +3,7 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use super::connect::{accept, invalid_token};
+use super::connect::invalid_token;
 use super::join::{NewSubscription, Purpose};
 use super::sequence::Pending;
 use super::{
@@ -121,7 +121,12 @@ impl Session {
         channel: &str,
         token: Verified,
     ) -> Flow {
-        let claims = accept(token, Disconnect::invalid_token, Disconnect::subscription_expired)?;
+        let claims = self.accept_token(
+            cx,
+            token,
+            Disconnect::invalid_token,
+            Disconnect::subscription_expired,
+        )?;
         self.check_channel_token(cx, &claims, channel)?;
         let expiry = Expiry::of(&claims, cx.now())?;
         self.extend_subscription(cx, channel, &claims, expiry);
@@ -219,9 +224,10 @@ impl Session {
     }
 
     fn check_renewal(&mut self, cx: &Context, token: Verified) -> Result<Renewal, Fault> {
-        let claims = accept(token, Disconnect::invalid_token, Disconnect::expired)?;
+        let claims =
+            self.accept_token(cx, token, Disconnect::invalid_token, Disconnect::expired)?;
         if claims.user != self.user(cx) {
-            return Err(invalid_token("it renews another user's connection"));
+            return Err(invalid_token(cx, &self.user(cx), "it renews another user's connection"));
         }
         self.check_revocation(cx, &claims, true)?;
         let expiry = Expiry::of(&claims, cx.now())?;

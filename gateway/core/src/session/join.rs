@@ -87,7 +87,8 @@ impl NewSubscription {
         more: Flags,
     ) -> Result<Self, Error> {
         let new = Self::new(cx, name, grant).inspect_err(|error| {
-            throttled!(warn, cause = ?error.cause, "cannot subscribe a client: {}", error.message);
+            let client = cx.client_id();
+            throttled!(warn, %client, cause = ?error.cause, "cannot subscribe a client: {}", error.message);
         })?;
         Ok(Self { flags: new.flags | Flags::SERVER_SIDE | more, ..new })
     }

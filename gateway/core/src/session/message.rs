@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::limit::ITEM_BYTES;
 use crate::{
-    Error, Event, Fault, Gathered, GivenPosition, HistoryRequest, Page, Payload, Position,
+    Error, Event, EventId, Fault, Gathered, GivenPosition, HistoryRequest, Page, Payload, Position,
     Presence, PresenceStats, Publication,
 };
 
@@ -34,6 +34,7 @@ pub enum Request {
     /// A method of the backend's, and its argument.
     Rpc(String, Payload),
     Pong,
+    Acknowledge(Vec<EventId>),
     /// The protocol has found fault with it. It is answered in its turn.
     Invalid(Fault),
 }
@@ -51,6 +52,8 @@ pub struct ConnectRequest {
     pub channels: BTreeMap<String, Option<Resume>>,
     /// Where it left off in its personal channel, whose name it may not know.
     pub personal: Option<Resume>,
+    /// Set if the client signs in only to acknowledge these events.
+    pub receipts: Option<Vec<EventId>>,
 }
 
 /// A request for the events that came after a position.
@@ -142,6 +145,33 @@ pub enum GapCause {
     Overload,
 }
 
+impl Message {
+    /// The events from a history that it carries, each with its channel.
+    pub fn replayed(&self) -> Vec<(&str, &Publication)> {
+        fn missed<'a>(channel: &'a str, made: &'a Subscribed) -> Vec<(&'a str, &'a Publication)> {
+            made.missed.iter().map(|publication| (channel, publication)).collect()
+        }
+        match self {
+            Self::Replayed(it) => Vec::from_iter(it.publication().map(|all| (&*it.channel, all))),
+            Self::Subscribed(channel, made) => missed(channel, made),
+            Self::Connected(it) => {
+                it.subscriptions.iter().flat_map(|(channel, made)| missed(channel, made)).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+}
+
+impl GapCause {
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::History => "the history does not have all that was missed",
+            Self::Broker => "events may have been lost on the way to the node",
+            Self::Overload => "an event could not be passed on",
+        }
+    }
+}
+
 impl Request {
     /// An upper estimate of the memory that it takes, apart from its text.
     pub fn footprint(&self) -> usize {
@@ -157,6 +187,8 @@ impl ConnectRequest {
         let channels = self.channels.iter().map(|(name, at)| name.len() + resume(at));
         let headers = self.headers.iter().map(|(name, value)| name.len() + value.len());
         let items: usize = channels.chain(headers).map(|bytes| bytes + 3 * ITEM_BYTES).sum();
-        self.data.len() + self.name.len() + self.version.len() + resume(&self.personal) + items
+        let receipts = size_of_val(self.receipts.as_deref().unwrap_or_default());
+        let texts = self.data.len() + self.name.len() + self.version.len();
+        texts + resume(&self.personal) + items + receipts
     }
 }

@@ -17,6 +17,7 @@ mod expiry;
 mod join;
 mod message;
 mod permission;
+mod record;
 mod requests;
 mod sequence;
 mod snapshot;
@@ -41,7 +42,7 @@ use subscriptions::Subscription;
 use crate::headers::Headers;
 use crate::hub::ChannelId;
 use crate::limit::Permit;
-use crate::{Cursor, Disconnect, Fault, Payload, Position};
+use crate::{Cursor, Disconnect, Fault, Payload, Position, journal};
 
 /// All that an idle client costs, unless it uses more than its personal channel.
 #[derive(Default)]
@@ -111,11 +112,13 @@ pub struct Details {
     /// Only the backend is shown this.
     pub meta: Payload,
     pub headers: Headers,
-    /// From the header that `client.user_id_http_header` names. This and the next two are kept only
+    /// From the header that `client.user_id_http_header` names. This and the rest are kept only
     /// until the client connects.
     pub header_user: String,
     pub request: Option<Box<ConnectRequest>>,
     pub cursor: Option<Cursor>,
+    /// Its address and its user agent, if there is a journal.
+    pub device: Option<Box<journal::Details>>,
 }
 
 /// An error ends the session.

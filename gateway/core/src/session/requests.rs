@@ -1,6 +1,7 @@
 //! A client's requests, taken one at a time in the order in which they came.
 
 use super::permission::{ChannelAccess, Right};
+use super::record::naming_channel;
 use super::sequence::Pending;
 use super::{
     Call, Context, Effect, Ending, Flow, Granted, Message, Reply, Request, Session, WebhookCall,
@@ -15,7 +16,10 @@ impl Session {
             Request::Token(token) => self.take_token(cx, token),
             _ if !self.is_open() => Err(Disconnect::bad_request().into()),
             Request::Refresh(token) => self.refresh(cx, token),
-            Request::Subscribe(request) => self.subscribe(cx, *request),
+            Request::Subscribe(request) => {
+                let name_channel = naming_channel(cx, &request);
+                self.subscribe(cx, *request).map_err(name_channel)
+            }
             Request::RefreshSubscription(name, token) => self.refresh_channel(cx, name, token),
             Request::Unsubscribe(channel) => {
                 self.subscription_named(cx, &channel).map(|found| self.leave(cx, found));
@@ -28,6 +32,10 @@ impl Session {
             Request::Rpc(method, data) => self.rpc(cx, method, data),
             Request::Pong => {
                 cx.effects.push(Effect::Pong);
+                Ok(())
+            }
+            Request::Acknowledge(events) => {
+                self.acknowledge(cx, events);
                 Ok(())
             }
             Request::Invalid(fault) => Err(fault),

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use super::admit::Admission;
 use super::expiry::Expiring;
 use super::join::Join;
+use super::record::naming_channel;
 use super::{
-    Call, CallResult, ConnectRequest, Context, Effect, Flow, GapCause, Message, Request, RequestId,
-    Session, Status, SubscribeRequest, WebhookCall,
+    Call, CallResult, ConnectRequest, Context, Effect, Flow, GapCause, Granted, Message, Request,
+    RequestId, Session, Status, SubscribeRequest, WebhookCall,
 };
 use crate::hub::ForUser;
+use crate::journal::{Entry, Kind};
 use crate::limit::{Budget, Charge};
 use crate::options::Proxy;
 use crate::{Disconnect, Error, Fault, Payload, UserCommand};
@@ -134,7 +136,7 @@ impl Session {
 
     /// Reports how a step went, and then works through the queue until the session is busy.
     pub(super) fn conclude(&mut self, cx: &mut Context, flow: Flow) -> Status {
-        report(cx, flow)?;
+        self.report(cx, flow)?;
         while !self.is_busy() {
             let is_open = self.is_open();
             let Some(rare) = self.existing_rare_mut() else { break };
@@ -144,10 +146,17 @@ impl Session {
             let Some(input) = rare.queue.pop_front() else { break };
             cx.request = None;
             let flow = self.take_input(cx, input);
-            report(cx, flow)?;
+            self.report(cx, flow)?;
         }
         self.tidy();
         Ok(())
+    }
+
+    fn report(&self, cx: &mut Context, flow: Flow) -> Status {
+        if let Err(fault @ Fault::Error(_)) = &flow {
+            self.note(cx, || Entry::new(Kind::Refused).because(fault.code(), fault.cause()));
+        }
+        report(cx, flow)
     }
 
     fn take_input(&mut self, cx: &mut Context, input: Input) -> Flow {
@@ -181,9 +190,16 @@ impl Session {
             (Pending::Positions(join), Positions(pages)) => self.finish_join(cx, *join, pages),
             (Pending::RefreshToken, Token(token)) => self.finish_refresh(cx, token),
             (Pending::RenewalToken, Token(token)) => self.finish_renewal(cx, token),
-            (Pending::SubscribeToken(it), Token(token)) => self.subscribe_by_token(cx, *it, token),
+            (Pending::SubscribeToken(it), Token(token)) => {
+                let name_channel = naming_channel(cx, &it);
+                self.subscribe_by_token(cx, *it, token).map_err(name_channel)
+            }
             (Pending::SubscribeBackend(request), Backend(answer)) => {
-                self.subscribe_granted(cx, *request, answer?.unwrap_or_default().claims)
+                let name_channel = naming_channel(cx, &request);
+                let grant = |it: Option<Box<Granted>>| {
+                    self.subscribe_granted(cx, *request, it.unwrap_or_default().claims)
+                };
+                answer.and_then(grant).map_err(name_channel)
             }
             (Pending::ChannelToken(name), Token(token)) => self.renew_channel(cx, &name, token),
             (Pending::Extension(grant), Backend(answer)) => {
@@ -218,7 +234,7 @@ fn report(cx: &mut Context, flow: Flow) -> Status {
         Err(Fault::Disconnect(disconnect)) => return Err(disconnect),
         Err(Fault::Error(error)) => error,
     };
-    tracing::debug!(code = error.code, cause = ?error.cause, "refused a client's request");
+
     if cx.request.is_some() {
         let _ = cx.reply(Message::Error(Error { cause: String::new(), ..error }));
         return Ok(());

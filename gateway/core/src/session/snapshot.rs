@@ -58,7 +58,8 @@ impl Session {
             (self.general().sid, self.rare_mut().details) = (saved.sid, saved.details);
         }
         for SavedSubscription { channel, flags, position, expiry, info } in saved.subscriptions {
-            let membership = hub.join(&channel, cx.id, cx.rosters);
+            let is_guest = self.own.is_some() && cx.options.owner(&channel).is_some();
+            let membership = hub.join(&channel, cx.id, is_guest, cx.rosters);
             self.own.get_or_insert(membership.channel);
             let before_listening = 0;
             self.add(

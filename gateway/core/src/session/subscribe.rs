@@ -2,7 +2,7 @@
 
 use std::mem::take;
 
-use super::connect::{accept, invalid_token};
+use super::connect::invalid_token;
 use super::join::{NewSubscription, Purpose};
 use super::permission::{ChannelAccess, Entry};
 use super::sequence::Pending;
@@ -47,7 +47,8 @@ impl Session {
         request: SubscribeRequest,
         verified: Verified,
     ) -> Flow {
-        let claims = accept(verified, Error::permission_denied, Error::token_expired)?;
+        let claims =
+            self.accept_token(cx, verified, Error::permission_denied, Error::token_expired)?;
         self.check_channel_token(cx, &claims, &request.channel)?;
         self.subscribe_granted(cx, request, *claims)
     }
@@ -56,7 +57,11 @@ impl Session {
         cx.options.namespace(&claims.channel)?;
         let for_this_client = claims.client.is_empty() || claims.client == cx.client_id();
         if claims.channel != channel || claims.user != self.user(cx) || !for_this_client {
-            return Err(invalid_token("it is for another user, channel or client"));
+            return Err(invalid_token(
+                cx,
+                &self.user(cx),
+                "it is for another user, channel or client",
+            ));
         }
         Ok(())
     }

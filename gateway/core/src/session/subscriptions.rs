@@ -4,7 +4,7 @@ use compact_str::CompactString;
 use smallvec::SmallVec;
 
 use super::join::NewSubscription;
-use super::{Context, Effect, Expiry, Extras, Session};
+use super::{Context, Effect, Expiry, Extras, Session, Shared};
 use crate::hub::{ChannelId, Hub, Membership, Post};
 use crate::limit::work;
 use crate::{ChannelName, ClientInfo, Event, EventKind, Payload, Position};
@@ -77,7 +77,9 @@ impl Session {
     /// which then costs nothing more, and otherwise in a hidden channel beside it.
     pub(super) fn identify(&mut self, cx: &mut Context, personal: &str, listening: bool) {
         let name = if listening { personal.into() } else { Hub::unlisted(personal) };
-        let mut membership = cx.shared.hub.join(&name, cx.id, cx.rosters);
+        let (Shared { hub, online, .. }, user) = (cx.shared, cx.options.owner(personal));
+        let join = || hub.join(&name, cx.id, false, cx.rosters);
+        let mut membership = online.join(hub, user.unwrap_or_default(), join);
         // Direct deliveries carry the socket's generation, so none can be from before its first join.
         if membership.roster_slot.is_none() {
             membership.since = 0;
@@ -139,8 +141,9 @@ impl Session {
         let hub = &cx.shared.hub;
         let own =
             self.own.filter(|&own| hub.name(own) == new.channel).and_then(|own| self.record(own));
-        let membership =
-            own.map_or_else(|| hub.join(&new.channel, cx.id, cx.rosters), |own| own.membership);
+        let is_guest = cx.options.owner(&new.channel).is_some();
+        let join = || hub.join(&new.channel, cx.id, is_guest, cx.rosters);
+        let membership = own.map_or_else(join, |own| own.membership);
         let (flags, expiry) = ((new.flags | Flags::LISTENING) - Flags::ANNOUNCED, new.expiry);
         let mut subscription = Subscription { expiry, flags, ..Subscription::new(membership) };
         if own.is_some() && self.is_open() {
@@ -181,7 +184,8 @@ impl Session {
         if Some(channel) == self.own {
             self.store(Subscription { flags: Flags::empty(), expiry: None, ..subscription });
         } else {
-            cx.shared.hub.leave(subscription.membership, cx.id, cx.rosters);
+            let is_guest = cx.options.owner(&name).is_some();
+            cx.shared.hub.leave(subscription.membership, cx.id, is_guest, cx.rosters);
             let others = self.listed().iter().filter(|listed| listed.channel() != channel);
             self.general().subscriptions = others.copied().collect();
         }
@@ -193,7 +197,9 @@ impl Session {
             self.leave(cx, subscription);
         }
         if let Some(own) = self.own.and_then(|own| self.record(own)) {
-            cx.shared.hub.leave(own.membership, cx.id, cx.rosters);
+            let Shared { hub, online, .. } = cx.shared;
+            let user = if online.is_on() { self.user(cx) } else { Default::default() };
+            online.leave(hub, &user, || hub.leave(own.membership, cx.id, false, cx.rosters));
             self.own = None;
         }
         if self.extras.is_some() {

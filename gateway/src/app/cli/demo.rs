@@ -12,13 +12,14 @@ use axum::routing::{get, post};
 use bytes::Bytes;
 use doorbell_core::headers::cookie;
 use doorbell_core::json::payload;
-use doorbell_core::options::Secret;
+use doorbell_core::options::{MIB, Secret};
 use doorbell_core::{Command, Content, clock};
+use doorbell_wire::api::Method;
 use doorbell_wire::http::Origin;
 use http::{HeaderMap, StatusCode, Uri, header};
 
-use crate::app::config::{Config, LogLevel};
-use crate::app::{Gateway, Settings, log, server};
+use crate::app::config::Config;
+use crate::app::{Gateway, Settings, log, server, status};
 
 pub fn run(port: u16, bus: Option<&str>) -> Result<()> {
     let mut config = Config::default();
@@ -29,6 +30,8 @@ pub fn run(port: u16, bus: Option<&str>) -> Result<()> {
     config.bus.url = bus.unwrap_or_default().into();
     config.channel.without_namespace.history_size = 100;
     config.channel.without_namespace.history_ttl = Duration::from_secs(3600);
+    config.channel.without_namespace.ack_timeout = Duration::from_secs(3);
+    config.journal.size = MIB;
     let token = super::token(&config.client.token, USER, SESSION_LENGTH, &[])?;
     let start = |address: SocketAddr, gateway: &Arc<Gateway>| {
         let key = config.http_api.key.expose();
@@ -40,7 +43,7 @@ pub fn run(port: u16, bus: Option<&str>) -> Result<()> {
         println!("The status page is at http://{address}/status, and takes the same key.\n");
         routes(gateway.clone())
     };
-    log::start(LogLevel::Info);
+    log::start(&config.log);
     server::run(config.clone(), &|| Ok(config.clone()), Some(&start))
 }
 
@@ -56,6 +59,7 @@ fn routes(gateway: Arc<Gateway>) -> Router {
         .route("/demo.js", asset("javascript", include_str!("../../../assets/demo.js")))
         .route("/signin", get(sign_in))
         .route("/demo/send", post(send))
+        .route("/demo/journal", get(journal))
         .with_state(gateway)
 }
 
@@ -75,9 +79,7 @@ async fn sign_in(State(gateway): State<Arc<Gateway>>, uri: Uri) -> Response {
 async fn send(State(gateway): State<Arc<Gateway>>, headers: HeaderMap, body: Bytes) -> Response {
     let settings = gateway.settings.get();
     let value = |name| headers.get(name).map(|value| value.as_bytes());
-    let cookies = headers.get_all(header::COOKIE).iter().map(|value| value.as_bytes());
-    let token = cookie(cookies, &settings.config.endpoints.notify.cookie_name);
-    let Some(user) = token.and_then(|token| user(&token, &settings)) else {
+    let Some(user) = signed_in(&headers, &settings) else {
         return NOT_SIGNED_IN.into_response();
     };
     let origin = settings.net.wire.origins.check(value(header::ORIGIN), value(header::HOST));
@@ -92,6 +94,20 @@ async fn send(State(gateway): State<Arc<Gateway>>, headers: HeaderMap, body: Byt
         Ok(_) => StatusCode::NO_CONTENT.into_response(),
         Err(error) => (StatusCode::BAD_GATEWAY, error.cause).into_response(),
     }
+}
+
+/// The journal of whoever is signed in, from which the page shows what became of each mail.
+async fn journal(State(gateway): State<Arc<Gateway>>, headers: HeaderMap) -> Response {
+    let Some(user) = signed_in(&headers, &gateway.settings.get()) else {
+        return NOT_SIGNED_IN.into_response();
+    };
+    let result = gateway.ingress.executor.execute_one(Command::Journal(user, 0.0)).await;
+    status::json(&Method::Journal.response(result))
+}
+
+fn signed_in(headers: &HeaderMap, settings: &Settings) -> Option<String> {
+    let cookies = headers.get_all(header::COOKIE).iter().map(|value| value.as_bytes());
+    user(&cookie(cookies, &settings.config.endpoints.notify.cookie_name)?, settings)
 }
 
 fn user(token: &str, settings: &Settings) -> Option<String> {

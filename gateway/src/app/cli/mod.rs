@@ -118,7 +118,7 @@ fn serve(file: &ConfigFile, overrides: &Overrides) -> Result<()> {
         loaded.config
     };
     let loaded = load()?;
-    log::start(loaded.config.log.level);
+    log::start(&loaded.config.log);
     server::run(warn(loaded), &|| load().map(warn), None)
 }
 

@@ -2,7 +2,7 @@
 
 use doorbell_cluster::options::EngineType;
 use doorbell_cluster::redis::Connector;
-use doorbell_core::options::DEFAULT_PROXY;
+use doorbell_core::options::{DEFAULT_PROXY, ReportKind};
 
 use super::Config;
 
@@ -68,6 +68,11 @@ impl Config {
         check(publish, "a namespace's publish_proxy_name", "its publish_proxy_enabled");
         let is_off = keys.has_key() && !keys.enabled;
         check(is_off, "a key in client.subscription_token", "client.subscription_token.enabled");
+        let of_events = [ReportKind::Undelivered, ReportKind::Delivered];
+        let has_receipts = self.channel.all().any(|it| it.has_receipts());
+        let is_off =
+            self.reports.kinds.iter().all(|kind| of_events.contains(kind)) && !has_receipts;
+        check(self.reports.is_on() && is_off, "reports.endpoint", "a channel's ack_timeout");
         let redis = &self.engine.redis.servers;
         let addresses =
             redis.address.len() + redis.cluster_address.len() + redis.sentinel_address.len();

@@ -18,7 +18,7 @@ mod validate;
 mod yaml;
 
 use doorbell_cluster::options::{Bus, Engine};
-use doorbell_core::options::{Channels, Client, Limits, Proxy, Rpc};
+use doorbell_core::options::{Channels, Client, Journal, Limits, Proxy, Reports, Rpc};
 use doorbell_core::section;
 use doorbell_wire::options::Endpoints;
 pub use load::{Loaded, load};
@@ -44,6 +44,8 @@ section! {
         ingest: Vec<Ingest>,
         bus: Bus,
         engine: Engine,
+        reports: Reports,
+        journal: Journal,
         limits: Limits,
         runtime: Runtime,
         log: Log,
@@ -63,6 +65,7 @@ section! {
 
     Log {
         level: LogLevel = LogLevel::Info,
+        format: LogFormat = LogFormat::Text,
     }
 
     Prometheus {
@@ -80,6 +83,13 @@ pub enum LogLevel {
     Warn,
     Error,
     None,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    Text,
+    Json,
 }
 
 impl Config {

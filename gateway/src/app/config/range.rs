@@ -41,6 +41,7 @@ const NUMBERS_MAX: &[(&str, u64)] = &[
     // Budgets for a whole process.
     ("*_bytes", 16 << 40),
     ("limits.fanout_min_rate", 16 << 40),
+    ("journal.size", 64 << 30),
     // What one message or one client may take, and the lengths of histories and queues.
     ("*_size", 1 << 30),
     ("*_size_limit", 1 << 30),

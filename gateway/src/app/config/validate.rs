@@ -10,6 +10,7 @@ use doorbell_core::options::{ChannelOptions, DEFAULT_PROXY, Options, Proxy, Reco
 
 use super::Config;
 use crate::net::options::HttpServer;
+use crate::service::signing_key;
 
 impl Config {
     /// Fails on the first value that could not work, and says what to set.
@@ -18,6 +19,7 @@ impl Config {
         self.validate_addresses()?;
         self.validate_paths()?;
         self.validate_sources()?;
+        self.validate_reports()?;
         let is_valid = self.bus.subject.split('.').all(|part| is_name(part, "-_:"));
         ensure!(is_valid, "bus.subject must be letters, digits, '-', '_' and ':', joined by dots");
         ensure!(
@@ -111,6 +113,21 @@ impl Config {
             ensure!(!name.is_empty() && names.insert(name), "consumers: each needs its own name");
         }
 
+        Ok(())
+    }
+
+    fn validate_reports(&self) -> Result<()> {
+        let is_valid = !(1..JOURNAL_BYTES_MIN).contains(&self.journal.size);
+        ensure!(
+            is_valid,
+            "journal.size is in bytes, and must be 0 or at least {JOURNAL_BYTES_MIN}"
+        );
+        if self.reports.is_on() {
+            let is_http = is_http_url(self.reports.endpoint.expose());
+            ensure!(is_http, "reports.endpoint must be an http:// or https:// URL");
+            ensure!(!self.reports.timeout.is_zero(), "reports.timeout must be above zero");
+            signing_key(&self.reports.key)?;
+        }
         Ok(())
     }
 
@@ -214,3 +231,6 @@ fn validate_proxy(proxy: Option<&Proxy>, key: &str) -> Result<()> {
 fn is_http_url(text: &str) -> bool {
     url::Url::parse(text).is_ok_and(|url| ["http", "https"].contains(&url.scheme()))
 }
+
+/// Room for a few entries of any kind.
+const JOURNAL_BYTES_MIN: usize = 4096;

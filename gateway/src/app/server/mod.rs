@@ -105,6 +105,7 @@ async fn serve(config: Config, reread: &Reread<'_>, demo: Option<Demo<'_>>) -> R
         () = server.drain() => {}
         () = stop() => {}
     }
+    server.gateway.ingress.executor.reporter.finish().await;
     if let Some(link) = &server.gateway.cluster.link {
         link.leave().await;
     }

@@ -44,7 +44,7 @@ fn keep_fixed(mut new: Config, old: &Config) -> Config {
         channel.namespace_boundary, channel.user_boundary,
         limits.socket_send_buffer, limits.history_bytes, limits.reply_bytes, limits.webhook_calls, limits.request_body_size,
         grpc_api.enabled, grpc_api.address, grpc_api.port, consumers,
-        bus, engine, runtime, log, pid_file, state_dir,
+        bus, engine, runtime, journal, log, pid_file, state_dir,
     }
     new
 }

@@ -53,6 +53,8 @@ impl Server {
         let Gateway { cluster, this_node, ingress, .. } = &*gateway;
         predecessor.as_ref().zip(cluster.link.as_ref()).inspect(|(old, link)| old.prepare(link));
         this_node.saved.load(&gateway.shared.revocations).await?;
+        // A process that is replaced hands its reports over.
+        predecessor.is_none().then(|| ingress.executor.reporter.load()).transpose()?;
         let link_task = cluster.link.as_ref().map(|link| link.start());
         tokio::spawn(cluster.memory.clone().sweep());
         tokio::spawn(this_node.clone().tend_revocations());
@@ -63,7 +65,8 @@ impl Server {
             .map(|it| it.map(TcpListener::from_std).transpose());
         let (internal, grpc, all) = (internal?, grpc?, public.clone().merge(private.clone()));
         let on_reactors = if internal.is_some() { public } else { all.clone() };
-        let process = Process {
+        let mut process = Process {
+            reporter_task: None,
             identity,
             options: gateway.net.options.clone(),
             reactors: reactors.start(&gateway.net, on_reactors, &config.http_api.handler_prefix)?,
@@ -82,6 +85,8 @@ impl Server {
             Some(old) => old.replace(&process, all, idle, || pid_file.publish()).await?,
             None => pid_file.publish().map(|()| drop(idle)).map(|()| None)?,
         };
+        process.reporter_task =
+            Some(tokio::spawn(ingress.executor.reporter.clone().run()).abort_handle());
         process.reactors.each(Live::serve).await;
 
         let (mut ports, (retired, retirement)) = (JoinSet::new(), watch::channel(None));

@@ -37,6 +37,8 @@ impl Meter {
             "name": config.node_name(),
             "version": env!("CARGO_PKG_VERSION"),
             "objection": gateway.objection(),
+            "personal_prefix": gateway.settings.get().core.personal_prefix,
+            "has_journal": shared.journal.is_on(),
             "api_disabled": config.http_api.disabled,
             "connections": shared.limits.descriptors.clients(),
             "published": gateway.cluster_metrics.published.get(),

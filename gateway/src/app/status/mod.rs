@@ -8,7 +8,6 @@ mod page;
 mod watch;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::Router;
 use axum::extract::{DefaultBodyLimit, Request, State};
@@ -16,9 +15,9 @@ use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use bytes::Bytes;
-use doorbell_core::hub::{Findings, Lookup};
+
 use doorbell_core::json::from_object;
-use doorbell_core::{CHANNEL_BYTES_MAX, throttled};
+use doorbell_core::throttled;
 use doorbell_wire::api::Method;
 use figures::Meter;
 use http::request::Parts;
@@ -43,7 +42,8 @@ pub fn routes(gateway: Arc<Gateway>) -> Router {
     let status = Arc::new(Status { gateway, meter, watches: Arc::default() });
     let command = |method| post(move |status, head, body| run(status, method, head, body));
     Router::new()
-        .route("/status/~user", post(look_up))
+        .route("/status/~connections", command(Method::Connections))
+        .route("/status/~journal", command(Method::Journal))
         .route("/status/~watch", post(watch))
         .route("/status/~unwatch", post(unwatch))
         .route("/status/~publish", command(Method::Publish))
@@ -112,29 +112,6 @@ async fn run(State(status): Shared, method: Method, head: Parts, body: Bytes) ->
     Ok(json(&method.response(executor.execute_one(command).await)))
 }
 
-async fn look_up(State(status): Shared, body: Bytes) -> Reply {
-    #[derive(Deserialize)]
-    struct Question {
-        user: String,
-    }
-
-    let Question { user } = from_object(&body).map_err(undecodable)?;
-    let personal = status.gateway.settings.get().core.personal_channel(&user);
-    // The empty id is that of every anonymous client.
-    if user.is_empty() || personal.len() > CHANNEL_BYTES_MAX {
-        let cause =
-            format!("a user's id is not empty, and fits a channel of {CHANNEL_BYTES_MAX} bytes");
-        return Err((StatusCode::BAD_REQUEST, cause));
-    }
-    let lookup = Lookup::default();
-    let done = status.gateway.shared.hub.look_up(&personal, lookup.clone());
-    let complete = tokio::time::timeout(LOOKUP_WAIT_MAX, done).await.is_ok();
-    let Findings { connections, count } = std::mem::take(&mut *lookup.findings.lock());
-    Ok(json(&serde_json::json!({
-        "personal": personal, "connections": connections, "count": count, "complete": complete,
-    })))
-}
-
 async fn watch(State(status): Shared, body: Bytes) -> Reply {
     let poll = from_object(&body).map_err(undecodable)?;
     Ok(json(&status.watches.poll(&status.gateway.shared.hub, poll).await?))
@@ -155,11 +132,10 @@ fn undecodable(error: serde_json::Error) -> Refusal {
     (StatusCode::BAD_REQUEST, format!("cannot decode the JSON body: {error}"))
 }
 
-fn json(value: &impl Serialize) -> Response {
+pub fn json(value: &impl Serialize) -> Response {
     let body = serde_json::to_vec(value).expect("these answers hold no raw payload");
     ([(header::CONTENT_TYPE, "application/json")], body).into_response()
 }
 
 /// Room for a watch's longest list of channels, and more than anyone types as a test event.
 const BODY_BYTES_MAX: usize = 1 << 20;
-const LOOKUP_WAIT_MAX: Duration = Duration::from_secs(1);

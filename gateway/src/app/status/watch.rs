@@ -104,7 +104,7 @@ impl Observer for Watch {
 
     fn hear(&self, observation: Observation) {
         let entry = match observation {
-            Observation::Event(event) => Entry::of_event(event),
+            Observation::Event(event, _) => Entry::of_event(event),
             Observation::Command(channel, command) => Entry::of_command(channel, command),
             Observation::Resync(channel) => Entry::new("resync", channel, b""),
             Observation::Gap => Entry::new("gap", "", b""),

@@ -79,9 +79,13 @@ impl<N: Network> Reactor<N> {
         }
     }
 
+    pub(super) fn client_address(&self, id: SocketId, arrival: &Arrival) -> Option<IpAddr> {
+        arrival.client(self.poller.peer(id), |peer| self.options.is_proxy(peer))
+    }
+
     fn address_permit(&self, id: SocketId, arrival: &Arrival) -> Result<Option<Permit>, Refusal> {
         let limit = self.options.core.limits.address_connection_limit;
-        let client = || arrival.client(self.poller.peer(id), |peer| self.options.is_proxy(peer));
+        let client = || self.client_address(id, arrival);
         let Some(peer) = (limit > 0).then(client).flatten() else { return Ok(None) };
         let owner = subscriber(peer);
         let Some(permit) = self.shared.limits.tally.take_for_address("address", owner, limit)

@@ -13,7 +13,7 @@ use super::Reactor;
 use super::connection::Stage;
 
 /// The reason that a client is counted under.
-type Label = &'static str;
+pub type Label = &'static str;
 
 impl<N: Network> Reactor<N> {
     /// Ends a session, with the reason behind all that is queued for the client.
@@ -28,18 +28,22 @@ impl<N: Network> Reactor<N> {
 
     fn disconnect_as(&mut self, id: SocketId, disconnect: &Disconnect, label: Label) {
         let Some(connection) = self.poller.get(id) else { return };
-        if connection.wire.framing == Framing::Poll {
-            return self.answer_poll(id, Some(disconnect));
+        match connection.wire.framing {
+            Framing::Poll => return self.answer_poll(id, Some(disconnect)),
+            Framing::Receipts => return self.answer_receipts(id, Some(disconnect)),
+            _ => {}
         }
         let last = connection.wire.disconnect(disconnect, &self.options.wire);
-        self.close_with(id, [last], label);
+        self.close_with(id, [last], label, Some(disconnect));
     }
 
     /// Ends a session by WebSocket's own rules: the peer asked to, or broke them.
     pub(super) fn close_frame(&mut self, id: SocketId, status: Option<(u16, &str)>, label: Label) {
         let Some(wire) = self.wire(id) else { return };
         self.poller.discard_unsent(id);
-        self.close_with(id, [wire.close(status)], label);
+        let given =
+            status.map(|(code, reason)| Disconnect { code: code.into(), reason: reason.into() });
+        self.close_with(id, [wire.close(status)], label, given.as_ref());
     }
 
     /// A client that falls too far behind gets the events that were sent so far, in order, and is
@@ -86,7 +90,7 @@ impl<N: Network> Reactor<N> {
 
     /// Closes the socket now. `label` is the reason, unless one has been counted already.
     pub(super) fn drop_connection(&mut self, id: SocketId, label: Label) {
-        self.end_session(id, label);
+        self.end_session(id, label, None);
         self.uncount(id);
         // An ordinary close would leave the kernel trying for minutes to send what it holds.
         match self.poller.is_blocked(id) {
@@ -103,19 +107,30 @@ impl<N: Network> Reactor<N> {
         self.forget_stranger(id);
     }
 
-    pub(super) fn close_with(&mut self, id: SocketId, last: impl Into<Vec<Bytes>>, label: Label) {
-        if self.end_session(id, label) {
+    /// `given` is the code and the reason that `last` has for the client.
+    pub(super) fn close_with(
+        &mut self,
+        id: SocketId,
+        last: impl Into<Vec<Bytes>>,
+        label: Label,
+        given: Option<&Disconnect>,
+    ) {
+        if self.end_session(id, label, given) {
             self.poller.send_pieces(id, last.into());
             self.linger(id, Stage::Closing);
         }
     }
 
     /// Returns whether there was a session to end.
-    fn end_session(&mut self, id: SocketId, label: Label) -> bool {
+    fn end_session(&mut self, id: SocketId, label: Label, given: Option<&Disconnect>) -> bool {
+        // A poll that is answered is followed by the next, so its client has not gone.
+        if label != POLLED {
+            let (code, reason) = (given.map_or(0, |it| it.code), words(label, given));
+            self.with_session(id, |session, cx| session.record_close(cx, code, reason));
+        }
         let ended = self.close_session(id);
         if ended {
             metrics::count(&self.metrics.closed, label);
-            tracing::debug!(reason = label, "a client is gone");
         }
         ended
     }
@@ -148,6 +163,19 @@ impl<N: Network> Reactor<N> {
     }
 }
 
+/// Why a connection has ended, for people to read.
+fn words(label: Label, given: Option<&Disconnect>) -> &str {
+    match label {
+        "client" => "the client closed the connection",
+        "hung_up" => "the client hung up",
+        "reset" => "the connection broke",
+        "max_age" => "it reached client.max_age",
+        "shed" => "the node was shedding clients",
+        label => given.map_or(label, |given| &given.reason),
+    }
+}
+
+pub const POLLED: Label = "polled";
 const LINGER: Duration = Duration::from_secs(5);
 /// A client that has stopped reading gets longer to wake up and find the reason.
 const LINGER_WHILE_BLOCKED: Duration = Duration::from_secs(30);

@@ -31,8 +31,7 @@ impl<N: Network> Reactor<N> {
         let (wire, is_fast) = (*wire, !wire.needs_cursor(event));
         match if is_fast { session.accept(event) } else { Verdict::Consider } {
             Verdict::Send => {
-                self.delivered += 1;
-                let sent = self.send(id, wire, wire.event(event, &self.options.wire), None);
+                let sent = self.send_event(id, wire, event, None);
                 sent.unwrap_or_else(|disconnect| self.disconnect(id, &disconnect))
             }
             Verdict::Skip => {}
@@ -48,6 +47,21 @@ impl<N: Network> Reactor<N> {
             return false;
         };
         self.poller.get_mut(id).is_some_and(|found| found.session.handle_skipped(post))
+    }
+
+    pub(super) fn send_event(
+        &mut self,
+        id: SocketId,
+        wire: Wire,
+        post: &Post,
+        mark: Option<Cursor>,
+    ) -> Status {
+        self.delivered += 1;
+        self.send(id, wire, wire.event(post, &self.options.wire), mark)?;
+        if let Body::Event(event) = &post.body {
+            self.note_event(id, event);
+        }
+        Ok(())
     }
 
     /// Queues a message, or fails if it had no form on this connection's wire.

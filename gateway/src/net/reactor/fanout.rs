@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use doorbell_core::hub::{ChannelId, Post, RosterSlot, UnderWay};
+use doorbell_core::Event;
+use doorbell_core::hub::{Body, ChannelId, Post, RosterSlot, UnderWay};
 use doorbell_wire::{Framing, Wire};
 use poller::{Network, SocketId, Tick};
 
@@ -118,7 +119,7 @@ impl<N: Network> Reactor<N> {
     /// Takes one round as far as the budget goes, and returns the governed bytes that it wrote.
     fn advance(&mut self, channel: ChannelId, walk: &mut Walk, budget: &mut Budget) -> usize {
         if walk.next_slot == 0 {
-            walk.plan_round();
+            walk.plan_round(|event| self.is_noted(event));
         }
         let overdue = walk.events[0].0 <= self.now();
         let members = self.rosters.get(channel).map_or(0, |roster| roster.len());
@@ -188,7 +189,8 @@ impl UnderWay for Fanouts {
 }
 
 impl Walk {
-    fn plan_round(&mut self) {
+    /// An event that `is_noted` is looked at for each member, and so is not joined with others.
+    fn plan_round(&mut self, is_noted: impl Fn(&Event) -> bool) {
         (self.round, self.round_bytes) = (0, 0);
         for (_, event) in &self.events {
             if self.round > 0 && self.round_bytes + event.body.size() > ROUND_BYTES_MAX {
@@ -197,7 +199,9 @@ impl Walk {
             (self.round, self.round_bytes) = (self.round + 1, self.round_bytes + event.body.size());
         }
         let is_run = self.round().zip(self.round().skip(1)).all(|(one, next)| one.leads_to(next));
-        self.joined = (self.round > 1 && is_run).then(Vec::new);
+        let is_plain =
+            || !self.round().any(|post| matches!(&post.body, Body::Event(it) if is_noted(it)));
+        self.joined = (self.round > 1 && is_run && is_plain()).then(Vec::new);
     }
 
     fn round(&self) -> impl Iterator<Item = &Arc<Post>> {

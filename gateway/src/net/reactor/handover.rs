@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use doorbell_core::Disconnect;
+use doorbell_wire::schema::each;
 use doorbell_wire::schema::handover::{ConnectionBatch, Socket};
 use doorbell_wire::{Format, Framing, Wire};
 use poller::{Network, SocketId, Tick};
@@ -16,6 +17,7 @@ use zeroize::Zeroizing;
 
 use super::connection::{Connection, Partial, Stage};
 use super::payloads::{self, Payloads};
+use super::receipts::Awaited;
 use super::{Now, Reactor};
 use crate::net::tls::Records;
 
@@ -145,7 +147,7 @@ impl<N: Network> Reactor<N> {
             let Some(id) = self.poller.occupant(slot) else { continue };
             match self.poller.get(id).map(|found| (found.stage, found.wire.framing)) {
                 // Its answer needs the session's cursor.
-                Some((Stage::Interrupted, Framing::Poll)) => {
+                Some((Stage::Interrupted, Framing::Poll | Framing::Receipts)) => {
                     self.disconnect(id, &Disconnect::shutdown())
                 }
                 Some((Stage::Interrupted, _)) => {
@@ -215,7 +217,10 @@ impl<N: Network> Reactor<N> {
         let is_http = matches!(stage, Stage::Request | Stage::KeptAlive);
         let peer = is_http.then(|| self.poller.peer(id)).flatten();
         let origin = self.polls.origins.get(&id).map(|origin| origin.as_bytes().to_vec());
+        let awaited = self.receipts.awaited.get(&id);
         Socket {
+            pinged_events: each(awaited.iter().flat_map(|it| &it.pinged).copied()),
+            unpinged_events: each(awaited.iter().flat_map(|it| &it.unpinged).copied()),
             slot: id.slot(),
             generation: id.generation(),
             stage: number(&STAGES, stage),
@@ -264,6 +269,11 @@ impl<N: Network> Reactor<N> {
         }
         if !saved.input.is_empty() {
             self.park(id);
+        }
+        if saved.pinged_events.len() + saved.unpinged_events.len() > 0 {
+            let (pinged, unpinged) = (each(saved.pinged_events), each(saved.unpinged_events));
+            self.receipts.awaited.insert(id, Awaited { pinged, unpinged });
+            self.ping_for_receipts_soon(id);
         }
         if !saved.origin.is_empty() {
             self.polls.origins.insert(id, saved.origin[..].try_into()?);

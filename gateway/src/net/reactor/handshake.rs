@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use doorbell_core::limit::Budget;
-use doorbell_wire::Framing;
+
 use doorbell_wire::http::{
     Arrival, Finished, Refusal, Route, Unfinished, may_hold_head, response_pieces, route,
 };
@@ -62,6 +62,7 @@ impl<N: Network> Reactor<N> {
             self.park(id);
         }
         self.charge_stranger(id, 0);
+        self.ping_for_receipts_soon(id);
     }
 
     fn read_head(
@@ -115,18 +116,22 @@ impl<N: Network> Reactor<N> {
         Ok(())
     }
 
-    fn open(&mut self, id: SocketId, arrival: Arrival) -> Result<(), Refusal> {
+    fn open(&mut self, id: SocketId, mut arrival: Arrival) -> Result<(), Refusal> {
         let permit = self.admit(id, &arrival).map_err(|refusal| {
             refusal.readable_by(arrival.origin.as_ref()).over_framing(arrival.wire.framing)
         })?;
         self.forget_stranger(id);
+        if let Some(mut device) = arrival.opening.details.device.take() {
+            device.address = self.client_address(id, &arrival).map(|it| it.to_canonical());
+            arrival.opening.details.device = Some(device);
+        }
         let Arrival { response, wire, opening, message, origin, .. } = arrival;
         let Some(connection) = self.poller.get_mut(id) else { return Ok(()) };
         connection.wire = wire;
         permit.into_iter().for_each(|permit| connection.session.hold(permit));
-        match wire.framing {
-            Framing::Poll => self.polls.origins.extend(origin.map(|origin| (id, origin))),
-            _ => self.poller.send(id, response.into()),
+        match wire.framing.is_one_response() {
+            true => self.polls.origins.extend(origin.map(|origin| (id, origin))),
+            false => self.poller.send(id, response.into()),
         }
         self.metrics.opened.inc();
         self.shared.limits.descriptors.count_client();

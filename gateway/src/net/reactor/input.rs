@@ -8,6 +8,7 @@ use std::mem;
 
 use doorbell_core::Disconnect;
 use doorbell_core::limit::{Budget, work};
+use doorbell_core::session::Phase;
 use doorbell_wire::http::Refusal;
 use poller::{Network, Received, SocketId};
 use ws_codec::{Decoder, Event};
@@ -200,7 +201,9 @@ impl<N: Network> Reactor<N> {
         }
         let requests = protocol.count_requests(&message, phase);
         self.spend(id, work::of_message(requests, message.len()));
-        if requests > 0 {
+        if let Some(events) = protocol.read_receipt(&message).filter(|_| phase == Phase::Open) {
+            self.acknowledge(id, events);
+        } else if requests > 0 {
             self.drive(id, |session, cx| session.handle_message(cx, message.into_owned()));
         }
     }

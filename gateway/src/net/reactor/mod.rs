@@ -17,6 +17,7 @@ mod input;
 mod mail;
 mod payloads;
 mod polls;
+mod receipts;
 mod replies;
 mod sessions;
 mod strangers;
@@ -45,6 +46,7 @@ pub use mail::Step;
 pub use mail::{Helpers, Mail, Mailbox, Task, Work};
 use poller::{Flushed, Network, Output, Poller, SocketId, Tick};
 use polls::Polls;
+use receipts::Receipts;
 use strangers::Strangers;
 use sweep::Sweeps;
 
@@ -69,6 +71,7 @@ pub struct Reactor<N: Network> {
     sweeps: Sweeps,
     fairness: Fairness,
     polls: Polls,
+    receipts: Receipts,
     strangers: Strangers,
     replies: Vec<replies::Unsent>,
     /// By slot: when a client reaches `client.max_age`. It stays empty while that is not set.
@@ -133,6 +136,7 @@ impl<N: Network> Reactor<N> {
             sweeps: Sweeps::default(),
             fairness: Fairness::default(),
             polls: Polls::default(),
+            receipts: Receipts::default(),
             strangers: Strangers::default(),
             replies: Vec::new(),
             reported: Reported::default(),
@@ -179,6 +183,7 @@ impl<N: Network> Reactor<N> {
             self.helpers.compute(&mut self.waiting_work);
         }
         self.answer_polls();
+        self.ping_for_receipts();
         self.flush();
         self.release_replies();
         self.update_overload();

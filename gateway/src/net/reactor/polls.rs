@@ -7,11 +7,12 @@ use std::collections::{BTreeMap, HashMap};
 
 use bytes::Bytes;
 use doorbell_core::Disconnect;
-use doorbell_wire::http::{Refusal, poll_response};
+use doorbell_wire::http::{Refusal, poll_response, receipts_response};
 use http::HeaderValue;
 use poller::{Network, SocketId};
 
 use super::Reactor;
+use super::closing::POLLED;
 
 #[derive(Default)]
 pub struct Polls {
@@ -28,9 +29,15 @@ impl<N: Network> Reactor<N> {
         }
     }
 
+    /// A request that brings receipts is a session too, which ends as soon as it has signed in.
+    pub(super) fn answer_receipts(&mut self, id: SocketId, failure: Option<&Disconnect>) {
+        let response = receipts_response(failure, self.polls.origins.remove(&id).as_ref());
+        self.close_with(id, [response], failure.map_or("acknowledged", Disconnect::label), failure);
+    }
+
     pub(super) fn refuse_poll(&mut self, id: SocketId) {
         let refusal = Refusal::poll_needs_history().readable_by(self.polls.origins.remove(&id));
-        self.close_with(id, [refusal.encode()], Disconnect::not_available().label());
+        self.close_with(id, [refusal.encode()], Disconnect::not_available().label(), None);
     }
 
     /// `reason` is set if the session ends for another cause than having something to send.
@@ -42,6 +49,6 @@ impl<N: Network> Reactor<N> {
         messages.extend(reason.map(|reason| wire.disconnect(reason, &self.options.wire)));
         let cursor = cursor.map(|cursor| cursor.to_string()).unwrap_or_default();
         let response = poll_response(messages, &cursor, origin.as_ref());
-        self.close_with(id, response, reason.map_or("polled", Disconnect::label));
+        self.close_with(id, response, reason.map_or(POLLED, Disconnect::label), reason);
     }
 }

@@ -57,6 +57,7 @@ impl<N: Network> Reactor<N> {
 
     /// Has a session give up all that it holds. Returns whether there was one.
     pub(super) fn close_session(&mut self, id: SocketId) -> bool {
+        self.receipts.awaited.remove(&id);
         let mut effects = Vec::new();
         let closed = self.with_effects(id, &mut effects, Session::handle_close);
         for effect in effects {
@@ -125,13 +126,13 @@ impl<N: Network> Reactor<N> {
         let Some(wire) = self.wire(id) else { return Ok(()) };
         match effect {
             Effect::Send(request, message) => {
+                for (channel, publication) in message.replayed() {
+                    self.note_written(id, channel, publication);
+                }
                 let bytes = wire.message(request, message, &self.options.wire);
                 self.send(id, wire, bytes, carried.cursor.take())?
             }
-            Effect::Event(post) => {
-                self.delivered += 1;
-                self.send(id, wire, wire.event(&post, &self.options.wire), carried.cursor.take())?
-            }
+            Effect::Event(post) => self.send_event(id, wire, &post, carried.cursor.take())?,
             Effect::Cursor(cursor) => carried.cursor = Some(cursor),
             Effect::Decode(message, budget) => {
                 let bytes = message.len();
@@ -157,6 +158,8 @@ impl<N: Network> Reactor<N> {
             }
             Effect::Pong if self.handle_pong(id) => {}
             Effect::Pong => return Err(Disconnect::bad_request()),
+            Effect::Acknowledge(receipt) => self.services.acknowledge(*receipt),
+            Effect::Finish => self.answer_receipts(id, None),
             Effect::RefusePoll => self.refuse_poll(id),
         }
         Ok(())

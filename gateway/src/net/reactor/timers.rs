@@ -68,6 +68,7 @@ impl<N: Network> Reactor<N> {
         let client = &self.options.core.client;
         let rest = client.ping_interval - client.pong_timeout + (connection.due - self.now());
         self.enter(id, Stage::Open, rest);
+        self.take_pong_as_receipt(id);
         true
     }
 

@@ -23,26 +23,30 @@ impl Folder {
         })
     }
 
-    fn path(&self, name: &str) -> PathBuf {
+    pub(super) fn path(&self, name: &str) -> PathBuf {
         self.0.join(name)
     }
 
     /// Whether a failure to open a file means that none was ever written. A process may be started
     /// in a working folder that it cannot look into, and then it has never written there either.
-    fn lacks(&self, error: &io::Error) -> bool {
+    pub(super) fn lacks(&self, error: &io::Error) -> bool {
         matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
             || (self.0 == Path::new(DEFAULT) && !self.0.is_dir())
     }
 
     /// Keeps other writers out until the result is dropped. An upgrade has two processes.
-    fn lock(&self) -> io::Result<File> {
+    pub(super) fn lock(&self) -> io::Result<File> {
         DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
         let lock = create_private(&self.path("lock"))?;
         lock.lock().map(|()| lock)
     }
 
     /// Replaces a file in one step, so that a crash leaves the old one or the new one.
-    fn replace(&self, name: &str, write: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
+    pub(super) fn replace(
+        &self,
+        name: &str,
+        write: impl FnOnce(&File) -> io::Result<()>,
+    ) -> io::Result<()> {
         let draft = self.path(&format!("{name}.new"));
         let file = create_private(&draft)?;
         write(&file)?;

@@ -102,7 +102,7 @@ impl Verifier {
         if claims.exp.is_some_and(|exp| clock::as_seconds(exp.ceil()) <= unix_now)
             || claims.nbf.is_some_and(|nbf| clock::as_seconds(nbf) > unix_now)
         {
-            return Err(TokenError::Expired);
+            return Err(TokenError::Expired(claims.user));
         }
         Ok(claims)
     }
@@ -217,7 +217,7 @@ mod tests {
         {
             Ok(_) => "valid",
             Err(TokenError::Unavailable) => "unchecked",
-            Err(TokenError::Expired) => "expired",
+            Err(TokenError::Expired(_)) => "expired",
             Err(TokenError::Invalid(_)) => "invalid",
         };
         assert_eq!(outcome("new", json!({"aud": ["x", "mail"], "exp": 101}), 100), "valid");

@@ -32,7 +32,12 @@ impl Backend {
             .collect();
         let mut body = vec![0; headers.get("content-length").map_or(0, |n| n.parse().unwrap())];
         reader.read_exact(&mut body).unwrap();
-        Call { body: serde_json::from_slice(&body).unwrap_or_default(), headers, stream }
+        Call {
+            body: serde_json::from_slice(&body).unwrap_or_default(),
+            bytes: body,
+            headers,
+            stream,
+        }
     }
 
     /// Whether no call is waiting to be taken.
@@ -44,6 +49,7 @@ impl Backend {
 /// A request that has not been answered. Dropping it hangs up.
 pub struct Call {
     pub body: Value,
+    pub bytes: Vec<u8>,
     headers: HashMap<String, String>,
     stream: TcpStream,
 }

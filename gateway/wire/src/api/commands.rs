@@ -54,6 +54,15 @@ impl From<Command> for node::Request {
                 out.channels = Some(api::ChannelsRequest { pattern }.into())
             }
             Command::Info => out.info = Some(Box::default()),
+            Command::UserStatus(users) => {
+                out.user_status = Some(api::UserStatusRequest { users }.into())
+            }
+            Command::Connections(user) => {
+                out.connections = Some(api::ConnectionsRequest { user }.into())
+            }
+            Command::Journal(user, since) => {
+                out.journal = Some(api::JournalRequest { user, since }.into())
+            }
             _ => unreachable!("the other commands are for the log, and not for other nodes"),
         }
         other(request::Command::Api(out))
@@ -141,6 +150,9 @@ fn read(command: api::Command) -> Result<Command, String> {
         Api { history_remove: Some(it), .. } => Command::RemoveHistory(it.channel.into()),
         Api { channels: Some(it), .. } => Command::Channels(it.pattern),
         Api { info: Some(_), .. } => Command::Info,
+        Api { user_status: Some(it), .. } => Command::UserStatus(it.users),
+        Api { connections: Some(it), .. } => Command::Connections(it.user),
+        Api { journal: Some(it), .. } => Command::Journal(it.user, it.since),
         _ => Command::unknown(),
     })
 }

@@ -47,6 +47,7 @@ pub fn parse_unanswered(method: &str, json: &[u8]) -> Command {
     use Method::*;
     match Method::named(method) {
         None | Some(Presence | PresenceStats | History | Channels | Info) => Command::unknown(),
+        Some(UserStatus | Connections | Journal) => Command::unknown(),
         Some(method) => method.parse(json, &Reader::default()).unwrap_or_else(Command::invalid),
     }
 }

@@ -6,6 +6,7 @@ pub mod json;
 pub mod legacy;
 mod publish;
 mod results;
+mod users;
 
 use doorbell_core::json::{Reader, is_spelling_of};
 use doorbell_core::{Command, CommandResult, Outcome};
@@ -119,6 +120,9 @@ methods! {
     HistoryRemove history_remove HistoryRemoveResponse,
     Channels channels ChannelsResponse,
     Info info InfoResponse,
+    UserStatus user_status UserStatusResponse,
+    Connections connections ConnectionsResponse,
+    Journal journal JournalResponse,
 }
 
 impl Method {

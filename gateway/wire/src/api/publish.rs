@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use doorbell_core::json::{is_default, nullable, payload};
-use doorbell_core::{ChannelName, Command, Content, Payload, Publication, Publish};
+use doorbell_core::{ChannelName, Command, Content, EventId, Payload, Publication, Publish};
 use serde::{Deserialize, Serialize};
 
 use crate::schema::api;
@@ -27,6 +27,8 @@ pub struct PublishRequest {
     version_epoch: String,
     /// The client that published, when a node relays its publish.
     info: Option<api::ClientInfo>,
+    /// For each channel, when a node relays a publish to channels with receipts.
+    event_ids: Vec<String>,
 }
 
 impl PublishRequest {
@@ -40,14 +42,15 @@ impl PublishRequest {
 
     fn content(self) -> (Content, String) {
         let Self { data, tags, version, skip_history, idempotency_key, version_epoch, .. } = self;
-        let (info, is_known_json) = (self.info.map(Into::into), true);
-        let publication = Publication { data, info, offset: 0, tags, version };
+        let (info, is_known_json) = (self.info.map(|info| Box::new(info.into())), true);
+        let publication = Publication { data, info, offset: 0, tags, version, id: None };
         let content = Content {
             publication,
             is_known_json,
             skip_history,
             idempotency_key,
             version_epoch,
+            relayed_ids: self.event_ids,
             flaw: None,
         };
         (content, self.b64data)
@@ -73,7 +76,10 @@ pub fn encode_for_bus(run: &[Publish]) -> serde_json::Result<Vec<u8>> {
         idempotency_key: &'a str,
         #[serde(skip_serializing_if = "str::is_empty")]
         version_epoch: &'a str,
+        #[serde(skip_serializing_if = "is_default")]
+        event_ids: Vec<String>,
     }
+    let with_ids = run.iter().rposition(|publish| publish.id.is_some()).map_or(0, |last| last + 1);
     let content = &run[0].content;
     serde_json::to_vec(&Request {
         channels: run.iter().map(|publish| publish.channel.as_str()).collect(),
@@ -81,6 +87,7 @@ pub fn encode_for_bus(run: &[Publish]) -> serde_json::Result<Vec<u8>> {
         skip_history: content.skip_history,
         idempotency_key: &content.idempotency_key,
         version_epoch: &content.version_epoch,
+        event_ids: run[..with_ids].iter().map(|publish| EventId::text(publish.id)).collect(),
     })
 }
 

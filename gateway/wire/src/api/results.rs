@@ -1,6 +1,6 @@
 //! From a command's outcome to the API's result.
 
-use doorbell_core::{CommandResult, Gathered, Outcome, Position, PublishResult};
+use doorbell_core::{CommandResult, Error, EventId, Gathered, Outcome, Published};
 
 use crate::schema::{api, each, each_value};
 
@@ -8,9 +8,9 @@ pub fn fill(reply: &mut api::Reply, result: CommandResult) {
     match result {
         Err(error) => reply.error = Some(Box::new(error.into())),
         Ok(Outcome::Done) => {}
-        Ok(Outcome::Published(position)) => reply.publish = Some(published(position).into()),
+        Ok(Outcome::Published(it)) => reply.publish = Some(published(it).into()),
         Ok(Outcome::Broadcast(results)) => {
-            let response = |result: PublishResult| api::PublishResponse {
+            let response = |result: Result<Published, Error>| api::PublishResponse {
                 result: result.as_ref().ok().copied().map(published),
                 error: result.err().map(Into::into),
             };
@@ -37,10 +37,20 @@ pub fn fill(reply: &mut api::Reply, result: CommandResult) {
         Ok(Outcome::Info(Gathered { found, partial })) => {
             reply.info = Some(api::InfoResult { nodes: each(found), partial }.into())
         }
+        Ok(Outcome::UserStatus(Gathered { found, partial })) => {
+            reply.user_status =
+                Some(api::UserStatusResult { users: each_value(found), partial }.into())
+        }
+        Ok(Outcome::Connections(Gathered { found, partial })) => {
+            reply.connections = Some(api::ConnectionsResult { partial, ..found.into() }.into())
+        }
+        Ok(Outcome::Journal(Gathered { found, partial })) => {
+            reply.journal = Some(api::JournalResult { partial, ..found.into() }.into())
+        }
     }
 }
 
-fn published(position: Option<Position>) -> api::PublishResult {
-    let result = |at: Position| api::PublishResult { offset: at.offset, epoch: at.epoch_text() };
-    position.map(result).unwrap_or_default()
+fn published(Published { position, id }: Published) -> api::PublishResult {
+    let (offset, epoch) = position.map(|at| (at.offset, at.epoch_text())).unwrap_or_default();
+    api::PublishResult { offset, epoch, id: EventId::text(id) }
 }

@@ -61,8 +61,8 @@ pub fn of(message: Message, names_user: bool) -> Option<Push> {
 pub fn of_event(event: &Event) -> Push {
     let body = match event.kind.clone() {
         EventKind::Publication(publication) => Body::Pub(publication.into()),
-        EventKind::Join(info) => Body::Join(PresenceChange { info: Some(info.into()) }),
-        EventKind::Leave(info) => Body::Leave(PresenceChange { info: Some(info.into()) }),
+        EventKind::Join(info) => Body::Join(PresenceChange { info: Some((*info).into()) }),
+        EventKind::Leave(info) => Body::Leave(PresenceChange { info: Some((*info).into()) }),
     };
     Push { channel: event.channel.to_string(), body: Some(body) }
 }

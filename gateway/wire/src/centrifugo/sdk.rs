@@ -54,7 +54,7 @@ impl Protocol for Sdk {
             transport: match framing {
                 Framing::WebSocket | Framing::Deflated => "websocket",
                 Framing::Sse => "sse",
-                Framing::Stream | Framing::Poll => "http_stream",
+                _ => "http_stream",
             },
             encoding: if self.is_protobuf { "protobuf" } else { "json" },
             titles: [if self.is_protobuf { "SDK, Protobuf" } else { "SDK, JSON" }, framing.title()],

@@ -23,7 +23,7 @@ impl Protocol for Unidirectional {
             transport: match framing {
                 Framing::WebSocket | Framing::Deflated => "uni_websocket",
                 Framing::Sse => "uni_sse",
-                Framing::Stream | Framing::Poll => "uni_http_stream",
+                _ => "uni_http_stream",
             },
             encoding: "json",
             titles: ["unidirectional", framing.title()],
@@ -74,7 +74,7 @@ impl Protocol for Unidirectional {
         match framing {
             Framing::WebSocket | Framing::Deflated => b"\x81\x02{}\x89\x00",
             Framing::Sse => b"data: {}\n\n",
-            Framing::Stream | Framing::Poll => b"{}\n",
+            _ => b"{}\n",
         }
     }
 }

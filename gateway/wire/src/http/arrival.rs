@@ -2,8 +2,9 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use doorbell_core::journal::Details;
 use doorbell_core::session::Opening;
-use doorbell_core::{CHANNEL_BYTES_MAX, headers};
+use doorbell_core::{CHANNEL_BYTES_MAX, headers, shortened};
 use http::HeaderValue;
 
 use super::{Head, Origin, Refusal};
@@ -28,7 +29,8 @@ type Hop = Option<IpAddr>;
 impl Arrival {
     pub(super) fn new(head: Head, wire: Wire, response: Vec<u8>) -> Result<Self, Refusal> {
         let Head { request, origin, options } = head;
-        let needs_address = options.core.limits.address_connection_limit > 0;
+        let has_journal = options.core.journal.size > 0;
+        let needs_address = has_journal || options.core.limits.address_connection_limit > 0;
         let hops = request.list(&options.forwarded_header).filter(|_| needs_address);
         let (mut opening, forwarded) = (Opening::default(), hops.map(address).collect());
         // Cookies count only for an origin that is trusted.
@@ -41,6 +43,11 @@ impl Arrival {
         let user = request.header(&options.core.client.user_id_http_header);
         let user = user.filter(|user| user.len() < CHANNEL_BYTES_MAX).map(str::from_utf8);
         opening.details.header_user = user.and_then(Result::ok).unwrap_or_default().into();
+
+        opening.details.device = has_journal.then(|| {
+            let named = String::from_utf8_lossy(request.header("user-agent").unwrap_or_default());
+            Details { user_agent: shortened(&named).into(), ..Details::default() }.into()
+        });
 
         let mut arrival = Self { response, wire, opening, message: None, origin: None, forwarded };
         wire.protocol().open(head, &mut arrival)?;

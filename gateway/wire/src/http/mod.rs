@@ -16,7 +16,7 @@ pub use origin::{Origin, Origins};
 pub use plain::{Finished, Unfinished, may_hold_head, response_pieces};
 pub use refusal::Refusal;
 pub use route::{Route, route};
-pub use stream::{BINARY, allow_origin, poll_response};
+pub use stream::{BINARY, allow_origin, poll_response, receipts_response};
 
 use crate::Options;
 

@@ -88,7 +88,8 @@ impl Unfinished {
                 Ok(Finished::Router { request, keep_alive, has_key, bytes })
             }
             Purpose::Client(mut arrival) => {
-                arrival.wire.protocol().open_with_body(body, &mut arrival)?;
+                let opened = arrival.wire.protocol().open_with_body(body, &mut arrival);
+                opened.map_err(|refusal| refusal.readable_by(arrival.origin.as_ref()))?;
                 Ok(Finished::Client(arrival))
             }
         }

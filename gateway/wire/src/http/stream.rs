@@ -4,6 +4,7 @@
 //! bytes for every client, whichever version of HTTP its proxy speaks.
 
 use bytes::Bytes;
+use doorbell_core::Disconnect;
 use http::{HeaderMap, HeaderValue, Response, StatusCode, header};
 use ws_codec::Request;
 
@@ -46,6 +47,20 @@ pub fn poll_response(messages: Vec<Bytes>, cursor: &str, page: Option<&HeaderVal
     pieces.push(format!("],\"cursor\":\"{cursor}\"}}").into());
     pieces[0] = head("application/json", page, Some(pieces.iter().map(Bytes::len).sum())).into();
     pieces
+}
+
+/// The response to a request that brought receipts. `failure` is why they were not taken.
+pub fn receipts_response(failure: Option<&Disconnect>, page: Option<&HeaderValue>) -> Bytes {
+    let Some(Disconnect { code, reason }) = failure else {
+        let mut response = Response::new(());
+        *response.status_mut() = StatusCode::NO_CONTENT;
+        allow_origin(response.headers_mut(), page);
+        return encode_head(&response, None, false).into();
+    };
+    let is_verdict = matches!(code, 3500..4000 | 4500..) || *code == Disconnect::expired().code;
+    let status =
+        if is_verdict { StatusCode::UNAUTHORIZED } else { StatusCode::SERVICE_UNAVAILABLE };
+    Refusal::new(status, "receipts", reason).readable_by(page).encode()
 }
 
 pub(super) fn preflight(request: &Request, methods: &'static str) -> Bytes {

@@ -1,13 +1,14 @@
 //! `/notify`: one user's events over WebSocket, SSE or long polls, for a page with no SDK.
 //!
-//! Its messages have the shape of Centrifugo's pushes. All that a client can send is a token.
+//! Its messages have the shape of Centrifugo's pushes. A client can send a token, and receipts.
 
 mod opening;
 
+use doorbell_core::options::KIB;
 use doorbell_core::session::{
     CursorUse, GapPolicy, Message, Profile, Request, RequestId, Requests,
 };
-use doorbell_core::{Disconnect, Event, json};
+use doorbell_core::{Disconnect, Event, EventId, json};
 use serde::{Deserialize, Serialize};
 
 use crate::centrifugo::{Unidirectional, pushes};
@@ -25,6 +26,10 @@ pub(crate) fn endpoint(request: &ws_codec::Request, path: &str) -> Option<Endpoi
         "/notify" if wants_events() || request.method() == "OPTIONS" => Framing::Sse,
         "/notify" => Framing::WebSocket,
         "/notify/poll" => Framing::Poll,
+        "/notify/ack" => {
+            let endpoint = Endpoint::new(Format::Notify, Framing::Receipts, "POST, OPTIONS");
+            return Some(Endpoint { body_bytes_max: RECEIPTS_BYTES_MAX, ..endpoint });
+        }
         _ => return None,
     };
     Some(Endpoint::new(Format::Notify, framing, "GET, OPTIONS"))
@@ -52,13 +57,32 @@ impl Protocol for Notify {
         opening::read(head, arrival)
     }
 
+    fn open_with_body(&self, body: Vec<u8>, arrival: &mut Arrival) -> Result<(), Refusal> {
+        let Some(Request::Acknowledge(events)) = read_message(&body) else {
+            let most = EventId::PER_MESSAGE_MAX;
+            return Err(Refusal::bad_request(format!(
+                r#"send {{"ack":["ID",…]}}, with at most {most} ids"#
+            )));
+        };
+        arrival.opening.details.request.get_or_insert_default().receipts = Some(events);
+        Ok(())
+    }
+
+    fn has_receipts(&self) -> bool {
+        true
+    }
+
+    fn read_receipt(&self, message: &[u8]) -> Option<Vec<EventId>> {
+        let is_usual =
+            message.len() <= USUAL_RECEIPT_BYTES_MAX && message.starts_with(br#"{"ack""#);
+        let Request::Acknowledge(events) = is_usual.then(|| read_message(message))?? else {
+            return None;
+        };
+        Some(events)
+    }
+
     fn decode(&self, message: &[u8]) -> Option<Requests> {
-        #[derive(Deserialize)]
-        struct TokenMessage {
-            token: String,
-        }
-        let TokenMessage { token } = json::from_object(message).ok()?;
-        Some(vec![(None, Request::Token(token))])
+        Some(vec![(None, read_message(message)?)])
     }
 
     fn encode(&self, _: Option<RequestId>, message: Message) -> Option<Vec<u8>> {
@@ -97,3 +121,32 @@ impl Protocol for Notify {
         Unidirectional.heartbeat(framing)
     }
 }
+
+fn read_message(message: &[u8]) -> Option<Request> {
+    #[derive(Deserialize)]
+    struct Said {
+        token: Option<String>,
+        ack: Option<Vec<Id>>,
+    }
+    /// Text that is no id is passed over, like an id that is unknown.
+    #[derive(Deserialize)]
+    #[serde(from = "String")]
+    struct Id(Option<EventId>);
+    impl From<String> for Id {
+        fn from(text: String) -> Self {
+            Self(EventId::parse(&text))
+        }
+    }
+
+    match json::from_object(message).ok()? {
+        Said { token: Some(token), .. } => Some(Request::Token(token)),
+        Said { ack: Some(ids), .. } if ids.len() <= EventId::PER_MESSAGE_MAX => {
+            Some(Request::Acknowledge(ids.into_iter().filter_map(|id| id.0).collect()))
+        }
+        _ => None,
+    }
+}
+
+const RECEIPTS_BYTES_MAX: usize = 64 * KIB;
+/// About a hundred ids.
+const USUAL_RECEIPT_BYTES_MAX: usize = 4 * KIB;

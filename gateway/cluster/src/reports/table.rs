@@ -1,0 +1,441 @@
+//! Every event that waits for a receipt, and every report that the backend has not taken yet. There
+//! is no I/O here.
+//!
+//! All nodes hear all events, so all have the same table. The node whose share an event's channel is
+//! in *claims* its report, and sends it. The others keep their copy until they hear that it is sent.
+//! If a report is left unclaimed, or its claimant is gone, they ask one another, and one claims it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+use doorbell_core::online::Online;
+use doorbell_core::{ChannelName, EventId, channel_digest};
+use doorbell_wire::schema::reports::item::Kind;
+use doorbell_wire::schema::reports::{Outcome, Report};
+use hashlink::LinkedHashSet;
+
+use super::view::{Node, Share, View};
+
+#[derive(Default)]
+pub struct Table {
+    us: Node,
+    pub share: Share,
+    entries: BTreeMap<EventId, Entry>,
+    /// When each unclaimed entry is to be looked at.
+    timers: BTreeSet<(u64, EventId)>,
+    /// By claimant and number. Ours are the queue for the backend.
+    claims: BTreeMap<(Node, u64), EventId>,
+    /// The latest that need no report any more, so that a node which missed that can be told.
+    finished: LinkedHashSet<EventId>,
+    pub bytes: usize,
+    pub own_claims: usize,
+    /// Of our latest claim. It starts from the clock, and so only grows for as long as the node lives.
+    last_number: u64,
+    /// What the other nodes are to be told. `None` where there can be none.
+    pub news: Option<Vec<Kind>>,
+    /// What the file is to be told. `None` while nothing is written.
+    pub unsaved: Option<Vec<Kind>>,
+}
+
+#[derive(Clone)]
+pub struct Entry {
+    /// The event's channel, or else the user.
+    pub subject: ChannelName,
+    pub data: Bytes,
+    pub outcome: Outcome,
+    /// When the outcome became final.
+    pub decided: Option<u64>,
+    deadline: u64,
+    stage: Stage,
+}
+
+#[derive(Clone, Copy)]
+enum Stage {
+    /// This node heard it at `heard`, and will claim it without asking.
+    Ours {
+        due: u64,
+        heard: u64,
+    },
+    /// Some node has to claim it. This one has asked the others about it, if `asked` is set.
+    Open {
+        due: u64,
+        asked: Option<u64>,
+    },
+    Claimed {
+        claimant: Node,
+        number: u64,
+    },
+}
+
+/// What became of a receipt for one event.
+#[derive(PartialEq)]
+pub enum Taken {
+    Yes,
+    /// The event is in none of the client's channels.
+    NotMember,
+    Unknown,
+}
+
+impl Table {
+    pub fn new(us: Node, has_broker: bool) -> Self {
+        Self { us, news: has_broker.then(Vec::new), ..Self::default() }
+    }
+
+    /// Starts to wait for the receipt of an event that has reached this node's hub.
+    pub fn hear(&mut self, id: EventId, mut entry: Entry, now: u64) {
+        if entry.outcome == Outcome::Unacknowledged {
+            self.tell(Kind::Progress(entry.brief(id)));
+        }
+        if let Some(known) = self.entries.get(&id) {
+            if known.decided.is_some() {
+                return;
+            }
+            entry.outcome = entry.outcome.max(known.outcome);
+        }
+        // An idempotency key that is used again much later gives the same id.
+        self.finished.remove(&id);
+        if self.share.has(channel_digest(&entry.subject)) {
+            let slack = if self.news.is_some() { RECEIPT_TRAVEL_MS } else { 0 };
+            entry.stage = Stage::Ours { due: entry.deadline + slack, heard: now };
+        }
+        self.insert(id, entry);
+    }
+
+    /// Adds an entry, unless this node knows of it already.
+    pub fn adopt(&mut self, id: EventId, entry: Entry) {
+        if !self.entries.contains_key(&id) && !self.finished.contains(&id) {
+            self.insert(id, entry);
+        }
+    }
+
+    /// Takes a receipt from a client that is in `channels`.
+    pub fn acknowledge(&mut self, id: EventId, channels: &[u64], now: u64) -> Taken {
+        let Some(entry) = self.entries.get(&id) else {
+            return if self.finished.contains(&id) { Taken::Yes } else { Taken::Unknown };
+        };
+        if !channels.contains(&channel_digest(&entry.subject)) {
+            return Taken::NotMember;
+        }
+        if self.advance(id, Outcome::Delivered, now) {
+            self.tell(Kind::Progress(self.entries[&id].brief(id)));
+        }
+        Taken::Yes
+    }
+
+    /// Raises what is known of an event that is still open. Returns whether that was news.
+    pub fn advance(&mut self, id: EventId, outcome: Outcome, now: u64) -> bool {
+        let is_lower = |entry: &&mut Entry| entry.decided.is_none() && entry.outcome < outcome;
+        let Some(entry) = self.entries.get_mut(&id).filter(is_lower) else { return false };
+        entry.outcome = outcome;
+        match entry.stage {
+            _ if outcome != Outcome::Delivered => {}
+            Stage::Ours { heard, .. } => self.set_stage(id, Stage::Ours { due: now, heard }),
+            Stage::Open { due, asked } => {
+                self.set_stage(id, Stage::Open { due: due.min(now + OWNER_WAIT_MS), asked })
+            }
+            Stage::Claimed { .. } => {}
+        }
+        self.save(id);
+        true
+    }
+
+    /// Goes on with one entry whose time has come, and returns whether there was one. `decide` is
+    /// shown an entry that this node claims, and says whether the backend wants its report.
+    pub fn handle_time(
+        &mut self,
+        view: &View,
+        now: u64,
+        decide: impl FnOnce(EventId, &Entry) -> bool,
+    ) -> bool {
+        let Some(&(_, id)) = self.timers.first().filter(|(due, _)| *due <= now) else {
+            return false;
+        };
+        let entry = &self.entries[&id];
+        let may_claim = match entry.stage {
+            Stage::Ours { heard, .. } => view.has_listened(heard, now),
+            Stage::Open { asked, .. } => view.is_answered(asked),
+            Stage::Claimed { .. } => unreachable!("a claimed entry has no timer"),
+        };
+        let is_overdue = entry.deadline + ASKING_MAX_MS < now
+            && matches!(entry.stage, Stage::Open { asked: Some(_), .. });
+        if !may_claim && !is_overdue {
+            self.tell(Kind::Question(id.into()));
+            self.set_stage(id, Stage::Open { due: now + Online::ANSWER_MS, asked: Some(now) });
+        } else if decide(id, entry) {
+            self.claim(id, now);
+        } else {
+            self.tell(Kind::Finished(id.into()));
+            self.finish(id);
+        }
+        true
+    }
+
+    /// Adds a report that only this node knows of, and claims it.
+    pub fn report(&mut self, entry: Entry, now: u64) {
+        let id = EventId::random();
+        self.insert(id, entry);
+        self.claim(id, now);
+    }
+
+    pub fn handle_question(&mut self, id: EventId, asker: Node, now: u64) {
+        let Some(entry) = self.entries.get(&id) else {
+            if self.finished.contains(&id) {
+                self.tell(Kind::Finished(id.into()));
+            }
+            return;
+        };
+        let (stage, brief) = (entry.stage, entry.brief(id));
+        match stage {
+            Stage::Claimed { claimant, .. } if claimant == self.us => self.tell(Kind::Claim(brief)),
+            Stage::Claimed { .. } => {}
+            // Of two nodes that ask at once, the lower claims it.
+            Stage::Open { asked: Some(_), .. } if self.us < asker => {
+                self.tell(Kind::Progress(brief));
+                self.tell(Kind::Question(id.into()));
+            }
+            Stage::Ours { due, .. } | Stage::Open { due, .. } => {
+                self.tell(Kind::Progress(brief));
+                let due = due.max(now + 3 * Online::ANSWER_MS);
+                self.set_stage(id, Stage::Open { due, asked: None });
+            }
+        }
+    }
+
+    pub fn handle_claim(&mut self, id: EventId, claimant: Node, claim: Report) {
+        // Only its claimant has heard of a report about a user.
+        if !claim.subject.is_empty() {
+            self.adopt(id, Entry::from(claim.clone()));
+        }
+        let Some(entry) = self.entries.get(&id) else { return };
+        // If two have claimed it at once, the lower sends it.
+        if !matches!(entry.stage, Stage::Claimed { claimant: ours, .. } if ours == self.us && ours < claimant)
+        {
+            self.decide(id, claim.outcome(), claim.decided);
+            self.set_stage(id, Stage::Claimed { claimant, number: claim.number });
+        }
+    }
+
+    /// The backend has all that `claimant` has claimed, up to that number. Finishes a few of those,
+    /// and returns whether there may be more.
+    pub fn handle_sent(&mut self, claimant: Node, through: u64) -> bool {
+        let sent = self.claims.range((claimant, 0)..=(claimant, through)).take(PAGE);
+        let sent: Vec<_> = sent.map(|(_, &id)| id).collect();
+        sent.iter().for_each(|&id| self.finish(id));
+        sent.len() == PAGE
+    }
+
+    /// Opens a few of the claims of a node that is gone, and returns whether there may be more.
+    pub fn handle_gone(&mut self, node: Node) -> bool {
+        let left = self.claims.range((node, 0)..=(node, u64::MAX)).take(PAGE);
+        let left: Vec<_> = left.map(|(_, &id)| id).collect();
+        for &id in &left {
+            let due = self.entries[&id].decided.unwrap_or_default();
+            self.set_stage(id, Stage::Open { due, asked: None });
+        }
+        left.len() == PAGE
+    }
+
+    pub fn finish(&mut self, id: EventId) {
+        if self.remove(id) {
+            self.remember_as_finished(id);
+            self.unsaved.iter_mut().for_each(|unsaved| unsaved.push(Kind::Finished(id.into())));
+        }
+    }
+
+    pub fn remember_as_finished(&mut self, id: EventId) {
+        self.finished.insert(id);
+        if self.finished.len() > FINISHED_MAX {
+            self.finished.pop_front();
+        }
+    }
+
+    /// The id that this node knows an event by, which another node calls `id`. They differ only if
+    /// the event came straight by the bus, just as one [period](super::ids) ended.
+    pub fn resolve(&self, id: EventId) -> EventId {
+        if self.entries.contains_key(&id) || self.finished.contains(&id) {
+            return id;
+        }
+        let mut near = self.entries.range(super::ids::near(id));
+        near.find(|(_, entry)| entry.decided.is_none()).map_or(id, |(&found, _)| found)
+    }
+
+    /// Our claims up to a number, oldest first, each with its own number.
+    pub fn queue(&self, through: u64) -> impl Iterator<Item = (u64, EventId, &Entry)> {
+        let claims = self.claims.range((self.us, 0)..=(self.us, through));
+        claims.map(|(&(_, number), &id)| (number, id, &self.entries[&id]))
+    }
+
+    pub fn last_number(&self) -> u64 {
+        self.last_number
+    }
+
+    /// Has our next claim come after that number.
+    pub fn count_from(&mut self, number: u64) {
+        self.last_number = self.last_number.max(number);
+    }
+
+    /// None of our claims up to this number is left.
+    pub fn sent_through(&self) -> u64 {
+        self.queue(u64::MAX).next().map_or(self.last_number, |(first, ..)| first - 1)
+    }
+
+    /// The next few entries, whole.
+    pub fn page(&self, after: Option<EventId>) -> Vec<Report> {
+        let start = after.map_or(std::ops::Bound::Unbounded, std::ops::Bound::Excluded);
+        let entries = self.entries.range((start, std::ops::Bound::Unbounded)).take(PAGE);
+        entries.map(|(&id, entry)| entry.whole(id)).collect()
+    }
+
+    pub fn finished(&self) -> impl Iterator<Item = EventId> {
+        self.finished.iter().copied()
+    }
+
+    /// Takes an entry from the previous process, in the stage that it had there.
+    pub fn restore(&mut self, id: EventId, saved: Report, now: u64) {
+        let (claimant, number, is_ours) = (saved.claimant, saved.number, saved.is_ours);
+        let mut entry = Entry::from(saved);
+        let due = if entry.outcome == Outcome::Delivered { now } else { entry.deadline };
+        match claimant {
+            0 if is_ours => entry.stage = Stage::Ours { due, heard: now },
+            0 => {}
+            _ => entry.stage = Stage::Claimed { claimant, number },
+        }
+        self.count_from(if claimant == self.us { number } else { 0 });
+        self.insert(id, entry);
+    }
+
+    pub fn tell(&mut self, item: Kind) {
+        if let Some(news) = &mut self.news {
+            news.push(item);
+        }
+    }
+
+    fn claim(&mut self, id: EventId, now: u64) {
+        self.last_number = (self.last_number + 1).max(now * 1000);
+        let Entry { outcome, decided, .. } = self.entries[&id];
+        self.decide(id, outcome, decided.unwrap_or(now));
+        self.set_stage(id, Stage::Claimed { claimant: self.us, number: self.last_number });
+        self.tell(Kind::Claim(self.entries[&id].brief(id)));
+    }
+
+    fn decide(&mut self, id: EventId, outcome: Outcome, time: u64) {
+        let entry = self.entries.get_mut(&id).expect("the caller found it");
+        // A receipt is a fact, whatever a node that has not heard of it claims later.
+        if entry.decided.is_none() || outcome == Outcome::Delivered {
+            (entry.outcome, entry.decided) = (outcome, Some(time));
+        }
+        if entry.outcome == Outcome::Delivered {
+            self.bytes -= std::mem::take(&mut entry.data).len();
+        }
+        self.save(id);
+    }
+
+    fn insert(&mut self, id: EventId, entry: Entry) {
+        self.remove(id);
+        self.bytes += entry.footprint();
+        self.index(id, entry.stage, true);
+        self.unsaved.iter_mut().for_each(|unsaved| unsaved.push(Kind::Whole(entry.whole(id))));
+        self.entries.insert(id, entry);
+    }
+
+    fn remove(&mut self, id: EventId) -> bool {
+        let Some(entry) = self.entries.remove(&id) else { return false };
+        self.bytes -= entry.footprint();
+        self.index(id, entry.stage, false);
+        true
+    }
+
+    fn set_stage(&mut self, id: EventId, stage: Stage) {
+        let entry = self.entries.get_mut(&id).expect("the caller found it");
+        let old = std::mem::replace(&mut entry.stage, stage);
+        self.index(id, old, false);
+        self.index(id, stage, true);
+    }
+
+    /// Adds an entry to the index for its stage, or takes it out.
+    fn index(&mut self, id: EventId, stage: Stage, is_added: bool) {
+        match stage {
+            Stage::Ours { due, .. } | Stage::Open { due, .. } if is_added => {
+                _ = self.timers.insert((due, id))
+            }
+            Stage::Ours { due, .. } | Stage::Open { due, .. } => _ = self.timers.remove(&(due, id)),
+            Stage::Claimed { claimant, number } if is_added => {
+                self.own_claims += usize::from(claimant == self.us);
+                self.claims.insert((claimant, number), id);
+            }
+            Stage::Claimed { claimant, number } => {
+                self.own_claims -= usize::from(claimant == self.us);
+                self.claims.remove(&(claimant, number));
+            }
+        }
+    }
+
+    fn save(&mut self, id: EventId) {
+        if let Some(unsaved) = &mut self.unsaved {
+            unsaved.push(Kind::Progress(self.entries[&id].brief(id)));
+        }
+    }
+}
+
+impl Entry {
+    /// One that this node leaves to another at first.
+    pub fn new(subject: &str, data: Bytes, outcome: Outcome, deadline: u64) -> Self {
+        let stage = Stage::Open { due: deadline + OWNER_WAIT_MS, asked: None };
+        Self { subject: subject.into(), data, outcome, decided: None, deadline, stage }
+    }
+
+    pub fn is_of_user(&self) -> bool {
+        matches!(self.outcome, Outcome::Online | Outcome::Offline)
+    }
+
+    /// An upper estimate of the memory that it takes, in the table and in the indices.
+    pub fn footprint(&self) -> usize {
+        ENTRY_BYTES + self.subject.len() + self.data.len()
+    }
+
+    /// Without what every node has heard.
+    fn brief(&self, id: EventId) -> Report {
+        Report {
+            id: Some(id.into()),
+            outcome: self.outcome.into(),
+            decided: self.decided.unwrap_or_default(),
+            subject: if self.is_of_user() { self.subject.to_string() } else { String::new() },
+            number: if let Stage::Claimed { number, .. } = self.stage { number } else { 0 },
+            ..Report::default()
+        }
+    }
+
+    fn whole(&self, id: EventId) -> Report {
+        Report {
+            subject: self.subject.to_string(),
+            data: self.data.clone(),
+            deadline: self.deadline,
+            claimant: if let Stage::Claimed { claimant, .. } = self.stage { claimant } else { 0 },
+            is_ours: matches!(self.stage, Stage::Ours { .. }),
+            ..self.brief(id)
+        }
+    }
+}
+
+impl From<Report> for Entry {
+    fn from(report: Report) -> Self {
+        let (outcome, decided) = (report.outcome(), Some(report.decided).filter(|&time| time > 0));
+        let entry =
+            Self::new(&report.subject, report.data, outcome, report.deadline.max(report.decided));
+        // Those that are decided come up in the order in which they were.
+        let stage = decided.map_or(entry.stage, |due| Stage::Open { due, asked: None });
+        Self { decided, stage, ..entry }
+    }
+}
+
+/// A receipt that came in time may still be on its way from another node.
+const RECEIPT_TRAVEL_MS: u64 = 150;
+/// How long a report is left to the node whose share it is in.
+const OWNER_WAIT_MS: u64 = 2000;
+/// A node that cannot hear the others reports by itself in the end.
+const ASKING_MAX_MS: u64 = 30_000;
+/// They take 8 MiB.
+const FINISHED_MAX: usize = 112 * 1024;
+const ENTRY_BYTES: usize = 320;
+/// As much work as is done in one hold of the table's lock, which reactors take too.
+const PAGE: usize = 256;

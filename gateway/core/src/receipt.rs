@@ -1,0 +1,71 @@
+//! The ids of events, and the receipts by which clients say that they have had them.
+
+use std::fmt;
+use std::hash::Hash;
+use std::num::NonZeroU64;
+
+use compact_str::CompactString;
+use siphasher::sip::SipHasher13;
+use siphasher::sip128::Hasher128;
+
+use crate::ClientId;
+
+/// Names an event of a channel that has `ack_timeout`. It is the same on every node, and no secret.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct EventId {
+    pub high: NonZeroU64,
+    pub low: u64,
+}
+
+/// A client's word that it has had some events.
+pub struct Receipt {
+    pub events: Vec<EventId>,
+    /// The [digests](channel_digest) of the client's channels. It counts for no event of another.
+    pub channels: Vec<u64>,
+    pub user: CompactString,
+    /// `None` if it came by a request of its own. `channels` then has only what the credentials
+    /// grant, and the user's connections may be in more.
+    pub client: Option<ClientId>,
+}
+
+impl EventId {
+    /// The most that one message of a client's may name.
+    pub const PER_MESSAGE_MAX: usize = 1000;
+
+    pub fn new(high: u64, low: u64) -> Self {
+        Self { high: NonZeroU64::new(high).unwrap_or(NonZeroU64::MAX), low }
+    }
+
+    pub fn random() -> Self {
+        Self::new(fastrand::u64(..), fastrand::u64(..))
+    }
+
+    /// A repeated publish must be answered with the id of the first, by whichever node.
+    pub fn of_key(channel: &str, idempotency_key: &str) -> Self {
+        let mut hasher = siphasher::sip128::SipHasher13::new();
+        (channel, idempotency_key).hash(&mut hasher);
+        let hash = hasher.finish128();
+        Self::new(hash.h1, hash.h2)
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        let bits = u128::from_str_radix(text, 16).ok().filter(|_| text.len() == 32)?;
+        Some(Self { high: NonZeroU64::new((bits >> 64) as u64)?, low: bits as u64 })
+    }
+
+    /// Empty for `None`, as the schemas have it.
+    pub fn text(id: Option<Self>) -> String {
+        id.map(|id| id.to_string()).unwrap_or_default()
+    }
+}
+
+impl fmt::Display for EventId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{:016x}{:016x}", self.high, self.low)
+    }
+}
+
+/// Stands for a channel's name, alike on every node.
+pub fn channel_digest(channel: &str) -> u64 {
+    SipHasher13::new().hash(channel.as_bytes())
+}

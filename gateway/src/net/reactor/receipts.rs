@@ -1,0 +1,98 @@
+//! What follows the writing of an event: its entry in the journal, and for a protocol that has no
+//! receipts, the ping whose answer stands for one.
+
+use std::collections::HashMap;
+
+use doorbell_core::{Event, EventId, Publication};
+use poller::{Network, SocketId};
+
+use super::Reactor;
+use super::connection::Stage;
+
+#[derive(Default)]
+pub struct Receipts {
+    /// Only a connection that has events without a receipt is here.
+    pub awaited: HashMap<SocketId, Awaited>,
+    /// Those to ping at the end of the turn, so that one ping serves all of a turn's events.
+    due: Vec<SocketId>,
+}
+
+#[derive(Default)]
+pub struct Awaited {
+    /// They went before the ping that is under way.
+    pub pinged: Vec<EventId>,
+    pub unpinged: Vec<EventId>,
+}
+
+impl<N: Network> Reactor<N> {
+    /// Whether anything follows the writing of an event.
+    pub(super) fn is_noted(&self, event: &Event) -> bool {
+        event
+            .publication()
+            .is_some_and(|it| it.id.is_some() || self.is_for_journal(&event.channel, it))
+    }
+
+    pub(super) fn note_event(&mut self, id: SocketId, event: &Event) {
+        if let Some(publication) = event.publication() {
+            self.note_written(id, &event.channel, publication);
+        }
+    }
+
+    pub(super) fn note_written(&mut self, id: SocketId, channel: &str, publication: &Publication) {
+        if self.is_for_journal(channel, publication) {
+            self.with_session(id, |session, cx| session.record_written(cx, channel, publication));
+        }
+        let Some(event) = publication.id else { return };
+        if self.wire(id).is_some_and(|wire| wire.has_pongs() && !wire.protocol().has_receipts()) {
+            let unpinged = &mut self.receipts.awaited.entry(id).or_default().unpinged;
+            self.receipts.due.extend(unpinged.is_empty().then_some(id));
+            unpinged.extend((unpinged.len() < UNPINGED_MAX).then_some(event));
+        }
+    }
+
+    /// Has a connection pinged in this turn, if it has events that no ping follows yet.
+    pub(super) fn ping_for_receipts_soon(&mut self, id: SocketId) {
+        self.receipts.due.extend(self.receipts.awaited.contains_key(&id).then_some(id));
+    }
+
+    pub(super) fn ping_for_receipts(&mut self) {
+        for id in std::mem::take(&mut self.receipts.due) {
+            // A client that is behind is pinged once it has caught up, or it would time out.
+            let is_free = |stage| stage == Stage::Open && !self.poller.is_blocked(id);
+            let wire = self.poller.get(id).filter(|it| is_free(it.stage)).map(|it| it.wire);
+            if let Some((wire, awaited)) = wire.zip(self.receipts.awaited.get_mut(&id)) {
+                awaited.pinged = std::mem::take(&mut awaited.unpinged);
+                // Unlike a heartbeat, this ping must not overtake.
+                self.poller.send(id, wire.heartbeat());
+                self.enter(id, Stage::Pinged, self.options.core.client.pong_timeout);
+            }
+        }
+    }
+
+    pub(super) fn take_pong_as_receipt(&mut self, id: SocketId) {
+        let Some(Awaited { pinged, unpinged }) = self.receipts.awaited.remove(&id) else { return };
+        if !unpinged.is_empty() {
+            self.receipts.awaited.insert(id, Awaited { pinged: Vec::new(), unpinged });
+            self.receipts.due.push(id);
+        }
+        for events in pinged.chunks(EventId::PER_MESSAGE_MAX) {
+            self.acknowledge(id, events.into());
+        }
+    }
+
+    pub(super) fn acknowledge(&mut self, id: SocketId, events: Vec<EventId>) {
+        self.drive(id, |session, cx| {
+            session.acknowledge(cx, events);
+            Ok(())
+        });
+    }
+
+    /// Other events are left out, since one broadcast to everyone would fill the journal.
+    fn is_for_journal(&self, channel: &str, publication: &Publication) -> bool {
+        self.shared.journal.is_on()
+            && (publication.id.is_some() || self.options.core.owner(channel).is_some())
+    }
+}
+
+/// Beyond this, a client that is far behind gets no receipt for an event.
+const UNPINGED_MAX: usize = 16 * 1024;
