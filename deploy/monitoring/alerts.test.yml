@@ -215,6 +215,24 @@ tests:
           - exp_labels: { job: doorbell, instance: past, severity: warning }
             exp_annotations: { summary: "Time left for the TLS certificate in use: -1m 0s." }
 
+  - name: a backend that takes no reports, but not one that fails now and then
+    interval: 1m
+    input_series:
+      - series: doorbell_report_failures_total{job="doorbell", instance="stuck"}
+        values: 0+4x10
+      - series: doorbell_reports_sent_total{job="doorbell", instance="stuck"}
+        values: 7x10
+      - series: doorbell_report_failures_total{job="doorbell", instance="flaky"}
+        values: 0+4x10
+      - series: doorbell_reports_sent_total{job="doorbell", instance="flaky"}
+        values: 0+100x10
+    alert_rule_test:
+      - alertname: DoorbellReportsFailing
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: { job: doorbell, instance: stuck, severity: warning }
+            exp_annotations: { summary: "The backend takes no reports, so they pile up." }
+
   - name: a failed reload, for a quarter of an hour
     interval: 1m
     input_series:

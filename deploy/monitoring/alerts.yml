@@ -69,6 +69,13 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of calls to webhooks fail."
 
+      - alert: DoorbellReportsFailing
+        expr: rate(doorbell_report_failures_total[2m]) > 0 and rate(doorbell_reports_sent_total[2m]) == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: The backend takes no reports, so they pile up.
+
       - alert: DoorbellCertificateExpiring
         expr: (doorbell_tls_certificate_expiry_timestamp_seconds > 0) - time() < 7 * 86400
         labels: { severity: warning }

@@ -8,8 +8,10 @@ const INGEST: &str = "/ingest/{name}";
 #[test]
 fn every_described_route_answers_its_example_as_described() {
     let description: Value = DESCRIPTION.parse().unwrap();
-    let options = json!({"presence": true, "history_size": 5, "history_ttl": "1h"});
-    let gateway = Gateway::with(json!({"channel.without_namespace": options}));
+    let options =
+        json!({"presence": true, "history_size": 5, "history_ttl": "1h", "ack_timeout": "1h"});
+    let gateway =
+        Gateway::with(json!({"channel.without_namespace": options, "journal.size": 100_000}));
     let claims = json!({"sub": "bob", "info": 1, "channels": ["news"]});
     let _bob = gateway.open(&token::with(claims)).connected();
     let paths = description["paths"].as_object().unwrap();
