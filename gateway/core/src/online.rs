@@ -59,7 +59,7 @@ pub enum Stage {
 
 /// What one node says to the others about a user.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Word {
+pub enum Message {
     /// She came at this time. Does anyone hold her?
     Arriving(u64),
     /// She went at this time. Does anyone else hold her?
@@ -69,7 +69,7 @@ pub enum Word {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Output {
-    Say(Word),
+    Send(Message),
     /// The backend is to be told that she is online, or offline.
     Report {
         is_online: bool,
@@ -117,12 +117,12 @@ impl Online {
         let Some(mut state) = self.is_on().then(|| self.state.lock()) else { return };
         match state.changing.get(user).copied() {
             Some(Change { stage: Stage::SigningIn, .. }) => {
-                state.set(user, Some(Change::new(Stage::Arriving, clock::unix_ms(), 0)))
+                state.set(user, Some(Change::new(Stage::Arriving, clock::steady_ms(), 0)))
             }
             Some(Change { stage: Stage::Away, asked, .. }) => {
                 state.set(user, None);
                 // Another node may have let go of her because this one was leaving later.
-                asked.inspect(|_| state.say(user, Word::Held));
+                asked.inspect(|_| state.send(user, Message::Held));
                 if state.listings > 0 {
                     state.outputs.push((user.into(), Output::Holds(true)));
                 }
@@ -137,44 +137,53 @@ impl Online {
         leave();
         let Some(mut state) = state.filter(|_| !self.is_connected(hub, user)) else { return };
         match state.changing.get(user).map(|change| change.stage) {
-            None => state.set_away(user, clock::unix_ms()),
+            None => state.set_away(user, clock::steady_ms()),
             Some(Stage::SigningIn) => state.set(user, None),
             Some(Stage::Arriving | Stage::Away) => {}
         }
     }
 
-    /// Takes another node's word. `wins_ties` says whether that node goes first at an equal time.
-    pub fn handle_word(&self, hub: &Hub, user: &str, word: Word, wins_ties: bool, now: u64) {
+    /// Takes another node's message. `wins_ties` says whether that node goes first at an equal time.
+    pub fn handle_message(
+        &self,
+        hub: &Hub,
+        user: &str,
+        message: Message,
+        wins_ties: bool,
+        now: u64,
+    ) {
         let state = &mut *self.state.lock();
         let Some(ours @ Change { stage, since, asked, .. }) = state.changing.get(user).copied()
         else {
-            if word != Word::Held && self.is_on() && self.is_connected(hub, user) {
-                state.say(user, Word::Held);
+            if message != Message::Held && self.is_on() && self.is_connected(hub, user) {
+                state.send(user, Message::Held);
             }
             return;
         };
-        match (stage, word) {
+        match (stage, message) {
             (Stage::SigningIn, _) => {}
-            (Stage::Arriving, Word::Arriving(theirs)) if (theirs, !wins_ties) < (since, true) => {
+            (Stage::Arriving, Message::Arriving(theirs))
+                if (theirs, !wins_ties) < (since, true) =>
+            {
                 // By the time that we ask again, the other node will hold her.
                 let due = now + 2 * Self::ANSWER_MS;
                 state.set(user, Some(Change { due, asked: None, ..ours }));
             }
-            (Stage::Arriving, Word::Arriving(_)) => state.say(user, Word::Arriving(since)),
-            (Stage::Arriving, Word::Leaving(_) | Word::Held) => {
-                if word != Word::Held {
-                    state.say(user, Word::Held);
+            (Stage::Arriving, Message::Arriving(_)) => state.send(user, Message::Arriving(since)),
+            (Stage::Arriving, Message::Leaving(_) | Message::Held) => {
+                if message != Message::Held {
+                    state.send(user, Message::Held);
                 }
                 self.hold(state, hub, user, now);
             }
-            (Stage::Away, Word::Held) if asked.is_none() => {}
-            (Stage::Away, _) if asked.is_none() => state.say(user, Word::Held),
-            (Stage::Away, Word::Leaving(theirs)) if (theirs, wins_ties) < (since, true) => {
-                state.say(user, Word::Leaving(since))
+            (Stage::Away, Message::Held) if asked.is_none() => {}
+            (Stage::Away, _) if asked.is_none() => state.send(user, Message::Held),
+            (Stage::Away, Message::Leaving(theirs)) if (theirs, wins_ties) < (since, true) => {
+                state.send(user, Message::Leaving(since))
             }
             (Stage::Away, _) => {
-                if matches!(word, Word::Arriving(_)) {
-                    state.say(user, Word::Held);
+                if matches!(message, Message::Arriving(_)) {
+                    state.send(user, Message::Held);
                 }
                 self.let_go(state, hub, user);
             }
@@ -200,8 +209,10 @@ impl Online {
             // She is signing in again.
             state.set(&user, Some(Change { due: later, asked: None, ..change }));
         } else if !is_answered(change.asked) {
-            state
-                .say(&user, if is_arriving { Word::Arriving } else { Word::Leaving }(change.since));
+            state.send(
+                &user,
+                if is_arriving { Message::Arriving } else { Message::Leaving }(change.since),
+            );
             state.set(&user, Some(Change { due: later, asked: Some(now), ..change }));
         } else {
             state.outputs.push((user.clone(), Output::Report { is_online: is_arriving }));
@@ -309,8 +320,8 @@ impl State {
         self.set(user, Some(Change::new(Stage::Away, since, since + self.away_ms)));
     }
 
-    fn say(&mut self, user: &str, word: Word) {
-        self.outputs.push((user.into(), Output::Say(word)));
+    fn send(&mut self, user: &str, message: Message) {
+        self.outputs.push((user.into(), Output::Send(message)));
     }
 }
 

@@ -84,15 +84,21 @@ impl Executor {
     }
 
     pub(super) async fn append(&self, batch: &[Publish]) -> Vec<PublishResult> {
-        let needs_receipts = batch.iter().any(|publish| publish.id.is_some());
-        let check_room = |()| if needs_receipts { self.reporter.check_room() } else { Ok(()) };
-        if let Err(error) = self.gate.pass().await.and_then(check_room) {
+        if let Err(error) = self.gate.pass().await {
             return vec![Err(error); batch.len()];
         }
-        let mut results = self.log.append(batch).await;
-        if needs_receipts {
-            Box::pin(self.reporter.keep(batch, &mut results)).await;
+        let Some(first_with_id) = batch.iter().position(|publish| publish.id.is_some()) else {
+            return self.log.append(batch).await;
+        };
+        if let Err(error) = self.reporter.check_room() {
+            let before = &batch[..first_with_id];
+            let mut results =
+                if before.is_empty() { Vec::new() } else { self.log.append(before).await };
+            results.resize(batch.len(), Err(error));
+            return results;
         }
+        let mut results = self.log.append(batch).await;
+        Box::pin(self.reporter.keep(batch, &mut results)).await;
         results
     }
 

@@ -15,20 +15,20 @@ use siphasher::sip::SipHasher13;
 pub struct DerivedIds {
     pub period: u64,
     /// By digest, how many have come in this period.
-    pub twins: BTreeMap<u64, u32>,
+    pub repeats: BTreeMap<u64, u32>,
 }
 
 impl DerivedIds {
     /// `time` is in Unix microseconds.
     pub fn next(&mut self, publish: &Publish, time: u64) -> EventId {
         if time / PERIOD_MICROSECONDS > self.period {
-            *self = Self { period: time / PERIOD_MICROSECONDS, twins: BTreeMap::new() };
+            *self = Self { period: time / PERIOD_MICROSECONDS, repeats: BTreeMap::new() };
         }
         let mut hasher = SipHasher13::new();
         (publish.channel.as_str(), &publish.content.publication.data[..]).hash(&mut hasher);
-        let twins = self.twins.entry(hasher.finish()).or_default();
-        *twins += 1;
-        EventId::new(hasher.finish(), self.period << 32 | u64::from(*twins))
+        let repeats = self.repeats.entry(hasher.finish()).or_default();
+        *repeats += 1;
+        EventId::new(hasher.finish(), self.period << 32 | u64::from(*repeats))
     }
 }
 
@@ -40,3 +40,5 @@ pub fn near(id: EventId) -> RangeInclusive<EventId> {
 }
 
 const PERIOD_MICROSECONDS: u64 = 4_000_000;
+/// The time that [`near`] covers.
+pub const NEAR_MS: u64 = 3 * PERIOD_MICROSECONDS / 1000;

@@ -1,4 +1,4 @@
-//! The lists of users by which a dead node's users go offline. There is no I/O here.
+//! The lists of users by which a dead node's users go offline.
 //!
 //! Each node has one other node, its *keeper*, keep the list of the users that it holds. The keeper
 //! reads the list only if that node dies, so it keeps the changes as they came, with no index.
@@ -7,7 +7,9 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use doorbell_core::online::User;
 use doorbell_wire::schema::reports::ListChanges;
+use futures_util::FutureExt;
 use prost::Message;
+use tokio::task::{JoinHandle, spawn_blocking, unconstrained};
 
 use super::view::Node;
 
@@ -15,8 +17,10 @@ use super::view::Node;
 #[derive(Default)]
 pub struct OwnList {
     keeper: Option<Node>,
-    /// The keeper has asked for the whole list.
+    /// The keeper needs the whole list.
     pub is_wanted: bool,
+    /// The thread that is making the whole list, and the changes since it began.
+    listing: Option<(JoinHandle<Vec<ListChanges>>, Vec<ListChanges>)>,
     /// The keeper has been sent all of it.
     pub is_kept: bool,
     outgoing: VecDeque<ListChanges>,
@@ -48,24 +52,30 @@ impl OwnList {
         }
     }
 
-    pub fn keeper(&self) -> Option<Node> {
-        self.keeper
-    }
-
     pub fn handle_request(&mut self, asker: Node) {
-        let is_under_way = self.outgoing.iter().any(|part| part.ends);
+        let is_under_way = self.listing.is_some() || self.outgoing.iter().any(|part| part.ends);
         self.is_wanted |= self.keeper == Some(asker) && !is_under_way;
     }
 
     pub fn send_changes(&mut self, changes: &[String]) {
         self.outgoing.extend(parts(changes).filter(|_| self.keeper.is_some()));
+        self.listing.iter_mut().for_each(|(_, later)| later.extend(parts(changes)));
     }
 
-    pub fn send_whole(&mut self, users: BTreeSet<User>) {
-        self.is_wanted = false;
-        self.outgoing.push_back(ListChanges { begins: true, ..ListChanges::default() });
-        self.send_changes(&additions(users));
-        self.outgoing.push_back(ListChanges { ends: true, ..ListChanges::default() });
+    /// Has `list` run on a thread of its own if the whole list is wanted, and sends what it gave.
+    pub fn make_whole(&mut self, list: impl FnOnce() -> BTreeSet<User> + Send + 'static) {
+        if std::mem::take(&mut self.is_wanted) && self.keeper.is_some() {
+            self.listing =
+                Some((spawn_blocking(|| parts(&additions(list())).collect()), Vec::new()));
+        }
+        if let Some((thread, later)) = self.listing.take_if(|(thread, _)| thread.is_finished())
+            && let Some(Ok(whole)) = unconstrained(thread).now_or_never()
+        {
+            let mark = |begins, ends| [ListChanges { begins, ends, changes: Vec::new() }];
+            self.outgoing.extend(
+                mark(true, false).into_iter().chain(whole).chain(later).chain(mark(false, true)),
+            );
+        }
     }
 
     /// The next few parts, so that a long list does not flood the broker.
@@ -75,8 +85,8 @@ impl OwnList {
         parts
     }
 
-    pub fn has_parts(&self) -> bool {
-        !self.outgoing.is_empty()
+    pub fn is_under_way(&self) -> bool {
+        self.listing.is_some() || !self.outgoing.is_empty()
     }
 }
 
@@ -119,6 +129,10 @@ impl KeptLists {
             list.changes = list.changes[beginning..].to_vec();
             list.whole_bytes = Some(list.changes.len());
         }
+    }
+
+    pub fn is_whole(&self, node: Node) -> bool {
+        self.lists.get(&node).is_some_and(|list| list.whole_bytes.is_some())
     }
 
     /// The list of a node that is gone, for [`users`], if this node kept it.

@@ -6,8 +6,10 @@
 //! alone runs the same code with nobody to ask. Times are Unix milliseconds.
 
 mod ids;
+mod leaving;
 mod lists;
 mod news;
+mod receipts;
 mod saving;
 mod table;
 mod view;
@@ -23,15 +25,16 @@ use doorbell_core::online::Online;
 use doorbell_core::options::{ChannelOptions, Current, Options, ReportKind};
 use doorbell_core::session::Shared;
 use doorbell_core::{
-    ChannelName, Error, Event, EventId, Publish, Receipt, channel_digest, clock, throttled,
+    ChannelName, Error, Event, EventId, Publish, channel_digest, clock, throttled,
 };
-use doorbell_wire::schema::each;
-use doorbell_wire::schema::reports::{self as schema, Outcome, item};
+
+use doorbell_wire::schema::reports::{self as schema, Outcome};
 use ids::DerivedIds;
 use lists::{KeptLists, OwnList};
 use parking_lot::Mutex;
-use table::{Entry, Table, Taken};
+use table::{Entry, Table};
 use tokio::sync::watch;
+use tokio::task::JoinHandle;
 use view::View;
 
 use crate::{Link, Metrics};
@@ -46,7 +49,8 @@ pub struct Reports {
     /// For the control plane alone.
     nodes: Mutex<Nodes>,
     derived_ids: Mutex<DerivedIds>,
-    /// The hub calls it for as long as it is here.
+    forwarded: Mutex<receipts::Forwarded>,
+    /// The hub calls this listener until it is dropped.
     listener: Mutex<Option<Arc<dyn Observer>>>,
     /// The other nodes have been told of our claims up to this number, so those may be sent.
     announced: watch::Sender<u64>,
@@ -64,6 +68,10 @@ struct Nodes {
     sent: schema::News,
     /// Another node has taken this one's users over.
     was_taken_for_dead: bool,
+    /// The threads that take other nodes' users over, or have ours arrive again.
+    user_jobs: Vec<JoinHandle<()>>,
+    /// This node is stopping, and its keeper has said that it has everything.
+    is_taken_over: bool,
 }
 
 /// What the backend is told of one event or user.
@@ -76,6 +84,7 @@ pub struct Report {
     pub data: Bytes,
     /// Why an event was not delivered.
     pub reason: Option<&'static str>,
+    /// Unix milliseconds.
     pub time: u64,
 }
 
@@ -98,15 +107,26 @@ impl Reports {
         let us = node_digest(&shared.ids.node);
         let (view, mut table) = (View::new(us, link.is_some()), Table::new(us, link.is_some()));
         table.share = view.share();
-        let (own_list, kept_lists, sent, was_taken_for_dead) = Default::default();
+        let (own_list, kept_lists, sent, was_taken_for_dead, user_jobs, is_taken_over) =
+            Default::default();
         let reports = Arc::new(Self {
             shared: shared.clone(),
             options: options.clone(),
             link,
             metrics,
             table: table.into(),
-            nodes: Nodes { view, own_list, kept_lists, sent, was_taken_for_dead }.into(),
+            nodes: Nodes {
+                view,
+                own_list,
+                kept_lists,
+                sent,
+                was_taken_for_dead,
+                user_jobs,
+                is_taken_over,
+            }
+            .into(),
             derived_ids: Mutex::default(),
+            forwarded: Mutex::default(),
             listener: Mutex::default(),
             announced: watch::Sender::new(0),
             dropped: 0.into(),
@@ -147,7 +167,8 @@ impl Reports {
     /// Fails if no more events that need a receipt should be published.
     pub fn check_room(&self) -> Result<(), Error> {
         let cause = "this node is at limits.report_bytes, so it can wait for no more receipts";
-        match self.table.lock().bytes < self.options.get().limits.report_bytes {
+        let limit = self.options.get().limits.report_bytes;
+        match self.table.lock().bytes < limit {
             true => Ok(()),
             false => Err(Error::internal().because(cause)),
         }
@@ -155,51 +176,12 @@ impl Reports {
 
     /// Makes sure of a report for an event that the broker has taken, even if no node hears it.
     pub fn expect(&self, publish: &Publish) {
-        // One whose version is not the newest is taken too, and never published.
-        let id =
-            publish.id.filter(|_| self.link.is_some() && publish.content.publication.version == 0);
-        let data = &publish.content.publication.data;
-        if let Some((id, entry)) =
-            id.zip(self.entry(&publish.channel, data, false, &self.options.get()))
+        let (id, data) =
+            (publish.id.filter(|_| self.link.is_some()), &publish.content.publication.data);
+        if let Some(id) = id
+            && let Some(entry) = self.entry(&publish.channel, data, false, &self.options.get())
         {
-            self.table.lock().adopt(id, entry);
-        }
-    }
-
-    /// Takes a client's receipt. It is quick enough for a reactor.
-    pub fn acknowledge(&self, Receipt { events, channels, user, client }: Receipt) {
-        let (mut table, now) = (self.table.lock(), clock::unix_ms());
-        let (taken, rest): (Vec<_>, Vec<_>) = events
-            .into_iter()
-            .map(|id| (id, table.acknowledge(id, &channels, now)))
-            .partition(|(_, taken)| *taken == Taken::Yes);
-        // This node may have started after the event. And a request's credentials may not show all
-        // the channels that its user is in.
-        let may_count = |(id, taken): (EventId, Taken)| {
-            (taken == Taken::Unknown || client.is_none()).then_some(id)
-        };
-        let rest: Vec<_> = rest.into_iter().filter_map(may_count).collect();
-        if !rest.is_empty()
-            && table.news.as_ref().is_some_and(|news| news.len() < DOUBTFUL_NEWS_MAX)
-        {
-            let user = if client.is_none() { user.to_string() } else { String::new() };
-            table.tell(item::Kind::Receipt(schema::Receipt {
-                events: each(rest.clone()),
-                channels,
-                user,
-            }));
-        }
-        drop(table);
-        if self.link.is_none() && client.is_none() && !rest.is_empty() {
-            self.shared.hub.acknowledge(&self.options.get().personal_channel(&user), rest);
-        }
-        for (id, _) in taken {
-            let entry = journal::Entry {
-                client,
-                event: Some(id),
-                ..journal::Entry::new(Kind::Acknowledged)
-            };
-            self.shared.journal.add(&user, entry);
+            self.table.lock().expect(id, entry, clock::steady_ms());
         }
     }
 
@@ -242,7 +224,7 @@ impl Reports {
             }
             (bytes, batch.last_number) = (bytes.saturating_sub(entry.footprint()), number);
             let ((kind, reason), time) =
-                (meaning(entry.outcome), entry.decided.unwrap_or_default());
+                (meaning(entry.outcome), clock::unix_ms_of(entry.decided.unwrap_or_default()));
             let (subject, data) = (entry.subject.clone(), entry.data.clone());
             batch.reports.push(Report { id, kind, subject, data, reason, time });
         }
@@ -259,10 +241,11 @@ impl Reports {
         let is_ours = table.share.is_unknown() || table.share.has(channel_digest(&event.channel));
         match publication.id.zip(entry) {
             // Publishers that can be told are refused well before this.
-            Some(_) if self.link.is_some() && table.bytes > options.limits.report_bytes / 4 * 5 => {
+            Some(_) if self.link.is_some() && is_overfull(&table, &options) => {
+                table.last_gap = clock::steady_ms();
                 is_ours.then(|| self.count_dropped());
             }
-            Some((id, entry)) => table.hear(id, entry, clock::unix_ms()),
+            Some((id, entry)) => table.hear(id, entry, clock::steady_ms()),
             None => {}
         }
         drop(table);
@@ -291,7 +274,7 @@ impl Reports {
         } else {
             Bytes::new()
         };
-        Some(Entry::new(channel, data, outcome, clock::unix_ms() + timeout.as_millis() as u64))
+        Some(Entry::new(channel, data, outcome, clock::steady_ms() + timeout.as_millis() as u64))
     }
 
     fn count_dropped(&self) {
@@ -310,10 +293,10 @@ impl Observer for Listener {
     }
 
     fn hear(&self, observation: Observation) {
-        if let (Observation::Event(event, has_members), Some(reports)) =
-            (observation, self.0.upgrade())
-        {
-            reports.hear(event, has_members);
+        match (observation, self.0.upgrade()) {
+            (Observation::Event(event, has_members), Some(it)) => it.hear(event, has_members),
+            (Observation::Gap, Some(it)) => it.table.lock().last_gap = clock::steady_ms(),
+            _ => {}
         }
     }
 }
@@ -329,9 +312,11 @@ fn meaning(outcome: Outcome) -> (ReportKind, Option<&'static str>) {
     }
 }
 
+/// Whether even what nobody can refuse gets no report.
+fn is_overfull(table: &Table, options: &Options) -> bool {
+    table.bytes > options.limits.report_bytes / 4 * 5
+}
+
 fn node_digest(node: &str) -> view::Node {
     crate::record::digest(node.as_bytes()).max(1)
 }
-
-/// Anyone who has signed in can make up ids. While this much news waits, those are not passed on.
-const DOUBTFUL_NEWS_MAX: usize = 2048;

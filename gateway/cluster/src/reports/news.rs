@@ -6,54 +6,39 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use doorbell_core::journal::{self, Kind as JournalKind};
-use doorbell_core::online::{Output, User, Word};
+use doorbell_core::online::{Message, Output, User};
 use doorbell_core::options::Options;
+use doorbell_core::session::Shared;
 use doorbell_core::{Error, EventId, clock};
 use doorbell_wire::schema::node::node_message::Body;
 use doorbell_wire::schema::reports::item::Kind;
-use doorbell_wire::schema::reports::{Id, Item, News, Outcome, Receipt, UserWord};
-use prost::Message;
+use doorbell_wire::schema::reports::{Id, Item, News, Outcome, UserMessage};
+use futures_util::FutureExt;
+use prost::Message as _;
 use tokio::task::spawn_blocking;
 
-use super::table::{Entry, Taken};
-use super::view::{INTERVAL_MS, Node};
-use super::{Reports, lists, meaning, node_digest};
+use super::table::Entry;
+use super::view::{INTERVAL_MS, Node, View};
+use super::{Reports, is_overfull, lists, meaning, node_digest};
 use crate::record;
 
 impl Reports {
     /// How often [`tick`](Self::tick) is to be called.
     pub const TICK: Duration = Duration::from_millis(50);
 
-    /// Decides what is due, and tells the other nodes.
-    pub async fn tick(self: &Arc<Self>) {
-        self.tend_lists().await;
-        self.decide(clock::unix_ms());
+    /// Decides what is due, at once. The result tells the other nodes.
+    pub fn tick(self: &Arc<Self>) -> impl Future<Output = ()> {
+        *self.forwarded.lock() = Default::default();
+        self.tend_lists();
+        self.decide(clock::steady_ms());
         let last_number = self.table.lock().last_number();
         // A failure is a break in the link, which every node sees by the numbers of the news.
-        let _ = self.send_news(false).await;
-        let has_dropped = self.dropped.load(Relaxed) > 0;
-        self.announced.send_if_modified(|it| {
-            std::mem::replace(it, last_number) != last_number || has_dropped
-        });
-    }
-
-    /// Hands all that is unfinished to the other nodes, as this one stops for good. Returns whether
-    /// one of them has it now.
-    pub async fn leave(self: &Arc<Self>) -> bool {
-        self.tick().await;
-        let mut is_taken = self.has_heir();
-        for page in self.pages() {
-            if !is_taken {
-                break;
-            }
-            page.into_iter().for_each(|report| self.table.lock().tell(Kind::Whole(report)));
-            is_taken = self.send_news(true).await.is_ok();
-        }
-        while is_taken && self.nodes.lock().own_list.has_parts() {
-            is_taken = self.send_news(true).await.is_ok();
-        }
-        self.nodes.lock().sent.has_left = true;
-        self.send_news(true).await.is_ok() && is_taken && !self.is_list_unkept()
+        self.send_news(false).map(move |_| {
+            let has_dropped = self.dropped.load(Relaxed) > 0;
+            self.announced.send_if_modified(|it| {
+                std::mem::replace(it, last_number) != last_number || has_dropped
+            });
+        })
     }
 
     pub(crate) fn receive(&self, sender: &str, mut news: News) {
@@ -61,46 +46,63 @@ impl Reports {
             return;
         }
         let (node, now, items) =
-            (node_digest(sender), clock::unix_ms(), std::mem::take(&mut news.items));
+            (node_digest(sender), clock::steady_ms(), std::mem::take(&mut news.items));
         let (nodes, sent_through, keeper) =
             (&mut *self.nodes.lock(), news.sent_through, news.keeper);
         let (us, has_all) = (nodes.view.us, nodes.view.receive(node, news, now));
         self.table.lock().share = nodes.view.share();
-        if keeper == us && nodes.kept_lists.should_ask(node, !has_all, now) {
+        if keeper == us
+            && self.shared.online.is_on()
+            && nodes.kept_lists.should_ask(node, !has_all, now)
+        {
             self.table.lock().tell(Kind::WantsListOf(node));
         }
         if nodes.kept_lists.has_come_back(node) {
             self.table.lock().tell(Kind::TookUsersOf(node));
         }
 
-        let word = |user: String, word| {
-            self.shared.online.handle_word(&self.shared.hub, &user, word, node < us, now)
+        let message = |user: String, message| {
+            self.shared.online.handle_message(&self.shared.hub, &user, message, node < us, now)
         };
         for item in items.into_iter().filter_map(|item| item.kind) {
             match item {
-                Kind::Receipt(receipt) => self.take_receipt(receipt, now),
+                Kind::Receipt(receipt) => self.take_forwarded(receipt, now),
                 _ if node == us => {}
-                Kind::Arriving(UserWord { user, since }) => word(user, Word::Arriving(since)),
-                Kind::Leaving(UserWord { user, since }) => word(user, Word::Leaving(since)),
-                Kind::Held(UserWord { user, .. }) => word(user, Word::Held),
+                Kind::Arriving(UserMessage { user, since }) => {
+                    message(user, Message::Arriving(since))
+                }
+                Kind::Leaving(UserMessage { user, since }) => {
+                    message(user, Message::Leaving(since))
+                }
+                Kind::Held(UserMessage { user, .. }) => message(user, Message::Held),
                 Kind::List(part) => nodes.kept_lists.receive(node, part, keeper == us),
                 Kind::WantsListOf(of) if of == us => nodes.own_list.handle_request(node),
                 Kind::TookUsersOf(of) => nodes.was_taken_for_dead |= of == us,
-                item => self.take_item(node, item, now),
+                Kind::HandOver(it) if keeper == us => self.take_over(nodes, node, it),
+                Kind::TookOverFrom(from) => nodes.is_taken_over |= from == us,
+                item => {
+                    // Her other node has not heard in time that she is still here.
+                    if let Kind::Claim(claim) = &item
+                        && claim.outcome() == Outcome::Offline
+                    {
+                        self.shared.online.arrive_again(&self.shared.hub, &claim.subject, now);
+                    }
+                    self.take_item(&nodes.view, node, item, now)
+                }
             }
         }
         while node != us && self.table.lock().handle_sent(node, sent_through) {}
     }
 
     /// Whether this node's users would be forgotten if it died, but for its own file.
-    pub fn is_list_unkept(&self) -> bool {
+    pub fn needs_user_list_on_disk(&self) -> bool {
         self.shared.online.is_on() && !self.nodes.lock().own_list.is_kept
     }
 
     /// Takes what another node says of one entry of the table.
-    fn take_item(&self, node: Node, item: Kind, now: u64) {
+    fn take_item(&self, view: &View, node: Node, item: Kind, now: u64) {
         let table = &mut *self.table.lock();
-        let resolve = |id: Option<Id>| table.resolve(id.unwrap_or_default().into());
+        let resolve = |id: Option<Id>| table.resolve(id.unwrap_or_default().into(), view, now);
         match item {
             Kind::Progress(it) => _ = table.advance(resolve(it.id), it.outcome(), now),
             Kind::Question(id) => table.handle_question(resolve(Some(id)), node, now),
@@ -111,45 +113,34 @@ impl Reports {
         }
     }
 
-    fn take_receipt(&self, Receipt { events, channels, user }: Receipt, now: u64) {
-        let mut events: Vec<EventId> = events.into_iter().map(Into::into).collect();
-        events.retain(|&id| self.table.lock().acknowledge(id, &channels, now) != Taken::Yes);
-        if !user.is_empty() && !events.is_empty() {
-            self.shared.hub.acknowledge(&self.options.get().personal_channel(&user), events);
-        }
-    }
-
-    /// Does what needs a whole list of users. That takes long, so it runs on a thread of its own.
-    async fn tend_lists(self: &Arc<Self>) {
-        let (inherited, is_wanted, was_taken_for_dead) = {
-            let nodes = &mut *self.nodes.lock();
-            let gone = nodes.view.take_gone(clock::unix_ms());
-            gone.iter().for_each(|&node| while self.table.lock().handle_gone(node) {});
-            self.table.lock().share = nodes.view.share();
-            self.has_heir.store(nodes.view.keeper().is_some(), Relaxed);
-            nodes.own_list.set_keeper(nodes.view.keeper().filter(|_| self.shared.online.is_on()));
-            let inherited: Vec<_> =
-                gone.into_iter().filter_map(|it| nodes.kept_lists.take(it)).collect();
-            (inherited, nodes.own_list.is_wanted, std::mem::take(&mut nodes.was_taken_for_dead))
-        };
-        if inherited.is_empty() && !is_wanted && !was_taken_for_dead {
-            return;
-        }
-        let shared = self.shared.clone();
-        let listing = spawn_blocking(move || {
-            let (online, hub, now) = (&shared.online, &shared.hub, clock::unix_ms());
-            inherited
-                .iter()
-                .flat_map(|it| lists::users(it))
-                .for_each(|it| online.inherit(hub, &it, now));
-            if was_taken_for_dead {
-                online.list(hub).iter().for_each(|user| online.arrive_again(hub, user, now));
+    /// Follows who has come and gone among the nodes. Whatever needs a whole list of users takes
+    /// long, so it runs on a thread of its own.
+    fn tend_lists(&self) {
+        let (nodes, now) = (&mut *self.nodes.lock(), clock::steady_ms());
+        for node in nodes.view.take_gone(now) {
+            while self.table.lock().handle_gone(node) {}
+            if let Some(list) = nodes.kept_lists.take(node) {
+                let shared = self.shared.clone();
+                let inherit = move |user: User| shared.online.inherit(&shared.hub, &user, now);
+                nodes.user_jobs.push(spawn_blocking(move || {
+                    lists::users(&list).into_iter().for_each(inherit)
+                }));
             }
-            is_wanted.then(|| online.list(hub))
-        });
-        if let Ok(Some(users)) = listing.await {
-            self.nodes.lock().own_list.send_whole(users);
         }
+        if std::mem::take(&mut nodes.was_taken_for_dead) {
+            let shared = self.shared.clone();
+            nodes.user_jobs.push(spawn_blocking(move || {
+                let Shared { online, hub, .. } = &*shared;
+                online.list(hub).iter().for_each(|user| online.arrive_again(hub, user, now));
+            }));
+        }
+        nodes.user_jobs.retain(|job| !job.is_finished());
+
+        let (keeper, shared) = (nodes.view.keeper(), self.shared.clone());
+        self.table.lock().share = nodes.view.share();
+        self.has_heir.store(keeper.is_some(), Relaxed);
+        nodes.own_list.set_keeper(keeper.filter(|_| self.shared.online.is_on()));
+        nodes.own_list.make_whole(move || shared.online.list(&shared.hub));
     }
 
     pub(super) fn decide(&self, now: u64) {
@@ -176,8 +167,8 @@ impl Reports {
             outputs.filter_map(|(user, it)| self.act_on(user, it, &options, now)).collect();
         nodes.own_list.send_changes(&changes);
         let mut table = self.table.lock();
-        if let Some(unsaved) = table.unsaved.as_mut().filter(|_| !nodes.own_list.is_kept) {
-            unsaved.extend(lists::parts(&changes).map(Kind::List));
+        if !nodes.own_list.is_kept {
+            lists::parts(&changes).for_each(|part| table.unsaved.push(|| Kind::List(part)));
         }
         self.metrics.report_nodes.set(table.share.count as i64);
         self.metrics.report_bytes.set(table.bytes as i64);
@@ -200,19 +191,17 @@ impl Reports {
 
     /// Returns the change to this node's list of users, if `output` is one.
     fn act_on(&self, user: User, output: Output, options: &Options, now: u64) -> Option<String> {
-        let about = |since| UserWord { user: user.to_string(), since };
+        let about = |since| UserMessage { user: user.to_string(), since };
         let mut table = self.table.lock();
         match output {
             Output::Holds(is_held) => return Some(lists::change(&user, is_held)),
-            Output::Say(Word::Arriving(since)) => table.tell(Kind::Arriving(about(since))),
-            Output::Say(Word::Leaving(since)) => table.tell(Kind::Leaving(about(since))),
-            Output::Say(Word::Held) => table.tell(Kind::Held(about(0))),
+            Output::Send(Message::Arriving(since)) => table.tell(Kind::Arriving(about(since))),
+            Output::Send(Message::Leaving(since)) => table.tell(Kind::Leaving(about(since))),
+            Output::Send(Message::Held) => table.tell(Kind::Held(about(0))),
             Output::Report { is_online } => {
                 let outcome = if is_online { Outcome::Online } else { Outcome::Offline };
                 match options.reports.wants(meaning(outcome).0) {
-                    true if table.bytes > options.limits.report_bytes / 4 * 5 => {
-                        self.count_dropped()
-                    }
+                    true if is_overfull(&table, options) => self.count_dropped(),
                     true => table.report(Entry::new(&user, Bytes::new(), outcome, now), now),
                     false => {}
                 }
@@ -223,8 +212,8 @@ impl Reports {
 
     /// Sends what is to be told, if anything is or the time has come. With `must_arrive`, it
     /// completes only when the other nodes have it.
-    async fn send_news(&self, must_arrive: bool) -> Result<(), Error> {
-        let (Some(link), now) = (&self.link, clock::unix_ms()) else { return Ok(()) };
+    pub(super) async fn send_news(&self, must_arrive: bool) -> Result<(), Error> {
+        let (Some(link), now) = (&self.link, clock::steady_ms()) else { return Ok(()) };
         let all: Vec<_> = {
             let (nodes, mut table) = (&mut *self.nodes.lock(), self.table.lock());
             let (mut items, sent_through) =
@@ -241,8 +230,8 @@ impl Reports {
                 return Ok(());
             }
             (last.time, last.sent_through, last.is_available) = (now, sent_through, is_available);
-            (last.is_behind, last.keeper) =
-                (view.is_behind(now), nodes.own_list.keeper().unwrap_or(0));
+            last.is_behind = view.is_behind(now) || !nodes.user_jobs.is_empty();
+            last.keeper = view.keeper().unwrap_or(0);
             let number = |items| {
                 last.number += 1;
                 record::from_node(&self.shared.ids.node, Body::News(News { items, ..last.clone() }))
@@ -265,7 +254,7 @@ impl Reports {
 }
 
 /// Cuts items into runs of about `bytes` each. There is at least one run.
-pub(super) fn pack(items: Vec<Kind>, bytes: usize) -> Vec<Vec<Item>> {
+fn pack(items: Vec<Kind>, bytes: usize) -> Vec<Vec<Item>> {
     let (mut runs, mut used) = (vec![Vec::new()], 0);
     for item in items.into_iter().map(|kind| Item { kind: Some(kind) }) {
         if used > 0 && used + item.encoded_len() > bytes {
@@ -277,6 +266,6 @@ pub(super) fn pack(items: Vec<Kind>, bytes: usize) -> Vec<Vec<Item>> {
     runs
 }
 
-pub(super) const NEWS_BYTES: usize = 256 * 1024;
+const NEWS_BYTES: usize = 256 * 1024;
 /// A few tens of milliseconds of the control plane.
 const STEPS_PER_TICK: usize = 32 * 1024;

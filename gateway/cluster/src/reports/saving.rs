@@ -9,40 +9,68 @@ use std::sync::atomic::Ordering::Relaxed;
 use doorbell_core::online::Stage;
 use doorbell_core::{EventId, clock};
 use doorbell_wire::schema::reports::item::Kind;
-use doorbell_wire::schema::reports::{Item, Report, State, UserWord};
+use doorbell_wire::schema::reports::{Item, Report, State, UserMessage};
 use prost::Message;
 
 use super::ids::DerivedIds;
-use super::news::{NEWS_BYTES, pack};
+
 use super::{Reports, lists};
+
+/// The changes that the file has yet to get.
+#[derive(Default)]
+pub struct Unsaved {
+    /// `None` while there is no file that appending would keep true.
+    changes: Option<Vec<Kind>>,
+    bytes: usize,
+    /// The count of dropped reports that the file has.
+    dropped: u64,
+}
+
+impl Unsaved {
+    /// If the disk falls far behind, the changes are given up, and the file has to be written anew.
+    pub fn push(&mut self, change: impl FnOnce() -> Kind) {
+        if let Some(changes) = &mut self.changes {
+            self.bytes += size_of::<Kind>() + changes.push_mut(change()).encoded_len();
+        }
+        self.changes.take_if(|_| self.bytes > UNSAVED_BYTES_MAX);
+    }
+}
 
 impl Reports {
     /// Gives `write` all that a new file must hold, and keeps the changes from now on. It blocks.
     pub fn write_all<E>(&self, mut write: impl FnMut(&[u8]) -> Result<(), E>) -> Result<(), E> {
-        self.table.lock().unsaved = Some(Vec::new());
+        let dropped = self.dropped.load(Relaxed);
+        self.table.lock().unsaved = Unsaved { changes: Some(Vec::new()), bytes: 0, dropped };
+        write(&encode([Kind::Dropped(dropped)]))?;
         for page in self.pages() {
             write(&encode(page.into_iter().map(Kind::Whole)))?;
         }
-        if self.is_list_unkept() {
+        if self.needs_user_list_on_disk() {
             let users = lists::additions(self.shared.online.list(&self.shared.hub));
             write(&encode(lists::parts(&users).map(Kind::List)))?;
         }
         Ok(())
     }
 
-    /// What is to be appended to the file.
-    pub fn take_changes(&self) -> Vec<u8> {
-        let changes = self.table.lock().unsaved.as_mut().map(std::mem::take);
-        encode(changes.unwrap_or_default())
+    /// What is to be appended to the file. `None` if it has to be written anew instead.
+    pub fn take_changes(&self) -> Option<Vec<u8>> {
+        let (mut table, dropped) = (self.table.lock(), self.dropped.load(Relaxed));
+        let mut changes = std::mem::take(table.unsaved.changes.as_mut()?);
+        changes.extend((table.unsaved.dropped != dropped).then_some(Kind::Dropped(dropped)));
+        (table.unsaved.bytes, table.unsaved.dropped) = (0, dropped);
+        drop(table);
+        Some(encode(changes))
     }
 
     pub fn has_changes(&self) -> bool {
-        self.table.lock().unsaved.as_ref().is_some_and(|changes| !changes.is_empty())
+        let Unsaved { changes, dropped, .. } = &self.table.lock().unsaved;
+        changes.as_ref().is_none_or(|changes| !changes.is_empty())
+            || *dropped != self.dropped.load(Relaxed)
     }
 
     /// Keeps no more changes, until [`write_all`](Self::write_all).
     pub fn stop_saving(&self) {
-        drop(self.table.lock().unsaved.take());
+        self.table.lock().unsaved = Unsaved::default();
     }
 
     /// Takes in a file's content. Returns whether it was whole: a crash may have cut its end off.
@@ -58,11 +86,12 @@ impl Reports {
                 }
                 Ok(Some(Kind::Finished(id))) => _ = reports.remove(&id.into()),
                 Ok(Some(Kind::List(part))) => lists::apply(&mut users, part),
+                Ok(Some(Kind::Dropped(count))) => self.dropped.store(count, Relaxed),
                 Ok(_) => {}
                 Err(_) => is_whole = false,
             }
         }
-        let (shared, now) = (&self.shared, clock::unix_ms());
+        let (shared, now) = (&self.shared, clock::steady_ms());
         reports.into_iter().for_each(|(id, report)| self.table.lock().adopt(id, report.into()));
         users.iter().for_each(|user| shared.online.inherit(&shared.hub, user, now));
         is_whole
@@ -70,16 +99,16 @@ impl Reports {
 
     /// All of the state, in parts. Nothing may change it meanwhile.
     pub fn save(&self) -> impl Iterator<Item = State> {
-        self.decide(clock::unix_ms());
+        self.decide(clock::steady_ms());
         let (nodes, ids, table) = (self.nodes.lock(), self.derived_ids.lock(), self.table.lock());
         let mut first = State {
-            known: items(table.finished().map(|id| Kind::Finished(id.into()))),
-            unsent: items(table.news.clone().unwrap_or_default()),
+            finished: table.finished().collect(),
+            unsent: table.news.iter().flatten().map(|it| Item { kind: Some(it.clone()) }).collect(),
             nodes: nodes.view.save(),
             last_number: nodes.sent.number,
             dropped: self.dropped.load(Relaxed),
             period: ids.period,
-            twins: ids.twins.clone(),
+            repeats: ids.repeats.clone(),
             ..State::default()
         };
         drop(table);
@@ -89,17 +118,14 @@ impl Reports {
                 Stage::Arriving => &mut first.arriving,
                 Stage::Away => &mut first.away,
             };
-            list.push(UserWord { user: user.into(), since: change.since });
+            list.push(UserMessage { user: user.into(), since: change.since });
         }
-        let runs = self
-            .pages()
-            .flat_map(|page| pack(page.into_iter().map(Kind::Whole).collect(), NEWS_BYTES));
-        [first].into_iter().chain(runs.map(|known| State { known, ..State::default() }))
+        [first].into_iter().chain(self.pages().map(|reports| State { reports, ..State::default() }))
     }
 
     /// Takes one part of what the previous process saved.
     pub fn restore(&self, state: State) {
-        let now = clock::unix_ms();
+        let now = clock::steady_ms();
         let stages = [
             (Stage::SigningIn, state.signing_in),
             (Stage::Arriving, state.arriving),
@@ -109,7 +135,7 @@ impl Reports {
             users.iter().for_each(|it| self.shared.online.restore(&it.user, stage, it.since));
         }
         if state.period > 0 {
-            *self.derived_ids.lock() = DerivedIds { period: state.period, twins: state.twins };
+            *self.derived_ids.lock() = DerivedIds { period: state.period, repeats: state.repeats };
         }
         self.dropped.fetch_add(state.dropped, Relaxed);
 
@@ -119,14 +145,16 @@ impl Reports {
         }
         nodes.view.restore(state.nodes, now);
         table.share = nodes.view.share();
+        // The keeper cannot know which changes to the list were still to be sent.
+        nodes.own_list.set_keeper(nodes.view.keeper().filter(|_| self.shared.online.is_on()));
+        nodes.own_list.is_wanted = true;
         table.count_from(now * 1000);
         state.unsent.into_iter().filter_map(|item| item.kind).for_each(|item| table.tell(item));
-        for item in state.known {
-            match item.kind {
-                Some(Kind::Whole(it)) => table.restore(it.id.unwrap_or_default().into(), it, now),
-                Some(Kind::Finished(id)) => table.remember_as_finished(id.into()),
-                _ => {}
-            }
+        for report in state.reports {
+            table.restore(report.id.unwrap_or_default().into(), report, now);
+        }
+        for finished in state.finished {
+            table.remember_as_finished(finished.id.unwrap_or_default().into(), finished.channel);
         }
     }
 
@@ -141,10 +169,6 @@ impl Reports {
     }
 }
 
-fn items(kinds: impl IntoIterator<Item = Kind>) -> Vec<Item> {
-    kinds.into_iter().map(|kind| Item { kind: Some(kind) }).collect()
-}
-
 fn encode(kinds: impl IntoIterator<Item = Kind>) -> Vec<u8> {
     let mut bytes = Vec::new();
     for kind in kinds {
@@ -152,3 +176,5 @@ fn encode(kinds: impl IntoIterator<Item = Kind>) -> Vec<u8> {
     }
     bytes
 }
+
+const UNSAVED_BYTES_MAX: usize = 32 << 20;

@@ -11,9 +11,10 @@ use bytes::Bytes;
 use doorbell_core::online::Online;
 use doorbell_core::{ChannelName, EventId, channel_digest};
 use doorbell_wire::schema::reports::item::Kind;
-use doorbell_wire::schema::reports::{Outcome, Report};
-use hashlink::LinkedHashSet;
+use doorbell_wire::schema::reports::{Finished, Outcome, Report};
+use hashlink::LinkedHashMap;
 
+use super::saving::Unsaved;
 use super::view::{Node, Share, View};
 
 #[derive(Default)]
@@ -26,15 +27,17 @@ pub struct Table {
     /// By claimant and number. Ours are the queue for the backend.
     claims: BTreeMap<(Node, u64), EventId>,
     /// The latest that need no report any more, so that a node which missed that can be told.
-    finished: LinkedHashSet<EventId>,
+    /// Each has the digest of its channel.
+    finished: LinkedHashMap<EventId, u64>,
+    /// When this node last may have missed an event.
+    pub last_gap: u64,
     pub bytes: usize,
     pub own_claims: usize,
     /// Of our latest claim. It starts from the clock, and so only grows for as long as the node lives.
     last_number: u64,
     /// What the other nodes are to be told. `None` where there can be none.
     pub news: Option<Vec<Kind>>,
-    /// What the file is to be told. `None` while nothing is written.
-    pub unsaved: Option<Vec<Kind>>,
+    pub unsaved: Unsaved,
 }
 
 #[derive(Clone)]
@@ -56,6 +59,12 @@ enum Stage {
         due: u64,
         heard: u64,
     },
+    /// The broker took it from this node at `since`, and it has not come back. Either it was lost,
+    /// or the broker passed over it as a repeat or an old version.
+    Expected {
+        due: u64,
+        since: u64,
+    },
     /// Some node has to claim it. This one has asked the others about it, if `asked` is set.
     Open {
         due: u64,
@@ -69,8 +78,8 @@ enum Stage {
 
 /// What became of a receipt for one event.
 #[derive(PartialEq)]
-pub enum Taken {
-    Yes,
+pub enum ReceiptResult {
+    Counted,
     /// The event is in none of the client's channels.
     NotMember,
     Unknown,
@@ -84,7 +93,7 @@ impl Table {
     /// Starts to wait for the receipt of an event that has reached this node's hub.
     pub fn hear(&mut self, id: EventId, mut entry: Entry, now: u64) {
         if entry.outcome == Outcome::Unacknowledged {
-            self.tell(Kind::Progress(entry.brief(id)));
+            self.tell(Kind::Progress(entry.summary(id)));
         }
         if let Some(known) = self.entries.get(&id) {
             if known.decided.is_some() {
@@ -101,25 +110,30 @@ impl Table {
         self.insert(id, entry);
     }
 
+    pub fn expect(&mut self, id: EventId, entry: Entry, now: u64) {
+        let stage = Stage::Expected { due: entry.deadline.max(now + GAP_NOTICE_MS), since: now };
+        self.adopt(id, Entry { stage, ..entry });
+    }
+
     /// Adds an entry, unless this node knows of it already.
     pub fn adopt(&mut self, id: EventId, entry: Entry) {
-        if !self.entries.contains_key(&id) && !self.finished.contains(&id) {
+        if !self.entries.contains_key(&id) && !self.finished.contains_key(&id) {
             self.insert(id, entry);
         }
     }
 
     /// Takes a receipt from a client that is in `channels`.
-    pub fn acknowledge(&mut self, id: EventId, channels: &[u64], now: u64) -> Taken {
-        let Some(entry) = self.entries.get(&id) else {
-            return if self.finished.contains(&id) { Taken::Yes } else { Taken::Unknown };
-        };
-        if !channels.contains(&channel_digest(&entry.subject)) {
-            return Taken::NotMember;
+    pub fn acknowledge(&mut self, id: EventId, channels: &[u64], now: u64) -> ReceiptResult {
+        let open = self.entries.get(&id).map(|entry| channel_digest(&entry.subject));
+        match open.or_else(|| self.finished.get(&id).copied()) {
+            None => return ReceiptResult::Unknown,
+            Some(channel) if !channels.contains(&channel) => return ReceiptResult::NotMember,
+            Some(_) => {}
         }
         if self.advance(id, Outcome::Delivered, now) {
-            self.tell(Kind::Progress(self.entries[&id].brief(id)));
+            self.tell(Kind::Progress(self.entries[&id].summary(id)));
         }
-        Taken::Yes
+        ReceiptResult::Counted
     }
 
     /// Raises what is known of an event that is still open. Returns whether that was news.
@@ -127,7 +141,14 @@ impl Table {
         let is_lower = |entry: &&mut Entry| entry.decided.is_none() && entry.outcome < outcome;
         let Some(entry) = self.entries.get_mut(&id).filter(is_lower) else { return false };
         entry.outcome = outcome;
+        if outcome == Outcome::Delivered {
+            entry.deadline = entry.deadline.min(now);
+        }
         match entry.stage {
+            Stage::Expected { .. } => {
+                let due = entry.deadline + OWNER_WAIT_MS;
+                self.set_stage(id, Stage::Open { due, asked: None })
+            }
             _ if outcome != Outcome::Delivered => {}
             Stage::Ours { heard, .. } => self.set_stage(id, Stage::Ours { due: now, heard }),
             Stage::Open { due, asked } => {
@@ -135,7 +156,7 @@ impl Table {
             }
             Stage::Claimed { .. } => {}
         }
-        self.save(id);
+        self.save_progress(id);
         true
     }
 
@@ -154,6 +175,14 @@ impl Table {
         let may_claim = match entry.stage {
             Stage::Ours { heard, .. } => view.has_listened(heard, now),
             Stage::Open { asked, .. } => view.is_answered(asked),
+            Stage::Expected { since, .. }
+                if self.has_heard_all(view, since.saturating_sub(GAP_NOTICE_MS), now) =>
+            {
+                self.remove(id);
+                self.unsaved.push(|| Kind::Finished(id.into()));
+                return true;
+            }
+            Stage::Expected { .. } => false,
             Stage::Claimed { .. } => unreachable!("a claimed entry has no timer"),
         };
         let is_overdue = entry.deadline + ASKING_MAX_MS < now
@@ -179,22 +208,24 @@ impl Table {
 
     pub fn handle_question(&mut self, id: EventId, asker: Node, now: u64) {
         let Some(entry) = self.entries.get(&id) else {
-            if self.finished.contains(&id) {
+            if self.finished.contains_key(&id) {
                 self.tell(Kind::Finished(id.into()));
             }
             return;
         };
-        let (stage, brief) = (entry.stage, entry.brief(id));
+        let (stage, summary) = (entry.stage, entry.summary(id));
         match stage {
-            Stage::Claimed { claimant, .. } if claimant == self.us => self.tell(Kind::Claim(brief)),
+            Stage::Claimed { claimant, .. } if claimant == self.us => {
+                self.tell(Kind::Claim(summary))
+            }
             Stage::Claimed { .. } => {}
             // Of two nodes that ask at once, the lower claims it.
             Stage::Open { asked: Some(_), .. } if self.us < asker => {
-                self.tell(Kind::Progress(brief));
+                self.tell(Kind::Progress(summary));
                 self.tell(Kind::Question(id.into()));
             }
-            Stage::Ours { due, .. } | Stage::Open { due, .. } => {
-                self.tell(Kind::Progress(brief));
+            Stage::Ours { due, .. } | Stage::Expected { due, .. } | Stage::Open { due, .. } => {
+                self.tell(Kind::Progress(summary));
                 let due = due.max(now + 3 * Online::ANSWER_MS);
                 self.set_stage(id, Stage::Open { due, asked: None });
             }
@@ -210,7 +241,7 @@ impl Table {
         // If two have claimed it at once, the lower sends it.
         if !matches!(entry.stage, Stage::Claimed { claimant: ours, .. } if ours == self.us && ours < claimant)
         {
-            self.decide(id, claim.outcome(), claim.decided);
+            self.set_final_outcome(id, claim.outcome(), claim.decided);
             self.set_stage(id, Stage::Claimed { claimant, number: claim.number });
         }
     }
@@ -236,14 +267,14 @@ impl Table {
     }
 
     pub fn finish(&mut self, id: EventId) {
-        if self.remove(id) {
-            self.remember_as_finished(id);
-            self.unsaved.iter_mut().for_each(|unsaved| unsaved.push(Kind::Finished(id.into())));
+        if let Some(entry) = self.remove(id) {
+            self.remember_as_finished(id, channel_digest(&entry.subject));
+            self.unsaved.push(|| Kind::Finished(id.into()));
         }
     }
 
-    pub fn remember_as_finished(&mut self, id: EventId) {
-        self.finished.insert(id);
+    pub fn remember_as_finished(&mut self, id: EventId, channel: u64) {
+        self.finished.insert(id, channel);
         if self.finished.len() > FINISHED_MAX {
             self.finished.pop_front();
         }
@@ -251,8 +282,10 @@ impl Table {
 
     /// The id that this node knows an event by, which another node calls `id`. They differ only if
     /// the event came straight by the bus, just as one [period](super::ids) ended.
-    pub fn resolve(&self, id: EventId) -> EventId {
-        if self.entries.contains_key(&id) || self.finished.contains(&id) {
+    pub fn resolve(&self, id: EventId, view: &View, now: u64) -> EventId {
+        // A node that may have missed that event must not take an equal one for it.
+        let may_lack_it = !self.has_heard_all(view, now.saturating_sub(super::ids::NEAR_MS), now);
+        if self.entries.contains_key(&id) || self.finished.contains_key(&id) || may_lack_it {
             return id;
         }
         let mut near = self.entries.range(super::ids::near(id));
@@ -282,12 +315,18 @@ impl Table {
     /// The next few entries, whole.
     pub fn page(&self, after: Option<EventId>) -> Vec<Report> {
         let start = after.map_or(std::ops::Bound::Unbounded, std::ops::Bound::Excluded);
-        let entries = self.entries.range((start, std::ops::Bound::Unbounded)).take(PAGE);
+        let mut bytes = 0;
+        let fits = |(_, entry): &(_, &Entry)| {
+            let before = bytes;
+            bytes += entry.footprint();
+            before < PAGE * ENTRY_BYTES
+        };
+        let entries = self.entries.range((start, std::ops::Bound::Unbounded)).take_while(fits);
         entries.map(|(&id, entry)| entry.whole(id)).collect()
     }
 
-    pub fn finished(&self) -> impl Iterator<Item = EventId> {
-        self.finished.iter().copied()
+    pub fn finished(&self) -> impl Iterator<Item = Finished> {
+        self.finished.iter().map(|(&id, &channel)| Finished { id: Some(id.into()), channel })
     }
 
     /// Takes an entry from the previous process, in the stage that it had there.
@@ -310,15 +349,19 @@ impl Table {
         }
     }
 
+    fn has_heard_all(&self, view: &View, since: u64, now: u64) -> bool {
+        self.last_gap < since && view.has_listened(since, now)
+    }
+
     fn claim(&mut self, id: EventId, now: u64) {
         self.last_number = (self.last_number + 1).max(now * 1000);
         let Entry { outcome, decided, .. } = self.entries[&id];
-        self.decide(id, outcome, decided.unwrap_or(now));
+        self.set_final_outcome(id, outcome, decided.unwrap_or(now));
         self.set_stage(id, Stage::Claimed { claimant: self.us, number: self.last_number });
-        self.tell(Kind::Claim(self.entries[&id].brief(id)));
+        self.tell(Kind::Claim(self.entries[&id].summary(id)));
     }
 
-    fn decide(&mut self, id: EventId, outcome: Outcome, time: u64) {
+    fn set_final_outcome(&mut self, id: EventId, outcome: Outcome, time: u64) {
         let entry = self.entries.get_mut(&id).expect("the caller found it");
         // A receipt is a fact, whatever a node that has not heard of it claims later.
         if entry.decided.is_none() || outcome == Outcome::Delivered {
@@ -327,22 +370,22 @@ impl Table {
         if entry.outcome == Outcome::Delivered {
             self.bytes -= std::mem::take(&mut entry.data).len();
         }
-        self.save(id);
+        self.save_progress(id);
     }
 
     fn insert(&mut self, id: EventId, entry: Entry) {
         self.remove(id);
         self.bytes += entry.footprint();
         self.index(id, entry.stage, true);
-        self.unsaved.iter_mut().for_each(|unsaved| unsaved.push(Kind::Whole(entry.whole(id))));
+        self.unsaved.push(|| Kind::Whole(entry.whole(id)));
         self.entries.insert(id, entry);
     }
 
-    fn remove(&mut self, id: EventId) -> bool {
-        let Some(entry) = self.entries.remove(&id) else { return false };
+    fn remove(&mut self, id: EventId) -> Option<Entry> {
+        let entry = self.entries.remove(&id)?;
         self.bytes -= entry.footprint();
         self.index(id, entry.stage, false);
-        true
+        Some(entry)
     }
 
     fn set_stage(&mut self, id: EventId, stage: Stage) {
@@ -355,10 +398,13 @@ impl Table {
     /// Adds an entry to the index for its stage, or takes it out.
     fn index(&mut self, id: EventId, stage: Stage, is_added: bool) {
         match stage {
-            Stage::Ours { due, .. } | Stage::Open { due, .. } if is_added => {
-                _ = self.timers.insert((due, id))
+            Stage::Ours { due, .. } | Stage::Expected { due, .. } | Stage::Open { due, .. } => {
+                _ = if is_added {
+                    self.timers.insert((due, id))
+                } else {
+                    self.timers.remove(&(due, id))
+                }
             }
-            Stage::Ours { due, .. } | Stage::Open { due, .. } => _ = self.timers.remove(&(due, id)),
             Stage::Claimed { claimant, number } if is_added => {
                 self.own_claims += usize::from(claimant == self.us);
                 self.claims.insert((claimant, number), id);
@@ -370,15 +416,13 @@ impl Table {
         }
     }
 
-    fn save(&mut self, id: EventId) {
-        if let Some(unsaved) = &mut self.unsaved {
-            unsaved.push(Kind::Progress(self.entries[&id].brief(id)));
-        }
+    fn save_progress(&mut self, id: EventId) {
+        self.unsaved.push(|| Kind::Progress(self.entries[&id].summary(id)));
     }
 }
 
 impl Entry {
-    /// One that this node leaves to another at first.
+    /// The entry is left to another node at first.
     pub fn new(subject: &str, data: Bytes, outcome: Outcome, deadline: u64) -> Self {
         let stage = Stage::Open { due: deadline + OWNER_WAIT_MS, asked: None };
         Self { subject: subject.into(), data, outcome, decided: None, deadline, stage }
@@ -393,8 +437,8 @@ impl Entry {
         ENTRY_BYTES + self.subject.len() + self.data.len()
     }
 
-    /// Without what every node has heard.
-    fn brief(&self, id: EventId) -> Report {
+    /// The entry without its channel and data, which every node has heard.
+    fn summary(&self, id: EventId) -> Report {
         Report {
             id: Some(id.into()),
             outcome: self.outcome.into(),
@@ -412,7 +456,7 @@ impl Entry {
             deadline: self.deadline,
             claimant: if let Stage::Claimed { claimant, .. } = self.stage { claimant } else { 0 },
             is_ours: matches!(self.stage, Stage::Ours { .. }),
-            ..self.brief(id)
+            ..self.summary(id)
         }
     }
 }
@@ -434,7 +478,9 @@ const RECEIPT_TRAVEL_MS: u64 = 150;
 const OWNER_WAIT_MS: u64 = 2000;
 /// A node that cannot hear the others reports by itself in the end.
 const ASKING_MAX_MS: u64 = 30_000;
-/// They take 8 MiB.
+/// How long it can take a node to notice that it has missed an event.
+const GAP_NOTICE_MS: u64 = 4000;
+/// So many finished ids take 8 MiB.
 const FINISHED_MAX: usize = 112 * 1024;
 const ENTRY_BYTES: usize = 320;
 /// As much work as is done in one hold of the table's lock, which reactors take too.

@@ -26,6 +26,8 @@ struct Peer {
     /// Its latest, without the items.
     news: News,
     heard: u64,
+    /// All of its news from this number on has come.
+    whole_from: u64,
 }
 
 impl View {
@@ -36,9 +38,10 @@ impl View {
     /// Returns whether all of the node's earlier news has come.
     pub fn receive(&mut self, node: Node, news: News, now: u64) -> bool {
         let (number, sent, is_behind) = (news.number, news.time, news.is_behind);
-        let last = self.nodes.insert(node, Peer { news, heard: now });
-        let is_next = last.as_ref().is_some_and(|last| last.news.number + 1 == number);
-        let is_steady = is_next && last.is_some_and(|last| now < last.heard + LATE_MS);
+        let last = self.nodes.get(&node).filter(|last| last.news.number.wrapping_add(1) == number);
+        let (is_next, whole_from) = (last.is_some(), last.map_or(number, |last| last.whole_from));
+        let is_steady = last.is_some_and(|last| now < last.heard + LATE_MS);
+        self.nodes.insert(node, Peer { news, heard: now, whole_from });
         if node == self.us && !(is_steady && now < sent + LATE_MS) {
             (self.unbroken_since, self.calm_since) = (now, self.calm_since.max(now));
             self.nodes.values_mut().for_each(|peer| peer.heard = now);
@@ -46,6 +49,11 @@ impl View {
             self.calm_since = self.calm_since.max(now);
         }
         is_next
+    }
+
+    /// Whether all of a node's news has come, from that number on.
+    pub fn has_all_news_of(&self, node: Node, first: u64) -> bool {
+        self.nodes.get(&node).is_some_and(|peer| peer.whole_from <= first)
     }
 
     /// Forgets the nodes that have left or died, and returns them.
@@ -111,7 +119,8 @@ impl View {
     }
 
     pub fn restore(&mut self, saved: BTreeMap<Node, News>, now: u64) {
-        self.nodes.extend(saved.into_iter().map(|(node, news)| (node, Peer { news, heard: now })));
+        let peer = |news: News| Peer { whole_from: news.number, news, heard: now };
+        self.nodes.extend(saved.into_iter().map(|(node, news)| (node, peer(news))));
     }
 
     fn available(&self) -> impl Iterator<Item = Node> {

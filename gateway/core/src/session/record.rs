@@ -9,6 +9,7 @@ use crate::{EventId, Fault, Publication, Receipt, channel_digest, throttled};
 impl Session {
     /// The client says that it has had these events.
     pub fn acknowledge(&self, cx: &mut Context, events: Vec<EventId>) {
+        cx.spend((events.len() / IDS_PER_WORK) as u32);
         let names = self.subscriptions().map(|found| cx.shared.hub.name(found.channel()));
         let channels = names.map(|name| channel_digest(&name)).collect();
         let client = Some(cx.shared.ids.client_id(cx.id));
@@ -83,3 +84,6 @@ impl Context<'_> {
         fault
     }
 }
+
+/// Looking up so many ids costs about as much as a plain request.
+const IDS_PER_WORK: usize = 10;

@@ -29,6 +29,7 @@ struct Line<'a> {
     id: String,
     kind: ReportKind,
     time: u64,
+    time_ms: u64,
     channel: Option<&'a str>,
     user: Option<&'a str>,
     event: Option<String>,
@@ -137,6 +138,7 @@ fn line<'a>(report: &'a Report, has_data: bool, options: &Options) -> Line<'a> {
         id: format!("{id}{}", if kind == ReportKind::Undelivered { "u" } else { "r" }),
         kind,
         time: time / 1000,
+        time_ms: time,
         channel: is_of_event.then_some(subject),
         user: if is_of_event { options.owner(subject) } else { Some(subject) },
         event: is_of_event.then(|| id.to_string()),
@@ -145,7 +147,7 @@ fn line<'a>(report: &'a Report, has_data: bool, options: &Options) -> Line<'a> {
     }
 }
 
-/// The specification's least.
+/// The shortest key that the specification allows.
 const KEY_BYTES_MIN: usize = 24;
 /// Under the 100 kB that Express takes by default.
 const BATCH_BYTES: usize = 96 * KIB;

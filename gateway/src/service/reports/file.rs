@@ -40,9 +40,21 @@ struct Progress {
 struct Open {
     file: Arc<File>,
     has_users: bool,
-    /// How much more may be appended before it is written anew.
-    spare_bytes: usize,
-    synced: Instant,
+    /// When it was written anew, with how many bytes, and how many have been appended since.
+    made: Instant,
+    first_bytes: usize,
+    later_bytes: usize,
+    /// When the oldest write was made that may not have reached the disk.
+    unsynced_since: Option<Instant>,
+}
+
+impl Open {
+    /// Besides wasting room, an old file holds the data of events that were reported long ago.
+    fn is_out_of_date(&self) -> bool {
+        let is_old =
+            self.made.elapsed() > REWRITE_INTERVAL && self.later_bytes > self.first_bytes / 8;
+        is_old || self.later_bytes > self.first_bytes + SPARE_BYTES
+    }
 }
 
 impl SavedReports {
@@ -115,7 +127,12 @@ impl SavedReports {
 
     /// The last write. If another node has taken all over, a next start must not report it again.
     pub async fn close(&self, is_taken_over: bool) {
-        let _ = self.flush().await;
+        // Written anew, it has nothing of events that are done with.
+        if !is_taken_over {
+            let _ = self.flush().await;
+            self.reports.stop_saving();
+            let _ = self.flush().await;
+        }
         // Nothing may be written after this.
         std::mem::forget(timeout(WRITE_WAIT_MAX, self.pause()).await);
         if is_taken_over {
@@ -125,35 +142,38 @@ impl SavedReports {
 
     /// Leaves `open` empty if it fails, since the file may then end in half a change.
     async fn write(&self, open: &mut Option<Open>) -> io::Result<()> {
-        let (reports, has_users) = (self.reports.clone(), self.reports.is_list_unkept());
-        let Some(mut current) =
-            open.take().filter(|it| it.spare_bytes > 0 && it.has_users == has_users)
-        else {
-            if self.options.get().reports.is_on() {
-                let folder = self.folder.clone();
-                *open = Some(spawn_blocking(move || rewrite(&folder, &reports, has_users)).await??);
-            } else {
-                self.reports.stop_saving();
-            }
-            return Ok(());
-        };
-        if reports.has_changes() {
-            let file = current.file.clone();
-            let append = move || {
-                let changes = reports.take_changes();
-                (&*file).write_all(&changes).map(|()| changes.len())
-            };
-            current.spare_bytes =
-                current.spare_bytes.saturating_sub(spawn_blocking(append).await??);
-            if current.synced.elapsed() > SYNC_INTERVAL {
-                // Nobody waits for the disk itself.
-                let file = current.file.clone();
-                (_, current.synced) = (spawn_blocking(move || file.sync_data()), Instant::now());
-            }
+        let (reports, has_users) = (self.reports.clone(), self.reports.needs_user_list_on_disk());
+        let current = open.take();
+        let is_needed = current.is_some() || self.options.get().reports.is_on();
+        if let Some(current) =
+            current.filter(|it| it.has_users == has_users && !it.is_out_of_date())
+        {
+            *open = append(current, reports.clone()).await?;
         }
-        *open = Some(current);
+        if open.is_none() && is_needed {
+            let folder = self.folder.clone();
+            *open = Some(spawn_blocking(move || rewrite(&folder, &reports, has_users)).await??);
+        }
         Ok(())
     }
+}
+
+/// `None` if the file has to be written anew instead.
+async fn append(mut open: Open, reports: Arc<Reports>) -> io::Result<Option<Open>> {
+    if reports.has_changes() {
+        let file = open.file.clone();
+        let write =
+            move || reports.take_changes().map(|it| (&*file).write_all(&it).map(|()| it.len()));
+        let Some(bytes) = spawn_blocking(write).await?.transpose()? else { return Ok(None) };
+        open.later_bytes += bytes;
+        open.unsynced_since.get_or_insert_with(Instant::now);
+    }
+    if open.unsynced_since.take_if(|since| since.elapsed() > SYNC_INTERVAL).is_some() {
+        // Nobody waits for the disk itself.
+        let file = open.file.clone();
+        drop(spawn_blocking(move || file.sync_data()));
+    }
+    Ok(Some(open))
 }
 
 fn rewrite(folder: &Folder, reports: &Reports, has_users: bool) -> io::Result<Open> {
@@ -165,8 +185,15 @@ fn rewrite(folder: &Folder, reports: &Reports, has_users: bool) -> io::Result<Op
         writer.flush()
     })?;
     let file = File::options().append(true).open(folder.path(NAME))?;
-    let spare_bytes = file.metadata()?.len() as usize + SPARE_BYTES;
-    Ok(Open { file: file.into(), has_users, spare_bytes, synced: Instant::now() })
+    let (first_bytes, made) = (file.metadata()?.len() as usize, Instant::now());
+    Ok(Open {
+        file: file.into(),
+        has_users,
+        made,
+        first_bytes,
+        later_bytes: 0,
+        unsynced_since: None,
+    })
 }
 
 fn unsaved(cause: &str) -> Error {
@@ -176,6 +203,7 @@ fn unsaved(cause: &str) -> Error {
 const NAME: &str = "reports";
 const HEADER: &str = "doorbell reports 1\n";
 const SPARE_BYTES: usize = 16 * MIB;
+const REWRITE_INTERVAL: Duration = Duration::from_secs(60);
 const WRITE_WAIT_MAX: Duration = Duration::from_secs(5);
 const SYNC_INTERVAL: Duration = Duration::from_secs(5);
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);

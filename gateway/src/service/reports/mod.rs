@@ -24,7 +24,7 @@ pub struct Reporter {
     options_changed: Notify,
     /// Held for reading through each call to the backend.
     sending: Arc<RwLock<()>>,
-    /// Held for reading through each tick.
+    /// Held for reading while a tick decides.
     ticking: Arc<RwLock<()>>,
 }
 
@@ -56,9 +56,10 @@ impl Reporter {
                     self.options_changed.notified().await;
                 }
                 let ticking = self.ticking.read().await;
-                self.reports.tick().await;
+                let telling = self.reports.tick();
                 self.file.write_soon();
                 drop(ticking);
+                telling.await;
                 sleep(Reports::TICK).await;
             }
         };
@@ -97,7 +98,7 @@ impl Reporter {
 
     /// Stops all that changes the state or writes it, so that it can be copied.
     pub async fn pause_ticking(&self) -> [Pause; 2] {
-        let ticking = timeout(CALL_WAIT_MAX, self.ticking.clone().write_owned()).await.ok();
+        let ticking = Some(self.ticking.clone().write_owned().await);
         [ticking, timeout(CALL_WAIT_MAX, self.file.pause()).await.ok()]
     }
 
@@ -107,8 +108,8 @@ impl Reporter {
         if !self.reports.is_on() {
             return;
         }
-        // Nodes that are stopped together must hear of that before each takes the other for its heir.
-        sleep(if self.reports.has_heir() { HEARING_TIME } else { Reports::TICK }).await;
+        // The last clients' leaving is yet to be noticed.
+        sleep(2 * Reports::TICK).await;
         let sent = async {
             while self.reports.waiting() > 0 {
                 sleep(Reports::TICK).await;
@@ -116,7 +117,8 @@ impl Reporter {
         };
         let _ = timeout(CALL_WAIT_MAX, sent).await;
         let _pauses = (self.pause_sending().await, self.ticking.write().await);
-        let is_taken = timeout(LEAVING_MAX, self.reports.leave()).await.unwrap_or(false);
+        let is_taken = matches!(timeout(HAND_OVER_MAX, self.reports.hand_over()).await, Ok(Ok(())));
+        let _ = timeout(CALL_WAIT_MAX, self.reports.leave()).await;
         self.file.close(is_taken).await;
     }
 
@@ -126,5 +128,5 @@ impl Reporter {
 }
 
 const CALL_WAIT_MAX: Duration = Duration::from_secs(1);
-const HEARING_TIME: Duration = Duration::from_millis(300);
-const LEAVING_MAX: Duration = Duration::from_secs(3);
+
+const HAND_OVER_MAX: Duration = Duration::from_secs(3);

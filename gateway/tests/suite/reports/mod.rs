@@ -109,7 +109,12 @@ impl Endpoint {
     fn assert_reports(&self, node: &Gateway, events: &[(&Value, &str)]) {
         events.iter().for_each(|(event, kind)| assert_eq!(self.report_of(event)["kind"], *kind));
         self.report_of(&publish(node, "quick:last"));
-        let taken = self.taken();
+        let mut taken = self.taken();
+        // A call that was refused too late to count, or whose node ended, is made again.
+        if !self.state.refused.lock().unwrap().is_empty() {
+            taken.sort_by_key(|report| report["id"].to_string());
+            taken.dedup_by_key(|report| report["id"].clone());
+        }
         let others =
             taken.iter().filter(|it| it["channel"] != "quick:last" && it["event"].is_string());
         assert_eq!(others.count(), events.len(), "{taken:#?}");

@@ -13,7 +13,11 @@ crate::on_both_brokers!(
 
 fn each_event_has_one_id_and_one_report_however_it_came_in(kind: BrokerKind) {
     let (endpoint, broker) = (Endpoint::start(), Broker::running(kind));
-    let [a, b] = &cluster(&endpoint.settings(json!({"bus.url": broker.url()})));
+    let namespaces =
+        json!([{"name": "quick", "ack_timeout": "300ms"}, {"name": "slow", "ack_timeout": "5s"}]);
+    let [a, b] = &cluster(
+        &endpoint.settings(json!({"bus.url": broker.url(), "channel.namespaces": namespaces})),
+    );
     let (mut on_a, mut on_b) = (a.connect("ann"), b.connect("ann"));
     let mut delivered = Vec::new();
     // Equal events that come straight by the bus must still be told apart.
@@ -25,18 +29,20 @@ fn each_event_has_one_id_and_one_report_however_it_came_in(kind: BrokerKind) {
         assert!(given.is_none_or(|given| given == id) && !delivered.contains(&id));
         delivered.push(id);
     }
-    let mut bob = member(b, "bob", "quick:frozen");
-    broker.publish("quick:frozen", 1);
+    let mut bob = member(b, "bob", "slow:frozen");
+    broker.publish("slow:frozen", 1);
     let frozen = bob.expect("pub")["id"].take();
     let absent: Vec<_> = (0..8).map(|number| publish(a, &format!("quick:{number}"))).collect();
 
+    // Once no node holds anything, none can send a report too many.
+    endpoint.report_of(&frozen);
+    [a, b].iter().for_each(|node| node.wait_for_metric("doorbell_report_bytes", 0));
     let undelivered = absent.iter().chain([&frozen]).map(|id| (id, "undelivered"));
     endpoint.assert_reports(
         b,
         &delivered.iter().map(|id| (id, "delivered")).chain(undelivered).collect::<Vec<_>>(),
     );
     assert_eq!(endpoint.report_of(&frozen)["reason"], "unacknowledged");
-    [a, b].iter().for_each(|node| node.wait_for_metric("doorbell_report_bytes", 0));
 }
 
 fn receipt_counts_on_a_node_that_started_after_the_event(kind: BrokerKind) {
@@ -76,6 +82,25 @@ fn what_a_node_had_to_report_outlives_its_death(kind: BrokerKind) {
     staying.wait_for_metric("doorbell_reports_sent_total", ids.len() as u32);
     endpoint
         .assert_reports(&staying, &ids.iter().map(|id| (id, "undelivered")).collect::<Vec<_>>());
+}
+
+#[test]
+#[ignore = "needs redis-server; run scripts/test"]
+fn node_that_stops_keeps_its_reports_if_the_other_does_not_answer() {
+    let (endpoint, broker) = (Endpoint::start(), Broker::running(BrokerKind::Redis));
+    let (settings, folder) = (json!({"bus.url": broker.url()}), tempfile::tempdir().unwrap());
+    let lasting = endpoint.settings(json!({"bus.url": broker.url(), "state_dir": folder.path()}));
+    let mut old = node(&lasting);
+    let waiting = publish(&old, "#ann");
+    let dead = node(&endpoint.settings(settings));
+    old.wait_for_metric("doorbell_report_nodes", 2);
+    drop(dead);
+    old.process.signal(Signal::TERM);
+    assert!(old.process.wait().success());
+
+    let again = node(&lasting);
+    assert_eq!(post_receipts(&again, &token::of("ann"), json!([waiting])), 204);
+    assert_eq!(endpoint.report_of(&waiting)["kind"], "delivered");
 }
 
 #[test]

@@ -31,6 +31,36 @@ fn reload_poll_upgrade_and_restart_are_no_news() {
 }
 
 #[test]
+#[ignore = "needs redis-server; run scripts/test"]
+fn upgrade_in_a_cluster_takes_no_connected_user_offline_and_forgets_none() {
+    let (endpoint, broker) = (Endpoint::start(), Broker::running(BrokerKind::Redis));
+    let settings = settings(&endpoint, "100ms", json!({"bus.url": broker.url()}));
+    let (upgraded, other) = (Node::with(settings.clone()), Gateway::with(settings));
+    upgraded.wait_for_metric("doorbell_report_nodes", 2);
+    let _ann = upgraded.connect("ann");
+    endpoint.wait_for_news(&["ann online"]);
+    upgraded.replace();
+    drop(other.connect("bob"));
+    endpoint.wait_for_news(&["ann online", "bob online", "bob offline"]);
+    drop(upgraded);
+    endpoint.wait_for_news(&["ann online", "bob online", "bob offline", "ann offline"]);
+}
+
+#[test]
+#[ignore = "needs redis-server; run scripts/test"]
+fn users_of_a_frozen_node_are_online_again_when_it_is_back() {
+    let (endpoint, broker) = (Endpoint::start(), Broker::running(BrokerKind::Redis));
+    let [frozen, other] = cluster(&settings(&endpoint, "100ms", json!({"bus.url": broker.url()})));
+    [&frozen, &other].iter().for_each(|node| node.wait_for_metric("doorbell_report_nodes", 2));
+    let _ann = frozen.connect("ann");
+    endpoint.wait_for_news(&["ann online"]);
+    frozen.process.signal(Signal::STOP);
+    endpoint.wait_for_news(&["ann online", "ann offline"]);
+    frozen.process.signal(Signal::CONT);
+    endpoint.wait_for_news(&["ann online", "ann offline", "ann online"]);
+}
+
+#[test]
 fn only_the_users_own_admitted_connections_count() {
     let endpoint = Endpoint::start();
     let gateway = Gateway::with(settings(&endpoint, "100ms", json!({})));

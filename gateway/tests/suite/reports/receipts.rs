@@ -28,7 +28,7 @@ fn event_ends_as_delivered_or_as_undelivered_with_its_reason() {
         report
             .as_object_mut()
             .unwrap()
-            .retain(|key, _| !["id", "time", "event", "kind"].contains(&&**key));
+            .retain(|key, _| !["id", "time", "time_ms", "event", "kind"].contains(&&**key));
         report
     };
     assert_eq!(fields(&delivered), json!({"channel": "#ann", "user": "ann"}));
