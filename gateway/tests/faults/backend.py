@@ -28,12 +28,12 @@ class Backend:
         request: dict[str, Any] = {"channel": channel, "data": number}
         if retries:
             request["idempotency_key"] = str(number)
-        while not await self.site.call("publish", request):
+        while not (replies := await self.site.call("publish", request)):
             await asyncio.sleep(PAUSE)
             if not retries:
                 return
             sent.was_retried = True
-        sent.confirmed = time.monotonic()
+        sent.confirmed, sent.id = time.monotonic(), replies[0]["result"].get("id", "")
 
     async def command(self, method: str, request: dict[str, Any]) -> None:
         while not await self.site.call(method, request):
@@ -64,8 +64,8 @@ class Backend:
         channel, now = grant["channel"], time.monotonic()
         sent = self.ledger.events[channel, 1] = Sent(now, granted=(grant["user"], now))
         commands = [{"subscribe": grant}, {"publish": {"channel": channel, "data": 1}}]
-        if await self.site.call("batch", {"commands": commands}):
-            sent.confirmed = time.monotonic()
+        if replies := await self.site.call("batch", {"commands": commands}):
+            sent.confirmed, sent.id = time.monotonic(), replies[1]["publish"]["id"]
             self.ledger.commands += 1
         return bool(sent.confirmed)
 
@@ -78,7 +78,6 @@ class Backend:
                 await asyncio.sleep(10 * PAUSE)
                 logout = {"user": user, "sid": user, "revoke_until": int(time.time()) + 86400}
                 await self.command("disconnect", logout)
-                self.ledger.logouts += 1
                 await self.publish(f"#{user}", 1, retries=True, is_forbidden=True)
                 returner = self.client_of(f"leaver-{random.randint(1, turn)}")
                 returner.record.is_revoked = True
@@ -86,12 +85,10 @@ class Backend:
                 # One that was not closed would hear the event within this time.
                 for visit in (await asyncio.wait(visits, timeout=2))[1]:
                     visit.cancel()
-            self.progress["logging out"] = time.monotonic()
+            self.progress["logging out"] = self.ledger.logouts[user] = time.monotonic()
 
     def client_of(self, user: str) -> Client:
-        client = Client(self.site, random.choice(list(PATHS)), user, [])
-        self.ledger.records.append(client.record)
-        return client
+        return Client(self.site, self.ledger, random.choice(list(PATHS)), user, [])
 
     async def keep_publishing_to_bus(self, nats: Nats, channel: str) -> None:
         """Publishes straight to a server. An event counts if that server lives a second longer."""

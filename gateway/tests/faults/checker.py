@@ -9,6 +9,8 @@ from typing import NamedTuple
 TELLING_MAX = 5
 # For this long an event may be on its way, or wait for a poll. A fault that begins then can hit it.
 ON_ITS_WAY = 1.5
+# The channel whose events go straight to the bus.
+DIRECT = "plain:direct"
 
 
 @dataclass
@@ -16,6 +18,8 @@ class Sent:
     started: float
     # When the publisher was told of success. Without that, the event may or may not come.
     confirmed: float | None = None
+    # In a channel with receipts, the id that the publisher was given, or else that a client saw.
+    id: str = ""
     was_retried: bool = False
     # It went straight to the bus, so it is the publisher's own risk if no gateway hears it.
     is_direct: bool = False
@@ -52,13 +56,20 @@ class Record:
 class Ledger:
     events: dict[tuple[str, int], Sent] = field(default_factory=dict)
     records: list[Record] = field(default_factory=list)
-    logouts: int = 0
+    # When a client first acknowledged each event, by its channel and id.
+    acknowledged: dict[tuple[str, str], float] = field(default_factory=dict)
+    # When each user who was logged out had no client left.
+    logouts: dict[str, float] = field(default_factory=dict)
     # When each fault began, and what it was.
     faults: list[tuple[float, str]] = field(default_factory=list)
     # When all had been well for a while, before each fault and at the end.
     calm: list[float] = field(default_factory=list)
     commands: int = 0
     commands_refused: int = 0
+
+    def when(self, time: float) -> str:
+        before = [start for start, _ in self.faults if start < time]
+        return f"{time - before[-1]:.2f} s into fault {len(before)}" if before else "at first"
 
 
 class Verdict:
@@ -158,6 +169,4 @@ class Verdict:
 
     def object(self, kind: str, record: Record, time: float, event: str) -> None:
         self.counts[kind.upper()] += 1
-        before = self.ledger.faults[: bisect_left(self.fault_times, time)]
-        when = f"{time - before[-1][0]:.2f} s into fault {len(before)}" if before else "at first"
-        self.violations.append(f"{kind}: {record.name}, {event}, {when}")
+        self.violations.append(f"{kind}: {record.name}, {event}, {self.ledger.when(time)}")

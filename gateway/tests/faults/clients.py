@@ -9,8 +9,9 @@ from contextlib import aclosing, suppress
 from typing import Any
 
 import aiohttp
-from checker import Heard, Record
+from checker import Heard, Ledger, Record
 from gateways import Site, token
+from reports import event_name
 
 Json = dict[str, Any]
 PATHS = {
@@ -24,15 +25,38 @@ PATHS = {
     "uni sse": "/connection/uni_sse",
     "uni http_stream": "/connection/uni_http_stream",
 }
+# These cannot answer a ping, and the harness posts no receipts for them.
+SILENT = ("uni sse", "uni http_stream")
 
 
 class Client:
-    def __init__(self, site: Site, transport: str, user: str, channels: list[str]) -> None:
+    def __init__(
+        self, site: Site, ledger: Ledger, transport: str, user: str, channels: list[str]
+    ) -> None:
         self.site, self.path, self.token = site, PATHS[transport], token(user, channels)
         self.protocol, self.carrier = transport.split()
         self.record = Record(f"{user} by {transport}", user, [f"#{user}", *channels])
         self.positions: dict[str, Json] = {}
         self.is_in = False
+        self.ledger, self.is_silent = ledger, transport in SILENT
+        # The ids that a client of /notify has yet to acknowledge.
+        self.receipts: list[str] = []
+        ledger.records.append(self.record)
+
+    async def keep_posting_receipts(self) -> None:
+        """Each post goes to any gateway, and is not tried again."""
+        while self.protocol == "notify" and self.carrier != "websocket":
+            await asyncio.sleep(random.uniform(0, 1))
+            if self.receipts:
+                url, query = f"{(await self.site.pick()).url}/notify/ack", {"token": self.token}
+                with suppress(aiohttp.ClientError, OSError):
+                    (
+                        await self.site.http.post(url, params=query, json=self.take_receipts())
+                    ).release()
+
+    def take_receipts(self) -> Json:
+        taken, self.receipts = self.receipts[:1000], self.receipts[1000:]
+        return {"ack": taken}
 
     async def stay(self) -> None:
         """Connects again and again, and now and then leaves of its own accord."""
@@ -70,6 +94,8 @@ class Client:
         elif event := push.get("pub"):
             channel = push["channel"]
             record.heard.append(Heard(now, len(record.greeted), channel, event["data"]))
+            if "id" in event:
+                self.note_id(channel, event)
             if "offset" in event:
                 self.positions[channel]["offset"] = event["offset"]
         elif "resync" in push:
@@ -78,6 +104,14 @@ class Client:
             if push["resync"]["reason"] != "history":
                 record.resyncs.append(now)
         return "disconnect" not in push and "error" not in push
+
+    def note_id(self, channel: str, event: Json) -> None:
+        sent = self.ledger.events[channel, event["data"]]
+        sent.id = sent.id or event["id"]
+        if not self.is_silent:
+            self.ledger.acknowledged.setdefault(event_name(channel, event["id"]), time.monotonic())
+        if self.protocol == "notify":
+            self.receipts.append(event["id"])
 
     def messages(self, url: str) -> AsyncGenerator[Json, None]:
         subs = {channel: {"recover": True, **at} for channel, at in self.positions.items()}
@@ -108,6 +142,8 @@ class Client:
                     if line == "{}" and self.protocol == "sdk":
                         await socket.send_str("{}")
                     yield json.loads(line)
+                if self.receipts:
+                    await socket.send_json(self.take_receipts())
 
     async def by_stream(self, url: str, request: Json, query: Json) -> AsyncGenerator[Json, None]:
         http, pong = self.site.http, {"data": "{}"}

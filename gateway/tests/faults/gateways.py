@@ -16,6 +16,7 @@ import aiohttp
 import jwt
 from brokers import GATEWAYS, Broker
 from machinery import HOST, Process, reserve_port, until
+from reports import ACK_SECONDS, UNREPORTED
 
 KEY = "key-of-the-fault-harness"
 SECRET = KEY * 2
@@ -30,6 +31,8 @@ class Gateway(Process):
         self.is_ready = self.is_taken_out = False
         tls = {"enabled": True, "cert_pem": "../site.pem", "key_pem": "../site.key"}
         kept = {"history_size": 200, "history_ttl": "10m", "force_recovery": True}
+        receipts = {"ack_timeout": f"{ACK_SECONDS}s"}
+        namespaces = [{"name": "plain", **receipts}, {"name": UNREPORTED}]
         transports = ["sse", "http_stream", "uni_websocket", "uni_sse", "uni_http_stream"]
         config = {
             "node": {"name": folder.name},
@@ -43,7 +46,8 @@ class Gateway(Process):
                 "token": {"hmac_secret_key": SECRET},
                 "subscribe_to_user_personal_channel": {"enabled": True},
             },
-            "channel": {"without_namespace": kept, "namespaces": [{"name": "plain"}]},
+            "channel": {"without_namespace": kept | receipts, "namespaces": namespaces},
+            "journal": {"size": 1 << 20},
             **{transport: {"enabled": True} for transport in transports},
             **settings,
         }
@@ -63,7 +67,7 @@ class Gateway(Process):
 
 
 class Site:
-    def __init__(self, folder: Path, binary: Path, broker: Broker) -> None:
+    def __init__(self, folder: Path, binary: Path, broker: Broker, reports: dict[str, Any]) -> None:
         subprocess.run(
             ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
             + ["-nodes", "-subj", "/CN=faults", "-addext", f"subjectAltName=IP:{HOST}"]
@@ -78,7 +82,9 @@ class Site:
             timeout=aiohttp.ClientTimeout(sock_read=60),
         )
         self.gateways = [
-            Gateway(folder / f"gateway-{index}", binary, broker.settings(index))
+            Gateway(
+                folder / f"gateway-{index}", binary, broker.settings(index) | {"reports": reports}
+            )
             for index in range(GATEWAYS)
         ]
 
@@ -97,17 +103,28 @@ class Site:
             await asyncio.sleep(0.1)
         return random.choice(ready)
 
-    async def call(self, method: str, request: dict[str, Any]) -> bool:
-        """Calls the API of any gateway, and returns whether it answered with success."""
+    async def has_shared_reports(self) -> bool:
+        """Whether each gateway counts on the others for reports, and on no node that is gone."""
+        with suppress(aiohttp.ClientError):
+            for gateway in self.gateways:
+                async with self.http.get(f"{gateway.internal_url}/metrics") as response:
+                    if f"doorbell_report_nodes {GATEWAYS}\n" not in await response.text():
+                        return False
+            return True
+        return False
+
+    async def call(self, method: str, request: dict[str, Any]) -> list[dict[str, Any]]:
+        """Calls the API of any gateway. Returns a reply for each command, if all succeeded."""
         url = f"{(await self.pick()).internal_url}/api/{method}"
         with suppress(aiohttp.ClientError):
             async with self.http.post(url, json=request, headers={"X-API-Key": KEY}) as response:
                 if response.ok:
                     reply = await response.json()
-                    errors = [it["error"] for it in reply.get("replies", [reply]) if "error" in it]
+                    replies = reply.get("replies", [reply])
+                    errors = [it["error"] for it in replies if "error" in it]
                     assert all(error["code"] == 100 for error in errors), errors
-                    return not errors
-        return False
+                    return [] if errors else replies
+        return []
 
 
 def token(user: str, channels: list[str]) -> str:

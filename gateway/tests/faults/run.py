@@ -17,10 +17,11 @@ from typing import Any
 
 from backend import Backend
 from brokers import Broker, Nats, RedisCluster, Sentinel
-from checker import TELLING_MAX, Ledger, Verdict
-from clients import PATHS, Client
+from checker import DIRECT, TELLING_MAX, Ledger, Verdict
+from clients import PATHS, SILENT, Client
 from gateways import Gateway, Site
 from machinery import Cable, until
+from reports import UNREPORTED, Endpoint
 
 SETUPS: dict[str, Callable[[Path], Broker]] = {
     "nats-bus": lambda folder: Nats(folder, is_engine=False),
@@ -29,21 +30,23 @@ SETUPS: dict[str, Callable[[Path], Broker]] = {
     "redis-sentinel": Sentinel,
 }
 # Each channel, and whether its publisher tries again under an idempotency key.
-KEPT = {"news": True, "feed": False, "#ann": True}
-PLAIN = {"plain:keyed": True, "plain:bare": False}
-DIRECT = "plain:direct"
+KEPT = {"news": True, "feed": False, "#ann": True, "#pat": False, "#sam": True, "#sue": False}
+PLAIN = {"plain:keyed": True, f"{UNREPORTED}:bare": False}
+# Only clients that never acknowledge are in the first, and nobody is in the second.
+IGNORED, EMPTY = "plain:ignored", "plain:empty"
+PUBLISHED = KEPT | PLAIN | {IGNORED: False, EMPTY: True}
 
 
 class Faults:
     """Each method breaks something, and mends it."""
 
-    def __init__(self, broker: Broker, site: Site, dice: random.Random) -> None:
-        self.broker, self.site, self.dice = broker, site, dice
+    def __init__(self, broker: Broker, site: Site, endpoint: Endpoint, dice: random.Random) -> None:
+        self.broker, self.site, self.endpoint, self.dice = broker, site, endpoint, dice
 
     def schedule(self, only: list[str]) -> Iterator[Callable[[], Awaitable[None]]]:
         """Every kind once in a random order, again and again."""
         kinds = [self.kill_gateway, self.replace_gateway, self.freeze_gateway, self.upgrade]
-        kinds += [self.kill_server, self.freeze_server, self.cut_link]
+        kinds += [self.kill_server, self.freeze_server, self.cut_link, self.stop_backend]
         kinds += [self.cut_route, self.delay_route] if self.broker.routes else []
         kinds += [self.broker.purge] if self.broker.has_store else []
         kinds += [self.retire_server] if isinstance(self.broker, Nats) else []
@@ -78,6 +81,16 @@ class Faults:
 
     async def upgrade(self) -> None:
         await self.dice.choice(self.site.gateways).upgrade()
+
+    async def stop_backend(self) -> None:
+        """The endpoint takes no reports, and meanwhile a gateway that holds some may go."""
+        self.endpoint.outage = self.dice.choice(["503", "reset", "silence"])
+        await self.wait(4, 8)
+        if fault := self.dice.choice([None, self.kill_gateway, self.replace_gateway, self.upgrade]):
+            print(f"  and {fault.__name__}", flush=True)
+            await fault()
+        await self.wait(0, 4)
+        self.endpoint.outage = None
 
     async def kill_server(self) -> None:
         server = self.dice.choice(self.broker.servers)
@@ -126,14 +139,19 @@ class Faults:
         await asyncio.sleep(self.dice.uniform(least, most))
 
 
-async def live(options: argparse.Namespace, broker: Broker, site: Site) -> Verdict:
-    ledger = Ledger()
+async def live(
+    options: argparse.Namespace, broker: Broker, site: Site, endpoint: Endpoint
+) -> Verdict:
+    ledger = endpoint.ledger
     backend, clients = Backend(site, ledger), []
     for transport in PATHS:
         # Polling needs history in every channel, and a grant does not outlive a poll.
         user, more = ("pat", []) if transport == "notify poll" else ("ann", [*PLAIN, DIRECT])
-        clients += [Client(site, transport, user, ["news", "feed", *more]) for _ in range(3)]
-    ledger.records += [client.record for client in clients]
+        channels = ["news", "feed", *more, *([IGNORED] if transport in SILENT else [])]
+        clients += [Client(site, ledger, transport, user, channels) for _ in range(3)]
+    # With one connection each, these users depend on one gateway and one kind of receipt.
+    clients.append(Client(site, ledger, "notify websocket", "sam", []))
+    clients.append(Client(site, ledger, "sdk websocket", "sue", []))
 
     async def settle() -> None:
         """Waits until all is well, and then for as long as a client may wait to be told."""
@@ -142,12 +160,14 @@ async def live(options: argparse.Namespace, broker: Broker, site: Site) -> Verdi
 
         async def is_well() -> bool:
             times = backend.progress.values()
-            has_progress = len(times) == len(KEPT | PLAIN) + 2 and min(times) > since
+            has_progress = len(times) == len(PUBLISHED) + 2 and min(times) > since
             is_ready = all(gateway.is_ready for gateway in site.gateways)
             return has_progress and is_ready and all(client.is_in for client in clients)
 
         await until("every gateway, client and publisher is back", is_well)
-        await asyncio.sleep(3)
+        await until("the gateways share the reports", site.has_shared_reports)
+        # Otherwise the next fault could hit the only node that knows of a report, or of a user.
+        await asyncio.gather(asyncio.sleep(3), endpoint.wait_for_reports(time.monotonic()))
         await until("all is still well", is_well)
         ledger.calm.append(time.monotonic())
 
@@ -156,8 +176,9 @@ async def live(options: argparse.Namespace, broker: Broker, site: Site) -> Verdi
     for gateway in site.gateways:
         gateway.start()
     jobs: list[Coroutine[Any, Any, None]] = [site.watch(it) for it in site.gateways]
-    jobs += [client.stay() for client in clients]
-    jobs += [backend.keep_publishing(*it) for it in (KEPT | PLAIN).items()]
+    jobs += [endpoint.serve(), *(client.stay() for client in clients)]
+    jobs += [client.keep_posting_receipts() for client in clients]
+    jobs += [backend.keep_publishing(*it) for it in PUBLISHED.items()]
     jobs += [backend.keep_granting("ann"), backend.keep_logging_out()]
     if isinstance(broker, Nats) and not broker.has_store:
         jobs.append(backend.keep_publishing_to_bus(broker, DIRECT))
@@ -166,8 +187,13 @@ async def live(options: argparse.Namespace, broker: Broker, site: Site) -> Verdi
         tasks = [group.create_task(job) for job in jobs]
         await settle()
         stop = time.monotonic() + options.seconds
-        for fault in Faults(broker, site, random.Random(options.seed)).schedule(options.only):
-            if time.monotonic() > stop or len(ledger.faults) == options.faults:
+        faults = Faults(broker, site, endpoint, random.Random(options.seed))
+        for fault in faults.schedule(options.only):
+            if (
+                time.monotonic() > stop
+                or len(ledger.faults) == options.faults
+                or endpoint.violations
+            ):
                 break
             ledger.faults.append((time.monotonic(), fault.__name__))
             print(f"{time.strftime('%X', time.gmtime())} fault {len(ledger.faults)}:", end=" ")
@@ -176,19 +202,25 @@ async def live(options: argparse.Namespace, broker: Broker, site: Site) -> Verdi
             await settle()
         end = time.monotonic()
         await asyncio.sleep(TELLING_MAX)
+        if not endpoint.violations:
+            await endpoint.wait_for_reports(end)
         for task in tasks:
             task.cancel()
-    return Verdict(ledger, end)
+    endpoint.check()
+    verdict = Verdict(ledger, end)
+    verdict.counts.update(dict(sorted(endpoint.counts.items())))
+    verdict.violations += endpoint.violations
+    return verdict
 
 
 async def run(options: argparse.Namespace, folder: Path) -> Verdict:
-    broker = SETUPS[options.setup](folder)
-    site = Site(folder, options.binary.resolve(strict=True), broker)
+    broker, endpoint = SETUPS[options.setup](folder), Endpoint(Ledger())
+    site = Site(folder, options.binary.resolve(strict=True), broker, endpoint.settings())
     main_task = asyncio.current_task()
     assert main_task
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, main_task.cancel)
     try:
-        return await live(options, broker, site)
+        return await live(options, broker, site, endpoint)
     finally:
         for process in [*site.gateways, *broker.servers]:
             process.kill()
@@ -213,7 +245,7 @@ def main() -> None:
         "events confirmed": sum(bool(sent.confirmed) for sent in ledger.events.values()),
         "commands confirmed": ledger.commands,
         "commands refused, and given again": ledger.commands_refused,
-        "logouts": ledger.logouts,
+        "logouts": len(ledger.logouts),
         **verdict.counts,
     }
     print(*(f"{count:>9,} {name}" for name, count in counts.items()), sep="\n")
