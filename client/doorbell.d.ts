@@ -1,18 +1,22 @@
 /**
  * Listens to a gateway's `/notify` until it is closed, reconnecting as needed.
  * It hears one user for life, and stops if the credentials become another's.
+ * @typeParam T The type of an event's `data`. Nothing checks it at run time.
  * @param url Absolute (`https:` or `wss:`), or relative to the page.
  */
-export function listen(url: string | URL, options?: Options): Listener;
+export function listen<T = unknown>(url: string | URL, options?: Options<T>): Listener;
 
 export interface Listener {
   /** Stops this listener, and all its callbacks. Other tabs carry on. */
   close(): void;
 }
 
-export interface Options {
-  /** Gets each event once, in its channel's order. */
-  onEvent?: (event: Publication) => void;
+export interface Options<T = unknown> {
+  /**
+   * Gets each event once, in its channel's order. An event with an `id` is acknowledged when this
+   * returns, or when the promise that it returns is fulfilled. It is not if this throws or rejects.
+   */
+  onEvent?: (event: Publication<T>) => unknown;
   /** Read your state now: listening has begun (`"start"`), or events may have been missed. */
   onResync?: (reason: string) => void;
   /** A channel is no longer heard: the backend ended it, or it did not outlive the connection. `onResync` follows. */
@@ -33,11 +37,15 @@ export interface Options {
 
 export type Transport = "websocket" | "sse" | "poll";
 
-export interface Publication {
+export interface Publication<T = unknown> {
   channel: string;
   /** The parsed JSON, or a `Uint8Array` on a binary channel. */
-  data: unknown;
+  data: T;
   tags?: Record<string, string>;
+  /** In a channel with `ack_timeout`, the id that the publish was answered with. */
+  id?: string;
+  /** In a channel with history, the event's place in it. */
+  offset?: number;
 }
 
 export interface Status {

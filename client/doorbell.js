@@ -1,8 +1,8 @@
 // Doorbell's browser client. doorbell.d.ts describes the API.
 // `listen` is one tab's view, `stayConnected` runs in the tab that owns the connection, and each
-// transport only carries pushes.
+// transport only carries pushes one way and receipts the other.
 
-/** @import { Listener, Options, Status, Transport } from "./doorbell.js" */
+/** @import { Listener, Options, Publication, Status, Transport } from "./doorbell.js" */
 /** @import { Attempt, Client, Ending, Note, Position, Push } from "./internal.js" */
 
 const RETRY_MIN_MS = 2000;
@@ -19,6 +19,15 @@ const DELAY_MAX_MS = 86_400_000;
 const ROOM_REQUESTS_MAX = 3;
 /** The longest wait after each of those requests. */
 const ROOM_WAIT_MS = 1000;
+/** How many ids of handled events are remembered. */
+const RECEIPTS_MAX = 10_000;
+/** Receipts from this long before a break are sent again. By default, a break is noticed within 35 s. */
+const RECEIPT_DOUBT_MS = 60_000;
+/** That is under 4 KiB, which the gateway reads fastest. */
+const IDS_PER_MESSAGE = 100;
+/** The gateway's limit. Each post signs in, so fewer are cheaper. */
+const IDS_PER_POST = 1000;
+const POST_ATTEMPTS_MAX = 4;
 const EXPIRED = 3005;
 const FINAL_MIN = 3500;
 const INVALID_TOKEN = 3500;
@@ -31,8 +40,9 @@ const LOGGED_OUT = { reason: "logged out", stopsTab: true };
 const TRANSPORTS = { websocket, sse, poll };
 
 /**
+ * @template [T=unknown]
  * @param {string | URL} url
- * @param {Options} options
+ * @param {Options<T>} options
  * @returns {Listener}
  */
 export function listen(url, options = {}) {
@@ -67,6 +77,7 @@ export function listen(url, options = {}) {
       tabs?.postMessage({ signIn });
     },
   };
+  const receipts = keepReceipts((ids) => (client.sendReceipts ? client.sendReceipts(ids) : post({ receipts: ids })));
 
   const { signal } = lifetime;
   globalThis.addEventListener?.("pagehide", leave, { signal });
@@ -78,7 +89,8 @@ export function listen(url, options = {}) {
     close() {
       closed = true;
       lifetime.abort();
-      leave();
+      // If this is called from `onEvent`, that event is still acknowledged.
+      queueMicrotask(leave);
     },
   };
 
@@ -89,7 +101,7 @@ export function listen(url, options = {}) {
     let owner;
     if (share === false || !locks) return void own();
 
-    const group = `doorbell 2 ${JSON.stringify([endpoint, share])}`;
+    const group = `doorbell 3 ${JSON.stringify([endpoint, share])}`;
     const lock = () => `${group} ${client.user}`;
     tabs = new BroadcastChannel(group);
     tabs.onmessage = ({ data }) => handleNote(data);
@@ -165,6 +177,8 @@ export function listen(url, options = {}) {
         client.onOtherSignIn?.(note.signIn);
       } else if (note.user !== client.user) {
         return;
+      } else if (note.receipts) {
+        client.sendReceipts?.(note.receipts);
       } else if (note.hello) {
         if (owner !== tab) return;
         const push = status.state === "live" ? { connect: { subs: Object.fromEntries(positions) } } : undefined;
@@ -181,6 +195,8 @@ export function listen(url, options = {}) {
 
   /** Holds nothing open, so that the page may enter the back/forward cache. */
   function leave() {
+    receipts.flush();
+    receipts.noteBreak();
     visit.abort();
     tabs?.close();
     tabs = undefined;
@@ -206,6 +222,7 @@ export function listen(url, options = {}) {
   /** @param {Note} note */
   function hear(note) {
     if (note.status) call(options.onStatus, (status = note.status));
+    if (status.state !== "live") receipts.noteBreak();
     if (note.push) apply(note.push);
     if (status.state === "closed") {
       lifetime.abort();
@@ -221,6 +238,7 @@ export function listen(url, options = {}) {
     const wasLost = isLost;
     isLost = false;
     if (connect) {
+      receipts.repeatDoubtful();
       const before = positions;
       let hasGap = false;
       positions = new Map();
@@ -241,14 +259,15 @@ export function listen(url, options = {}) {
       else if (ended.length) call(options.onResync, "unsubscribe");
     }
     if (pub) {
-      const { data, b64data, tags, offset } = pub;
+      const { data, b64data, tags, id, offset } = pub;
       const position = positions.get(channel);
       if (position && offset) {
         position.offset = offset;
-        if (offset <= position.seen) return;
+        if (offset <= position.seen) return receipts.repeat(id);
         position.seen = 0;
       }
-      call(options.onEvent, { channel, data: b64data === undefined ? data : fromBase64(b64data), tags });
+      const payload = /** @type {T} */ (b64data === undefined ? data : fromBase64(b64data));
+      call(deliver, { channel, data: payload, tags, id, offset });
     }
     if (subscribe) {
       positions.set(channel, { epoch: subscribe.epoch, offset: subscribe.offset ?? 0, seen: 0 });
@@ -266,13 +285,80 @@ export function listen(url, options = {}) {
   }
 
   /**
+   * Gives an event to the page, and acknowledges it unless the page fails. A failure is left
+   * uncaught, for the browser to report.
+   * @param {Publication<T>} event
+   */
+  function deliver(event) {
+    const { id } = event;
+    const { onEvent } = options;
+    if (!onEvent) return;
+    const result = /** @type {Partial<PromiseLike<unknown>> | undefined} */ (onEvent(event));
+    if (!id) return;
+    if (typeof result?.then === "function") result.then(() => receipts.add(id));
+    else receipts.add(id);
+  }
+
+  /**
    * Calls the page's code apart from ours, so that it may throw or close us.
-   * @template T
-   * @param {((value: T) => void) | undefined} callback
-   * @param {T} value
+   * @template V
+   * @param {((value: V) => void) | undefined} callback
+   * @param {V} value
    */
   function call(callback, value) {
     queueMicrotask(() => closed || callback?.(value));
+  }
+}
+
+/**
+ * The ids of the events that one tab has handled. Nothing confirms a receipt on a WebSocket or to
+ * another tab, so each new connection is given the recent ones again. The gateway ignores repeats.
+ * @param {(ids: string[]) => void} send Drops the ids if there is no connection.
+ */
+function keepReceipts(send) {
+  /** @type {Map<string, number>} When each event was handled, oldest first. */
+  const handled = new Map();
+  /** @type {string[]} */
+  const due = [];
+  /** @type {number | undefined} When the last connection ended, if no other has begun since. */
+  let brokeAt;
+
+  return {
+    flush,
+    /** @param {string} id */
+    add(id) {
+      handled.set(id, performance.now());
+      forgetOldest(handled);
+      queue(id);
+    },
+    /** @param {string | undefined} id Of a replayed event. It is skipped unless the page has handled it. */
+    repeat(id) {
+      if (id && handled.has(id)) queue(id);
+    },
+    noteBreak() {
+      brokeAt ??= performance.now();
+    },
+    repeatDoubtful() {
+      const since = (brokeAt ?? performance.now()) - RECEIPT_DOUBT_MS;
+      brokeAt = undefined;
+      for (const [id, handledAt] of handled) if (handledAt >= since) queue(id);
+    },
+  };
+
+  /** @param {string} id */
+  function queue(id) {
+    if (due.push(id) > 1) return;
+    // The rest of a burst is handled before this message. A timer would be held up in a hidden tab.
+    const { port1, port2 } = new MessageChannel();
+    port1.onmessage = () => {
+      port1.close();
+      flush();
+    };
+    port2.postMessage(null);
+  }
+
+  function flush() {
+    if (due.length) send(due.splice(0));
   }
 }
 
@@ -372,6 +458,8 @@ async function stayConnected(client, signal, tell) {
       let watchdog;
       /** @type {typeof watchdog} */
       let renewal;
+      /** @type {Set<string>} The ids that this connection has carried. Every tab acknowledges each event. */
+      const acknowledged = new Set();
       /** @type {Attempt} */
       const link = { url: new URL(endpoint), signal: over.signal, receive, end };
 
@@ -418,6 +506,7 @@ async function stayConnected(client, signal, tell) {
           if (connect.user === undefined) return fail("the greeting names no user");
           if (connect.user !== (client.user ??= connect.user)) return end(USER_CHANGED);
           wasLive = true;
+          client.sendReceipts = sendReceipts;
           pingMs = (connect.ping ?? 25) * 1000;
           tell({ status: { state: "live", transport }, push });
         } else if (Object.keys(push).length) {
@@ -430,6 +519,14 @@ async function stayConnected(client, signal, tell) {
         }
         if (grant?.ttl && getToken) renewIn(grant.ttl * 900);
         watch();
+      }
+
+      /** @param {string[]} ids */
+      function sendReceipts(ids) {
+        const fresh = [...new Set(ids)].filter((id) => !acknowledged.has(id));
+        for (const id of fresh) acknowledged.add(id);
+        forgetOldest(acknowledged);
+        link.acknowledge?.(fresh);
       }
 
       function watch() {
@@ -461,6 +558,7 @@ async function stayConnected(client, signal, tell) {
 
       /** @param {Ending} ending */
       function end(ending) {
+        if (client.sendReceipts === sendReceipts) client.sendReceipts = undefined;
         over.abort();
         clearTimeout(watchdog);
         clearTimeout(renewal);
@@ -482,6 +580,9 @@ function websocket(link) {
   return new Promise((_, reject) => {
     const socket = new WebSocket(url);
     const send = (link.send = (message) => socket.send(JSON.stringify(message)));
+    link.acknowledge = (ids) => {
+      while (ids.length) send({ ack: ids.splice(0, IDS_PER_MESSAGE) });
+    };
     signal.addEventListener("abort", () => socket.close());
     socket.onopen = () => token === undefined || send({ token });
     socket.onmessage = ({ data }) => {
@@ -500,6 +601,7 @@ function websocket(link) {
  * @param {Attempt} link
  */
 async function sse(link) {
+  link.acknowledge = acknowledgeByPost(link);
   const response = await get(link, "text/event-stream");
   // A full or draining node answers 200 and ends the stream, since a 503 stops `EventSource` for good.
   link.hintMs = retryAfterMs(response);
@@ -516,6 +618,7 @@ async function sse(link) {
 
 /** @param {Attempt} link */
 async function poll(link) {
+  link.acknowledge = acknowledgeByPost(link);
   link.url.pathname += "/poll";
   while (!link.signal.aborted) {
     /** @type {{messages: Push[], cursor: string}} */
@@ -528,18 +631,63 @@ async function poll(link) {
 }
 
 /**
+ * Posts receipts with the stream's credentials. Those that come during a post wait for the next.
+ * @param {Attempt} link
+ * @returns {(ids: string[]) => void}
+ */
+function acknowledgeByPost({ url: streamUrl, token, signal }) {
+  const url = new URL(streamUrl);
+  url.pathname += "/ack";
+  url.searchParams.delete("cf_connect");
+  /** @type {string[]} */
+  let waiting = [];
+  let isPosting = false;
+
+  return async (ids) => {
+    waiting = waiting.concat(ids).slice(-RECEIPTS_MAX);
+    if (isPosting) return;
+    isPosting = true;
+    while (waiting.length) await post(JSON.stringify({ ack: waiting.splice(0, IDS_PER_POST) }));
+    isPosting = false;
+  };
+
+  /** @param {string} body */
+  async function post(body) {
+    for (let attempts = 1; ; attempts++) {
+      // With `keepalive`, the request outlives a page that is closing.
+      const request = { method: "POST", headers: authorization(token), body, keepalive: true };
+      const status = await fetch(url, { ...request, credentials: "include", signal: AbortSignal.timeout(SLACK_MS) }).then(
+        (response) => response.status,
+        () => 503,
+      );
+      const mayPass = status === 429 || status >= 500;
+      if (!mayPass || attempts === POST_ATTEMPTS_MAX || signal.aborted) return;
+      await new Promise((resolve) => setTimeout(resolve, jitter(250 * 2 ** attempts)));
+    }
+  }
+}
+
+/**
  * @param {Attempt} link
  * @param {string} accept
  * @returns {Promise<Response>}
  */
 async function get({ url, token, signal, end }, accept) {
-  const headers = { accept, ...(token !== undefined && { authorization: `Bearer ${token}` }) };
+  const headers = { accept, ...authorization(token) };
   const response = await fetch(url, { headers, signal, credentials: "include", cache: "no-store" });
   if (response.ok) return response;
   const reason = `status ${response.status}`;
   const hintMs = retryAfterMs(response);
   if (hintMs) end({ reason, hintMs });
   throw new Error(reason);
+}
+
+/**
+ * @param {string | undefined} token
+ * @returns {Record<string, string>}
+ */
+function authorization(token) {
+  return token === undefined ? {} : { authorization: `Bearer ${token}` };
 }
 
 /**
@@ -569,6 +717,14 @@ function subjectOf(token) {
 /** @param {string} text */
 function fromBase64(text) {
   return Uint8Array.from(atob(text), (byte) => byte.charCodeAt(0));
+}
+
+/** @param {Set<string> | Map<string, unknown>} ids */
+function forgetOldest(ids) {
+  for (const id of ids.keys()) {
+    if (ids.size <= RECEIPTS_MAX) return;
+    ids.delete(id);
+  }
 }
 
 /** @param {number} ms */

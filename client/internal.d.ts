@@ -17,6 +17,8 @@ export interface Client {
   /** Tells the other tabs of a sign-in. */
   announce(signIn: SignIn): void;
   onOtherSignIn?: (signIn: SignIn) => void;
+  /** Set while this tab has a live connection. */
+  sendReceipts?: (ids: string[]) => void;
 }
 
 /** A tab has started to sign in, or a new tab was refused at the user's connection limit. */
@@ -26,7 +28,7 @@ type SignIn = "started" | "refused";
 export interface Push {
   connect?: { user?: string; subs: Record<string, Subscription>; ping?: number; ttl?: number };
   channel?: string;
-  pub?: { data?: unknown; b64data?: string; tags?: Record<string, string>; offset?: number };
+  pub?: { data?: unknown; b64data?: string; tags?: Record<string, string>; id?: string; offset?: number };
   subscribe?: Subscription;
   unsubscribe?: object;
   resync?: { reason: string };
@@ -63,6 +65,8 @@ export interface Note {
   claim?: boolean;
   status?: Status;
   push?: Push;
+  /** Ids of events that the sender has handled, for the owner to acknowledge. */
+  receipts?: string[];
   /** It concerns this tab alone, and is not sent. */
   isPrivate?: boolean;
 }
@@ -76,6 +80,8 @@ export interface Attempt {
   end(ending: Ending): void;
   /** Set by a transport that can talk back. */
   send?: (message: object) => void;
+  /** Set by every transport. It may empty the list. */
+  acknowledge?: (ids: string[]) => void;
   /** From a stream's `Retry-After`. It counts if the stream ends before the greeting. */
   hintMs?: number;
 }

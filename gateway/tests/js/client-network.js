@@ -4,14 +4,16 @@ import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
 import { createHash, createHmac } from "node:crypto";
 import { once } from "node:events";
+import { mkdtempSync, rmSync } from "node:fs";
 import { createServer as createHttpServer } from "node:http";
 import { connect, createServer } from "node:net";
+import { tmpdir } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
 
 /** @import { AddressInfo, Server, Socket } from "node:net" */
 /** @import { TestContext } from "node:test" */
 
-const SECRET = "a-secret-that-only-the-client-tests-use";
+export const SECRET = "a-secret-that-only-the-client-tests-use";
 const API_KEY = "api-key-of-the-client-tests";
 /** Only a failing test waits this long. */
 const PATIENCE_MS = 30_000;
@@ -20,11 +22,14 @@ const PATIENCE_MS = 30_000;
  * Starts a gateway that keeps the last five events of each channel.
  * @param {TestContext} t
  * @param {Record<string, string>} settings Variables, without their prefix.
+ * @param {string[]} flags More arguments of `doorbell serve`.
  */
-export async function startGateway(t, settings = {}) {
+export async function startGateway(t, settings = {}, flags = []) {
   const { DOORBELL } = process.env;
   assert(DOORBELL, "run this file through scripts/test");
+  const stateDir = mkdtempSync(`${tmpdir()}/doorbell-state-`);
   const variables = Object.entries({
+    STATE_DIR: stateDir,
     CLIENT_TOKEN_HMAC_SECRET_KEY: SECRET,
     CLIENT_ALLOWED_ORIGINS: "http://127.0.0.1:*",
     HTTP_API_KEY: API_KEY,
@@ -34,9 +39,10 @@ export async function startGateway(t, settings = {}) {
     ...settings,
   });
   const env = Object.fromEntries(variables.map(([name, value]) => [`DOORBELL_${name}`, value]));
-  const child = spawn(DOORBELL, "serve --address 127.0.0.1 --port 0 --internal-port 0".split(" "), { env });
+  const child = spawn(DOORBELL, [..."serve --address 127.0.0.1 --port 0 --internal-port 0".split(" "), ...flags], { env });
   let pid = Number(child.pid);
   t.after(() => (pid === child.pid ? child.kill("SIGKILL") : process.kill(pid, "SIGKILL")));
+  t.after(() => rmSync(stateDir, { recursive: true, force: true, maxRetries: 5 }));
   let log = "";
   for (const stream of [child.stdout, child.stderr]) stream.on("data", (text) => (log += text));
   const logged = async (/** @type {string} */ field) => {
@@ -55,7 +61,8 @@ export async function startGateway(t, settings = {}) {
   async function api(method, request) {
     const response = await fetch(`${internal}/api/${method}`, { method: "POST", headers, body: JSON.stringify(request) });
     const reply = await response.json();
-    assert(reply.result, JSON.stringify(reply));
+    assert(reply.result ?? reply.replies, JSON.stringify(reply));
+    return reply.result;
   }
 
   return {

@@ -17,7 +17,9 @@ import { eventually, serve, sign } from "./client-network.js";
  * @property {string[]} resyncs
  * @property {string[]} ended The channels given to `onUnsubscribe`.
  * @property {Status} status
- * @property {string[]} requests The URL of each WebSocket and of each request to the gateway.
+ * @property {string[]} requests The URL of each WebSocket and of each request to the gateway, except for receipts.
+ * @property {{id?: string, offset?: number}[]} marks Each event's id and offset.
+ * @property {string[][]} receipts The ids in each message or post that the tab has sent.
  * @property {number} heartbeats Those that came by WebSocket.
  * @property {number} tokens Calls of `getToken`.
  */
@@ -32,14 +34,19 @@ const CLIENT = readFileSync(new URL("../../../client/doorbell.js", import.meta.u
 const PAGE = `<!doctype html><script type="module">
   import { listen } from "/doorbell.js";
   const { url, cookie, ...options } = JSON.parse(new URLSearchParams(location.search).get("options"));
-  const notes = (window.notes = { events: [], resyncs: [], ended: [], requests: [], heartbeats: 0, tokens: 0 });
+  const notes = (window.notes = { events: [], resyncs: [], ended: [], requests: [], marks: [], receipts: [], heartbeats: 0, tokens: 0 });
   const plainFetch = fetch;
-  window.fetch = (url, init) => (notes.requests.push(String(url)), plainFetch(url, init));
+  const noteReceipts = (text) => text?.startsWith('{"ack"') && notes.receipts.push(JSON.parse(text).ack);
+  window.fetch = (url, init) => (noteReceipts(init.body) || notes.requests.push(String(url)), plainFetch(url, init));
   window.WebSocket = class extends WebSocket {
     constructor(url) {
       super(url);
       notes.requests.push(String(url));
       this.addEventListener("message", ({ data }) => (notes.heartbeats += data === "{}"));
+    }
+    send(text) {
+      noteReceipts(text);
+      super.send(text);
     }
   };
   async function getToken() {
@@ -51,14 +58,18 @@ const PAGE = `<!doctype html><script type="module">
   window.listener = listen(url, {
     ...options,
     getToken: cookie ? undefined : getToken,
-    onEvent: ({ data }) => notes.events.push(data instanceof Uint8Array ? { bytes: [...data] } : data),
+    onEvent({ data, id, offset }) {
+      notes.events.push(data instanceof Uint8Array ? { bytes: [...data] } : data);
+      notes.marks.push({ id, offset });
+      return window.handle?.(data);
+    },
     onResync: (reason) => notes.resyncs.push(reason),
     onUnsubscribe: (channel) => notes.ended.push(channel),
     onStatus: (status) => (notes.status = JSON.parse(JSON.stringify(status))),
   });
 </script>`;
 
-const browser = await chromium.launch({
+export const browser = await chromium.launch({
   executablePath: execFileSync("which", ["chromium"], { encoding: "utf8" }).trim(),
   ignoreDefaultArgs: ["--disable-back-forward-cache"],
 });
@@ -105,6 +116,7 @@ export async function openProfile(t, token = () => sign(), tls) {
     const notes = () => /** @type {Promise<Notes>} */ (run("notes"));
     return {
       page,
+      session,
       run,
       notes,
       /**

@@ -20,6 +20,12 @@ fn listener_stops_only_for_a_verdict() {
     run("client-verdicts.test.js");
 }
 
+#[test]
+#[ignore = "needs Node.js and Chromium; run scripts/test"]
+fn listener_acknowledges_what_the_page_has_handled() {
+    run("client-receipts.test.js");
+}
+
 fn run(file: &str) {
     let output = Command::new("node")
         .arg(file)
