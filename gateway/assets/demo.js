@@ -2,6 +2,7 @@
 // Whatever arrives is set as `textContent`, so a publisher's markup stays text.
 
 import { listen } from "/doorbell.js";
+import { followReceipts, showReceipt } from "./demo.receipts.js";
 
 /** @typedef {{from: string, subject: string, snippet: string}} Mail */
 
@@ -43,7 +44,7 @@ const signInHint = setTimeout(() => showNotice(SIGN_IN_HINT), SIGN_IN_HINT_MS);
 listen("/notify", {
   onEvent(event) {
     showCall("onEvent", event);
-    showMail(event.data);
+    showMail(event);
   },
   onResync(reason) {
     showCall("onResync", reason);
@@ -61,6 +62,7 @@ function showStatus({ state, code = 0, reason }) {
   if (state === "live") {
     showState("live", "Connected");
     showNotice("");
+    followReceipts();
   } else if (SIGNED_OUT_CODES.includes(code)) {
     showState("closed", "Not signed in");
     showNotice(SIGN_IN_HINT);
@@ -95,8 +97,8 @@ async function sendSample() {
   }
 }
 
-/** @param {unknown} data A mail, or any other payload, which is shown as JSON. */
-function showMail(data) {
+/** @param {import("/doorbell.js").Publication} event A mail, or any other payload, which is shown as JSON. */
+function showMail({ data, id }) {
   const mail = asMail(data);
   const { from, subject, snippet } = mail ?? { from: "Event", subject: "", snippet: JSON.stringify(data) };
   const item = find("li", HTMLElement, document.importNode(template.content, true));
@@ -113,6 +115,7 @@ function showMail(data) {
   row.addEventListener("click", () => markRead([row]));
 
   prepend(mails, item, MAILS_MAX);
+  if (id) showReceipt(id, find(".receipt", HTMLElement, row));
   logo.classList.add("ringing");
   showUnreadCount();
 }

@@ -5,6 +5,7 @@ import assert from "node:assert/strict";
 import { once } from "node:events";
 import { connect } from "node:net";
 import { after, test } from "node:test";
+import { eventually } from "./client-network.js";
 import { launchChromium, openPage } from "./support.js";
 
 /** @typedef {import("playwright-core").Page} Page */
@@ -15,6 +16,31 @@ const { origin } = new URL(SIGN_IN_LINK);
 
 const browser = await launchChromium();
 after(() => browser.close());
+
+// This comes first, since no tab may be open or closing.
+test("mail that came while no tab was open is told of, once", async (t) => {
+  await publish({ subject: "Missed" });
+  const cookie = `doorbell_token=${new URL(SIGN_IN_LINK).searchParams.get("token")}`;
+  await eventually(async () => assert.match(await (await fetch(`${origin}/demo/journal`, { headers: { cookie } })).text(), /"offline"/));
+  const page = await signIn(t, SIGN_IN_LINK);
+  await page.getByText("1 mail came while no tab was open").waitFor();
+
+  await page.reload();
+  await page.getByRole("button", { name: "Send me one" }).click();
+  await page.locator(".receipt[data-outcome]").waitFor();
+  assert(await page.locator("#missed").isHidden());
+});
+
+test("a mail is marked once the gateway has its receipt", async (t) => {
+  const page = await signIn(t, SIGN_IN_LINK);
+  // On a busy machine a receipt can miss the demo's three seconds. The mark then says so.
+  let sent = 0;
+  await eventually(async () => {
+    const subject = `Mail ${++sent}.`;
+    await publish({ subject });
+    assert.equal(await page.locator(".mail", { hasText: subject }).locator(".receipt[data-outcome]").textContent(), "✓ Delivered");
+  });
+});
 
 test("a cookie signs in, and mail from NATS and from the button appears", async (t) => {
   const page = await signIn(t, SIGN_IN_LINK);
@@ -100,9 +126,10 @@ async function publish(data) {
  */
 async function screenshot(page, name) {
   if (!SCREENSHOTS) return;
+  await page.locator(".receipt:empty").first().waitFor({ state: "detached" });
   await page.mouse.move(0, 0);
   for (const colorScheme of /** @type {const} */ (["dark", "light"])) {
     await page.emulateMedia({ colorScheme });
-    await page.screenshot({ path: `${SCREENSHOTS}/${name}-${colorScheme}.png`, animations: "disabled" });
+    await page.screenshot({ path: `${SCREENSHOTS}/${name}-${colorScheme}.png`, animations: "disabled", fullPage: true });
   }
 }

@@ -62,6 +62,22 @@ fn send_needs_the_cookie() {
 }
 
 #[test]
+fn journal_is_the_signed_in_users_own() {
+    let demo = Demo::start("");
+    let mut client = demo.gateway.open(demo.token()).connected();
+    let cookie = format!("doorbell_token={}", demo.token());
+    let send = http().post(demo.gateway.url("/demo/send")).header("Cookie", &cookie);
+    assert!(send.body("1").send().unwrap().status().is_success());
+    let id = client.event_after_resyncs()["id"].take();
+
+    assert_eq!(demo.gateway.status("/demo/journal"), 401);
+    eventually("the mail is in the journal", || {
+        let read = http().get(demo.gateway.url("/demo/journal")).header("Cookie", &cookie);
+        read.send().unwrap().text().unwrap().contains(id.as_str().unwrap())
+    });
+}
+
+#[test]
 fn page_is_built_in_and_allows_nothing_inline() {
     let demo = Demo::start("");
     let get = |path| http().get(demo.gateway.url(path)).send().unwrap().headers().clone();
@@ -94,5 +110,6 @@ fn demo_routes_do_not_exist_under_serve() {
     for path in ["/", "/demo.js", "/demo.css", &format!("/signin?token={}", token::of("ann"))] {
         assert_eq!(gateway.status(path), 404, "{path}");
     }
+    assert_eq!(gateway.status("/demo/journal"), 404);
     assert_eq!(gateway.post("/demo/send", "{}").status(), 404);
 }

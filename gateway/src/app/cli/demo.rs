@@ -57,6 +57,10 @@ fn routes(gateway: Arc<Gateway>) -> Router {
         .route("/", asset("html", include_str!("../../../assets/demo.html")))
         .route("/demo.css", asset("css", include_str!("../../../assets/demo.css")))
         .route("/demo.js", asset("javascript", include_str!("../../../assets/demo.js")))
+        .route(
+            "/demo.receipts.js",
+            asset("javascript", include_str!("../../../assets/demo.receipts.js")),
+        )
         .route("/signin", get(sign_in))
         .route("/demo/send", post(send))
         .route("/demo/journal", get(journal))
