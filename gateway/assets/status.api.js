@@ -7,10 +7,12 @@ export class Refusal extends Error {
   /**
    * @param {number} status
    * @param {string} message
+   * @param {number} code The API's error code, if the answer has one.
    */
-  constructor(status, message) {
+  constructor(status, message, code = 0) {
     super(message);
     this.status = status;
+    this.code = code;
   }
 }
 
@@ -39,7 +41,7 @@ export async function call(route, request = {}) {
   });
   if (!response.ok) throw new Refusal(response.status, (await response.text()) || `status ${response.status}`);
   const answer = await response.json();
-  if (answer?.error) throw new Refusal(response.status, answer.error.cause || answer.error.message);
+  if (answer?.error) throw new Refusal(response.status, answer.error.cause || answer.error.message, answer.error.code);
   return answer;
 }
 
@@ -48,10 +50,20 @@ export function explain(error) {
   return error instanceof Refusal ? error.message : "the gateway does not answer";
 }
 
+/**
+ * Whether a command that failed is sure to have had no effect. After an internal error, a proxy's
+ * error or no answer, it may have been carried out.
+ * @param {unknown} error
+ */
+export function hadNoEffect(error) {
+  return error instanceof Refusal && error.status < 500 && error.code !== INTERNAL_ERROR;
+}
+
 /** @param {number} ms */
 export function pause(ms) {
   return new Promise((resolve) => setTimeout(resolve, ms));
 }
 
+const INTERNAL_ERROR = 100;
 /** Longer than the gateway holds a poll. */
 const ANSWER_WAIT_MS = 6000;

@@ -3,7 +3,7 @@
 import { Refusal, call, explain, hasKey, pause, setKey } from "./status.api.js";
 import { SPAN_MAX_MS, drawCharts } from "./status.charts.js";
 import { sample } from "./status.samples.js";
-import { forgetUser, refreshUser } from "./status.user.js";
+import { forgetUser, refreshUser, setPersonalPrefix } from "./status.user.js";
 import { byId, clock, count, duration, element, input, onSubmit } from "./status.view.js";
 
 /** @typedef {import("./status.samples.js").Figures} Figures */
@@ -22,6 +22,7 @@ let takenOverAt = 0;
 onSubmit("sign-in", () => {
   setKey(input("key").value.trim());
   input("key").value = "";
+  byId("key-fault").textContent = "";
   byId("sign-in").hidden = true;
   follow();
 });
@@ -38,7 +39,7 @@ async function follow() {
       showTrouble(error);
     }
     if (samples.length > 0) drawCharts(samples);
-    refreshUser();
+    if (!document.hidden) refreshUser();
     await pause(INTERVAL_MS);
   }
 }
@@ -59,7 +60,10 @@ function show(figures) {
 
   main.hidden = false;
   byId("users-off").hidden = !figures.api_disabled;
-  for (const id of ["user", "watch"]) byId(id).hidden = figures.api_disabled;
+  for (const id of ["user", "timeline", "watch"]) byId(id).hidden = figures.api_disabled;
+  byId("journal-off").hidden = figures.has_journal;
+  byId("journal").hidden = !figures.has_journal;
+  setPersonalPrefix(figures.personal_prefix);
   if (!document.hidden && now - nodesCountedAt > NODES_INTERVAL_MS) countNodes();
 }
 
@@ -96,11 +100,12 @@ async function countNodes() {
   nodesCountedAt = Date.now();
   const note = byId("nodes-note");
   try {
-    /** @type {NodeInfo[]} */
-    const nodes = (await call("nodes")).result.nodes;
+    /** @type {{nodes: NodeInfo[], partial?: boolean}} */
+    const { nodes, partial } = (await call("nodes")).result;
     byId("node-rows").replaceChildren(...nodes.sort((one, other) => one.name.localeCompare(other.name)).map(nodeRow));
-    const scope = nodes.length > 1 ? "The charts are of this node alone." : "Other nodes appear if they share a Redis or NATS engine.";
-    Object.assign(note, { className: "note", textContent: `Counted at ${clock(Date.now())}. ${scope}` });
+    const scope = nodes.length > 1 ? "The charts are of this node alone." : "Other nodes appear if they share a bus or an engine.";
+    const textContent = `Counted at ${clock(Date.now())}. ${partial ? "A node did not answer, and is not listed." : scope}`;
+    Object.assign(note, { className: partial ? "note waiting" : "note", textContent });
   } catch (error) {
     Object.assign(note, { className: "note bad", textContent: `Could not count the nodes: ${explain(error)}.` });
   }
@@ -111,5 +116,9 @@ function nodeRow(node) {
   const name = element("td", "", node.name);
   if (node.uid === samples.at(-1)?.figures.uid) name.append(" ", element("span", "chip", "this node"));
   const rest = [node.version, duration(Math.max(node.uptime, 1)), ...[node.num_clients, node.num_users, node.num_channels].map(count)];
-  return element("tr", "", name, ...rest.map((text) => element("td", "", text)));
+  const cells = rest.map((text) => element("td", "", text));
+  // A narrow screen has no room for the table's head, so each cell shows its own.
+  const heads = byId("nodes").querySelectorAll("th");
+  cells.forEach((cell, index) => (cell.dataset.label = heads[index + 1].textContent ?? ""));
+  return element("tr", "", name, ...cells);
 }

@@ -9,6 +9,8 @@
  * @property {string} version
  * @property {string | null} objection
  * @property {boolean} api_disabled
+ * @property {boolean} has_journal
+ * @property {string} personal_prefix
  * @property {number} connections
  * @property {number} published
  * @property {number} delivered

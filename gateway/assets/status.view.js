@@ -32,6 +32,33 @@ export function onSubmit(id, handle) {
   });
 }
 
+/**
+ * Makes `rows` the children of `list`. Rows that have not changed stay, and so do the focus and a
+ * selection in them.
+ * @param {HTMLElement} list
+ * @param {HTMLElement[]} rows
+ */
+export function setRows(list, rows) {
+  const old = Map.groupBy(list.children, (row) => row.outerHTML);
+  const wanted = rows.map((row) => old.get(row.outerHTML)?.shift() ?? row);
+  for (const row of [...old.values()].flat()) row.remove();
+  wanted.forEach((row, index) => list.children[index] === row || list.insertBefore(row, list.children[index] ?? null));
+}
+
+/** @type {Map<string, ReturnType<typeof setTimeout>>} */
+const expiries = new Map();
+const OUTCOME_SHOWN_MS = 60_000;
+
+/**
+ * Shows how an action ended, for a minute. With no text, it takes the last message away.
+ * @param {string} id
+ */
+export function showOutcome(id, tone = "", text = "") {
+  Object.assign(byId(id), { className: `note ${tone}`, textContent: text });
+  clearTimeout(expiries.get(id));
+  if (text) expiries.set(id, setTimeout(showOutcome, OUTCOME_SHOWN_MS, id));
+}
+
 /** @param {number} value */
 export function count(value) {
   return value.toLocaleString("en", { maximumFractionDigits: value < 10 ? 1 : 0 });
@@ -68,4 +95,14 @@ export function duration(seconds) {
 /** @param {number} unixMs */
 export function clock(unixMs) {
   return new Date(unixMs).toLocaleTimeString("en-GB");
+}
+
+/**
+ * The time of day, with the date unless that is today's.
+ * @param {number} unixSeconds
+ */
+export function moment(unixSeconds) {
+  const date = new Date(unixSeconds * 1000);
+  if (date.toDateString() === new Date().toDateString()) return clock(date.getTime());
+  return date.toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "medium" });
 }

@@ -2,6 +2,8 @@
 
 use std::process::Command;
 
+use crate::engine::cluster;
+use crate::reports::Endpoint;
 use crate::support::*;
 
 #[test]
@@ -18,7 +20,14 @@ fn inbox_shows_mail_published_on_nats() {
 #[ignore = "needs Node.js and Chromium; run scripts/test"]
 fn status_page_shows_and_does_all_that_it_offers() {
     let [gateway, successor, disabled, keyless] = [
-        json!({"node.name": "<b>first</b>", "http_server.path_prefix": "/push"}),
+        json!({
+            "node.name": "<b>first</b>",
+            "http_server.path_prefix": "/push",
+            "journal.size": 16 << 20,
+            "channel.without_namespace": {"history_size": 5, "history_ttl": "1h"},
+            // A poll waits this long, so the page finds it.
+            "client.ping_interval": "1h",
+        }),
         json!({"node.name": "second"}),
         json!({"http_api.disabled": true, "http_api.insecure": true}),
         json!({"http_api.key": null}),
@@ -38,13 +47,54 @@ fn status_page_shows_and_does_all_that_it_offers() {
     );
 }
 
-fn run(file: &str, settings: &[(&str, &str)]) {
+#[test]
+#[ignore = "needs nats-server, Node.js and Chromium; run scripts/test"]
+fn frozen_tab_is_reported_and_its_story_is_on_the_other_nodes_page() {
+    let (endpoint, broker) = (Endpoint::start(), Broker::running(BrokerKind::Nats));
+    let nodes: [_; 2] = cluster(&endpoint.settings(json!({
+        "bus.url": broker.url(),
+        "journal.size": 1 << 20,
+        "client.allowed_origins": ["http://127.0.0.1:*"],
+        "client.subscribe_to_user_personal_channel.personal_channel_namespace": "quick",
+    })));
+    nodes.iter().for_each(|node| node.wait_for_metric("doorbell_report_nodes", 2));
+    let printed = run(
+        "frozen-tab.test.js",
+        &[
+            ("TAB_NODE", &nodes[0].url("")),
+            ("OTHER_NODE", &nodes[1].url("")),
+            ("API_KEY", API_KEY),
+            ("SECRET", token::SECRET),
+        ],
+    );
+
+    // The backend has been told the same as support.
+    for (outcome, kind, reason) in [
+        ("acknowledged", "delivered", Value::Null),
+        ("unacknowledged", "undelivered", json!("unacknowledged")),
+        ("offline", "undelivered", json!("offline")),
+    ] {
+        let (_, rest) = printed.split_once(&format!("the {outcome} event is ")).unwrap();
+        let report = endpoint.report_of(&json!(rest.split_whitespace().next()));
+        assert_eq!((&report["kind"], &report["reason"]), (&json!(kind), &reason));
+    }
+}
+
+#[test]
+#[ignore = "needs Node.js, Chromium and openssl; run scripts/test"]
+fn web_push_example_pushes_what_was_not_delivered() {
+    run("web-push.test.js", &[("DOORBELL", BINARY)]);
+}
+
+/// Returns what the file has printed.
+fn run(file: &str, settings: &[(&str, &str)]) -> String {
     let output = Command::new("node")
         .arg(file)
         .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/js"))
         .envs(settings.iter().copied())
         .output()
         .expect("Node.js is installed");
-    let report = [output.stdout, output.stderr].concat();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&report));
+    let report = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(output.status.success(), "{report}");
+    report
 }

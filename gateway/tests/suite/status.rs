@@ -4,7 +4,8 @@ use crate::engine::{engine_at, store};
 use crate::support::*;
 
 const ABOUT_THE_NODE: [&str; 2] = ["figures", "nodes"];
-const ABOUT_USERS: [&str; 5] = ["user", "watch", "unwatch", "publish", "disconnect"];
+const ABOUT_USERS: [&str; 6] =
+    ["connections", "journal", "watch", "unwatch", "publish", "disconnect"];
 
 #[test]
 fn the_page_needs_no_key_and_allows_nothing_inline_or_foreign() {
@@ -18,6 +19,14 @@ fn the_page_needs_no_key_and_allows_nothing_inline_or_foreign() {
 }
 
 #[test]
+fn a_trailing_slash_leads_to_the_page() {
+    let gateway = Gateway::start();
+    let response = http().get(gateway.url("/status/")).send().unwrap();
+    assert_eq!(response.status(), 307);
+    assert_eq!(response.headers()["location"], "../status");
+}
+
+#[test]
 fn data_needs_the_key_in_a_header() {
     let gateway = Gateway::start();
     for route in every_route() {
@@ -26,7 +35,7 @@ fn data_needs_the_key_in_a_header() {
         assert_eq!(status(&gateway, route, Some("a-wrong-key")), 401, "{route}");
         assert_eq!(status(&gateway, route, Some(API_KEY)), 200, "{route}");
     }
-    assert_eq!(gateway.metric(r#"doorbell_refused_total{reason="api_key"}"#), 7.0);
+    assert_eq!(gateway.metric(r#"doorbell_refused_total{reason="api_key"}"#), 8.0);
     gateway.process.wait_for_log("refused the status page");
     let log = gateway.process.stderr();
     assert!(!log.contains(API_KEY) && !log.contains("a-wrong-key"), "{log}");
@@ -87,24 +96,22 @@ fn a_look_up_describes_the_users_own_connections() {
     let _bob = gateway.open(&token::with(json!({"sub": "bob", "channels": ["#ann"]}))).connected();
     gateway.publish("#ann", 1);
 
-    let mut found = ask(&gateway, "user", json!({"user": "ann"}));
+    let mut found = look_up(&gateway, "ann");
+    let node = ask(&gateway, "figures", json!({}))["name"].take();
     found["connections"].as_array_mut().unwrap().sort_by_key(|one| one["client"] != client);
     let connections = json!([
         {
-            "client": client, "transport": "WebSocket", "protocol": "/notify", "expires": expires,
-            "info": "[1]", "channel_count": 2,
-            "channels": [{"name": "#ann", "offset": 1}, {"name": "news", "offset": 0}],
+            "client": client, "node": node, "transport": "websocket", "protocol": "/notify",
+            "expires": expires, "info": "[1]", "channel_count": 2, "channels": ["#ann", "news"],
+            "offsets": {"#ann": 1, "news": 0},
         },
         {
-            "client": sdk.id(), "transport": "WebSocket", "protocol": "SDK, JSON", "expires": 0,
-            "info": "", "channel_count": 0, "channels": [],
+            "client": sdk.id(), "node": node, "transport": "websocket", "protocol": "SDK, JSON",
+            "channels": [],
         },
     ]);
-    assert_eq!(
-        found,
-        json!({"personal": "#ann", "count": 2, "complete": true, "connections": connections})
-    );
-    assert_eq!(ask(&gateway, "user", json!({"user": "eve"}))["count"], 0);
+    assert_eq!(found, json!({"count": 2, "connections": connections}));
+    assert_eq!(look_up(&gateway, "eve")["count"], 0);
 
     assert_eq!(tab.data(), 1);
     gateway.publish("#ann", 2);
@@ -113,14 +120,14 @@ fn a_look_up_describes_the_users_own_connections() {
 
 #[test]
 fn a_look_up_counts_all_and_lists_a_part() {
-    let gateway = Gateway::start();
-    let channels: Vec<_> = (0..70).map(|number| format!("room{number}")).collect();
+    let gateway = Gateway::with(json!({"client.channel_limit": 200}));
+    let channels: Vec<_> = (0..130).map(|number| format!("room{number}")).collect();
     let token = token::with(json!({"sub": "ann", "channels": channels, "info": "i".repeat(300)}));
     let _tabs: Vec<_> = (0..110).map(|_| gateway.open(&token).connected()).collect();
-    let found = ask(&gateway, "user", json!({"user": "ann"}));
+    let found = look_up(&gateway, "ann");
     assert_eq!((&found["count"], length(&found["connections"])), (&json!(110), 100));
     let first = &found["connections"][0];
-    assert_eq!((&first["channel_count"], length(&first["channels"])), (&json!(71), 64));
+    assert_eq!((&first["channel_count"], length(&first["channels"])), (&json!(131), 128));
     assert_eq!(first["info"].as_str().unwrap().len(), 256);
 }
 
@@ -129,15 +136,19 @@ fn bad_requests_are_told_the_cause() {
     let gateway = Gateway::start();
     let many: Vec<_> = (0..129).map(|number| number.to_string()).collect();
     for (route, request, cause) in [
-        ("user", json!({"user": ""}), "not empty"),
-        ("user", json!({"user": "u".repeat(1024)}), "1024 bytes"),
-        ("user", json!(["ann"]), "expected a JSON object"),
+        ("connections", json!(["ann"]), "expected a JSON object"),
         ("watch", json!({"channels": many}), "at most 128 channels"),
         ("watch", json!({"channels": ["c".repeat(1025)]}), "1024 bytes"),
     ] {
         let response = gateway.post(&format!("/status/~{route}"), request.to_string());
         assert_eq!(response.status(), 400, "{cause}");
         assert_contains(&response.text().unwrap(), cause);
+    }
+    for (route, user, cause) in
+        [("connections", "", "user's id"), ("journal", "ann", "journal.size")]
+    {
+        let answer = ask(&gateway, route, json!({"user": user}));
+        assert_contains(&answer["error"]["cause"].to_string(), cause);
     }
 }
 
@@ -192,7 +203,7 @@ fn watches_are_limited_and_those_that_nobody_polls_expire() {
 
 #[test]
 #[ignore = "needs redis-server; run scripts/test"]
-fn on_a_shared_engine_only_the_look_up_stops_at_this_node() {
+fn on_a_shared_engine_everything_reaches_the_other_node() {
     let broker = store(BrokerKind::Redis);
     let [here, there] =
         [(); 2].map(|()| Gateway::with(engine_at(BrokerKind::Redis, broker.address)));
@@ -202,7 +213,7 @@ fn on_a_shared_engine_only_the_look_up_stops_at_this_node() {
         length(&ask(&here, "nodes", json!({}))["result"]["nodes"]) == 2
     });
     let mut ann = there.connect("ann");
-    assert_eq!(ask(&here, "user", json!({"user": "ann"}))["count"], 0);
+    assert_eq!(look_up(&here, "ann")["count"], 1);
 
     let id = open_watch(&here);
     there.publish("#ann", 1);
@@ -233,6 +244,11 @@ fn ask(gateway: &Gateway, route: &str, request: Value) -> Value {
     assert_eq!(response.status(), 200, "{:?}", response.text());
     assert_eq!(response.headers()["cache-control"], "no-store");
     response.json().unwrap()
+}
+
+#[track_caller]
+fn look_up(gateway: &Gateway, user: &str) -> Value {
+    ask(gateway, "connections", json!({"user": user}))["result"].take()
 }
 
 fn open_watch(gateway: &Gateway) -> Value {

@@ -1,11 +1,14 @@
 //! The page's files, which hold no data.
 
 use axum::Router;
+use axum::response::Redirect;
 use axum::routing::get;
 use http::header;
 
 pub fn routes() -> Router {
-    FILES.iter().fold(Router::new(), |router, &(path, media_type, text)| {
+    // The address is relative, so that it holds under a proxy's prefix.
+    let router = Router::new().route("/status/", get(async || Redirect::temporary("../status")));
+    FILES.iter().fold(router, |router, &(path, media_type, text)| {
         let headers = [
             (header::CONTENT_TYPE, media_type),
             (header::CONTENT_SECURITY_POLICY, POLICY),
@@ -24,10 +27,14 @@ const FILES: &[(&str, &str, &str)] = &[
     ("/status/status.js", SCRIPT, include_str!("../../../assets/status.js")),
     ("/status/status.api.js", SCRIPT, include_str!("../../../assets/status.api.js")),
     ("/status/status.charts.js", SCRIPT, include_str!("../../../assets/status.charts.js")),
+    ("/status/status.devices.js", SCRIPT, include_str!("../../../assets/status.devices.js")),
+    ("/status/status.publish.js", SCRIPT, include_str!("../../../assets/status.publish.js")),
     ("/status/status.samples.js", SCRIPT, include_str!("../../../assets/status.samples.js")),
+    ("/status/status.timeline.js", SCRIPT, include_str!("../../../assets/status.timeline.js")),
     ("/status/status.user.js", SCRIPT, include_str!("../../../assets/status.user.js")),
     ("/status/status.view.js", SCRIPT, include_str!("../../../assets/status.view.js")),
     ("/status/status.watch.js", SCRIPT, include_str!("../../../assets/status.watch.js")),
+    ("/status/status.words.js", SCRIPT, include_str!("../../../assets/status.words.js")),
 ];
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
