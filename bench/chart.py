@@ -32,7 +32,9 @@ def render(results: Results, columns: list[str]) -> str:
 
 
 def panel(results: Results, column: str) -> list[str]:
-    cells = {server: compared(results, server, column) for server in results}
+    # The row for receipts has another baseline, so its bar would mislead.
+    drawn = [server for server in results if not SERVERS[server].has_reports]
+    cells = {server: compared(results, server, column) for server in drawn}
     medians = {server: median(figures) for server, figures in cells.items() if figures}
     cut = OUTLIER_FACTOR * median(medians.values())
     longest = min(max(medians.values()), cut)

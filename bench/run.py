@@ -2,6 +2,7 @@
 
 A cell is the median of the rounds, with the least and the most. CPU is a ratio to Bun's, and in
 microseconds for Bun itself or when Bun is left out. A server with TLS is compared with Bun with TLS.
+Doorbell with receipts, reports and a journal is compared with plain Doorbell.
 docs/performance.md describes the work.
 """
 
@@ -63,7 +64,7 @@ def compare(servers: list[str], columns: list[str], rounds: int, seconds: float)
         for workload in dict.fromkeys(COLUMNS[column].workload for column in columns):
             # The order turns round each time, so that no server always goes first.
             for server in reversed(results) if turn % 2 else results:
-                if workload == "heartbeat" and not SERVERS[server].heartbeat_env:
+                if not SERVERS[server].runs(workload):
                     continue
                 print(f"Round {turn + 1}, {workload}, {server}: ", end="", file=sys.stderr)
                 sys.stderr.flush()

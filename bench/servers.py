@@ -21,7 +21,7 @@ START_SECONDS_MAX = 10
 @dataclass(frozen=True)
 class Server:
     title: str
-    # Formatted with root, port, api_port, tls_port and secret, and run in a fresh folder.
+    # Formatted with root, port, api_port, tls_port, reports_port and secret, and run in a fresh folder.
     command: tuple[str, ...]
     # It serves clients on tls_port, with cert.pem and key.pem of that folder, and the API on port.
     has_tls: bool = False
@@ -34,11 +34,21 @@ class Server:
     dialect: str = "batch"
     has_api_port: bool = False
     has_garbage: bool = False
+    # It sends reports to the driver, on reports_port.
+    has_reports: bool = False
 
     @property
     def baseline(self) -> str:
         """The server whose CPU its own is a ratio to."""
+        if self.has_reports:
+            return "doorbell"
         return "bun-tls" if self.has_tls else "bun"
+
+    def runs(self, workload: str) -> bool:
+        if workload == "heartbeat":
+            return bool(self.heartbeat_env)
+        # Receipts are measured for events to one user, where each makes a report.
+        return not (self.has_reports and workload in ("fanout", "burst"))
 
     def with_tls(self, command: tuple[str, ...]) -> "Server":
         return replace(self, title=f"{self.title}, TLS", command=command, has_tls=True)
@@ -60,6 +70,14 @@ DOORBELL_TLS = (
     "DOORBELL_HTTP_SERVER_TLS_CERT_PEM=cert.pem",
     "DOORBELL_HTTP_SERVER_TLS_KEY_PEM=key.pem",
 )
+DOORBELL_RECEIPTS = (
+    "DOORBELL_CHANNEL_WITHOUT_NAMESPACE_ACK_TIMEOUT=5s",
+    f"DOORBELL_REPORTS_ENDPOINT=http://{HOST}:{{reports_port}}/",
+    "DOORBELL_REPORTS_KEY=whsec_{secret}",
+    "DOORBELL_REPORTS_KINDS=delivered undelivered online offline",
+    # The first 2,000 clients fill it, so it is no part of the idle bytes.
+    "DOORBELL_JOURNAL_SIZE=65536",
+)
 
 SERVERS = {
     "doorbell": Server("Doorbell", ("env", *DOORBELL, "--port={port}"), heartbeat_env=HEARTBEATS),
@@ -67,6 +85,11 @@ SERVERS = {
         "Doorbell without io_uring",
         ("env", "DOORBELL_RUNTIME_IO_URING=false", *DOORBELL, "--port={port}"),
         heartbeat_env=HEARTBEATS,
+    ),
+    "receipts": Server(
+        "Doorbell with receipts, against Doorbell",
+        ("env", *DOORBELL_RECEIPTS, *DOORBELL, "--port={port}"),
+        has_reports=True,
     ),
     "bun": Server("Bun", BUN, prepare=("scripts/install-test-tools", "bun"), has_garbage=True),
     "gobwas": Server(
@@ -110,14 +133,12 @@ def running(server: Server, core: int, beats: bool) -> Iterator[list[str]]:
     with socket.create_server((HOST, 0)) as first, socket.create_server((HOST, 0)) as second:
         port = first.getsockname()[1]
         tls_port = second.getsockname()[1]
-    # No server has both a port for TLS and one for its API.
+    # No server needs a second port for more than one of TLS, its API and its reports.
     api_port = tls_port if server.has_api_port else port
     client_port = tls_port if server.has_tls else port
     secret = secrets.token_hex(16)
-    command = [
-        word.format(root=ROOT, port=port, api_port=api_port, tls_port=tls_port, secret=secret)
-        for word in server.command
-    ]
+    ports = {"port": port, "api_port": api_port, "tls_port": tls_port, "reports_port": tls_port}
+    command = [word.format(root=ROOT, secret=secret, **ports) for word in server.command]
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as log:
         make_certificate(folder)
         if server.config:
@@ -139,6 +160,7 @@ def running(server: Server, core: int, beats: bool) -> Iterator[list[str]]:
                 f"--secret={secret}",
                 *([f"--tls={folder}/cert.pem"] if server.has_tls else []),
                 *(["--collect"] if server.has_garbage else []),
+                *([f"--reports={HOST}:{tls_port}"] if server.has_reports else []),
             ]
         except Exception:
             log.seek(0)

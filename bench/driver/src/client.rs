@@ -92,6 +92,12 @@ impl Client {
         }
     }
 
+    fn send_frame(&mut self, opcode: Opcode, payload: &[u8]) -> Result<()> {
+        let mut frame = Vec::new();
+        write_frame(opcode, payload, Some([1, 2, 3, 4]), &mut frame);
+        self.send(&frame)
+    }
+
     fn handle_input(&mut self, mut input: &mut [u8], hear: &mut impl FnMut(Heard)) -> Result<()> {
         if let Some(head) = &mut self.head {
             let held = head.len();
@@ -103,20 +109,24 @@ impl Client {
         while let Some(frame) = self.decoder.decode(&mut input, &RULES)? {
             match frame {
                 Frame::Text(text) => match serde_json::from_str(&text)? {
-                    Push { r#pub: Some(Publication { data }), .. } => {
+                    Push { r#pub: Some(Publication { data, id }), .. } => {
                         let is_mine = data.to.is_none_or(|user| user == self.user);
                         let due = self.events;
                         ensure!(is_mine && data.seq == due, "got {data:?} in place of event {due}");
                         self.events += 1;
+                        if let Some(id) = id {
+                            self.send_frame(
+                                Opcode::Text,
+                                format!(r#"{{"ack":["{id}"]}}"#).as_bytes(),
+                            )?;
+                        }
                         hear(Heard::Event(data));
                     }
                     Push { connect: Some(_), .. } => hear(Heard::Greeting),
                     _ => ensure!(text == "{}", "got {text}"),
                 },
                 Frame::Ping(payload) => {
-                    let mut pong = Vec::new();
-                    write_frame(Opcode::Pong, &payload, Some([1, 2, 3, 4]), &mut pong);
-                    self.send(&pong)?;
+                    self.send_frame(Opcode::Pong, &payload)?;
                     hear(Heard::Ping);
                 }
                 other => bail!("got {other:?}"),
@@ -135,6 +145,8 @@ struct Push {
 #[derive(Deserialize)]
 struct Publication {
     data: Event,
+    /// Only an event that needs a receipt has one.
+    id: Option<String>,
 }
 
 const NONCE: [u8; 16] = [7; 16];

@@ -16,6 +16,7 @@ use serde_json::json;
 
 use crate::client::{Client, Heard};
 use crate::dialect::{self, Dialect, Event, SHARED_CHANNEL};
+use crate::endpoint::Endpoint;
 use crate::publisher::Publisher;
 use crate::{Options, tls};
 
@@ -23,6 +24,7 @@ pub struct Load<'a> {
     options: &'a Options,
     audience: Audience,
     tls: Option<Arc<ClientConfig>>,
+    endpoint: Option<Arc<Endpoint>>,
     poll: Poll,
     ready: Events,
     buffer: Vec<u8>,
@@ -53,6 +55,7 @@ impl<'a> Load<'a> {
             options,
             audience,
             tls: options.tls.as_deref().map(tls::config).transpose()?,
+            endpoint: options.reports.map(Endpoint::start).transpose()?,
             poll: Poll::new()?,
             ready: Events::with_capacity(1024),
             buffer: vec![0; 256 << 10],
@@ -86,7 +89,7 @@ impl<'a> Load<'a> {
             }
             self.turn().with_context(|| format!("with {} connected", self.subscribed))?;
         }
-        Ok(())
+        self.wait_for_reports()
     }
 
     /// Publishes `count` events at once, and waits until all have arrived.
@@ -128,6 +131,15 @@ impl<'a> Load<'a> {
             }
         }
         Ok(self.pings - before)
+    }
+
+    /// Waits for the reports of all clients and events so far, if the server sends reports.
+    pub fn wait_for_reports(&mut self) -> Result<()> {
+        if let Some(endpoint) = &self.endpoint {
+            endpoint.wait_for(self.subscribed, self.published)?;
+            self.last_activity = Instant::now();
+        }
+        Ok(())
     }
 
     pub fn collect_garbage(&mut self) -> Result<()> {

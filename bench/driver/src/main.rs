@@ -5,6 +5,7 @@
 
 mod client;
 mod dialect;
+mod endpoint;
 mod load;
 mod meter;
 mod publisher;
@@ -39,6 +40,9 @@ struct Options {
     /// Signs the tokens, and is the API key
     #[arg(long)]
     secret: String,
+    /// Take Doorbell's reports here, and fail unless every user and every event is reported
+    #[arg(long)]
+    reports: Option<SocketAddr>,
     /// POST /collect before memory is read, so that garbage does not count
     #[arg(long)]
     collect: bool,

@@ -45,6 +45,7 @@ fn connect(options: &Options, users: usize) -> Result<Value> {
     for _ in 0..users / 1000 {
         load.publish(1000)?;
     }
+    load.wait_for_reports()?;
     Ok(json!({ "bytes": bytes, "cpu_us": cpu_us }))
 }
 
@@ -66,6 +67,7 @@ fn deliver(options: &Options, users: usize, audience: Audience, batch: usize) ->
         while start.elapsed() < duration {
             load.publish(batch)?;
         }
+        load.wait_for_reports()?;
         anyhow::Ok(load.delivered() - before)
     };
     publish_for(WARM_UP)?;
@@ -79,6 +81,7 @@ fn latency(options: &Options, users: usize) -> Result<Value> {
     load.connect(users)?;
     load.pace(EVENTS_PER_SECOND, WARM_UP)?;
     let mut delays = load.pace(EVENTS_PER_SECOND, Duration::try_from_secs_f64(options.seconds)?)?;
+    load.wait_for_reports()?;
     delays.sort_unstable();
     let micros = |percent: usize| {
         let delay = delays.get(delays.len() * percent / 100).context("no event was due")?;
