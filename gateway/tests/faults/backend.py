@@ -13,6 +13,7 @@ from brokers import Nats
 from checker import Ledger, Sent
 from clients import PATHS, Client
 from gateways import Site
+from machinery import rest
 
 PAUSE = 0.1
 
@@ -41,12 +42,13 @@ class Backend:
             await asyncio.sleep(PAUSE)
         self.ledger.commands += 1
 
-    async def keep_publishing(self, channel: str, retries: bool) -> None:
+    async def keep_publishing(self, channel: str, retries: bool, pause: float = 6 * PAUSE) -> None:
         """In short runs with no pause, since those are what can get out of order."""
         for number in count(1):
             await self.publish(channel, number, retries)
             self.progress[channel] = self.ledger.events[channel, number].confirmed or 0
-            await asyncio.sleep(random.choice([0, 0, 3 * PAUSE]))
+            if random.random() < 1 / 3:
+                await rest(pause)
 
     async def keep_granting(self, user: str) -> None:
         """Subscribes a user to a new channel, publishes there, unsubscribes, and publishes again."""
@@ -55,7 +57,7 @@ class Backend:
             if turn % 2 or not await self.grant_by_batch(grant):
                 await self.command("subscribe", grant)
                 await self.publish(grant["channel"], 2, retries=True, granted=(user, asked))
-            await asyncio.sleep(random.choice([0, 5 * PAUSE]))
+            await (rest(5 * PAUSE) if random.random() < 1 / 2 else asyncio.sleep(0))
             await self.command("unsubscribe", grant)
             await self.publish(grant["channel"], 3, retries=True, is_forbidden=True)
             self.progress["granting"] = time.monotonic()
@@ -105,7 +107,7 @@ class Backend:
                         writer.write(b"PONG\r\n")
                     if len(unsure) > 1 / PAUSE:
                         unsure.popleft().confirmed = time.monotonic()
-                    await asyncio.sleep(PAUSE)
+                    await rest(PAUSE)
                 writer.close()
             # Order holds only within one connection to the broker.
             await asyncio.sleep(1)

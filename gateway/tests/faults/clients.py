@@ -46,7 +46,7 @@ class Client:
     async def keep_posting_receipts(self) -> None:
         """Each post goes to any gateway, and is not tried again."""
         while self.protocol == "notify" and self.carrier != "websocket":
-            await asyncio.sleep(random.uniform(0, 1))
+            await asyncio.sleep(random.uniform(0, 2))
             if self.receipts:
                 url, query = f"{(await self.site.pick()).url}/notify/ack", {"token": self.token}
                 with suppress(aiohttp.ClientError, OSError):

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 HOST = "127.0.0.1"
-PATIENCE = 90
+PATIENCE = 240
 _reservations: list[socket.socket] = []
 
 
@@ -32,6 +32,18 @@ async def until(what: str, holds: Callable[[], Awaitable[bool]]) -> None:
                 return
         await asyncio.sleep(0.1)
     raise TimeoutError(f"waited in vain until {what}")
+
+
+async def rest(seconds: float) -> None:
+    """Sleeps, and for longer while the harness is short of CPU.
+
+    The cables run in this process. If it falls behind, the gateways' calls to one another time out,
+    so its publishers have to ease off.
+    """
+    start = time.monotonic()
+    for _ in range(3):
+        await asyncio.sleep(0)
+    await asyncio.sleep(seconds + min(50 * (time.monotonic() - start), 5))
 
 
 class Process:

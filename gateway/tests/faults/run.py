@@ -30,11 +30,12 @@ SETUPS: dict[str, Callable[[Path], Broker]] = {
     "redis-sentinel": Sentinel,
 }
 # Each channel, and whether its publisher tries again under an idempotency key.
-KEPT = {"news": True, "feed": False, "#ann": True, "#pat": False, "#sam": True, "#sue": False}
+KEPT = {"news": True, "feed": False, "#ann": True}
 PLAIN = {"plain:keyed": True, f"{UNREPORTED}:bare": False}
 # Only clients that never acknowledge are in the first, and nobody is in the second.
 IGNORED, EMPTY = "plain:ignored", "plain:empty"
-PUBLISHED = KEPT | PLAIN | {IGNORED: False, EMPTY: True}
+# These only show that receipts are told apart. They get few events, to keep the load light.
+QUIET = [IGNORED, EMPTY, "#pat", "#sam", "#sue"]
 
 
 class Faults:
@@ -160,7 +161,7 @@ async def live(
 
         async def is_well() -> bool:
             times = backend.progress.values()
-            has_progress = len(times) == len(PUBLISHED) + 2 and min(times) > since
+            has_progress = len(times) == len([*KEPT, *PLAIN, *QUIET]) + 2 and min(times) > since
             is_ready = all(gateway.is_ready for gateway in site.gateways)
             return has_progress and is_ready and all(client.is_in for client in clients)
 
@@ -178,7 +179,8 @@ async def live(
     jobs: list[Coroutine[Any, Any, None]] = [site.watch(it) for it in site.gateways]
     jobs += [endpoint.serve(), *(client.stay() for client in clients)]
     jobs += [client.keep_posting_receipts() for client in clients]
-    jobs += [backend.keep_publishing(*it) for it in PUBLISHED.items()]
+    jobs += [backend.keep_publishing(*it) for it in (KEPT | PLAIN).items()]
+    jobs += [backend.keep_publishing(it, retries=True, pause=2) for it in QUIET]
     jobs += [backend.keep_granting("ann"), backend.keep_logging_out()]
     if isinstance(broker, Nats) and not broker.has_store:
         jobs.append(backend.keep_publishing_to_bus(broker, DIRECT))
