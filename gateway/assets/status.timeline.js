@@ -48,9 +48,9 @@ export function showTimeline(journal) {
   const { entries, complete_since, partial } = (shown = journal);
   setRows(byId("story"), entries.slice(-rowsMax).reverse().map(row));
   Object.assign(byId("timeline-hint"), { className: "empty", textContent: "The journal has nothing about this user.", hidden: entries.length > 0 });
-  const nodes = partial ? "the nodes that answered" : "the nodes that are running";
+  const nodes = partial ? ", for the nodes that answered" : "";
   const part = entries.length > rowsMax ? ` The newest ${count(rowsMax)} of ${count(entries.length)} entries are shown.` : "";
-  byId("timeline-note").textContent = `Complete since ${moment(complete_since)}, for ${nodes}.${part}`;
+  byId("timeline-note").textContent = `Complete since ${moment(complete_since)}${nodes}.${part}`;
   byId("timeline-older").hidden = !part;
   byId("timeline-partial").hidden = !partial;
 }

@@ -207,7 +207,7 @@ impl Receiver {
 
     fn refuse(&self, cause: &str) {
         self.metrics.bus_invalid.inc();
-        throttled!(warn, cause = ?shortened(cause), "refused a request from the bus");
+        throttled!(warn, cause = shortened(cause), "refused a request from the bus");
     }
 }
 

@@ -178,7 +178,9 @@ impl UserCommand {
 /// The empty id is that of every anonymous client.
 fn check_user(user: &str) -> Result<(), Error> {
     let is_valid = (1..CHANNEL_BYTES_MAX).contains(&user.len());
-    is_valid.then_some(()).ok_or_else(|| Error::invalid("a user's id must have 1 to 1,023 bytes"))
+    is_valid
+        .then_some(())
+        .ok_or_else(|| Error::invalid("a user's id is missing, empty or over 1,023 bytes"))
 }
 
 /// In one call of `user_status`.

@@ -126,12 +126,6 @@ pub enum Fault {
 }
 
 impl Fault {
-    pub fn code(&self) -> u32 {
-        match self {
-            Self::Error(Error { code, .. }) | Self::Disconnect(Disconnect { code, .. }) => *code,
-        }
-    }
-
     /// What is known of why, in words.
     pub fn cause(&self) -> &str {
         match self {

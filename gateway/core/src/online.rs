@@ -33,6 +33,8 @@ struct State {
     away_ms: u64,
     /// How many calls of [`Online::list`] are under way.
     listings: usize,
+    /// Being connected does not show that a user is held, until all have arrived again.
+    is_unsure: bool,
 }
 
 pub type User = CompactString;
@@ -74,6 +76,8 @@ pub enum Output {
     Report {
         is_online: bool,
     },
+    /// She came and went while there was no room for a report.
+    Unreported,
     /// Whether this node holds her from now on.
     Holds(bool),
 }
@@ -155,7 +159,8 @@ impl Online {
         let state = &mut *self.state.lock();
         let Some(ours @ Change { stage, since, asked, .. }) = state.changing.get(user).copied()
         else {
-            if message != Message::Held && self.is_on() && self.is_connected(hub, user) {
+            let is_held = self.is_on() && !state.is_unsure && self.is_connected(hub, user);
+            if message != Message::Held && is_held {
                 state.send(user, Message::Held);
             }
             return;
@@ -192,11 +197,12 @@ impl Online {
 
     /// Goes on with one user whose time has come, and returns whether there was one.
     /// `is_answered` says whether every node has had its chance to answer what was asked at a time,
-    /// or, given `None`, whether there is nobody to ask.
+    /// or, given `None`, whether there is nobody to ask. Without `has_room` for a report, she waits.
     pub fn handle_time(
         &self,
         hub: &Hub,
         now: u64,
+        has_room: bool,
         is_answered: impl Fn(Option<u64>) -> bool,
     ) -> bool {
         let state = &mut *self.state.lock();
@@ -205,8 +211,12 @@ impl Online {
         };
         let (change, later) = (state.changing[&user], now + Self::ANSWER_MS);
         let is_arriving = change.stage == Stage::Arriving;
-        if !is_arriving && self.is_connected(hub, &user) {
-            // She is signing in again.
+        let is_connected = self.is_connected(hub, &user);
+        if !has_room && is_arriving && !is_connected {
+            state.set(&user, None);
+            state.outputs.push((user, Output::Unreported));
+        } else if !has_room || (!is_arriving && is_connected) {
+            // One who is away and connected is signing in again.
             state.set(&user, Some(Change { due: later, asked: None, ..change }));
         } else if !is_answered(change.asked) {
             state.send(
@@ -244,6 +254,17 @@ impl Online {
         if self.is_on() && !state.changing.contains_key(user) && self.is_connected(hub, user) {
             state.set(user, Some(Change::new(Stage::Arriving, now, 0)));
         }
+    }
+
+    /// Holds none of the connected users until [`all_arrive_again`](Self::all_arrive_again).
+    pub fn forget_held(&self) {
+        self.state.lock().is_unsure = true;
+    }
+
+    /// It walks the whole hub.
+    pub fn all_arrive_again(&self, hub: &Hub, now: u64) {
+        self.list(hub).iter().for_each(|user| self.arrive_again(hub, user, now));
+        self.state.lock().is_unsure = false;
     }
 
     pub fn take_outputs(&self) -> Vec<(User, Output)> {

@@ -55,7 +55,11 @@ impl FromRequest<Ingress> for Call {
         let (options, (head, body)) = (ingress.options.get(), request.into_parts());
         if !options.http_api.admits(&head.uri, &head.headers) {
             ingress.count_wrong_key();
-            throttled!(info, path = ?head.uri.path(), "refused a call without the key in http_api.key");
+            throttled!(
+                info,
+                path = head.uri.path(),
+                "refused a call without the key in http_api.key"
+            );
             Err((StatusCode::UNAUTHORIZED, "send http_api.key in X-API-Key\n").into_response())?;
         }
         let by_status = options.http_api.error_mode == ErrorMode::Transport

@@ -58,7 +58,7 @@ impl Backend {
         self.metrics.webhook_calls.inc();
         let failed = |error: &anyhow::Error| {
             self.metrics.webhook_failures.inc();
-            throttled!(warn, user, client, cause = ?format!("{error:#}"), "{what} failed");
+            throttled!(warn, user, client, cause = format!("{error:#}"), "{what} failed");
         };
         result.inspect_err(failed).ok()
     }

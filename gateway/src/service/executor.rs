@@ -107,7 +107,11 @@ impl Executor {
         self.gate.pass().await?;
         let report = self.peers.ask(command).await?;
         if !report.missing.is_empty() {
-            throttled!(warn, nodes = ?report.missing.join(", "), "some nodes did not respond in time");
+            throttled!(
+                warn,
+                nodes = report.missing.join(", "),
+                "some nodes did not respond in time"
+            );
         }
         Ok(report)
     }

@@ -214,7 +214,7 @@ impl Process {
 
     fn log_failure(&self, error: &anyhow::Error) {
         self.metrics.upgrade_failures.inc();
-        tracing::error!(cause = ?format!("{error:#}"), "cannot upgrade; this process goes on");
+        tracing::error!(cause = format!("{error:#}"), "cannot upgrade; this process goes on");
     }
 }
 

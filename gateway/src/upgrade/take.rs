@@ -168,6 +168,7 @@ fn unpack(live: &mut Live, channel: Channel, version: u32, options: &Options) ->
 /// What came from another broker than ours says nothing of the events and nodes that are to come.
 async fn load_state(main: &mut AsyncChannel, process: &Process, same_broker: bool) -> Result<()> {
     let (Process { cluster, this_node, .. }, mut has_revocations) = (process, same_broker);
+    let mut knows_users = false;
     loop {
         let state = match main.receive().await? {
             Body::State(state) => state,
@@ -176,7 +177,10 @@ async fn load_state(main: &mut AsyncChannel, process: &Process, same_broker: boo
         };
         state.revocations.into_iter().for_each(|it| _ = this_node.revoke(&it.into()));
         has_revocations &= !state.lacks_revocations;
-        state.reports.into_iter().for_each(|part| cluster.reports.restore(part));
+        if let Some(part) = state.reports {
+            knows_users |= part.knows_users;
+            cluster.reports.restore(part);
+        }
         if let Some(ring) = state.journal {
             this_node.shared.journal.restore(ring.index as usize, ring.rings as usize, ring.into());
         }
@@ -184,6 +188,9 @@ async fn load_state(main: &mut AsyncChannel, process: &Process, same_broker: boo
             state.histories.into_iter().for_each(|shard| cluster.memory.restore(shard));
             state.peers.into_iter().for_each(|peers| cluster.restore_peers(peers));
         }
+    }
+    if !knows_users {
+        cluster.reports.announce_users();
     }
     this_node.shared.revocations.set_complete(has_revocations || !cluster.has_engine());
     Ok(())

@@ -104,7 +104,7 @@ test("the timeline explains refusals and closes, and shows older entries when as
   await lookUp(page, "told");
   await page.getByText(/^Complete since \d.* The newest 200 of 205 entries/).waitFor();
   await page.getByRole("button", { name: "Show older" }).click();
-  for (const text of [/Refused The token has expired.*needs a new token/, "No pong. The device stopped answering pings", `${MARKUP}. Your application chose`]) {
+  for (const text of [/Refused The token has expired.*get a new one/, "No pong. The device stopped answering pings", `${MARKUP}. Your application chose`]) {
     await page.locator("#story li", { hasText: text }).waitFor();
   }
 });

@@ -50,6 +50,21 @@ fn any_node_answers_for_all(kind: BrokerKind) {
 }
 
 #[test]
+#[ignore = "needs redis-server; run scripts/test"]
+fn journal_is_complete_only_since_a_node_left() {
+    let broker = Broker::running(BrokerKind::Redis);
+    let [staying, mut leaving] =
+        cluster(&json!({"bus.url": broker.url(), "journal.size": 100_000}));
+    let ann = leaving.connect("ann");
+    let journal = || call(&staying, "journal", json!({"user": "ann"}));
+    let connected = wait_for("her entry is read", || journal()["entries"][0]["time"].as_f64());
+    drop(ann);
+    leaving.process.signal(Signal::TERM);
+    leaving.process.wait();
+    eventually("the loss shows", || journal()["complete_since"].as_f64() > Some(connected));
+}
+
+#[test]
 fn journal_tells_a_users_story_and_outlives_an_upgrade() {
     let endpoint = Endpoint::start();
     let namespace = json!({"client.subscribe_to_user_personal_channel.personal_channel_namespace": "quick", "journal.size": 1_000_000});
@@ -82,6 +97,7 @@ fn journal_tells_a_users_story_and_outlives_an_upgrade() {
     let entries = &journal["entries"];
     assert_eq!([&entries[1]["event"], &entries[1]["reason"]], [&missed, &json!("offline")]);
     assert_contains(&entries[2]["reason"].to_string(), "expired");
+    assert_eq!(entries[2]["code"], 3005);
     assert_eq!([&entries[4]["event"], &entries[4]["channel"]], [&had, &json!("news")]);
     assert_eq!(
         [&entries[6]["client"], &entries[6]["code"]],

@@ -51,7 +51,7 @@ impl Link {
         loop {
             let Err(error) = self.listen(broker).await;
             let cause = format!("{error:#}");
-            throttled!(warn, broker, ?cause, "the bus is down; retrying");
+            throttled!(warn, broker, cause, "the bus is down; retrying");
             match self.state.send_replace(State::Down(cause)) {
                 State::Down(_) => {}
                 State::Meeting(_) => self.pass(Signal::Down),

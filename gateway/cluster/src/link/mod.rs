@@ -161,7 +161,7 @@ pub async fn within_time<T>(store: &dyn Store, work: BoxFuture<'_, Result<T>>) -
 /// Logs a broker's failure, and makes it the caller's error.
 pub fn failed(error: anyhow::Error) -> Error {
     let cause = format!("{error:#}");
-    throttled!(warn, ?cause, "the engine failed");
+    throttled!(warn, cause, "the engine failed");
     Error::internal().because(cause)
 }
 

@@ -154,7 +154,7 @@ fn reporting_breaks_to(inbox: mpsc::UnboundedSender<Result<Incoming>>) -> Connec
                 Some(text)
             }
             Event::ServerError(error) => {
-                throttled!(warn, cause = ?error.to_string(), "NATS objects");
+                throttled!(warn, cause = error.to_string(), "NATS objects");
                 None
             }
             _ => None,

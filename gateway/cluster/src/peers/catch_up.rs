@@ -66,7 +66,7 @@ impl BrokerPeers {
             self.link.stranger_came.notified().await;
             if let Err(error) = self.catch_up().await {
                 let cause = format!("{error:#}");
-                throttled!(warn, ?cause, "cannot get what this node may have missed; retrying");
+                throttled!(warn, cause, "cannot get what this node may have missed; retrying");
                 self.lacking.lock().iter_mut().for_each(|lacking| lacking.clone_from(&cause));
                 sleep(RETRY_INTERVAL).await;
                 self.link.stranger_came.notify_one();

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use doorbell_core::{Command, Error, Report};
+use doorbell_core::{Command, Error, Report, journal};
 use doorbell_wire::schema::node;
 use doorbell_wire::schema::node::node_message::Body;
 use futures_util::future::BoxFuture;
@@ -75,6 +75,11 @@ impl BrokerPeers {
                 Ok(other) => report.add(other.into()),
                 Err(cause) => report.missing.push(format!("{}: {cause}", roster.describe(&node))),
             }
+        }
+        // A node's journal ends with it.
+        if let Some(loss) = roster.last_loss() {
+            let lost = journal::now().saturating_sub(loss.elapsed().as_micros() as u64);
+            report.journal.complete_since = report.journal.complete_since.max(lost);
         }
         Ok(report)
     }

@@ -66,8 +66,8 @@ struct Nodes {
     kept_lists: KeptLists,
     /// Our latest news, without the items.
     sent: schema::News,
-    /// Another node has taken this one's users over.
-    was_taken_for_dead: bool,
+    /// The backend may take this node's users for offline.
+    should_announce_users: bool,
     /// The threads that take other nodes' users over, or have ours arrive again.
     user_jobs: Vec<JoinHandle<()>>,
     /// This node is stopping, and its keeper has said that it has everything.
@@ -107,7 +107,7 @@ impl Reports {
         let us = node_digest(&shared.ids.node);
         let (view, mut table) = (View::new(us, link.is_some()), Table::new(us, link.is_some()));
         table.share = view.share();
-        let (own_list, kept_lists, sent, was_taken_for_dead, user_jobs, is_taken_over) =
+        let (own_list, kept_lists, sent, should_announce_users, user_jobs, is_taken_over) =
             Default::default();
         let reports = Arc::new(Self {
             shared: shared.clone(),
@@ -120,7 +120,7 @@ impl Reports {
                 own_list,
                 kept_lists,
                 sent,
-                was_taken_for_dead,
+                should_announce_users,
                 user_jobs,
                 is_taken_over,
             }
@@ -132,12 +132,28 @@ impl Reports {
             dropped: 0.into(),
             has_heir: false.into(),
         });
-        reports.follow_options();
+        reports.configure();
         reports
     }
 
     /// To be called when the options have changed.
     pub fn follow_options(self: &Arc<Self>) {
+        let knew_users = self.shared.online.is_on();
+        self.configure();
+        if !knew_users {
+            self.announce_users();
+        }
+    }
+
+    /// Reports the users who connected before anyone kept track of who is online.
+    pub fn announce_users(&self) {
+        if self.shared.online.is_on() {
+            self.shared.online.forget_held();
+            self.nodes.lock().should_announce_users = true;
+        }
+    }
+
+    fn configure(self: &Arc<Self>) {
         let (options, mut listener) = (self.options.get(), self.listener.lock());
         let kinds = [ReportKind::Online, ReportKind::Offline];
         let asking_ms = if self.link.is_some() { Online::ANSWER_MS } else { 0 };

@@ -8,7 +8,6 @@ use bytes::Bytes;
 use doorbell_core::journal::{self, Kind as JournalKind};
 use doorbell_core::online::{Message, Output, User};
 use doorbell_core::options::Options;
-use doorbell_core::session::Shared;
 use doorbell_core::{Error, EventId, clock};
 use doorbell_wire::schema::node::node_message::Body;
 use doorbell_wire::schema::reports::item::Kind;
@@ -77,7 +76,7 @@ impl Reports {
                 Kind::Held(UserMessage { user, .. }) => message(user, Message::Held),
                 Kind::List(part) => nodes.kept_lists.receive(node, part, keeper == us),
                 Kind::WantsListOf(of) if of == us => nodes.own_list.handle_request(node),
-                Kind::TookUsersOf(of) => nodes.was_taken_for_dead |= of == us,
+                Kind::TookUsersOf(of) => nodes.should_announce_users |= of == us,
                 Kind::HandOver(it) if keeper == us => self.take_over(nodes, node, it),
                 Kind::TookOverFrom(from) => nodes.is_taken_over |= from == us,
                 item => {
@@ -127,12 +126,10 @@ impl Reports {
                 }));
             }
         }
-        if std::mem::take(&mut nodes.was_taken_for_dead) {
+        if std::mem::take(&mut nodes.should_announce_users) {
             let shared = self.shared.clone();
-            nodes.user_jobs.push(spawn_blocking(move || {
-                let Shared { online, hub, .. } = &*shared;
-                online.list(hub).iter().for_each(|user| online.arrive_again(hub, user, now));
-            }));
+            let announce = move || shared.online.all_arrive_again(&shared.hub, now);
+            nodes.user_jobs.push(spawn_blocking(announce));
         }
         nodes.user_jobs.retain(|job| !job.is_finished());
 
@@ -159,7 +156,8 @@ impl Reports {
             has_stepped
         };
         (0..STEPS_PER_TICK).take_while(|_| step()).count();
-        let step = || online.handle_time(hub, now, |asked| nodes.view.is_answered(asked));
+        let has_room = !is_overfull(&self.table.lock(), &options);
+        let step = || online.handle_time(hub, now, has_room, |it| nodes.view.is_answered(it));
         (0..STEPS_PER_TICK).take_while(|_| step()).count();
 
         let outputs = online.take_outputs().into_iter();
@@ -200,12 +198,11 @@ impl Reports {
             Output::Send(Message::Held) => table.tell(Kind::Held(about(0))),
             Output::Report { is_online } => {
                 let outcome = if is_online { Outcome::Online } else { Outcome::Offline };
-                match options.reports.wants(meaning(outcome).0) {
-                    true if is_overfull(&table, options) => self.count_dropped(),
-                    true => table.report(Entry::new(&user, Bytes::new(), outcome, now), now),
-                    false => {}
+                if options.reports.wants(meaning(outcome).0) {
+                    table.report(Entry::new(&user, Bytes::new(), outcome, now), now);
                 }
             }
+            Output::Unreported => self.count_dropped(),
         }
         None
     }
@@ -230,7 +227,8 @@ impl Reports {
                 return Ok(());
             }
             (last.time, last.sent_through, last.is_available) = (now, sent_through, is_available);
-            last.is_behind = view.is_behind(now) || !nodes.user_jobs.is_empty();
+            last.is_behind =
+                view.is_behind(now) || view.has_silent_node(now) || !nodes.user_jobs.is_empty();
             last.keeper = view.keeper().unwrap_or(0);
             let number = |items| {
                 last.number += 1;

@@ -107,6 +107,7 @@ impl Reports {
             nodes: nodes.view.save(),
             last_number: nodes.sent.number,
             dropped: self.dropped.load(Relaxed),
+            knows_users: self.shared.online.is_on() && !nodes.should_announce_users,
             period: ids.period,
             repeats: ids.repeats.clone(),
             ..State::default()

@@ -185,8 +185,11 @@ impl Table {
             Stage::Expected { .. } => false,
             Stage::Claimed { .. } => unreachable!("a claimed entry has no timer"),
         };
+        // While this node is cut off, another may have a receipt that it cannot pass on.
+        let is_certain = entry.outcome == Outcome::Delivered || entry.decided.is_some();
         let is_overdue = entry.deadline + ASKING_MAX_MS < now
-            && matches!(entry.stage, Stage::Open { asked: Some(_), .. });
+            && matches!(entry.stage, Stage::Open { asked: Some(_), .. })
+            && (is_certain || view.has_listened(now - ASKING_MAX_MS, now));
         if !may_claim && !is_overdue {
             self.tell(Kind::Question(id.into()));
             self.set_stage(id, Stage::Open { due: now + Online::ANSWER_MS, asked: Some(now) });
@@ -476,7 +479,7 @@ impl From<Report> for Entry {
 const RECEIPT_TRAVEL_MS: u64 = 150;
 /// How long a report is left to the node whose share it is in.
 const OWNER_WAIT_MS: u64 = 2000;
-/// A node that cannot hear the others reports by itself in the end.
+/// A node that gets no clear answer from the others reports by itself in the end.
 const ASKING_MAX_MS: u64 = 30_000;
 /// How long it can take a node to notice that it has missed an event.
 const GAP_NOTICE_MS: u64 = 4000;
@@ -485,3 +488,34 @@ const FINISHED_MAX: usize = 112 * 1024;
 const ENTRY_BYTES: usize = 320;
 /// As much work as is done in one hold of the table's lock, which reactors take too.
 const PAGE: usize = 256;
+
+#[cfg(test)]
+mod tests {
+    use doorbell_wire::schema::reports::News;
+
+    use super::*;
+
+    #[test]
+    fn node_that_is_cut_off_waits_for_the_others_before_it_calls_an_event_undelivered() {
+        let (mut table, mut view) = (Table::new(1, true), View::new(1, true));
+        let (unknown, acknowledged, start) = (EventId::random(), EventId::random(), 1_000_000);
+        for id in [unknown, acknowledged] {
+            table.hear(id, Entry::new("#ann", Bytes::new(), Outcome::NoMember, start), start);
+        }
+        table.advance(acknowledged, Outcome::Delivered, start);
+        let mut run = |table: &mut Table, times: std::ops::Range<u64>, has_broker: bool| {
+            for now in times.step_by(250) {
+                let news = News { number: now / 250, time: now, ..News::default() };
+                for node in [1, 2].into_iter().filter(|_| has_broker) {
+                    view.receive(node, news.clone(), now);
+                }
+                while table.handle_time(&view, now, |_, _| true) {}
+            }
+            table.queue(u64::MAX).map(|(_, id, _)| id).collect::<Vec<_>>()
+        };
+        let back = start + 3_600_000;
+        assert_eq!(run(&mut table, start..back, false), [acknowledged]);
+        assert_eq!(run(&mut table, back..back + 750, true), [acknowledged]);
+        assert_eq!(run(&mut table, back + 750..back + 3000, true), [acknowledged, unknown]);
+    }
+}

@@ -92,6 +92,11 @@ impl View {
         self.has_broker && self.echoed() + LATE_MS < now
     }
 
+    /// Whether a node may have died. One that has started since does not know to wait for it.
+    pub fn has_silent_node(&self, now: u64) -> bool {
+        self.nodes.values().any(|peer| peer.heard + SILENT_MS < now)
+    }
+
     /// Whether this node has listened for long enough to know the others.
     pub fn has_met_nodes(&self) -> bool {
         self.nodes.get(&self.us).is_some_and(|ours| ours.heard >= self.unbroken_since + MEETING_MS)
@@ -154,5 +159,6 @@ impl Share {
 /// The longest that a node goes without sending news.
 pub const INTERVAL_MS: u64 = 250;
 const LATE_MS: u64 = 4 * INTERVAL_MS;
+const SILENT_MS: u64 = 3 * INTERVAL_MS;
 const MEETING_MS: u64 = 2 * INTERVAL_MS;
 const DEAD_MS: u64 = 5000;

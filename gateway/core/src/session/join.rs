@@ -88,7 +88,7 @@ impl NewSubscription {
     ) -> Result<Self, Error> {
         let new = Self::new(cx, name, grant).inspect_err(|error| {
             let client = cx.client_id();
-            throttled!(warn, %client, cause = ?error.cause, "cannot subscribe a client: {}", error.message);
+            throttled!(warn, %client, cause = error.cause, "cannot subscribe a client: {}", error.message);
         })?;
         Ok(Self { flags: new.flags | Flags::SERVER_SIDE | more, ..new })
     }

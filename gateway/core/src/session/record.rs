@@ -69,7 +69,8 @@ impl Context<'_> {
             Kind::Resync => "told a client of a gap",
             _ => "refused a client's request",
         };
-        tracing::debug!(user, %client, code, reason, "{what}");
+        let (code, reason) = ((code > 0).then_some(code), if_any(reason));
+        tracing::debug!(user = if_any(user), %client, code, reason, "{what}");
         self.shared.journal.add(user, Entry { client: Some(client), ..entry });
     }
 
@@ -77,12 +78,17 @@ impl Context<'_> {
     /// something that we trust has named her, so that nobody can write in another's journal.
     pub(super) fn refuse(&self, user: &str, fault: impl Into<Fault>, cause: &str) -> Fault {
         let (client, fault) = (self.shared.ids.client_id(self.id), fault.into());
-        let code = fault.code();
-        throttled!(info, user, %client, code, "refused a client: {cause}");
+        let code = self.code_of(&fault);
+        throttled!(info, user = if_any(user), %client, code, "refused a client: {cause}");
         let entry = Entry { client: Some(client), ..Entry::new(Kind::Refused) };
         self.shared.journal.add(user, entry.because(code, cause));
         fault
     }
+}
+
+/// A log line leaves out a field that is `None`.
+fn if_any(text: &str) -> Option<&str> {
+    Some(text).filter(|text| !text.is_empty())
 }
 
 /// Looking up so many ids costs about as much as a plain request.

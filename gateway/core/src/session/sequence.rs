@@ -154,7 +154,7 @@ impl Session {
 
     fn report(&self, cx: &mut Context, flow: Flow) -> Status {
         if let Err(fault @ Fault::Error(_)) = &flow {
-            self.note(cx, || Entry::new(Kind::Refused).because(fault.code(), fault.cause()));
+            self.note(cx, || Entry::new(Kind::Refused).because(cx.code_of(fault), fault.cause()));
         }
         report(cx, flow)
     }
@@ -239,18 +239,32 @@ fn report(cx: &mut Context, flow: Flow) -> Status {
         let _ = cx.reply(Message::Error(Error { cause: String::new(), ..error }));
         return Ok(());
     }
-    let configured = &cx.options.client.connect_code_to_unidirectional_disconnect;
-    let mut transforms = configured.transforms.iter().filter(|_| configured.enabled);
-    if let Some(transform) = transforms.find(|transform| transform.code == error.code) {
-        return Err(Disconnect { code: transform.to.code, reason: transform.to.reason.clone() });
+    Err(cx.disconnect_for(&error))
+}
+
+impl Context<'_> {
+    /// The code that the client gets for a fault.
+    pub(super) fn code_of(&self, fault: &Fault) -> u32 {
+        match fault {
+            Fault::Error(error) if self.request.is_none() => self.disconnect_for(error).code,
+            Fault::Error(Error { code, .. }) | Fault::Disconnect(Disconnect { code, .. }) => *code,
+        }
     }
-    Err(match error.code {
-        101 if cx.profile.is_inbox => Disconnect::invalid_token(),
-        103 => Disconnect::permission_denied(),
-        109 | 110 => Disconnect::expired(),
-        111 => Disconnect::too_many_requests(),
-        _ => Disconnect::internal_error(),
-    })
+
+    fn disconnect_for(&self, error: &Error) -> Disconnect {
+        let configured = &self.options.client.connect_code_to_unidirectional_disconnect;
+        let mut transforms = configured.transforms.iter().filter(|_| configured.enabled);
+        if let Some(transform) = transforms.find(|transform| transform.code == error.code) {
+            return Disconnect { code: transform.to.code, reason: transform.to.reason.clone() };
+        }
+        match error.code {
+            101 if self.profile.is_inbox => Disconnect::invalid_token(),
+            103 => Disconnect::permission_denied(),
+            109 | 110 => Disconnect::expired(),
+            111 => Disconnect::too_many_requests(),
+            _ => Disconnect::internal_error(),
+        }
+    }
 }
 
 /// One message's requests, and as many commands again from the API.

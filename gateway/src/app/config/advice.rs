@@ -73,6 +73,8 @@ impl Config {
         let is_off =
             self.reports.kinds.iter().all(|kind| of_events.contains(kind)) && !has_receipts;
         check(self.reports.is_on() && is_off, "reports.endpoint", "a channel's ack_timeout");
+        let is_off = !self.reports.key.is_empty() && !self.reports.is_on();
+        check(is_off, "reports.key", "reports.endpoint");
         let redis = &self.engine.redis.servers;
         let addresses =
             redis.address.len() + redis.cluster_address.len() + redis.sentinel_address.len();

@@ -81,7 +81,7 @@ async fn receive(
         taken.await.map(Option::unwrap_or_default).map_err(|(status, cause)| {
             state.ingress.metrics.ingest_refused.inc();
             let (name, cause) = (shortened(&name), shortened(&cause));
-            throttled!(warn, ?name, status = status.as_u16(), ?cause, "refused an ingest");
+            throttled!(warn, name, status = status.as_u16(), cause, "refused an ingest");
             (status, format!("{cause}\n"))
         })
     });

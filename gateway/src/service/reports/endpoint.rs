@@ -12,6 +12,7 @@ use doorbell_core::options::{KIB, Options, ReportKind, Secret};
 use doorbell_core::{clock, throttled};
 use http::{StatusCode, header};
 use serde::Serialize;
+use serde_json::Value;
 use tokio::time::sleep;
 
 use super::Reporter;
@@ -39,7 +40,31 @@ struct Line<'a> {
 }
 
 #[derive(Serialize)]
-struct Data<'a>(#[serde(serialize_with = "payload::data_or_base64")] &'a Bytes);
+enum Data<'a> {
+    #[serde(rename = "data", with = "payload")]
+    Json(&'a Bytes),
+    #[serde(rename = "b64data")]
+    Base64(String),
+}
+
+impl<'a> Data<'a> {
+    /// One payload that the backend's parser refuses would hold up all reports. So JSON goes as it
+    /// is only if it is shallow, and has no half of a surrogate pair and no number out of range.
+    fn of(data: &'a Bytes) -> Self {
+        match serde_json::from_slice(data).is_ok_and(|value| depth(&value) <= DEPTH_MAX) {
+            true => Self::Json(data),
+            false => Self::Base64(payload::to_base64(data)),
+        }
+    }
+}
+
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(members) => 1 + members.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}
 
 impl Reporter {
     /// Sends one batch at a time, oldest first, each until the backend takes it.
@@ -66,7 +91,7 @@ impl Reporter {
                 .map_or_else(|error| format!("{error:#}"), |it| format!("the status is {it}"));
             throttled!(
                 warn,
-                ?cause,
+                cause,
                 waiting = self.reports.waiting(),
                 "cannot send reports; retrying"
             );
@@ -142,11 +167,13 @@ fn line<'a>(report: &'a Report, has_data: bool, options: &Options) -> Line<'a> {
         channel: is_of_event.then_some(subject),
         user: if is_of_event { options.owner(subject) } else { Some(subject) },
         event: is_of_event.then(|| id.to_string()),
-        data: (has_data && !data.is_empty()).then_some(Data(data)),
+        data: (has_data && !data.is_empty()).then(|| Data::of(data)),
         reason,
     }
 }
 
+/// With the three levels around it, this is within the 64 that .NET reads by default.
+const DEPTH_MAX: usize = 60;
 /// The shortest key that the specification allows.
 const KEY_BYTES_MIN: usize = 24;
 /// Under the 100 kB that Express takes by default.

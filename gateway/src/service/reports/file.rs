@@ -109,7 +109,7 @@ impl SavedReports {
                 format!("state_dir: cannot write {}: {error}", self.folder.path(NAME).display())
             });
             if let Some(cause) = failure.as_ref().filter(|_| self.check().is_ok()) {
-                tracing::error!(?cause, "reports may not outlive a restart");
+                tracing::error!(cause, "reports may not outlive a restart");
             }
             let has_failed = failure.is_some();
             self.progress.send_modify(|it| (it.ended, it.failure) = (it.begun, failure));

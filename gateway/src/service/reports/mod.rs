@@ -81,9 +81,12 @@ impl Reporter {
     pub(super) async fn keep(&self, batch: &[Publish], results: &mut [PublishResult]) {
         let published = batch.iter().zip(&*results).filter(|(_, result)| result.is_ok());
         published.for_each(|(publish, _)| self.reports.expect(publish));
-        if self.is_only_copy()
-            && let Err(error) = self.file.flush().await
-        {
+        if !self.is_only_copy() {
+            // The file matters only if all nodes die at once, so it may not hold publishers up.
+            if self.options.get().reports.is_on() && self.file.check().is_ok() {
+                let _ = timeout(SPARE_COPY_WAIT_MAX, self.file.flush()).await;
+            }
+        } else if let Err(error) = self.file.flush().await {
             let error = error.clone().because(format!("it is published, but {}", error.cause));
             let with_id =
                 batch.iter().zip(results).filter(|(it, result)| it.id.is_some() && result.is_ok());
@@ -128,5 +131,6 @@ impl Reporter {
 }
 
 const CALL_WAIT_MAX: Duration = Duration::from_secs(1);
+const SPARE_COPY_WAIT_MAX: Duration = Duration::from_millis(250);
 
 const HAND_OVER_MAX: Duration = Duration::from_secs(3);

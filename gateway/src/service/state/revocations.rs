@@ -66,11 +66,11 @@ impl SavedRevocations {
             let Err(error) = written.await else { continue };
             let cause = format!("{error:#}");
             if self.is_only_copy {
-                throttled!(error, ?cause, "revocations may not outlive a restart");
+                throttled!(error, cause, "revocations may not outlive a restart");
                 tokio::time::sleep(RETRY_INTERVAL).await;
                 self.added.notify_one();
             } else {
-                tracing::warn!(?cause, "only the engine has the revocations");
+                tracing::warn!(cause, "only the engine has the revocations");
                 *self.unsaved.lock() = Revocations::default();
                 tokio::time::sleep(TIDY_INTERVAL).await;
             }

@@ -132,7 +132,7 @@ impl Source {
                 *cache = Some(Cache { keys, due: ended + LIFETIME, is_provider_down: false })
             }
             Err(error) => {
-                throttled!(warn, cause = ?format!("{error:#}"), "cannot fetch the JWKS");
+                throttled!(warn, cause = format!("{error:#}"), "cannot fetch the JWKS");
                 if let Some(cache) = cache.as_mut() {
                     (cache.due, cache.is_provider_down) = (ended + RETRY_INTERVAL, true);
                 }

@@ -61,6 +61,51 @@ fn users_of_a_frozen_node_are_online_again_when_it_is_back() {
 }
 
 #[test]
+fn users_who_are_there_when_reports_are_turned_on_are_online() {
+    for turn_on in [|node: &Node| node.signal(Signal::HUP), |node: &Node| node.replace()] {
+        let endpoint = Endpoint::start();
+        let node = Node::with(endpoint.settings(json!({"reports.offline_after": "100ms"})));
+        let ann = node.connect("ann");
+        node.reconfigure(|config| config["reports"]["kinds"] = json!(["online", "offline"]));
+        turn_on(&node);
+        endpoint.wait_for_news(&["ann online"]);
+        drop(ann);
+        endpoint.wait_for_news(&["ann online", "ann offline"]);
+    }
+}
+
+#[test]
+fn users_who_came_or_went_while_reports_had_no_room_are_reported_afterwards() {
+    let endpoint = Endpoint::start();
+    let gateway = Gateway::with(settings(&endpoint, "1ms", json!({"limits.report_bytes": 100})));
+    endpoint.set_down(true);
+    let ann = gateway.connect("ann");
+    endpoint.wait_for_refusal();
+    drop(ann);
+    let _bob = gateway.connect("bob");
+    drop(gateway.connect("cat"));
+    gateway.wait_for_metric("doorbell_reports_dropped_total", 1);
+    endpoint.set_down(false);
+    endpoint.wait_for_news(&["ann online", "ann offline", "bob online", "null dropped"]);
+}
+
+#[test]
+#[ignore = "needs redis-server; run scripts/test"]
+fn user_who_is_back_on_a_node_that_was_killed_and_started_is_no_news() {
+    let (endpoint, broker) = (Endpoint::start(), Broker::running(BrokerKind::Redis));
+    let settings = settings(&endpoint, "1h", json!({"bus.url": broker.url()}));
+    let [killed, other] = cluster(&settings);
+    [&killed, &other].iter().for_each(|node| node.wait_for_metric("doorbell_report_nodes", 2));
+    let _ann = killed.connect("ann");
+    endpoint.wait_for_news(&["ann online"]);
+    other.wait_for_metric("doorbell_report_bytes", 0);
+    drop(killed);
+    let again = Gateway::with(settings);
+    let _both = ["ann", "bob"].map(|user| again.connect(user));
+    endpoint.wait_for_news(&["ann online", "bob online"]);
+}
+
+#[test]
 fn only_the_users_own_admitted_connections_count() {
     let endpoint = Endpoint::start();
     let gateway = Gateway::with(settings(&endpoint, "100ms", json!({})));

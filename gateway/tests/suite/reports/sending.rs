@@ -54,6 +54,23 @@ fn batch_is_signed_and_sent_again_until_it_is_taken() {
 }
 
 #[test]
+fn data_that_a_backends_parser_may_refuse_goes_in_base64() {
+    let endpoint = Endpoint::start();
+    let gateway = Gateway::with(endpoint.settings(json!({})));
+    let report = |data: &str| {
+        let request = http().post(gateway.url("/api/publish")).header("X-API-Key", API_KEY);
+        let body = format!(r#"{{"channel":"quick:a","data":{data}}}"#);
+        let reply: Value = request.body(body).send().unwrap().json().unwrap();
+        endpoint.report_of(&reply["result"]["id"])
+    };
+    let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
+    assert_eq!(report(&nested(60))["data"].to_string(), nested(60));
+    for data in [&nested(61), &nested(2000), r#""\ud800""#, "1e999"] {
+        assert_eq!(report(data)["b64data"], BASE64_STANDARD.encode(data));
+    }
+}
+
+#[test]
 fn publishers_are_refused_at_the_bound_and_all_that_was_taken_is_reported() {
     let endpoint = Endpoint::start();
     endpoint.set_down(true);

@@ -44,7 +44,7 @@ impl Node {
         Pid::from_raw(text.trim_end().parse().unwrap()).unwrap()
     }
 
-    fn signal(&self, signal: Signal) {
+    pub fn signal(&self, signal: Signal) {
         pidfd_send_signal(self.processes.lock().unwrap().last().unwrap(), signal).unwrap();
     }
 
@@ -91,7 +91,7 @@ impl Node {
         fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).unwrap();
     }
 
-    fn reconfigure(&self, change: impl FnOnce(&mut Value)) {
+    pub fn reconfigure(&self, change: impl FnOnce(&mut Value)) {
         let path = self.doorbell.path("config.json");
         let mut config = fs::read_to_string(&path).unwrap().parse().unwrap();
         change(&mut config);

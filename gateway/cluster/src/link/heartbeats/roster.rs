@@ -11,6 +11,8 @@ pub struct Roster {
     pub(super) node: String,
     pub(super) process: u64,
     pub(super) peers: BTreeMap<u64, Peer>,
+    /// When the last of the nodes that have been forgotten was heard.
+    last_forgotten: Option<Instant>,
 }
 
 pub(super) struct Peer {
@@ -54,7 +56,8 @@ pub(super) struct OpenHeartbeat {
 
 impl Roster {
     pub(super) fn new(node: String, process: u64) -> Self {
-        Self { peers: [(process, Peer::new(node.clone(), 0))].into(), node, process }
+        let peers = [(process, Peer::new(node.clone(), 0))].into();
+        Self { peers, node, process, last_forgotten: None }
     }
 
     /// The other nodes that count as alive. A command fails unless they all respond.
@@ -65,6 +68,13 @@ impl Roster {
     /// Those of them whose heartbeats are coming.
     pub fn in_reach(&self) -> BTreeSet<String> {
         self.nodes(|peer| peer.state == State::Heard)
+    }
+
+    /// When a node that has since left or died was last heard.
+    pub fn last_loss(&self) -> Option<Instant> {
+        let live = self.live();
+        let lost = self.others().filter(|peer| !live.contains(&peer.node));
+        lost.map(|peer| peer.last_heard).max().max(self.last_forgotten)
     }
 
     /// The nodes in reach that are yet to be asked for what this one has missed.
@@ -147,7 +157,13 @@ impl Roster {
                 peer.is_slow = true;
             }
         }
-        self.peers.retain(|&id, peer| id == self.process || now - peer.last_heard < MEMORY);
+        let is_old =
+            |&id: &u64, peer: &mut Peer| id != self.process && now - peer.last_heard >= MEMORY;
+        for (_, old) in self.peers.extract_if(.., is_old).collect::<Vec<_>>() {
+            if !self.peers.values().any(|peer| peer.node == old.node) {
+                self.last_forgotten = self.last_forgotten.max(Some(old.last_heard));
+            }
+        }
         let in_reach = || self.peers.values().filter(|peer| peer.state == State::Heard);
         silent.iter().any(|(node, server)| {
             server != ours && !in_reach().any(|peer| peer.node == *node || peer.server == *server)
