@@ -5,6 +5,9 @@
 //! hub has her. Before a node reports her online or offline, it asks the others whether they hold
 //! her. If two ask at once, the earlier arrival reports, and so does the later departure.
 //!
+//! A node lets go of a user only for one that has held her at a later time. The times that a node
+//! gives never go back, so two nodes cannot each let go for the other, however late their messages are.
+//!
 //! Times are Unix milliseconds.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -31,6 +34,9 @@ struct State {
     outputs: Vec<(User, Output)>,
     /// How long a user is away before the other nodes are asked about her.
     away_ms: u64,
+    /// The latest time at which this node has said that it holds a user. It runs ahead of the clock
+    /// if another node's clock does.
+    latest: u64,
     /// How many calls of [`Online::list`] are under way.
     listings: usize,
     /// Being connected does not show that a user is held, until all have arrived again.
@@ -66,7 +72,8 @@ pub enum Message {
     Arriving(u64),
     /// She went at this time. Does anyone else hold her?
     Leaving(u64),
-    Held,
+    /// The sender holds her at this time.
+    Held(u64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -100,7 +107,10 @@ impl Online {
         self.is_on.store(away_ms.is_some(), Relaxed);
         match away_ms {
             Some(away_ms) => state.away_ms = away_ms,
-            None => *state = State { listings: state.listings, ..State::default() },
+            None => {
+                *state =
+                    State { listings: state.listings, latest: state.latest, ..State::default() }
+            }
         }
     }
 
@@ -125,8 +135,8 @@ impl Online {
             }
             Some(Change { stage: Stage::Away, asked, .. }) => {
                 state.set(user, None);
-                // Another node may have let go of her because this one was leaving later.
-                asked.inspect(|_| state.send(user, Message::Held));
+                // Another node may be about to report her offline.
+                asked.inspect(|_| _ = state.say_held(user, clock::steady_ms()));
                 if state.listings > 0 {
                     state.outputs.push((user.into(), Output::Holds(true)));
                 }
@@ -157,11 +167,15 @@ impl Online {
         now: u64,
     ) {
         let state = &mut *self.state.lock();
+        if let Message::Leaving(theirs) = message {
+            state.latest = state.latest.max(theirs + 1);
+        }
+        let is_question = !matches!(message, Message::Held(_));
         let Some(ours @ Change { stage, since, asked, .. }) = state.changing.get(user).copied()
         else {
             let is_held = self.is_on() && !state.is_unsure && self.is_connected(hub, user);
-            if message != Message::Held && is_held {
-                state.send(user, Message::Held);
+            if is_question && is_held {
+                state.say_held(user, now);
             }
             return;
         };
@@ -175,22 +189,26 @@ impl Online {
                 state.set(user, Some(Change { due, asked: None, ..ours }));
             }
             (Stage::Arriving, Message::Arriving(_)) => state.send(user, Message::Arriving(since)),
-            (Stage::Arriving, Message::Leaving(_) | Message::Held) => {
-                if message != Message::Held {
-                    state.send(user, Message::Held);
+            (Stage::Arriving, Message::Leaving(_) | Message::Held(_)) => {
+                if is_question {
+                    state.say_held(user, now);
                 }
                 self.hold(state, hub, user, now);
             }
-            (Stage::Away, Message::Held) if asked.is_none() => {}
-            (Stage::Away, _) if asked.is_none() => state.send(user, Message::Held),
-            (Stage::Away, Message::Leaving(theirs)) if (theirs, wins_ties) < (since, true) => {
-                state.send(user, Message::Leaving(since))
+            (Stage::Away, Message::Held(theirs)) if asked.is_some() && theirs > since => {
+                self.let_go(state, hub, user)
             }
-            (Stage::Away, _) => {
-                if matches!(message, Message::Arriving(_)) {
-                    state.send(user, Message::Held);
+            (Stage::Away, Message::Held(_)) => {}
+            (Stage::Away, Message::Leaving(theirs)) if asked.is_some() => {
+                match (theirs, wins_ties) < (since, true) {
+                    true => state.send(user, Message::Leaving(since)),
+                    false => self.let_go(state, hub, user),
                 }
-                self.let_go(state, hub, user);
+            }
+            (Stage::Away, Message::Leaving(_) | Message::Arriving(_)) => {
+                // The other node now counts on this one, which has to ask anew before it reports.
+                let since = state.say_held(user, now);
+                state.set(user, Some(Change { since, asked: None, ..ours }));
             }
         }
     }
@@ -337,8 +355,16 @@ impl State {
         self.timers.extend(change.filter(|new| new.due != NEVER).map(|new| (new.due, user.into())));
     }
 
-    fn set_away(&mut self, user: &str, since: u64) {
-        self.set(user, Some(Change::new(Stage::Away, since, since + self.away_ms)));
+    fn set_away(&mut self, user: &str, left: u64) {
+        self.latest = self.latest.max(left);
+        self.set(user, Some(Change::new(Stage::Away, self.latest, left + self.away_ms)));
+    }
+
+    /// Returns the time that it gave.
+    fn say_held(&mut self, user: &str, now: u64) -> u64 {
+        self.latest = self.latest.max(now);
+        self.send(user, Message::Held(self.latest));
+        self.latest
     }
 
     fn send(&mut self, user: &str, message: Message) {
@@ -354,3 +380,55 @@ impl Change {
 
 const NEVER: u64 = u64::MAX;
 const PAGE: usize = 1024;
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+
+    use poller::Inbox;
+
+    use super::*;
+    use crate::hub::Delivery;
+
+    /// A user calls briefly at nodes whose clocks differ, and whose messages can be seconds late.
+    #[test]
+    fn user_who_has_left_ends_offline_however_late_the_messages_are() {
+        let hub = &Hub::new(&[] as &[std::sync::Arc<Inbox<Delivery>>], &[0; 16]);
+        for seed in 0..300 {
+            let dice = &mut fastrand::Rng::with_seed(seed);
+            let nodes = [(); 3].map(|()| (Online::new("#".into()), dice.u64(..3000)));
+            nodes.iter().for_each(|(node, _)| node.configure(Some(2000)));
+            // By sender and receiver, each message with the time when it comes.
+            let mut links = BTreeMap::<(usize, usize), VecDeque<(u64, Message)>>::new();
+            let mut is_online = false;
+            for time in (0..60_000).step_by(250) {
+                for (index, (node, skew)) in nodes.iter().enumerate() {
+                    let now = time + skew;
+                    if time < 10_000 && dice.u8(..16) == 0 && node.changing().is_empty() {
+                        node.restore("ann", Stage::Arriving, now);
+                    }
+                    for (&(from, _), link) in links.iter_mut().filter(|((_, to), _)| *to == index) {
+                        while let Some((_, message)) = link.pop_front_if(|(due, _)| *due <= time) {
+                            node.handle_message(hub, "ann", message, from < index, now);
+                        }
+                    }
+                    while node.handle_time(hub, now, true, |asked| asked.is_some()) {}
+                    for (_, output) in node.take_outputs() {
+                        match output {
+                            Output::Report { is_online: reported } => is_online = reported,
+                            Output::Send(message) => {
+                                for to in (0..nodes.len()).filter(|&to| to != index) {
+                                    let due = time + [0, 0, 0, 3000][dice.usize(..4)];
+                                    links.entry((index, to)).or_default().push_back((due, message));
+                                }
+                            }
+                            _ => {}
+                        }
+                    }
+                }
+            }
+            assert!(nodes.iter().all(|(node, _)| node.changing().is_empty()), "seed {seed}");
+            assert!(!is_online, "seed {seed}");
+        }
+    }
+}

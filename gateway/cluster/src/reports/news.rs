@@ -73,7 +73,7 @@ impl Reports {
                 Kind::Leaving(UserMessage { user, since }) => {
                     message(user, Message::Leaving(since))
                 }
-                Kind::Held(UserMessage { user, .. }) => message(user, Message::Held),
+                Kind::Held(UserMessage { user, since }) => message(user, Message::Held(since)),
                 Kind::List(part) => nodes.kept_lists.receive(node, part, keeper == us),
                 Kind::WantsListOf(of) if of == us => nodes.own_list.handle_request(node),
                 Kind::TookUsersOf(of) => nodes.should_announce_users |= of == us,
@@ -195,7 +195,7 @@ impl Reports {
             Output::Holds(is_held) => return Some(lists::change(&user, is_held)),
             Output::Send(Message::Arriving(since)) => table.tell(Kind::Arriving(about(since))),
             Output::Send(Message::Leaving(since)) => table.tell(Kind::Leaving(about(since))),
-            Output::Send(Message::Held) => table.tell(Kind::Held(about(0))),
+            Output::Send(Message::Held(since)) => table.tell(Kind::Held(about(since))),
             Output::Report { is_online } => {
                 let outcome = if is_online { Outcome::Online } else { Outcome::Offline };
                 if options.reports.wants(meaning(outcome).0) {

@@ -26,7 +26,7 @@ pub struct Table {
     timers: BTreeSet<(u64, EventId)>,
     /// By claimant and number. Ours are the queue for the backend.
     claims: BTreeMap<(Node, u64), EventId>,
-    /// The latest that need no report any more, so that a node which missed that can be told.
+    /// The latest events that need no report any more, so that a node which missed that can be told.
     /// Each has the digest of its channel.
     finished: LinkedHashMap<EventId, u64>,
     /// When this node last may have missed an event.
@@ -271,7 +271,10 @@ impl Table {
 
     pub fn finish(&mut self, id: EventId) {
         if let Some(entry) = self.remove(id) {
-            self.remember_as_finished(id, channel_digest(&entry.subject));
+            // At worst a report about a user is sent again as it was, so its id is not worth keeping.
+            if !entry.is_of_user() {
+                self.remember_as_finished(id, channel_digest(&entry.subject));
+            }
             self.unsaved.push(|| Kind::Finished(id.into()));
         }
     }
