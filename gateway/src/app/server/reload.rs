@@ -19,7 +19,10 @@ pub fn apply(gateway: &Gateway, loaded: Result<Config>) {
         }
         Err(error) => {
             gateway.metrics.reload_failures.inc();
-            tracing::error!(cause = format!("{error:#}"), "cannot reload; keeping the old settings");
+            tracing::error!(
+                cause = format!("{error:#}"),
+                "cannot reload; keeping the old settings"
+            );
         }
     }
 }
