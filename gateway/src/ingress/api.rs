@@ -19,6 +19,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
 use super::Ingress;
+use super::keys::{Access, SHED};
 use super::options::ErrorMode;
 use crate::service::Inside;
 
@@ -34,14 +35,15 @@ pub fn routes(ingress: Ingress) -> Router {
     };
     (Method::ALL.iter().fold(Router::new(), add))
         .route(&format!("{prefix}/batch"), post(batch))
-        .route(&format!("{prefix}/shed"), post(shed))
+        .route(&format!("{prefix}/{SHED}"), post(shed))
         .route(prefix, post(call_legacy))
         .with_state(ingress)
 }
 
-/// A request that has shown the key. No handler can get at a body without one.
+/// A request that has shown a key. No handler can get at a body without one.
 struct Call {
     ingress: Ingress,
+    access: Access,
     /// Errors are to be told by the status, and not in the body of a success.
     by_status: bool,
     body: Bytes,
@@ -53,20 +55,23 @@ impl FromRequest<Ingress> for Call {
 
     async fn from_request(request: Request, ingress: &Ingress) -> Result<Self, Response> {
         let (options, (head, body)) = (ingress.options.get(), request.into_parts());
-        if !options.http_api.admits(&head.uri, &head.headers) {
+        let Some(access) = options.http_api.access(&head.uri, &head.headers) else {
             ingress.count_wrong_key();
             throttled!(
                 info,
                 path = head.uri.path(),
                 "refused a call without the key in http_api.key"
             );
-            Err((StatusCode::UNAUTHORIZED, "send http_api.key in X-API-Key\n").into_response())?;
-        }
+            let text = "send http_api.key in X-API-Key\n";
+            return Err((StatusCode::UNAUTHORIZED, text).into_response());
+        };
         let by_status = options.http_api.error_mode == ErrorMode::Transport
             || head.headers.get("x-centrifugo-error-mode").is_some_and(|mode| mode == "transport");
-        let (body, charge) = read_body(ingress, body).await.map_err(IntoResponse::into_response)?;
+        let limit = ingress.executor.options.get().limits.request_body_size;
+        let (body, charge) =
+            ingress.read_body(body, limit).await.map_err(IntoResponse::into_response)?;
         let inside = ingress.executor.gate.enter(&head, &body).await?;
-        Ok(Self { ingress: ingress.clone(), by_status, body, _held: (charge, inside) })
+        Ok(Self { ingress: ingress.clone(), access, by_status, body, _held: (charge, inside) })
     }
 }
 
@@ -96,7 +101,12 @@ impl Ingress {
     }
 
     /// Waits a while for room. A call that is refused has done nothing, so it is safe to repeat.
-    pub(super) async fn execute(&self, commands: Vec<Command>) -> Result<Vec<CommandResult>> {
+    pub(super) async fn execute(
+        &self,
+        mut commands: Vec<Command>,
+        access: &Access,
+    ) -> Result<Vec<CommandResult>> {
+        access.restrict(&mut commands);
         // A reactor may have started this call, and only publishing is sure to be quick enough for it.
         if commands.iter().any(|command| command.publishes().is_none()) {
             tokio::task::yield_now().await;
@@ -110,31 +120,31 @@ impl Ingress {
         self.metrics.api_invalid.inc_by(errors.filter(|error| !error.is_internal()).count() as u64);
         Ok(results)
     }
-}
 
-/// It is charged as it comes, since its length may not be given.
-async fn read_body(ingress: &Ingress, body: Body) -> Result<(Bytes, Charge)> {
-    let limit = ingress.executor.options.get().limits.request_body_size;
-    let (mut stream, mut whole) = (body.into_data_stream(), Vec::new());
-    let mut held = ingress.charge(0, 0)?;
-    while let Some(piece) = stream.try_next().await.map_err(|_| Rejection::Cut)? {
-        let length = whole.len() + piece.len();
-        if length > limit {
-            return Err(Rejection::TooLarge);
+    /// A body is charged as it comes, since its length may not be given.
+    pub(super) async fn read_body(&self, body: Body, limit: usize) -> Result<(Bytes, Charge)> {
+        let (mut stream, mut whole) = (body.into_data_stream(), Vec::new());
+        let mut held = self.charge(0, 0)?;
+        while let Some(piece) = stream.try_next().await.map_err(|_| Rejection::Cut)? {
+            let length = whole.len() + piece.len();
+            if length > limit {
+                return Err(Rejection::TooLarge);
+            }
+            drop(held);
+            held = self.charge(length, 0)?;
+            match whole.is_empty() {
+                true => whole = piece.into(),
+                false => whole.extend_from_slice(&piece),
+            }
         }
-        drop(held);
-        held = ingress.charge(length, 0)?;
-        match whole.is_empty() {
-            true => whole = piece.into(),
-            false => whole.extend_from_slice(&piece),
-        }
+        Ok((whole.into(), held))
     }
-    Ok((whole.into(), held))
 }
 
 async fn single(method: Method, call: Call) -> Result<Response> {
+    call.access.check(method.names().0).map_err(Rejection::Forbidden)?;
     let (command, _charge) = call.parse(|body, reader| method.parse(body, reader))?;
-    Ok(match call.ingress.execute(vec![command]).await?.remove(0) {
+    Ok(match call.ingress.execute(vec![command], &call.access).await?.remove(0) {
         Err(error) if call.by_status => {
             (status_of(&error), json(&schema::api::Error::from(error))).into_response()
         }
@@ -144,14 +154,14 @@ async fn single(method: Method, call: Call) -> Result<Response> {
 
 async fn call_legacy(call: Call) -> Result<Response> {
     let ((labels, commands), _charge) = call.parse(legacy::parse)?;
-    let results = call.ingress.execute(commands).await?;
+    let results = call.ingress.execute(commands, &call.access).await?;
     let lines: Result<Vec<_>, _> = labels.into_iter().zip(results).map(legacy::encode).collect();
     Ok(encoded(lines.map(|lines| lines.join("\n").into_bytes())))
 }
 
 async fn batch(call: Call) -> Result<Response> {
     let ((methods, commands), _charge) = call.parse(api::json::parse_batch)?;
-    Ok(json(&api::batch_response(methods, call.ingress.execute(commands).await?)))
+    Ok(json(&api::batch_response(methods, call.ingress.execute(commands, &call.access).await?)))
 }
 
 /// This is for the node that is called, and so is no command that a bus or a batch could carry.
@@ -161,6 +171,7 @@ async fn shed(call: Call) -> Result<Response> {
         percent: f64,
         seconds: f64,
     }
+    call.access.check(SHED).map_err(Rejection::Forbidden)?;
     let (Shed { percent, seconds }, _) = call.parse(|body, reader| {
         reader.read(body).and_then(|shed| reader.refuse_unknown().map(|()| shed))
     })?;
@@ -201,24 +212,32 @@ type Result<T, E = Rejection> = std::result::Result<T, E>;
 
 pub(super) enum Rejection {
     Undecodable(serde_json::Error),
+    Forbidden(Error),
     Behind,
     Full,
     TooLarge,
     Cut,
 }
 
-impl IntoResponse for Rejection {
-    fn into_response(self) -> Response {
+impl Rejection {
+    pub(super) fn status_and_cause(self) -> (StatusCode, String) {
         let (status, cause) = match self {
             Self::Undecodable(error) => (400, &*format!("cannot decode the JSON body: {error}")),
             Self::Cut => (400, "the body was cut short"),
+            Self::Forbidden(ref error) => (403, &*error.cause),
             Self::TooLarge => (413, "the body is over limits.request_body_size"),
             Self::Full => (429, "this node is at limits.partial_input_bytes"),
             Self::Behind => (429, "events are coming in faster than they can be delivered"),
         };
+        (StatusCode::from_u16(status).expect("these are real statuses"), cause.into())
+    }
+}
+
+impl IntoResponse for Rejection {
+    fn into_response(self) -> Response {
+        let (status, cause) = self.status_and_cause();
         let retry = (status == 429).then_some([(header::RETRY_AFTER, "1")]);
-        let status = StatusCode::from_u16(status).expect("these are real statuses");
-        (status, retry, format!("{cause}\n")).into_response()
+        (status, retry, cause + "\n").into_response()
     }
 }
 

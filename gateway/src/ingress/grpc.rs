@@ -22,7 +22,8 @@ use tonic::{Code, Status};
 use tower::service_fn;
 
 use super::Ingress;
-use super::options::{ErrorMode, is_key};
+use super::keys::Access;
+use super::options::ErrorMode;
 
 /// Answers calls until `stop`. It then tells callers to reconnect, and ends when they have left.
 pub async fn serve(listener: TcpListener, ingress: Ingress, stop: impl Future<Output = ()>) {
@@ -43,25 +44,23 @@ pub async fn serve(listener: TcpListener, ingress: Ingress, stop: impl Future<Ou
 /// Answers the calls that the old process passes on after an upgrade. No port serves it. A body is
 /// a bare message, and an error is in the headers.
 pub fn passed_routes(ingress: Ingress) -> Router {
-    let answer = async |State(ingress), head, body| match call(&ingress, &head, body).await {
-        Ok(message) => message.into_response(),
-        Err(status) => status.into_http(),
+    let answer = async |State(ingress), head, body| {
+        let answering =
+            async { call(&ingress, &head, &authenticate(&ingress, &head)?, body).await };
+        answering.await.map_or_else(Status::into_http, IntoResponse::into_response)
     };
     let route = post(answer).layer(DefaultBodyLimit::disable());
     Router::new().route(&format!("{SERVICE_PATH}{{method}}"), route).with_state(ingress)
 }
 
 async fn respond(ingress: &Ingress, request: http::Request<Body>) -> http::Response<Body> {
-    let (options, (head, body)) = (&ingress.options.get().grpc_api, request.into_parts());
-    let offered = metadata(&head, "authorization").strip_prefix(b"apikey ").unwrap_or_default();
-    if !options.insecure && !is_key(&options.key, offered) {
-        ingress.count_wrong_key();
-        throttled!(info, "refused a call without the key in grpc_api.key");
-        return Status::unauthenticated("send the metadata `authorization: apikey KEY`")
-            .into_http();
-    }
+    let (head, body) = request.into_parts();
+    let access = match authenticate(ingress, &head) {
+        Ok(access) => access,
+        Err(status) => return status.into_http(),
+    };
     let service = service_fn(|request: tonic::Request<Bytes>| {
-        let answering = call(ingress, &head, request.into_inner());
+        let answering = call(ingress, &head, &access, request.into_inner());
         async { answering.await.map(tonic::Response::new) }
     });
     let limit = ingress.executor.options.get().limits.request_body_size;
@@ -69,11 +68,27 @@ async fn respond(ingress: &Ingress, request: http::Request<Body>) -> http::Respo
     Grpc::new(Verbatim).max_decoding_message_size(limit).unary(service, request).await
 }
 
-async fn call(ingress: &Ingress, head: &Parts, body: Bytes) -> Result<Vec<u8>, Status> {
+fn authenticate(ingress: &Ingress, head: &Parts) -> Result<Access, Status> {
+    ingress.options.get().grpc_access(&head.headers).ok_or_else(|| {
+        ingress.count_wrong_key();
+        throttled!(info, "refused a call without the key in grpc_api.key");
+        Status::unauthenticated("send the metadata `authorization: apikey KEY`")
+    })
+}
+
+async fn call(
+    ingress: &Ingress,
+    head: &Parts,
+    access: &Access,
+    body: Bytes,
+) -> Result<Vec<u8>, Status> {
     let name = head.uri.path().strip_prefix(SERVICE_PATH).unwrap_or_default();
     let method = Method::ALL.iter().find(|method| method.names().1 == name);
     if method.is_none() && name != "Batch" {
         return Err(Status::unimplemented("no such method"));
+    }
+    if let Some(method) = method {
+        access.check(method.names().0).map_err(|it| Status::permission_denied(it.cause))?;
     }
     let items = grpc::count_items(&body, if method.is_some() { 0 } else { 2 });
     if items > ITEMS_MAX {
@@ -94,13 +109,13 @@ async fn call(ingress: &Ingress, head: &Parts, body: Bytes) -> Result<Vec<u8>, S
         ingress.metrics.api_invalid.inc();
         Status::invalid_argument(error.to_string())
     })?;
-    let mut results = (ingress.execute(commands).await)
+    let mut results = (ingress.execute(commands, access).await)
         .map_err(|_| Status::resource_exhausted("events come faster than they can be delivered"))?;
     let Some(method) = method else {
         return Ok(api::batch_response(methods, results).encode_to_vec());
     };
     let by_status = ingress.options.get().grpc_api.error_mode == ErrorMode::Transport
-        || metadata(head, "x-centrifugo-error-mode") == b"transport";
+        || head.headers.get("x-centrifugo-error-mode").is_some_and(|mode| mode == "transport");
     match results.remove(0) {
         Err(error) if by_status => Err(status_of(error)),
         result => Ok(method.response(result).encode_to_vec()),
@@ -114,10 +129,6 @@ async fn read_passed(answer: Response) -> Result<Vec<u8>, Status> {
         (None, Ok(message)) if head.status.is_success() => Ok(message.into()),
         _ => Err(Status::unavailable("the process that took over is gone, or has no gRPC")),
     }
-}
-
-fn metadata<'a>(head: &'a Parts, name: &str) -> &'a [u8] {
-    head.headers.get(name).map_or(&[], |value| value.as_bytes())
 }
 
 fn status_of(error: Error) -> Status {

@@ -7,6 +7,7 @@ pub mod emulation;
 #[cfg(feature = "grpc")]
 pub mod grpc;
 pub mod ingest;
+mod keys;
 pub mod options;
 mod template;
 

@@ -6,11 +6,11 @@ use doorbell_cluster::options::{Nats, Redis};
 use doorbell_core::options::Secret;
 use doorbell_core::section;
 use doorbell_wire::options::Caller;
-use http::{HeaderMap, Uri, header};
+use http::{HeaderMap, Uri};
 use serde::{Deserialize, Serialize};
-use subtle::ConstantTimeEq;
 
 use super::ingest::{self, Ingest};
+pub use super::keys::ApiKey;
 
 pub struct Options {
     pub http_api: HttpApi,
@@ -21,6 +21,7 @@ pub struct Options {
 section! {
     HttpApi {
         key: Secret,
+        keys: Vec<ApiKey>,
         insecure: bool,
         disabled: bool,
         /// Served on the public port, even if there is an internal one.
@@ -124,35 +125,11 @@ section! {
 impl Options {
     /// Who a request is from, as far as its head shows.
     pub fn recognize(&self, uri: &Uri, headers: &HeaderMap) -> Caller {
-        match self.http_api.admits(uri, headers) {
-            true => Caller::Backend,
-            false if ingest::is_known_sender(uri, headers, &self.ingest) => Caller::Sender,
-            false => Caller::Stranger,
+        match self.http_api.access(uri, headers) {
+            Some(_) => Caller::Backend,
+            None => ingest::recognize(uri, headers, &self.ingest),
         }
     }
-}
-
-impl HttpApi {
-    /// Whether a request carries the key. With no key configured, none does.
-    pub fn admits(&self, uri: &Uri, headers: &HeaderMap) -> bool {
-        let authorization = || {
-            let (scheme, key) =
-                headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-            scheme.eq_ignore_ascii_case("apikey").then_some(key.trim().as_bytes())
-        };
-        match headers.get("x-api-key").map(|key| key.as_bytes()).or_else(authorization) {
-            _ if self.insecure => true,
-            Some(offered) => is_key(&self.key, offered),
-            None => form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes())
-                .find(|(name, _)| name == "api_key")
-                .is_some_and(|(_, offered)| is_key(&self.key, offered.as_bytes())),
-        }
-    }
-}
-
-/// It takes the same time wherever the two differ. An empty key matches nothing.
-pub(super) fn is_key(key: &Secret, offered: &[u8]) -> bool {
-    !key.is_empty() && bool::from(offered.ct_eq(key.expose().as_bytes()))
 }
 
 impl From<DataHeaders> for DataFields {

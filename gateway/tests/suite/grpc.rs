@@ -85,6 +85,20 @@ fn the_key_is_needed_and_errors_can_be_statuses() {
 }
 
 #[test]
+#[ignore = "needs Python's grpcio-tools; run scripts/test"]
+fn limited_key_may_only_publish() {
+    let api = Api::start();
+    let (mut ann, key) = (api.gateway.connect("ann"), ["authorization=apikey store"]);
+    let (publish, disconnect) =
+        (json!({"channel": "#ann", "data": bytes("1")}), json!({"user": "ann"}));
+    assert_eq!(api.call_with("Disconnect", &disconnect, &key)["status"], "PERMISSION_DENIED");
+    let batch = json!({"commands": [{"disconnect": disconnect}, {"publish": publish}]});
+    assert_eq!(api.call_with("Batch", &batch, &key)["replies"][0]["error"]["code"], 103);
+    assert_eq!(api.call_with("Publish", &publish, &key), json!({"result": {}}));
+    assert_eq!([ann.data(), ann.data()], [1, 1]);
+}
+
+#[test]
 fn api_without_a_key_of_its_own_is_refused() {
     let doorbell = Doorbell::new()
         .env("DOORBELL_CLIENT_TOKEN_HMAC_SECRET_KEY", token::SECRET)
@@ -132,6 +146,7 @@ impl Api {
     fn start() -> Self {
         let gateway = Gateway::with(json!({
             "grpc_api": section(),
+            "http_api.keys": [{"name": "mail", "key": "store", "methods": ["publish"]}],
             "channel.namespaces":
                 [{"name": "mail", "presence": true, "history_size": 5, "history_ttl": "1h"}],
         }));

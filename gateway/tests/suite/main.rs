@@ -4,6 +4,7 @@ mod support;
 
 mod api;
 mod api_http;
+mod api_keys;
 mod api_methods;
 mod balancers;
 mod browser;

@@ -28,10 +28,10 @@ pub type Recognize = dyn Fn(&Uri, &HeaderMap) -> Caller + Send + Sync;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Caller {
-    /// It has shown the API key.
+    /// It has shown a key of the API, or of an ingest entry.
     Backend,
-    /// It has shown the key of an ingest entry.
-    Sender,
+    /// It says that its body is signed with an ingest entry's key, which only the whole body can show.
+    Signer,
     Stranger,
 }
 

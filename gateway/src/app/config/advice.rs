@@ -35,6 +35,15 @@ impl Config {
                     .into(),
             );
         }
+        let is_limited = self.http_api.keys.iter().any(|it| it.methods.is_some());
+        let grpc = &self.grpc_api;
+        if is_limited && (self.http_api.insecure || (grpc.enabled && grpc.insecure)) {
+            advice.push(
+                "the methods in http_api.keys limit nothing while http_api.insecure or \
+                 grpc_api.insecure is set"
+                    .into(),
+            );
+        }
         advice.extend(self.settings_that_are_off());
         if let Some(db) = self.bus_database() {
             let subject = &self.bus.subject;

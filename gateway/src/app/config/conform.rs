@@ -43,6 +43,10 @@ impl Conformer<'_> {
                 None
             }
             (Value::Array(items), Value::Array(known)) => Some(self.list(items, known, path)?),
+            // A secret may hold spaces, and must not fall apart into several weaker ones.
+            (one, Value::Array(_)) if key_of(path) == "ingest[].key" => {
+                Some(json!([self.scalar(one, &json!(""), path).with_context(|| path.to_owned())?]))
+            }
             (Value::String(text), Value::Array(_)) => {
                 let text = text::resolve(&text, &key_of(path), self.variables);
                 Some(text.with_context(|| path.to_owned())?.split_whitespace().collect())

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::Config;
+use crate::ingress::options::ApiKey;
 
 /// The defaults, with one item in each list of sections to show that list's keys.
 pub fn schema() -> Value {
@@ -10,6 +11,7 @@ pub fn schema() -> Value {
     config.http_server.internal_port = Some(0);
     config.channel.namespaces.push(Default::default());
     config.rpc.namespaces.push(Default::default());
+    config.http_api.keys.push(ApiKey { methods: Some(Vec::new()), ..ApiKey::default() });
     config.ingest.push(Default::default());
     config.proxies.push(Default::default());
     config.consumers.push(Default::default());

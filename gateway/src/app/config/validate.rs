@@ -104,10 +104,14 @@ impl Config {
         let is_built = cfg!(feature = "grpc") || !grpc.enabled;
         ensure!(is_built, "grpc_api.enabled: this build has no gRPC; build with `--features grpc`");
         ensure!(
-            !grpc.enabled || grpc.insecure || !grpc.key.is_empty(),
-            "grpc_api.enabled needs grpc_api.key, since http_api.key does not apply to gRPC. To let \
-             anyone who reaches the port call the API, set grpc_api.insecure"
+            !grpc.enabled
+                || grpc.insecure
+                || !grpc.key.is_empty()
+                || !self.http_api.keys.is_empty(),
+            "grpc_api.enabled needs grpc_api.key or http_api.keys, since http_api.key does not apply \
+             to gRPC. To let anyone who reaches the port call the API, set grpc_api.insecure"
         );
+        self.http_api.check_keys(&grpc.key)?;
         let mut names = HashSet::new();
         for name in self.consumers.iter().filter(|it| it.enabled).map(|it| &it.name) {
             ensure!(!name.is_empty() && names.insert(name), "consumers: each needs its own name");

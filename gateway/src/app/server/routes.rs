@@ -43,7 +43,7 @@ async fn ready(State(gateway): State<Arc<Gateway>>) -> (StatusCode, String) {
 async fn metrics(State(gateway): State<Arc<Gateway>>, uri: Uri, headers: HeaderMap) -> Response {
     let config = &gateway.settings.get().config;
     let open = config.prometheus.enabled || config.http_server.separate_internal_port().is_some();
-    if !open && !config.http_api.admits(&uri, &headers) {
+    if !open && !config.http_api.has_full_access(&uri, &headers) {
         let text = "send the API key, or set prometheus.enabled or http_server.internal_port\n";
         return (StatusCode::UNAUTHORIZED, text).into_response();
     }

@@ -61,10 +61,10 @@ pub fn routes(gateway: Arc<Gateway>) -> Router {
 async fn require_key(State(status): Shared, request: Request, next: Next) -> Reply {
     let api = &status.gateway.ingress.options.get().http_api;
     // Unlike the API, these routes take no key from the query, which proxies log.
-    if api.admits(&Uri::default(), request.headers()) {
+    if api.has_full_access(&Uri::default(), request.headers()) {
         return Ok(next.run(request).await);
     }
-    if api.key.is_empty() {
+    if !api.has_unlimited_key() {
         return Err((StatusCode::FORBIDDEN, "set http_api.key to use the status page".into()));
     }
     // The page first asks without a key, to learn whether it needs one. That is no refusal.

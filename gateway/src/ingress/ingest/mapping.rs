@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
 
 use anyhow::{Context, Result, ensure};
+use doorbell_core::json::ITEMS_MAX;
 use doorbell_core::options::Options;
 use doorbell_core::{CHANNEL_BYTES_MAX, ChannelName, Content};
 use mail_parser::parsers::MessageStream;
@@ -14,9 +15,9 @@ use wildmatch::WildMatch;
 use super::options::{Ingest, Preset};
 use crate::ingress::template::Template;
 
-type Event = (ChannelName, Content);
+pub type Event = (ChannelName, Content);
 /// An error is what the sender is told.
-type Mapped<T> = Result<T, String>;
+pub type Mapped<T> = Result<T, String>;
 
 /// An entry of `ingest`, with its preset filled in.
 pub struct Mapping {
@@ -38,6 +39,7 @@ impl Mapping {
             ..entry.clone()
         };
         ensure!(!rules.key.is_empty(), "it needs a key");
+        ensure!(rules.key.iter().all(|key| !key.is_empty()), "one of its keys is empty");
         let mut names = HashSet::new();
         for name in rules.fields.iter().map(|path| last_name(path)) {
             ensure!(names.insert(name), "fields: two of them end in {name:?}");
@@ -55,13 +57,16 @@ impl Mapping {
     pub fn apply(&self, body: &[u8], options: &Options) -> Mapped<Vec<Mapped<Event>>> {
         let body: &RawValue = serde_json::from_slice(body)
             .map_err(|error| format!("the body is not JSON: {error}"))?;
-        let items = match self.rules.each.as_str() {
+        let items: Vec<&RawValue> = match self.rules.each.as_str() {
             "" => vec![body],
             path => {
                 let list = pick(body, path).and_then(|list| serde_json::from_str(list.get()).ok());
                 list.ok_or_else(|| format!("the field {path:?} is missing, or not a list"))?
             }
         };
+        if items.len() > ITEMS_MAX {
+            return Err(format!("the body has over {ITEMS_MAX} events"));
+        }
         Ok(items.into_iter().filter_map(|item| self.request(item, options).transpose()).collect())
     }
 

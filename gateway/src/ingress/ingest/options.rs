@@ -11,8 +11,8 @@ section! {
     Ingest {
         name: String,
         preset: Preset,
-        /// As a Basic password, a Bearer token, or the key of an HMAC of the body.
-        key: Secret,
+        /// Any of these will do, as a Basic password, a Bearer token, or the key of an HMAC of the body.
+        key: Vec<Secret>,
         signature_header: String = "X-Signature".into(),
         /// A template, such as `#{user}`.
         channel: String,
@@ -28,6 +28,13 @@ section! {
         lowercase: bool,
         /// A template.
         idempotency_key: String,
+    }
+}
+
+impl Ingest {
+    /// Whether a body may hold many events, and so be large.
+    pub(super) fn takes_lists(&self) -> bool {
+        !self.each.is_empty() || self.preset == Preset::Stalwart
     }
 }
 

@@ -39,14 +39,14 @@ impl Unfinished {
         let head = request.headers().fold(start, |head, (name, value)| head.header(name, value));
         let head = head.body(()).map_err(Refusal::bad_request)?;
 
-        // Memory for large bodies is for those who have shown the key.
+        // Large bodies are for those who have a key. Until that is certain, they count as a stranger's.
         let caller = (options.recognize)(head.uri(), head.headers());
         let limit = match caller {
-            Caller::Backend => options.core.limits.request_body_size,
-            _ => options.core.limits.request_body_size.min(KEYLESS_BODY_BYTES_MAX),
+            Caller::Backend | Caller::Signer => options.core.limits.request_body_size,
+            Caller::Stranger => options.core.limits.request_body_size.min(KEYLESS_BODY_BYTES_MAX),
         };
         let keep_alive = request.minor_version() > 0 && !request.has_token("connection", "close");
-        let has_key = caller != Caller::Stranger;
+        let has_key = caller == Caller::Backend;
         Self::route(request, Purpose::Router { head, keep_alive }, has_key, limit)
     }
 
