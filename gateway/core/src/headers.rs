@@ -15,17 +15,30 @@ pub struct Headers {
     pub emulated: Vec<(HeaderName, HeaderValue)>,
 }
 
+/// Headers as lines of `name:value`, in one allocation. An idle connection may keep them for days.
+#[derive(Clone, PartialEq)]
+pub struct PackedHeaders(pub Box<[u8]>);
+
 impl Headers {
     pub fn footprint(&self) -> usize {
         let all = self.real.iter().chain(&self.emulated);
         all.map(|(name, value)| name.as_str().len() + value.len() + ITEM_BYTES).sum()
     }
 
-    /// The cookies, if there is a session check to show them to.
-    pub fn cookies_to_check(&self, options: &Options) -> Vec<HeaderValue> {
-        let is_on = !options.client.session_check.url.is_empty();
-        let cookies = self.real.iter().filter(|(name, _)| is_on && name == header::COOKIE);
-        cookies.map(|(_, value)| value.clone()).collect()
+    /// Whether there are cookies, and a session check to show them to.
+    pub fn has_cookies_to_check(&self, options: &Options) -> bool {
+        options.client.session_check.is_on()
+            && self.real.iter().any(|(name, _)| name == header::COOKIE)
+    }
+
+    pub fn for_session_check(&self, options: &Options) -> PackedHeaders {
+        let is_forwarded = |name: &str| {
+            options.client.session_check.forwarded().any(|it| it.eq_ignore_ascii_case(name))
+        };
+        let all = self.real.iter().filter(|(name, _)| is_forwarded(name.as_str()));
+        let pieces =
+            all.flat_map(|(name, it)| [name.as_str().as_bytes(), b":", it.as_bytes(), b"\n"]);
+        PackedHeaders(pieces.collect::<Vec<_>>().concat().into())
     }
 
     /// Forgets those that no webhook needs once the client is connected.
@@ -48,6 +61,16 @@ impl Headers {
             headers.extend(allowed.cloned().collect::<HeaderMap>());
         }
         headers
+    }
+}
+
+impl PackedHeaders {
+    pub fn unpack(&self) -> HeaderMap {
+        let header = |line: &[u8]| {
+            let mut parts = line.splitn(2, |&byte| byte == b':');
+            pair(str::from_utf8(parts.next()?).ok()?, parts.next()?)
+        };
+        self.0.split(|&byte| byte == b'\n').filter_map(header).collect()
     }
 }
 

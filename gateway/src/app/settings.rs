@@ -52,7 +52,7 @@ impl Settings {
         let ingress = Arc::new(ingress::Options { http_api, grpc_api, ingest });
 
         let webhooks = core.later_proxies().chain(core.connect_proxy());
-        let for_check = (!client.session_check.url.is_empty()).then(|| "cookie".into());
+        let for_check = client.session_check.forwarded().map(String::from);
         let (callers, listed) = (ingress.clone(), webhooks.flat_map(|it| it.http_headers.clone()));
         let wire = doorbell_wire::Options {
             core: core.clone(),

@@ -45,9 +45,9 @@ impl SessionCalls {
         let Self { executor, backend } = self;
         match call {
             Call::VerifyToken(..) => unreachable!("it has steps of its own"),
-            Call::CheckSession(cookies, client) => {
+            Call::CheckSession(call) => {
                 let options = &executor.options.get().client.session_check;
-                CallResult::Backend(backend.check_session(options, &cookies, &client).boxed().await)
+                CallResult::Site(backend.check_session(options, &call).boxed().await)
             }
             Call::Webhook(call) => CallResult::Backend(backend.call_webhook(*call).boxed().await),
             Call::ReadPositions(reads, room) => {

@@ -84,11 +84,15 @@ impl Outbound {
 
     /// Made at the first call, since it loads the system's certificates and many nodes never call.
     fn client(&self) -> Result<&Client> {
-        let build =
-            || Client::builder().redirect(reqwest::redirect::Policy::none()).no_proxy().build();
+        let build = || {
+            let builder = Client::builder().user_agent(USER_AGENT);
+            builder.redirect(reqwest::redirect::Policy::none()).no_proxy().build()
+        };
         self.client.get_or_init(build).as_ref().map_err(|it| anyhow!("no HTTP client: {it:?}"))
     }
 }
 
+/// Firewalls refuse a request that has none. A browser's own is sent instead where it is forwarded.
+const USER_AGENT: &str = concat!("Doorbell/", env!("CARGO_PKG_VERSION"));
 const WAITING_MAX: usize = 16 * 1024;
 const BODY_BYTES_MAX: usize = 4 << 20;

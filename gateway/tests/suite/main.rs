@@ -62,6 +62,7 @@ mod revocation;
 mod rooms;
 mod sdk;
 mod session_check;
+mod session_end;
 mod spelling;
 mod state;
 mod status;

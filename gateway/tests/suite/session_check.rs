@@ -13,6 +13,19 @@ fn site_is_shown_the_cookies_and_names_the_user() {
 }
 
 #[test]
+fn site_is_shown_what_it_needs_to_know_its_browser() {
+    let (site, gateway) = start(json!({"client.session_check.http_headers": ["X-Forwarded-For"]}));
+    let upgrade = gateway.upgrade("/notify").header("Cookie", "session=1").header("X-Other", "1");
+    let _client = upgrade.header("User-Agent", "Firefox").header("X-Forwarded-For", "::1").open();
+    let call = site.expect("/whoami");
+    let shown = ["user-agent", "x-forwarded-for", "x-other"].map(|name| call.header(name));
+    assert_eq!(shown, [Some("Firefox"), Some("::1"), None]);
+
+    let _nameless = open(&gateway, "session=2");
+    assert!(site.expect("/whoami").header("user-agent").unwrap().starts_with("Doorbell/"));
+}
+
+#[test]
 fn only_401_and_403_are_final() {
     let (site, gateway) = start(json!({}));
     for (status, headers, code) in [

@@ -2,15 +2,16 @@
 
 use std::num::NonZeroU32;
 
-use doorbell_core::headers::{self, Headers};
+use doorbell_core::headers::{self, Headers, PackedHeaders};
 use doorbell_core::session::{
-    ConnectRequest, Details, Expiry, Flags, Phase, Resume, SavedSubscription, Snapshot,
+    ConnectRequest, Details, Expiry, Flags, Outage, Phase, Resume, SavedSubscription, SiteSession,
+    Snapshot,
 };
 use doorbell_core::{Cursor, Position};
 use http::{HeaderName, HeaderValue};
 
 use crate::schema::client;
-use crate::schema::handover::{Header, Session, Socket, Subscription};
+use crate::schema::handover::{self, Header, Session, Socket, Subscription};
 
 /// Version 1 moved no TLS, and had no frames of keys.
 pub const VERSION: u32 = 2;
@@ -42,6 +43,7 @@ impl From<Snapshot> for Session {
             expires: seconds(snapshot.expiry),
             has_untold_gap: snapshot.has_untold_gap,
             sid: snapshot.sid,
+            site: snapshot.site.map(Into::into),
             permits: snapshot.permits,
             info,
             meta,
@@ -78,6 +80,7 @@ impl From<Session> for Snapshot {
             has_untold_gap: saved.has_untold_gap,
             was_skipped: saved.state & WAS_SKIPPED != 0,
             sid: saved.sid,
+            site: saved.site.map(Into::into),
             permits: saved.permits,
             details: Details {
                 info: saved.info,
@@ -91,6 +94,24 @@ impl From<Session> for Snapshot {
                 cursor: Cursor::parse(&saved.cursor),
                 device: None,
             },
+        }
+    }
+}
+
+impl From<SiteSession> for handover::SiteSession {
+    fn from(SiteSession { headers, checked_at, outage }: SiteSession) -> Self {
+        let (outage_began, next_try) = outage.map_or((0, 0), |it| (it.began, it.next_try));
+        Self { headers: headers.0.into(), checked_at, outage_began, next_try }
+    }
+}
+
+impl From<handover::SiteSession> for SiteSession {
+    fn from(saved: handover::SiteSession) -> Self {
+        let outage = Outage { began: saved.outage_began, next_try: saved.next_try };
+        Self {
+            headers: PackedHeaders(saved.headers[..].into()),
+            checked_at: saved.checked_at,
+            outage: (outage.began > 0).then(|| outage.into()),
         }
     }
 }

@@ -76,7 +76,13 @@ section! {
         sid_header: String = "X-Session-Id".into(),
         /// The cookie whose value is the session's id, where the site sends no header for that.
         sid_cookie: String,
+        /// The response header that lists channels besides the personal one.
+        channels_header: String = "X-Channels".into(),
+        /// Request headers to forward besides `Cookie` and `User-Agent`.
+        http_headers: Vec<String>,
         timeout: Duration = Duration::from_secs(1),
+        /// A private event waits for a new check if the last one is older than this.
+        max_age: Duration = Duration::from_secs(300),
     }
 
     ClientProxies {
@@ -92,6 +98,18 @@ section! {
     CodeTransform {
         code: u32,
         to: DisconnectCode,
+    }
+}
+
+impl SessionCheck {
+    pub fn is_on(&self) -> bool {
+        !self.url.is_empty()
+    }
+
+    /// The names of the browser's headers that the site is shown.
+    pub fn forwarded(&self) -> impl Iterator<Item = &str> {
+        let listed = self.http_headers.iter().map(String::as_str);
+        ["cookie", "user-agent"].into_iter().chain(listed).filter(|_| self.is_on())
     }
 }
 

@@ -19,7 +19,10 @@ use crate::{
 #[derive(Clone, Copy, PartialEq)]
 pub enum Authority {
     Token,
+    /// The connect webhook.
     Backend,
+    /// The session check.
+    Site,
     Nobody,
 }
 
@@ -162,7 +165,9 @@ fn first_subscriptions(
     personal: Option<&str>,
     authority: Authority,
 ) -> Result<Vec<NewSubscription>, Fault> {
-    let flags = if authority == Authority::Token { Flags::FROM_TOKEN } else { Flags::empty() };
+    let is_renewed = matches!(authority, Authority::Token | Authority::Site);
+    let flags = if is_renewed { Flags::GRANTED } else { Flags::empty() };
+    let is_from_backend = matches!(authority, Authority::Backend | Authority::Site);
     let granted = claims.take_channels().into_iter();
     let mut wanted: Vec<_> = granted.map(|(name, grant)| (name, grant, flags)).collect();
     if let Some(personal) = personal {
@@ -176,7 +181,7 @@ fn first_subscriptions(
         }
     }
     let limit = cx.options.client.channel_limit;
-    if authority != Authority::Backend && !cx.profile.is_inbox {
+    if !is_from_backend && !cx.profile.is_inbox {
         for name in request.channels.keys() {
             cx.options.namespace(name).map_err(|_| Disconnect::bad_request())?;
             let access = ChannelAccess::new(cx.options, name, claims.user.clone());
@@ -186,9 +191,9 @@ fn first_subscriptions(
             }
         }
     }
-    if wanted.len() > limit && authority == Authority::Backend {
+    if wanted.len() > limit && is_from_backend {
         let (user, client) = (&*claims.user, cx.client_id());
-        throttled!(warn, user, %client, "the connect webhook gave more channels than client.channel_limit");
+        throttled!(warn, user, %client, "the backend gave more channels than client.channel_limit");
         return Err(Error::internal().into());
     }
     if wanted.len() > limit {

@@ -1,10 +1,9 @@
 //! What a session needs others to do for it, because it is costly or has to wait.
 
 use futures_util::future::BoxFuture;
-use http::HeaderValue;
 
 use super::{Message, Requests};
-use crate::headers::Headers;
+use crate::headers::{Headers, PackedHeaders};
 use crate::hub::ChannelId;
 use crate::limit::{Charge, Reservation};
 use crate::options::Proxy;
@@ -36,8 +35,7 @@ pub enum Progress {
 
 pub enum Call {
     VerifyToken(TokenKind, String),
-    /// Asks the site whose these cookies are, for the client with that id.
-    CheckSession(Vec<HeaderValue>, String),
+    CheckSession(Box<SiteCall>),
     Webhook(Box<WebhookCall>),
     /// Reads where each channel stands, with at most so many bytes of replay for each.
     ReadPositions(Vec<PositionRead>, usize),
@@ -52,7 +50,8 @@ pub enum CallResult {
     /// For [`Effect::Decode`](super::Effect): the requests, and the charge for their memory.
     Requests(Result<(Requests, Charge), Disconnect>),
     Token(Verified),
-    /// For a webhook or a session check.
+    Site(SiteAnswer),
+    /// For a webhook.
     Backend(BackendResult),
     Positions(PagesRead),
     /// For a publish, presence or history.
@@ -71,6 +70,21 @@ pub type BackendResult = Result<Option<Box<Granted>>, Fault>;
 pub enum TokenKind {
     Connection,
     Subscription,
+}
+
+/// Asks the site whose a browser's cookies are.
+pub struct SiteCall {
+    pub headers: PackedHeaders,
+    pub client: String,
+    /// Empty until the client has signed in.
+    pub user: String,
+}
+
+pub enum SiteAnswer {
+    SignedIn(Box<Claims>),
+    /// The cookies are nobody's.
+    Refused,
+    Unavailable,
 }
 
 /// What a webhook is asked about a client. Each kind of webhook uses some of the fields.
@@ -125,7 +139,9 @@ impl Call {
     pub fn footprint(&self) -> usize {
         match self {
             Self::VerifyToken(_, token) => TASK_BYTES + token.len(),
-            Self::CheckSession(..) | Self::Webhook(_) => TASK_BYTES,
+            // The headers are held packed, parsed and as the request.
+            Self::CheckSession(call) => TASK_BYTES + 3 * call.headers.0.len(),
+            Self::Webhook(_) => TASK_BYTES,
             _ => 0,
         }
     }

@@ -130,10 +130,8 @@ impl Session {
 
     /// Asks the backend who the client is, if there is one to ask.
     fn ask_who(&mut self, cx: &mut Context, request: Box<ConnectRequest>) -> Flow {
-        let cookies = self.rare_mut().details.headers.cookies_to_check(cx.options);
-        if !cookies.is_empty() {
-            let call = Call::CheckSession(cookies, cx.client_id());
-            return self.call(cx, call, Pending::ConnectBackend(request));
+        if self.rare_mut().details.headers.has_cookies_to_check(cx.options) {
+            return self.ask_site(cx, request);
         }
         let Some(proxy) = cx.options.connect_proxy() else {
             return self.connect_unverified(cx, *request);

@@ -137,4 +137,8 @@ impl Context<'_> {
     pub(super) fn now(&self) -> u64 {
         self.unix_now.as_secs()
     }
+
+    pub(super) fn now_ms(&self) -> u64 {
+        self.unix_now.as_millis() as u64
+    }
 }

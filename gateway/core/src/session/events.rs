@@ -48,6 +48,12 @@ impl GapsTold {
 impl Session {
     /// Decides on a post, and counts it as given if it is to be sent.
     pub fn accept(&mut self, post: &Post) -> Verdict {
+        // Whether the site must be asked first depends on the time.
+        if self.site().is_some() { Verdict::Consider } else { self.take_next(post) }
+    }
+
+    /// As [`accept`](Self::accept), for a post that the client may be shown.
+    pub(super) fn take_next(&mut self, post: &Post) -> Verdict {
         let Body::Event(event) = &post.body else { return Verdict::Consider };
         let Some(mut subscription) = self.subscription_for(post) else { return Verdict::Skip };
         if matches!(self.pending(), Some(Pending::Positions(_))) {
@@ -157,7 +163,14 @@ impl Session {
     }
 
     pub(super) fn pass_on(&mut self, cx: &mut Context, post: &Arc<Post>) -> Flow {
-        let mut verdict = self.accept(post);
+        if self.must_queue(cx, post) {
+            return Ok(self.enqueue(Input::Event(post.clone()))?);
+        }
+        self.write_event(cx, post)
+    }
+
+    pub(super) fn write_event(&mut self, cx: &mut Context, post: &Arc<Post>) -> Flow {
+        let mut verdict = self.take_next(post);
         let has_gap = verdict == Verdict::Consider;
         if let Some(subscription) = self.subscription(post.channel).filter(|_| has_gap) {
             if cx.profile.on_gap != GapPolicy::Resync {
@@ -175,7 +188,7 @@ impl Session {
                 self.store(Subscription { position, ..subscription });
             }
             self.expect_new_epochs();
-            verdict = self.accept(post);
+            verdict = self.take_next(post);
         }
         if verdict == Verdict::Send {
             if cx.profile.cursor == CursorUse::WithEachEvent {
@@ -208,7 +221,7 @@ impl Session {
         cx.push(Message::Resync(cause));
     }
 
-    fn subscription_for(&self, post: &Post) -> Option<Subscription> {
+    pub(super) fn subscription_for(&self, post: &Post) -> Option<Subscription> {
         self.subscription(post.channel).filter(|found| found.was_listening_for(post))
     }
 

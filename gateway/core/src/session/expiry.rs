@@ -1,5 +1,6 @@
 //! Grants that run out, and the ways to extend them.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
@@ -20,6 +21,12 @@ pub struct Expiry(pub NonZeroU32);
 type Renewal = (Box<Claims>, Option<Expiry>);
 /// Names one of a session's grants: that of a channel, or else that of the connection itself.
 pub(super) type Expiring = Option<ChannelName>;
+
+/// How a new token or session check changes the channels that the last one granted.
+pub(super) struct Regrant {
+    lost: Vec<Subscription>,
+    gained: Vec<NewSubscription>,
+}
 
 impl Expiry {
     /// `None` if the grant never ends, and an error if it has ended.
@@ -42,7 +49,7 @@ impl Session {
     /// When [`handle_time`](Self::handle_time) has something to do, as Unix time.
     pub fn deadline(&self, options: &Options) -> Option<Duration> {
         let listed = self.listed().iter().filter_map(|found| deadline_of(found, options));
-        listed.chain(self.own_deadline(options)).min()
+        listed.chain(self.own_deadline(options)).chain(self.site_deadline()).min()
     }
 
     /// Ends whatever has run out, unless the backend extends it.
@@ -51,7 +58,11 @@ impl Session {
         let is_due = |deadline: Option<Duration>| deadline.is_some_and(|deadline| deadline <= now);
         while !self.is_busy() && is_due(self.deadline(options)) {
             let due = self.subscriptions().find(|found| is_due(deadline_of(found, options)));
-            let flow = self.expire(cx, due.filter(|_| !is_due(self.own_deadline(options))));
+            let flow = match due {
+                _ if is_due(self.own_deadline(options)) => self.expire(cx, None),
+                Some(subscription) => self.expire(cx, Some(subscription)),
+                None => self.check_again(cx),
+            };
             self.conclude(cx, flow)?;
         }
         Ok(())
@@ -79,18 +90,28 @@ impl Session {
 
     pub(super) fn finish_renewal(&mut self, cx: &mut Context, verified: Verified) -> Flow {
         let (mut claims, expiry) = self.check_renewal(cx, verified)?;
-        let mut channels = claims.take_channels();
+        let change = self.plan_regrant(cx, claims.take_channels())?;
+        self.extend(cx, &claims, expiry);
+        cx.push(Message::Refreshed(cx.ttl(expiry)));
+        self.regrant(cx, change)
+    }
+
+    pub(super) fn plan_regrant(
+        &self,
+        cx: &Context,
+        mut channels: BTreeMap<String, Claims>,
+    ) -> Result<Regrant, Fault> {
         let lost = self.lost_channels(cx, |name| channels.contains_key(name));
         channels.retain(|name, _| self.subscription_named(cx, name).is_none());
         let count = self.subscriptions().count() - lost.len() + channels.len();
         if count > cx.options.client.channel_limit {
             return Err(Disconnect::channel_limit().into());
         }
-        let gain = |(name, grant)| NewSubscription::server_side(cx, name, grant, Flags::FROM_TOKEN);
-        let gained = channels.into_iter().map(gain).collect::<Result<_, _>>()?;
+        let gain = |(name, grant)| NewSubscription::server_side(cx, name, grant, Flags::GRANTED);
+        Ok(Regrant { lost, gained: channels.into_iter().map(gain).collect::<Result<_, _>>()? })
+    }
 
-        self.extend(cx, &claims, expiry);
-        cx.push(Message::Refreshed(cx.ttl(expiry)));
+    pub(super) fn regrant(&mut self, cx: &mut Context, Regrant { lost, gained }: Regrant) -> Flow {
         lost.into_iter().for_each(|found| self.unsubscribe(cx, found, Ending::Asked));
         self.join(cx, gained, Purpose::Unasked)
     }
@@ -231,13 +252,15 @@ impl Session {
         }
         self.check_revocation(cx, &claims, true)?;
         let expiry = Expiry::of(&claims, cx.now())?;
+        // From now on the token says how long the client may stay.
+        self.set_site(None);
         Ok((claims, expiry))
     }
 
-    /// The subscriptions that the last token gave, and the new one does not.
+    /// The subscriptions that the last token or session check gave, and the new one does not.
     fn lost_channels(&self, cx: &Context, is_kept: impl Fn(&str) -> bool) -> Vec<Subscription> {
-        let from_token = self.subscriptions().filter(|found| found.has(Flags::FROM_TOKEN));
-        from_token.filter(|found| !is_kept(&cx.shared.hub.name(found.channel()))).collect()
+        let granted = self.subscriptions().filter(|found| found.has(Flags::GRANTED));
+        granted.filter(|found| !is_kept(&cx.shared.hub.name(found.channel()))).collect()
     }
 
     fn own_deadline(&self, options: &Options) -> Option<Duration> {

@@ -143,6 +143,8 @@ pub enum GapCause {
     Broker,
     /// This node gave up on an event.
     Overload,
+    /// Private events were left out, because the site did not say that the session was still good.
+    SessionCheck,
 }
 
 impl Message {
@@ -168,6 +170,7 @@ impl GapCause {
             Self::History => "the history does not have all that was missed",
             Self::Broker => "events may have been lost on the way to the node",
             Self::Overload => "an event could not be passed on",
+            Self::SessionCheck => "events were left out, since the session check failed",
         }
     }
 }

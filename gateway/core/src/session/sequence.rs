@@ -10,7 +10,7 @@ use super::{
     Call, CallResult, ConnectRequest, Context, Effect, Flow, GapCause, Granted, Message, Request,
     RequestId, Session, Status, SubscribeRequest, WebhookCall,
 };
-use crate::hub::ForUser;
+use crate::hub::{ForUser, Post};
 use crate::journal::{Entry, Kind};
 use crate::limit::{Budget, Charge};
 use crate::options::Proxy;
@@ -26,6 +26,8 @@ pub enum Input {
     Request(Option<RequestId>, Request, Arc<Charge>),
     Command(PostedCommand),
     Gap(GapCause),
+    /// It waits for a session check, or behind one that does. Other events need no turn.
+    Event(Arc<Post>),
 }
 
 /// What a busy session is waiting for, with what it needs to go on.
@@ -33,6 +35,9 @@ pub enum Pending {
     Requests,
     ConnectToken(Box<ConnectRequest>),
     ConnectBackend(Box<ConnectRequest>),
+    ConnectSite(Box<ConnectRequest>),
+    /// The session check of a client that is in.
+    SiteAgain,
     /// `single_connection` is closing the user's other connections.
     OthersClosed {
         admission: Box<Admission>,
@@ -129,6 +134,10 @@ impl Session {
             let flow = self.take_input(cx, input);
             return self.conclude(cx, flow);
         }
+        self.enqueue(input)
+    }
+
+    pub(super) fn enqueue(&mut self, input: Input) -> Status {
         let queue = &mut self.rare_mut().queue;
         queue.push_back(input);
         if queue.len() > QUEUE_MAX { Err(Disconnect::too_many_requests()) } else { Ok(()) }
@@ -160,6 +169,10 @@ impl Session {
     }
 
     fn take_input(&mut self, cx: &mut Context, input: Input) -> Flow {
+        if self.must_check_before(cx, &input) {
+            self.rare_mut().queue.push_front(input);
+            return self.check_again(cx);
+        }
         match input {
             Input::Message(message, _charge) => {
                 self.wait_for(cx, Effect::Decode(message, self.budget(cx)), Pending::Requests)
@@ -171,6 +184,7 @@ impl Session {
             }
             Input::Command(command) => self.carry_out(cx, &command.what.action),
             Input::Gap(cause) => self.tell_of_gap(cx, cause),
+            Input::Event(post) => self.write_event(cx, &post),
         }
     }
 
@@ -186,6 +200,8 @@ impl Session {
             }
             (Pending::ConnectToken(it), Token(token)) => self.connect_by_token(cx, token, it),
             (Pending::ConnectBackend(it), Backend(said)) => self.connect_by_backend(cx, said, *it),
+            (Pending::ConnectSite(it), Site(said)) => self.connect_by_site(cx, said, *it),
+            (Pending::SiteAgain, Site(said)) => self.finish_check(cx, said),
             (Pending::OthersClosed { admission, .. }, CommandSent) => self.enter(cx, *admission),
             (Pending::Positions(join), Positions(pages)) => self.finish_join(cx, *join, pages),
             (Pending::RefreshToken, Token(token)) => self.finish_refresh(cx, token),

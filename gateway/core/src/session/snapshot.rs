@@ -1,7 +1,7 @@
 //! A session as plain data, for the process that takes its connection over.
 
 use super::events::GapsTold;
-use super::{Context, Details, Expiry, Flags, Phase, Session, Subscription};
+use super::{Context, Details, Expiry, Flags, Phase, Session, SiteSession, Subscription};
 use crate::{ChannelName, Payload, Position};
 
 #[derive(Default)]
@@ -14,6 +14,7 @@ pub struct Snapshot {
     pub has_untold_gap: bool,
     pub was_skipped: bool,
     pub sid: u64,
+    pub site: Option<SiteSession>,
     pub permits: Vec<u64>,
     pub details: Details,
 }
@@ -42,6 +43,7 @@ impl Session {
             has_untold_gap: self.gaps_told.lacks_one_of(hub.gaps()),
             was_skipped: self.gaps_told.was_skipped(),
             sid: self.sid(),
+            site: self.site().cloned(),
             permits: rare.iter().flat_map(|rare| &rare.permits).map(|it| it.key()).collect(),
             details: self.details().cloned().unwrap_or_default(),
         }
@@ -57,6 +59,7 @@ impl Session {
         if saved.sid != 0 || saved.details != Details::default() {
             (self.general().sid, self.rare_mut().details) = (saved.sid, saved.details);
         }
+        self.set_site(saved.site);
         for SavedSubscription { channel, flags, position, expiry, info } in saved.subscriptions {
             let is_guest = self.own.is_some() && cx.options.owner(&channel).is_some();
             let membership = hub.join(&channel, cx.id, is_guest, cx.rosters);

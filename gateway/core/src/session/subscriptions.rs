@@ -30,8 +30,8 @@ bitflags::bitflags! {
         const POSITIONED = 1 << 1;
         /// The server made it, so an SDK would not make it again.
         const SERVER_SIDE = 1 << 2;
-        /// The connection's token named it, so the next token may end it.
-        const FROM_TOKEN = 1 << 3;
+        /// The connection's token or session check named it, so the next one may end it.
+        const GRANTED = 1 << 3;
         const PRESENT = 1 << 4;
         /// Others are told of its join and its leave.
         const ANNOUNCED = 1 << 5;
@@ -248,7 +248,7 @@ impl Session {
         match self.extras.as_deref() {
             None => &[],
             Some(Extras::One(only)) => std::slice::from_ref(only),
-            Some(Extras::General(general)) => &general.subscriptions,
+            Some(Extras::Grown(grown)) => &grown.general().subscriptions,
         }
     }
 

@@ -67,7 +67,7 @@ impl Config {
         ensure!(
             client.token.has_key()
                 || core.connect_proxy().is_some()
-                || !client.session_check.url.is_empty()
+                || client.session_check.is_on()
                 || client.insecure
                 || client.allow_anonymous_connect_without_token
                 || !client.user_id_http_header.is_empty(),
@@ -89,6 +89,13 @@ impl Config {
             );
             let has_both = core.connect_proxy().is_some();
             ensure!(!has_both, "set client.session_check or client.proxy.connect, not both");
+            for name in &client.session_check.http_headers {
+                let is_valid = http::HeaderName::try_from(name).is_ok();
+                ensure!(
+                    is_valid,
+                    "client.session_check.http_headers: {name:?} is no header's name"
+                );
+            }
         }
         let transforms = &client.connect_code_to_unidirectional_disconnect.transforms;
         ensure!(

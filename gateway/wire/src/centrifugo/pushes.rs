@@ -50,6 +50,7 @@ pub fn of(message: Message, names_user: bool) -> Option<Push> {
                 GapCause::History => "history",
                 GapCause::Broker => "bus",
                 GapCause::Overload => "overload",
+                GapCause::SessionCheck => "session",
             };
             (String::new(), Body::Resync(client::Resync { reason: reason.into() }))
         }

@@ -22,8 +22,7 @@ pub fn read(Head { request, origin, options }: Head, arrival: &mut Arrival) -> R
     }
     details.cursor = cursor(request, framing)?;
 
-    let has_backend =
-        core.connect_proxy().is_some() || !details.headers.cookies_to_check(core).is_empty();
+    let has_backend = core.connect_proxy().is_some() || details.headers.has_cookies_to_check(core);
     let by_message = parameter(request, "auth").is_some_and(|auth| auth == "message");
     if by_message {
         connect.token.clear();
