@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer};
 use serde_with::{As, DefaultOnNull, OneOrMany, Same};
 
 use crate::json::{nullable, payload};
-use crate::{CHANNEL_BYTES_MAX, Payload, clock};
+use crate::{CHANNEL_BYTES_MAX, ChannelName, Payload, clock};
 
 /// A connection token's claims, a subscription token's, or a webhook's result. They have the same
 /// shape, and each use reads the fields that it knows.
@@ -41,6 +41,9 @@ pub struct Claims {
     /// The `sid` is the value of a cookie, which would sign anyone in.
     #[serde(skip)]
     pub is_sid_secret: bool,
+    /// See [`alias`](crate::alias).
+    #[serde(skip)]
+    pub aliases: Vec<ChannelName>,
     pub iat: Option<f64>,
     pub exp: Option<f64>,
     pub expire_at: Option<f64>,

@@ -5,6 +5,7 @@
 
 #![allow(missing_docs, reason = "only the gateway uses it, and a plain name needs no comment")]
 
+pub mod alias;
 pub mod clock;
 pub mod headers;
 pub mod hub;

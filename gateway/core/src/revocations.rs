@@ -5,6 +5,7 @@ use std::ops::Bound;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use compact_str::CompactString;
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
@@ -53,16 +54,18 @@ impl Revocations {
     /// Claims that are not from a token come fresh from the backend, so only their `sid` counts.
     pub fn bars(&self, claims: &Claims, is_token: bool, now: u64) -> bool {
         let entries = self.entries.read();
-        let find = |sid: &str| {
-            entries.get(&(claims.user.to_string(), sid.into())).filter(|entry| now < entry.until)
+        let find = |user: &str, sid: &str| {
+            entries.get(&(user.into(), sid.into())).filter(|entry| now < entry.until)
         };
         // A token that does not say when it was issued, or says the same second, may be from before.
         // So may one that claims to be from the future.
         let issued = claims.iat.map(clock::as_seconds).filter(|&at| at <= now + CLOCK_SKEW_SECONDS);
         let is_earlier = |entry: &Entry| is_token && issued.is_none_or(|issued| issued <= entry.at);
-        !entries.is_empty()
-            && (find("").is_some_and(is_earlier)
-                || (!claims.sid.is_empty() && find(&claims.sid).is_some()))
+        let is_barred = |user: &CompactString| {
+            find(user, "").is_some_and(is_earlier)
+                || (!claims.sid.is_empty() && find(user, &claims.sid).is_some())
+        };
+        !entries.is_empty() && [&claims.user].into_iter().chain(&claims.aliases).any(is_barred)
     }
 
     /// Whether there is one for the same user and session, so that adding this takes no room.

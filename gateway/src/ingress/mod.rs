@@ -8,6 +8,7 @@ pub mod emulation;
 pub mod grpc;
 pub mod ingest;
 mod keys;
+pub mod logout;
 pub mod options;
 mod template;
 
@@ -49,4 +50,8 @@ doorbell_core::metrics! {
     consumer_gaps: Counter,
     /// Calls to /ingest that were refused, in whole or in part.
     ingest_refused: Counter,
+    /// Logouts from an identity provider that were carried out.
+    logouts: Counter,
+    /// Calls to /oidc/logout that were refused, or failed.
+    logouts_refused: Counter,
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use doorbell_core::options::Current;
 use doorbell_core::session::{CallResult, Progress, TokenKind, Verified};
-use doorbell_core::{Claims, TokenError, throttled};
+use doorbell_core::{Claims, Command, TokenError, clock, throttled};
 use futures_util::FutureExt;
 
 use super::outbound::Outbound;
@@ -35,9 +35,10 @@ impl Backend {
         match found {
             Err(error) => done(Err(error)),
             Ok((Keys::Known(keys), token)) => check(options, kind, token, keys, now),
-            Ok((Keys::Unfetched { url, id }, token)) => {
+            Ok((Keys::Unfetched { location, id }, token)) => {
                 let backend = self.clone();
-                let fetch = async move { backend.jwks.fetch(&backend.outbound, &url, &id).await };
+                let fetch =
+                    async move { backend.jwks.fetch(&backend.outbound, &location, &id).await };
                 let then = move |keys| match keys {
                     Ok(keys) => check(options, kind, token, keys, now),
                     Err(error) => done(Err(error)),
@@ -45,6 +46,19 @@ impl Backend {
                 Progress::Await(fetch.map(then).boxed())
             }
         }
+    }
+
+    /// The commands that an identity provider's logout token calls for.
+    pub async fn read_logout(&self, text: String) -> Result<Vec<Command>, TokenError> {
+        let (options, token, now) =
+            (self.options.get(), Token::parse(text)?, clock::unix_seconds());
+        let keys = match options.connection_tokens.keys_for(&token, &self.jwks)? {
+            Keys::Known(keys) => keys,
+            Keys::Unfetched { location, id } => {
+                self.jwks.fetch(&self.outbound, &location, &id).await?
+            }
+        };
+        options.connection_tokens.verify_logout(&token, &keys, now)
     }
 
     /// Counts a call to the site, and logs it if it failed. `what` names it in the log.

@@ -150,8 +150,9 @@ fn info(shared: &Shared, options: &core::Options, name: String, uptime: Duration
         ..NodeInfo::default()
     };
     shared.hub.for_each_channel(|name, members| {
-        let listed = Hub::unlisted_owner(name).is_none();
-        info.num_users += u32::from(!listed || options.owner(name).is_some());
+        let unlisted = Hub::unlisted_owner(name);
+        let listed = unlisted.is_none();
+        info.num_users += u32::from(options.owner(unlisted.unwrap_or(name)).is_some());
         info.num_channels += u32::from(listed);
         info.num_subs += if listed { members } else { 0 };
     });

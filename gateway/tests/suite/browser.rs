@@ -81,6 +81,19 @@ fn frozen_tab_is_reported_and_its_story_is_on_the_other_nodes_page() {
 }
 
 #[test]
+#[ignore = "needs Node.js, Chromium and redis-server; run scripts/test"]
+fn logout_at_a_real_identity_provider_ends_that_session_on_every_node() {
+    let [bus, provider] = [Broker::running(BrokerKind::Redis), Broker::stopped(BrokerKind::Nats)];
+    let issuer = format!("http://{}", provider.address);
+    let issuers = json!([{"url": issuer, "audience": "webmail"}]);
+    let nodes = crate::engine::cluster::<2>(
+        &json!({"bus.url": bus.url(), "client.token.issuers": issuers}),
+    );
+    let addresses = format!("{} {}", nodes[0].address, nodes[1].address);
+    run("oidc.test.js", &[("ISSUER", &issuer), ("NODES", &addresses), ("API_KEY", API_KEY)]);
+}
+
+#[test]
 #[ignore = "needs Node.js, Chromium and openssl; run scripts/test"]
 fn web_push_example_pushes_what_was_not_delivered() {
     run("web-push.test.js", &[("DOORBELL", BINARY)]);

@@ -47,6 +47,7 @@ mod missing_nodes;
 mod nats_access;
 mod notify_poll;
 mod notify_sse;
+mod oidc;
 mod openapi;
 mod operations;
 mod origin;

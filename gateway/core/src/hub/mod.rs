@@ -34,6 +34,7 @@ use shard::Shard;
 use siphasher::sip::SipHasher13;
 use tokio::sync::oneshot;
 
+use crate::alias::is_alias;
 use crate::limit::{Charge, Ledger};
 use crate::options::Options;
 use crate::{ChannelName, Event, EventId, EventKind, UserCommand};
@@ -162,20 +163,22 @@ impl Hub {
         name.strip_prefix(UNLISTED)
     }
 
-    /// Has the connections of the user with that personal channel carry out `command`.
+    /// Has the connections of the user with that personal channel carry out `command`. If its
+    /// user is an alias, it reaches those who have that alias.
     pub fn command(&self, personal: &str, command: UserCommand) -> Done {
         self.observers.tell(Observation::Command(personal, &command));
-        self.post_to_user(personal, command, Body::Command)
+        let alias = is_alias(&command.user).then(|| command.user.clone());
+        self.post_to_user(personal, alias.as_deref(), command, Body::Command)
     }
 
     /// Has the connections of the user with that personal channel describe themselves.
     pub fn look_up(&self, personal: &str, lookup: Lookup) -> Done {
-        self.post_to_user(personal, lookup, Body::Lookup)
+        self.post_to_user(personal, None, lookup, Body::Lookup)
     }
 
     /// Has the connections of the user with that personal channel acknowledge `events`.
     pub fn acknowledge(&self, personal: &str, events: Vec<EventId>) {
-        self.post_to_user(personal, events, Body::Receipts);
+        self.post_to_user(personal, None, events, Body::Receipts);
     }
 
     /// Tells a channel's members that one of its events did not get through.
@@ -229,11 +232,18 @@ impl Hub {
     }
 
     /// Reaches a user's connections whether or not they listen to the personal channel.
-    fn post_to_user<T>(&self, personal: &str, what: T, body: fn(Arc<ForUser<T>>) -> Body) -> Done {
+    fn post_to_user<T>(
+        &self,
+        personal: &str,
+        alias: Option<&str>,
+        what: T,
+        body: fn(Arc<ForUser<T>>) -> Body,
+    ) -> Done {
         let (_done, done) = oneshot::channel();
         let (shared, mut batch) = (Arc::new(ForUser { what, _done }), self.batch());
-        batch.post(personal, 0, || body(shared.clone()));
-        batch.post(&Self::unlisted(personal), 0, || body(shared));
+        for name in [personal, &Self::unlisted(personal)].into_iter().chain(alias) {
+            batch.post(name, 0, || body(shared.clone()));
+        }
         done
     }
 

@@ -59,6 +59,19 @@ section! {
         issuer_regex: Pattern,
         /// Empty means `sub`.
         user_id_claim: String,
+        issuers: Vec<Issuer>,
+    }
+
+    /// An OpenID Connect provider. A token that names it is checked by these rules alone.
+    Issuer {
+        url: String,
+        audience: String,
+        /// Empty means that of the `token` section.
+        user_id_claim: String,
+        /// Put before each user's id, to keep them apart from another provider's.
+        user_prefix: String,
+        /// How long a logout keeps the session's tokens out.
+        revoke_for: Duration = Duration::from_secs(24 * 3600),
     }
 
     PersonalChannel {
@@ -117,7 +130,8 @@ impl Token {
     /// Whether any token could ever verify.
     pub fn has_key(&self) -> bool {
         let has_public_key = !self.rsa_public_key.is_empty() || !self.ecdsa_public_key.is_empty();
-        has_public_key || !self.hmac_secret_key.is_empty() || !self.jwks_public_endpoint.is_empty()
+        let has_provider = !self.jwks_public_endpoint.is_empty() || !self.issuers.is_empty();
+        has_public_key || has_provider || !self.hmac_secret_key.is_empty()
     }
 
     pub fn has_audience(&self) -> bool {

@@ -11,7 +11,7 @@ mod secret;
 use std::sync::Arc;
 
 pub use channel::{ChannelOptions, Channels, DEFAULT_PROXY, DataFormat, RecoveryMode};
-pub use client::{Client, SessionCheck, Token};
+pub use client::{Client, Issuer, SessionCheck, Token};
 use compact_str::format_compact;
 pub use limits::{KIB, Limits, MIB};
 use parking_lot::RwLock;

@@ -54,10 +54,14 @@ impl Session {
     /// revocation that is not here yet will find it there.
     pub(super) fn check_revocation(
         &mut self,
-        cx: &Context,
+        cx: &mut Context,
         claims: &Claims,
         is_token: bool,
     ) -> Flow {
+        // One that came only to acknowledge is not in the hub.
+        if self.own.is_some() {
+            self.set_aliases(cx, &claims.aliases);
+        }
         if !cx.shared.revocations.is_complete() {
             let cause = "this node has yet to read the revocations";
             return Err(cx.refuse(&claims.user, Disconnect::internal_error(), cause));

@@ -225,10 +225,10 @@ impl Session {
         self.subscription(post.channel).filter(|found| found.was_listening_for(post))
     }
 
-    /// Whether `post` was sent to this session's user while the session was there.
+    /// Whether `post` was sent to this session's user or alias while the session was there.
     fn is_addressed_by(&self, post: &Post) -> bool {
-        self.own == Some(post.channel)
-            && self.record(post.channel).is_some_and(|own| own.was_member_for(post))
+        let found = self.record(post.channel).filter(|found| found.was_member_for(post));
+        found.is_some_and(|found| self.own == Some(post.channel) || self.is_alias(&found))
     }
 
     /// A client that has been told to read its state again need not be told again for a new epoch.

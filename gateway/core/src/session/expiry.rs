@@ -244,7 +244,7 @@ impl Session {
         self.ask(cx, proxy, call, Pending::Extension(channel))
     }
 
-    fn check_renewal(&mut self, cx: &Context, token: Verified) -> Result<Renewal, Fault> {
+    fn check_renewal(&mut self, cx: &mut Context, token: Verified) -> Result<Renewal, Fault> {
         let claims =
             self.accept_token(cx, token, Disconnect::invalid_token, Disconnect::expired)?;
         if claims.user != self.user(cx) {

@@ -88,6 +88,25 @@ impl Session {
         self.store(Subscription::new(membership));
     }
 
+    /// Joins the hidden channels of these aliases, and leaves those of any others.
+    pub(super) fn set_aliases(&mut self, cx: &mut Context, aliases: &[ChannelName]) {
+        let hub = &cx.shared.hub;
+        let old: SmallVec<[_; 2]> = self.records().filter(|found| self.is_alias(found)).collect();
+        for gone in old.iter().filter(|it| !aliases.contains(&hub.name(it.channel()))) {
+            hub.leave(gone.membership, cx.id, false, cx.rosters);
+            self.unlist(gone.channel());
+        }
+        for alias in aliases {
+            if hub.find(alias).and_then(|channel| self.record(channel)).is_none() {
+                self.store(Subscription::new(hub.join(alias, cx.id, false, cx.rosters)));
+            }
+        }
+    }
+
+    pub(super) fn is_alias(&self, record: &Subscription) -> bool {
+        !record.has(Flags::LISTENING) && self.own != Some(record.channel())
+    }
+
     /// Stands for the user in tallies. Anonymous clients have nothing to do with one another.
     pub fn user_key(&self, cx: &Context) -> Option<u64> {
         let user = self.own.map(|_| self.user(cx)).filter(|user| !user.is_empty())?;
@@ -186,16 +205,21 @@ impl Session {
         } else {
             let is_guest = cx.options.owner(&name).is_some();
             cx.shared.hub.leave(subscription.membership, cx.id, is_guest, cx.rosters);
-            let others = self.listed().iter().filter(|listed| listed.channel() != channel);
-            self.general().subscriptions = others.copied().collect();
+            self.unlist(channel);
         }
         name
+    }
+
+    fn unlist(&mut self, channel: ChannelId) {
+        let others = self.listed().iter().filter(|listed| listed.channel() != channel);
+        self.general().subscriptions = others.copied().collect();
     }
 
     pub(super) fn leave_all(&mut self, cx: &mut Context) {
         for subscription in self.subscriptions().collect::<SmallVec<[_; 2]>>() {
             self.leave(cx, subscription);
         }
+        self.set_aliases(cx, &[]);
         if let Some(own) = self.own.and_then(|own| self.record(own)) {
             let Shared { hub, online, .. } = cx.shared;
             let user = if online.is_on() { self.user(cx) } else { Default::default() };

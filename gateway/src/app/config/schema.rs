@@ -12,6 +12,7 @@ pub fn schema() -> Value {
     config.channel.namespaces.push(Default::default());
     config.rpc.namespaces.push(Default::default());
     config.http_api.keys.push(ApiKey { methods: Some(Vec::new()), ..ApiKey::default() });
+    config.client.token.issuers.push(Default::default());
     config.ingest.push(Default::default());
     config.proxies.push(Default::default());
     config.consumers.push(Default::default());
@@ -43,6 +44,7 @@ const MEANINGLESS: &[(&str, &[&str])] = &[
     ("/websocket", &["enabled", "disable_disconnect_push", "disable_closing_handshake"]),
     ("/uni_websocket", &["disabled"]),
     ("/client/token", &["enabled"]),
+    ("/client/subscription_token", &["issuers"]),
     ("/client/proxy/connect", &["name"]),
     ("/client/proxy/refresh", &["name"]),
     ("/channel/without_namespace", &["name"]),

@@ -9,7 +9,7 @@ use axum::routing::get;
 use http::{HeaderMap, StatusCode, Uri, header};
 
 use crate::app::{Gateway, status};
-use crate::ingress::{api, emulation, ingest};
+use crate::ingress::{api, emulation, ingest, logout};
 
 /// What the public port serves besides its clients, and what moves to an internal port if there is one.
 pub fn public_and_internal(gateway: &Arc<Gateway>) -> (Router, Router) {
@@ -19,6 +19,7 @@ pub fn public_and_internal(gateway: &Arc<Gateway>) -> (Router, Router) {
         (header::ACCESS_CONTROL_ALLOW_ORIGIN, "*"),
     ];
     let public = emulation::routes(ingress.executor.clone(), &config.endpoints)
+        .merge(logout::routes(ingress.clone(), gateway.backend.clone()))
         .route("/doorbell.js", get((headers, include_str!("../../../../client/doorbell.js"))));
     let internal = Router::new()
         .route("/health", get(async || ([(header::CONTENT_TYPE, "application/json")], "{}")))

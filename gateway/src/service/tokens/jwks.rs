@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use doorbell_core::json::nullable;
 use doorbell_core::{TokenError, throttled};
@@ -14,12 +14,21 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::keys::{self, Key, KeyRing};
+use super::oidc;
 use crate::service::outbound::Outbound;
 
-/// The key sets that have been fetched, by URL.
+/// The key sets that have been fetched.
 #[derive(Default)]
 pub struct Jwks {
-    sources: Mutex<HashMap<String, Arc<Source>>>,
+    sources: Mutex<HashMap<Location, Arc<Source>>>,
+}
+
+/// Where a key set is.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Location {
+    Url(String),
+    /// Wherever the discovery document of the provider with this URL says.
+    Issuer(String),
 }
 
 #[derive(Default)]
@@ -50,22 +59,22 @@ type Found = Result<KeyRing, TokenError>;
 
 impl Jwks {
     /// `None` means that the caller must [`fetch`](Self::fetch).
-    pub fn cached(&self, url: &str, id: &str) -> Option<KeyRing> {
-        self.sources.lock().get(url)?.cached(id)
+    pub fn cached(&self, location: &Location, id: &str) -> Option<KeyRing> {
+        self.sources.lock().get(location)?.cached(id)
     }
 
-    pub async fn fetch(&self, outbound: &Outbound, url: &str, id: &str) -> Found {
-        let source = self.source(url).ok_or(TokenError::Unavailable)?;
-        source.fetch(id, || download(outbound, url)).await
+    pub async fn fetch(&self, outbound: &Outbound, location: &Location, id: &str) -> Found {
+        let source = self.source(location).ok_or(TokenError::Unavailable)?;
+        source.fetch(id, || download(outbound, location)).await
     }
 
-    fn source(&self, url: &str) -> Option<Arc<Source>> {
+    fn source(&self, location: &Location) -> Option<Arc<Source>> {
         let mut sources = self.sources.lock();
         if sources.len() >= SOURCES_MAX {
             sources.retain(|_, source| source.cache.lock().is_some());
         }
-        (sources.len() < SOURCES_MAX || sources.contains_key(url))
-            .then(|| sources.entry(url.into()).or_default().clone())
+        (sources.len() < SOURCES_MAX || sources.contains_key(location))
+            .then(|| sources.entry(location.clone()).or_default().clone())
     }
 }
 
@@ -142,11 +151,24 @@ impl Source {
     }
 }
 
-async fn download(outbound: &Outbound, url: &str) -> Result<KeySet> {
+async fn download(outbound: &Outbound, location: &Location) -> Result<KeySet> {
+    let url = match location {
+        Location::Url(url) => url.clone(),
+        Location::Issuer(issuer) => {
+            let reading = async {
+                oidc::jwks_url(issuer, &get(outbound, &oidc::discovery_url(issuer)).await?)
+            };
+            reading.await.with_context(|| format!("the discovery document of {issuer}"))?
+        }
+    };
+    read_keys(&get(outbound, &url).await?)
+}
+
+async fn get(outbound: &Outbound, url: &str) -> Result<Vec<u8>> {
     // One fetch serves every client that waits for it.
     let response = outbound.call(TIMEOUT, false, |client| client.get(url)).await?;
     ensure!(response.status() == 200, "the status is {}", response.status());
-    read_keys(response.body())
+    Ok(response.into_body())
 }
 
 /// Passes over the entries that are of no use, as section 5 of the RFC asks.
@@ -163,7 +185,12 @@ fn read_keys(document: &[u8]) -> Result<KeySet> {
         }
     }
 
-    Ok(by_id.into_iter().map(|(id, keys)| (id, keys.into())).collect())
+    let mut set: KeySet = by_id.into_iter().map(|(id, keys)| (id, keys.into())).collect();
+    // A provider that has one key need not name it in its tokens (OpenID Connect Core, 10.1).
+    if let Some(only) = set.values().next().filter(|_| set.len() == 1).cloned() {
+        set.insert(String::new(), only);
+    }
+    Ok(set)
 }
 
 #[serde_with::apply(_ => #[serde(default, deserialize_with = "nullable")])]

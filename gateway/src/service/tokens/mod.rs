@@ -2,17 +2,19 @@
 
 mod jwks;
 mod keys;
+mod oidc;
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use doorbell_core::options::{self as config, Secret};
+use doorbell_core::options::{self as config, Issuer, Secret};
 use doorbell_core::session::Verified;
-use doorbell_core::{Claims, TokenError, clock};
-pub use jwks::Jwks;
+use doorbell_core::{Claims, Command, TokenError, clock};
+pub use jwks::{Jwks, Location};
 pub use keys::KeyRing;
 use keys::{Algorithm, Key};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 /// The keys and rules that tokens are checked against.
 pub struct Verifier {
@@ -23,7 +25,7 @@ pub struct Verifier {
 /// Where a token's keys are.
 pub enum Keys {
     Known(KeyRing),
-    Unfetched { url: String, id: String },
+    Unfetched { location: Location, id: String },
 }
 
 impl Verifier {
@@ -60,21 +62,97 @@ impl Verifier {
             endpoint.is_empty() || endpoint.parse().is_ok_and(is_fit),
             "{section}.jwks_public_endpoint must be an HTTP URL, with any {{{{name}}}} in its path"
         );
+        oidc::check_config(&config.issuers).with_context(|| format!("{section}.issuers"))?;
         Ok(Self { keys: keys.into(), config: config.clone() })
     }
 
     pub fn keys_for(&self, token: &Token, jwks: &Jwks) -> Result<Keys, TokenError> {
-        if self.config.jwks_public_endpoint.is_empty() {
-            return Ok(Keys::Known(self.keys.clone()));
-        }
-        let id = token.key_id.clone().ok_or(TokenError::Invalid("it has no kid"))?;
-        let url =
-            self.jwks_url(token).ok_or(TokenError::Invalid("its iss or aud names no JWKS"))?;
-        Ok(jwks.cached(&url, &id).map_or(Keys::Unfetched { url, id }, Keys::Known))
+        let id = token.key_id.clone();
+        let (location, id) = match self.issuer_of(token) {
+            Some(issuer) => (Location::Issuer(issuer.url.clone()), id.unwrap_or_default()),
+            None if self.config.jwks_public_endpoint.is_empty() => {
+                return Ok(Keys::Known(self.keys.clone()));
+            }
+            None => {
+                let id = id.ok_or(TokenError::Invalid("it has no kid"))?;
+                let url = self.jwks_url(token);
+                (Location::Url(url.ok_or(TokenError::Invalid("its iss or aud names no JWKS"))?), id)
+            }
+        };
+        Ok(jwks.cached(&location, &id).map_or(Keys::Unfetched { location, id }, Keys::Known))
     }
 
-    /// Checks the signature, then audience and issuer, then time, with no leeway.
+    /// Verifies a token that is to sign a client in or subscribe it.
     pub fn verify(&self, token: &Token, keys: &[Key], unix_now: u64) -> Verified {
+        let issuer = self.issuer_of(token);
+        let mut claims = self.read(token, issuer, keys, unix_now)?;
+        let own_claim = issuer.map(|it| &it.user_id_claim).filter(|name| !name.is_empty());
+        let user_claim = own_claim.unwrap_or(&self.config.user_id_claim);
+        let is_from_provider = issuer.is_some() || !self.config.jwks_public_endpoint.is_empty();
+        let is_read = is_from_provider || !user_claim.is_empty();
+        let payload: Value = is_read.then(|| token.payload()).flatten().unwrap_or_default();
+        if oidc::is_logout_token(&payload) {
+            return Err(TokenError::Invalid("it is a logout token"));
+        }
+        claims.aliases =
+            issuer.map(|it| oidc::aliases(it, &claims.user, &claims.sid)).unwrap_or_default();
+        if !user_claim.is_empty() {
+            let user = payload.get(user_claim).map_or(Some(""), Value::as_str);
+            claims.user = user.ok_or(WRONG_TYPE)?.into();
+        }
+        if let Some(issuer) = issuer {
+            // Some providers let anyone claim any address.
+            if user_claim == "email"
+                && [false.into(), Value::from("false")].contains(&payload["email_verified"])
+            {
+                return Err(TokenError::Invalid("its email is not verified"));
+            }
+            if claims.user.is_empty() {
+                return Err(TokenError::Invalid(
+                    "the claim with the user's id is missing or empty",
+                ));
+            }
+            claims.user.insert_str(0, &issuer.user_prefix);
+        }
+        check_times(claims, unix_now)
+    }
+
+    /// Verifies a provider's word that a session has ended, and returns the commands that end it here.
+    pub fn verify_logout(
+        &self,
+        token: &Token,
+        keys: &[Key],
+        unix_now: u64,
+    ) -> Result<Vec<Command>, TokenError> {
+        let issuer = self.issuer_of(token);
+        let issuer = issuer.ok_or(TokenError::Invalid("its iss is not in client.token.issuers"))?;
+        let claims = check_times(self.read(token, Some(issuer), keys, unix_now)?, unix_now)?;
+        oidc::logout_commands(issuer, &claims, &token.payload().ok_or(MALFORMED)?, unix_now)
+    }
+
+    /// Verifies with the configured keys alone.
+    pub fn verify_text(&self, text: &str, unix_now: u64) -> Verified {
+        self.verify(&Token::parse(text.into())?, &self.keys, unix_now)
+    }
+
+    /// The provider that a token says it is from. A shared secret is never a provider's key.
+    fn issuer_of(&self, token: &Token) -> Option<&Issuer> {
+        let issuers = &self.config.issuers;
+        let claims: Claims =
+            (!issuers.is_empty() && !token.is_hmac()).then(|| token.payload())??;
+        // A provider has an entry for each of its audiences.
+        let named = issuers.iter().filter(|it| oidc::is_named(it, &claims.iss));
+        named.max_by_key(|it| claims.aud.contains(&it.audience))
+    }
+
+    /// Checks the signature, and then audience and issuer.
+    fn read(
+        &self,
+        token: &Token,
+        issuer: Option<&Issuer>,
+        keys: &[Key],
+        unix_now: u64,
+    ) -> Verified {
         let (signed, signature) = token.text.rsplit_once('.').ok_or(MALFORMED)?;
         let signature = BASE64_URL_SAFE_NO_PAD.decode(signature).map_err(|_| MALFORMED)?;
         let usable = |key: &&Key| key.algorithm == token.algorithm && unix_now < key.valid_until;
@@ -82,7 +160,15 @@ impl Verifier {
             return Err(TokenError::Invalid("no configured key made its signature"));
         }
 
-        let claims = self.claims(token).ok_or(TokenError::Invalid("a claim has the wrong type"))?;
+        let mut claims: Box<Claims> = token.payload().ok_or(WRONG_TYPE)?;
+        claims.decode_base64().map_err(|_| WRONG_TYPE)?;
+        if let Some(issuer) = issuer {
+            return if claims.aud.contains(&issuer.audience) {
+                Ok(claims)
+            } else {
+                Err(OTHER_AUDIENCE)
+            };
+        }
         let config = &self.config;
         let fits = |given: &[String], exact: &String, pattern: &config::Pattern| match &pattern.0 {
             Some(regex) => given.iter().any(|given| regex.is_match(given)),
@@ -94,33 +180,12 @@ impl Verifier {
             return Err(TokenError::Invalid("it names an audience, and no audience is configured"));
         }
         if !fits(claims.aud.as_slice(), &config.audience, &config.audience_regex) {
-            return Err(TokenError::Invalid("it is for another audience"));
+            return Err(OTHER_AUDIENCE);
         }
         if !fits(std::slice::from_ref(&claims.iss), &config.issuer, &config.issuer_regex) {
             return Err(TokenError::Invalid("it is from another issuer"));
         }
-        if claims.exp.is_some_and(|exp| clock::as_seconds(exp.ceil()) <= unix_now)
-            || claims.nbf.is_some_and(|nbf| clock::as_seconds(nbf) > unix_now)
-        {
-            return Err(TokenError::Expired(claims.user));
-        }
         Ok(claims)
-    }
-
-    /// Verifies with the configured keys alone.
-    pub fn verify_text(&self, text: &str, unix_now: u64) -> Verified {
-        self.verify(&Token::parse(text.into())?, &self.keys, unix_now)
-    }
-
-    fn claims(&self, token: &Token) -> Option<Box<Claims>> {
-        let mut claims: Box<Claims> = token.payload()?;
-        claims.decode_base64().ok()?;
-        if !self.config.user_id_claim.is_empty() {
-            let all: serde_json::Value = token.payload()?;
-            claims.user =
-                all.get(&self.config.user_id_claim).map_or(Some(""), |id| id.as_str())?.into();
-        }
-        Some(claims)
     }
 
     /// Fills each `{{name}}` from the group of that name in the issuer's or audience's pattern.
@@ -172,8 +237,11 @@ impl Token {
 
     /// Whether checking it costs less than a round trip to a worker.
     pub fn is_cheap(&self) -> bool {
+        self.is_hmac() && self.text.len() <= CHEAP_BYTES_MAX
+    }
+
+    fn is_hmac(&self) -> bool {
         matches!(self.algorithm, Algorithm::Hs256 | Algorithm::Hs384 | Algorithm::Hs512)
-            && self.text.len() <= CHEAP_BYTES_MAX
     }
 
     fn payload<T: DeserializeOwned>(&self) -> Option<T> {
@@ -187,12 +255,24 @@ pub fn sign(secret: &Secret, claims: &impl Serialize) -> Result<String> {
     Ok(jsonwebtoken::encode(&jsonwebtoken::Header::default(), claims, &key)?)
 }
 
+/// There is no leeway.
+fn check_times(claims: Box<Claims>, unix_now: u64) -> Verified {
+    if claims.exp.is_some_and(|exp| clock::as_seconds(exp.ceil()) <= unix_now)
+        || claims.nbf.is_some_and(|nbf| clock::as_seconds(nbf) > unix_now)
+    {
+        return Err(TokenError::Expired(claims.user));
+    }
+    Ok(claims)
+}
+
 fn decode<T: DeserializeOwned>(part: &str) -> Option<T> {
     let json = BASE64_URL_SAFE_NO_PAD.decode(part).ok()?;
     doorbell_core::json::from_object(&json).ok()
 }
 
 const MALFORMED: TokenError = TokenError::Invalid("it is not a JWT");
+const WRONG_TYPE: TokenError = TokenError::Invalid("a claim has the wrong type");
+const OTHER_AUDIENCE: TokenError = TokenError::Invalid("it is for another audience");
 /// Hashing and parsing this much takes about as long as the hand-over that it saves.
 const CHEAP_BYTES_MAX: usize = 2048;
 

@@ -112,6 +112,7 @@ impl Key<'_> {
 
     fn signature(&self, algorithm: &str, message: &[u8]) -> Vec<u8> {
         let (mac, padding) = match &algorithm[2..] {
+            "256" if algorithm == "PS256" => (hmac::HMAC_SHA256, &signature::RSA_PSS_SHA256),
             "384" => (hmac::HMAC_SHA384, &signature::RSA_PKCS1_SHA384),
             "512" => (hmac::HMAC_SHA512, &signature::RSA_PKCS1_SHA512),
             _ => (hmac::HMAC_SHA256, &signature::RSA_PKCS1_SHA256),
