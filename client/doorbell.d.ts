@@ -46,6 +46,8 @@ export interface Publication<T = unknown> {
   id?: string;
   /** In a channel with history, the event's place in it. */
   offset?: number;
+  /** If the event was held by coalescing, how many events it stands for, itself included. */
+  coalesced?: number;
 }
 
 export interface Status {

@@ -259,7 +259,7 @@ export function listen(url, options = {}) {
       else if (ended.length) call(options.onResync, "unsubscribe");
     }
     if (pub) {
-      const { data, b64data, tags, id, offset } = pub;
+      const { data, b64data, tags, id, offset, coalesced } = pub;
       const position = positions.get(channel);
       if (position && offset) {
         position.offset = offset;
@@ -267,7 +267,7 @@ export function listen(url, options = {}) {
         position.seen = 0;
       }
       const payload = /** @type {T} */ (b64data === undefined ? data : fromBase64(b64data));
-      call(deliver, { channel, data: payload, tags, id, offset });
+      call(deliver, { channel, data: payload, tags, id, offset, ...(coalesced && { coalesced }) });
     }
     if (subscribe) {
       positions.set(channel, { epoch: subscribe.epoch, offset: subscribe.offset ?? 0, seen: 0 });

@@ -28,7 +28,7 @@ type SignIn = "started" | "refused";
 export interface Push {
   connect?: { user?: string; subs: Record<string, Subscription>; ping?: number; ttl?: number };
   channel?: string;
-  pub?: { data?: unknown; b64data?: string; tags?: Record<string, string>; id?: string; offset?: number };
+  pub?: { data?: unknown; b64data?: string; tags?: Record<string, string>; id?: string; offset?: number; coalesced?: number };
   subscribe?: Subscription;
   unsubscribe?: object;
   resync?: { reason: string };

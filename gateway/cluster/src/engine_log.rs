@@ -22,7 +22,7 @@ use tokio::time::timeout;
 
 use crate::broker::Appended;
 use crate::link::{Up, failed, within_time};
-use crate::{Link, Log, Metrics, outage, record};
+use crate::{Link, Log, Metrics, coalescing, outage, record};
 
 pub struct EngineLog {
     link: Arc<Link>,
@@ -100,11 +100,13 @@ impl EngineLog {
         let kind = EventKind::Publication(publish.publication(0));
         let mut body = record::body(Event { channel: publish.channel.clone(), kind });
         // A broker that fails over can send an event twice, and with no offset only its key shows that.
-        if way(publish) == Way::Keyed {
-            let idempotency_key = publish.content.idempotency_key.clone();
-            // Protobuf reads two messages in a row as one.
-            body.extend(NodeMessage { idempotency_key, ..NodeMessage::default() }.encode_to_vec());
-        }
+        let key = (way(publish) == Way::Keyed).then(|| publish.content.idempotency_key.clone());
+        let (idempotency_key, coalescing) =
+            (key.unwrap_or_default(), coalescing::describe(publish, &self.link));
+        // Protobuf reads two messages in a row as one.
+        body.extend(
+            NodeMessage { idempotency_key, coalescing, ..NodeMessage::default() }.encode_to_vec(),
+        );
         self.link.check_size(Bytes::from(body), record::OVERHEAD_BYTES)
     }
 }

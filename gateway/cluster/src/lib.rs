@@ -1,8 +1,8 @@
 //! How an event or a command gets from the node that took it to the hub of every node.
 //!
-//! Events go through the [`Log`], and all else through the [`Peers`]. A node that is alone has both
-//! in memory. Otherwise they use one [`Link`] to a broker, which is either a plain bus or an engine
-//! that also stores. What a command does on a node is the [`Sink`]'s business.
+//! Events go through the [`Coalescer`] and the [`Log`], and all else through the [`Peers`]. A node
+//! that is alone has them in memory. Otherwise they use one [`Link`] to a broker, which is either a
+//! plain bus or an engine that also stores. What a command does on a node is the [`Sink`]'s business.
 
 #![allow(missing_docs, reason = "only the gateway uses it, and a plain name needs no comment")]
 
@@ -15,6 +15,7 @@ pub mod reports;
 
 mod bus_log;
 mod cached;
+mod coalescing;
 mod engine_log;
 mod link;
 mod local;
@@ -25,6 +26,7 @@ mod receiver;
 mod setup;
 
 use async_trait::async_trait;
+pub use coalescing::{Coalescer, Watch};
 use doorbell_core::metrics::{Counter, Gauge};
 use doorbell_core::{Command, Error, Event, Forward, Report, Revocation};
 use futures_util::future::BoxFuture;
@@ -62,6 +64,10 @@ pub trait Sink: Send + Sync {
 doorbell_core::metrics! {
     /// Events handed to the log, one for each channel.
     published: Counter,
+    /// Events that this node has held, because their coalesce_key had an open window.
+    events_held: Counter,
+    /// Memory taken by held events and open windows.
+    coalescing_bytes: Gauge,
     /// Whether this node has a bus or a shared engine.
     bus_configured: Gauge,
     /// Whether the subscription to the broker is confirmed and alive.

@@ -10,6 +10,7 @@ use futures_util::future::{BoxFuture, ready};
 
 use crate::{MemoryLog, Peers, Sink};
 
+#[derive(Clone)]
 pub struct LocalPeers {
     pub shared: Arc<Shared>,
     pub options: Current<Options>,

@@ -47,7 +47,7 @@ pub async fn wait_for_room(hub: &Hub, options: &Current<Options>) {
 
 /// The failure among `results` that its publisher will try again after. What was to follow must
 /// fail too, or it would overtake.
-pub fn outage(results: &[PublishResult]) -> Option<Error> {
+pub fn outage<T>(results: &[Result<T, Error>]) -> Option<Error> {
     results.iter().filter_map(|result| result.as_ref().err()).find(|it| it.is_internal()).cloned()
 }
 

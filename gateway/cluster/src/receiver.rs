@@ -14,10 +14,11 @@ use futures_util::FutureExt;
 use crate::link::Signal;
 use crate::peers::BrokerPeers;
 use crate::reports::Reports;
-use crate::{Metrics, record, slices, wait_for_room};
+use crate::{Coalescer, Metrics, record, slices, wait_for_room};
 
 pub struct Receiver {
     peers: Arc<BrokerPeers>,
+    coalescer: Arc<Coalescer>,
     reports: Arc<Reports>,
     shared: Arc<Shared>,
     options: Current<Options>,
@@ -31,9 +32,14 @@ const PUBLISHES: usize = 0;
 pub const COMMANDS: usize = 1;
 
 impl Receiver {
-    pub fn new(peers: Arc<BrokerPeers>, reports: Arc<Reports>, metrics: Arc<Metrics>) -> Self {
+    pub fn new(
+        peers: Arc<BrokerPeers>,
+        coalescer: Arc<Coalescer>,
+        reports: Arc<Reports>,
+        metrics: Arc<Metrics>,
+    ) -> Self {
         let (shared, options) = (peers.local.shared.clone(), peers.local.options.clone());
-        Self { peers, reports, shared, options, metrics, was_ever_up: false }
+        Self { peers, coalescer, reports, shared, options, metrics, was_ever_up: false }
     }
 
     pub async fn run(mut self) {
@@ -65,7 +71,7 @@ impl Receiver {
                                 .settle(&record::channel_of(body).unwrap_or_default())
                                 .await;
                         }
-                        record::deliver(body, &mut hub, &self.peers.local.memory)
+                        record::deliver(body, &mut hub, &self.peers.local.memory, &self.coalescer)
                     }
                     _ => Ok(false),
                 };
@@ -131,7 +137,7 @@ impl Receiver {
                     self.peers.changing.settle(&publish.channel).await;
                 }
             }
-            self.peers.local.memory.append_now(slice);
+            self.coalescer.append_here(slice);
             tokio::task::coop::consume_budget().await;
         }
     }
@@ -155,6 +161,7 @@ impl Receiver {
             Signal::Message(_, body) => match record::node_message(&body)? {
                 (sender, Body::Request(request)) => self.peers.receive(sender, request).await,
                 (sender, Body::News(news)) => self.reports.receive(&sender, news),
+                (_, Body::Held(event)) => self.coalescer.hear_held(event)?,
                 _ => bail!("a message between nodes is out of place"),
             },
             Signal::MaybeRepeated(PUBLISHES, body) if is_bus => {
@@ -189,6 +196,7 @@ impl Receiver {
     }
 
     async fn handle_gap(&self) {
+        self.coalescer.handle_gap();
         self.peers.catch_up_on_gap().await;
         if self.peers.is_bus() {
             self.peers.local.memory.forget_histories();

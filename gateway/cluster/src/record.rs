@@ -13,7 +13,7 @@ use doorbell_wire::schema::node::{ChannelOnly, NodeMessage};
 use prost::Message;
 use siphasher::sip::SipHasher13;
 
-use crate::MemoryLog;
+use crate::{Coalescer, MemoryLog};
 
 /// An event as a `NodeMessage`.
 pub fn body(event: Event) -> Vec<u8> {
@@ -70,17 +70,25 @@ pub(crate) fn channel_of(record: &Bytes) -> Result<String> {
 
 /// If the record is an event, hands it to this node's members of its channel and returns true. Most
 /// events have no member here, and are not decoded.
-pub(crate) fn deliver(record: &Bytes, hub: &mut Batch, memory: &MemoryLog) -> Result<bool> {
+pub(crate) fn deliver(
+    record: &Bytes,
+    hub: &mut Batch,
+    memory: &MemoryLog,
+    coalescer: &Coalescer,
+) -> Result<bool> {
     let (position, body) = split(record)?;
-    let ChannelOnly { channel } = ChannelOnly::decode(body.clone())?;
+    let ChannelOnly { channel, coalescing } = ChannelOnly::decode(body.clone())?;
     let channel = str::from_utf8(&channel)?;
     if !channel.is_empty() && hub.is_heard(channel) {
         let mut message = NodeMessage::decode(&body[..])?;
         let key = std::mem::take(&mut message.idempotency_key);
         let kind = into_event(message, position.offset)?.kind;
-        if key.is_empty() || memory.is_first_with(channel, key) {
+        if key.is_empty() || memory.is_first_with(channel, key, None) {
             hub.publish(channel, position.epoch, || kind);
         }
+    }
+    if let Some(coalescing) = coalescing {
+        coalescer.hear_event(channel, position, coalescing);
     }
     // A record with no message at all is a mark that a store keeps for itself.
     Ok(!channel.is_empty() || body.is_empty())

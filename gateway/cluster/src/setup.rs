@@ -11,6 +11,7 @@ use doorbell_wire::schema::handover::PeersState;
 
 use crate::broker::Broker;
 use crate::bus_log::BusLog;
+use crate::coalescing::{Coalescer, Route};
 use crate::engine_log::EngineLog;
 use crate::local::LocalPeers;
 use crate::options::{Bus, Engine, EngineType, Nats};
@@ -40,6 +41,8 @@ pub(crate) struct Subjects {
 
 /// A running node's part in the cluster.
 pub struct Cluster {
+    /// Events go to the log by way of this.
+    pub coalescer: Arc<Coalescer>,
     pub log: Arc<dyn Log>,
     pub peers: Arc<dyn Peers>,
     /// The histories, unless an engine keeps them.
@@ -112,6 +115,12 @@ impl Cluster {
         };
         let Some(mut setup) = setup else {
             return Self {
+                coalescer: Coalescer::new(
+                    memory.clone(),
+                    local.clone(),
+                    Route::Alone,
+                    metrics.clone(),
+                ),
                 reports: Reports::new(shared, options, None, metrics),
                 log: memory.clone(),
                 peers: Arc::new(local),
@@ -133,8 +142,20 @@ impl Cluster {
             false => Arc::new(EngineLog::new(link.clone(), metrics.clone())),
         };
         let reports = Reports::new(shared, options, Some(link.clone()), metrics.clone());
-        tokio::spawn(Receiver::new(peers.clone(), reports.clone(), metrics).run());
-        Self { log, reports, peers: peers.clone(), memory, link: Some(link), remote: Some(peers) }
+        let coalescer =
+            Coalescer::new(log.clone(), peers.local.clone(), Route::of(&peers), metrics.clone());
+        tokio::spawn(
+            Receiver::new(peers.clone(), coalescer.clone(), reports.clone(), metrics).run(),
+        );
+        Self {
+            coalescer,
+            log,
+            reports,
+            peers: peers.clone(),
+            memory,
+            link: Some(link),
+            remote: Some(peers),
+        }
     }
 
     /// Why the node is not fit for clients, if it does not hear its broker or has yet to get the

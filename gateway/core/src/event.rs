@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::json::payload;
 use crate::limit::ITEM_BYTES;
@@ -39,6 +40,8 @@ pub struct Publication {
     pub version: u64,
     /// Set in a channel with receipts.
     pub id: Option<EventId>,
+    /// If it was held, how many events it stands for, itself included.
+    pub coalesced: u32,
 }
 
 /// What other clients are shown of a client.
@@ -61,11 +64,15 @@ pub struct Content {
     pub skip_history: bool,
     pub idempotency_key: String,
     pub version_epoch: String,
+    pub coalesce_key: String,
+    /// Orders the events with one `coalesce_key`, where they may come in another order. Zero is none.
+    pub coalesce_version: u64,
     /// On a bus, the id for each channel, as the node that took the publish has given them.
     pub relayed_ids: Vec<String>,
 }
 
 /// A publication that has been checked against the options of the one channel that it is for.
+#[derive(Clone)]
 pub struct Publish {
     pub channel: ChannelName,
     /// Shared by all the channels of a broadcast.
@@ -74,6 +81,22 @@ pub struct Publish {
     pub retention: Option<Retention>,
     /// Set if the channel has receipts.
     pub id: Option<EventId>,
+    /// Set if it has a `coalesce_key`, and the channel a window.
+    pub coalescing: Option<Coalescing>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Coalescing {
+    pub window: Duration,
+    /// Set only with an engine.
+    pub stamp: Stamp,
+}
+
+/// Names a publish by the node that took it, and its place among that node's publishes.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Stamp {
+    pub node: u64,
+    pub number: u64,
 }
 
 impl Event {
@@ -120,8 +143,11 @@ impl Publish {
         let namespace = options.checked_namespace(channel)?;
         content.flaw.as_ref().map_or(Ok(()), |flaw| Err(Error::invalid(flaw)))?;
         options.check_payload(namespace, content)?;
-        if content.idempotency_key.len().max(content.version_epoch.len()) > KEY_BYTES_MAX {
-            let cause = format!("idempotency_key or version_epoch is over {KEY_BYTES_MAX} bytes");
+        let keys = [&content.idempotency_key, &content.version_epoch, &content.coalesce_key];
+        if keys.iter().any(|key| key.len() > KEY_BYTES_MAX) {
+            let cause = format!(
+                "idempotency_key, version_epoch or coalesce_key is over {KEY_BYTES_MAX} bytes"
+            );
             return Err(Error::invalid(cause));
         }
         let retention = options.retention(namespace).filter(|_| !content.skip_history);
@@ -129,7 +155,10 @@ impl Publish {
             "" => EventId::random(),
             key => EventId::of_key(channel, key),
         });
-        Ok(Self { channel: channel.into(), content: content.clone(), retention, id })
+        let window = namespace.coalesce_window;
+        let is_coalesced = !window.is_zero() && !content.coalesce_key.is_empty();
+        let coalescing = is_coalesced.then_some(Coalescing { window, stamp: Stamp::default() });
+        Ok(Self { channel: channel.into(), content: content.clone(), retention, id, coalescing })
     }
 
     /// What the channel's members get. `offset` is zero unless it is in a history.
@@ -140,6 +169,6 @@ impl Publish {
 
 /// The longest channel name, and so about the longest user id.
 pub const CHANNEL_BYTES_MAX: usize = 1024;
-const KEY_BYTES_MAX: usize = 1024;
+pub const KEY_BYTES_MAX: usize = 1024;
 /// The first node of a `BTreeMap`, which has room for eleven entries.
 const TREE_BYTES: usize = 560;

@@ -32,7 +32,7 @@ pub enum Outcome {
     Journal(Gathered<NodeEntries>),
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Published {
     pub position: Option<Position>,
     pub id: Option<EventId>,

@@ -48,6 +48,12 @@ impl EventId {
         Self::new(hash.h1, hash.h2)
     }
 
+    /// The id of the event that ends a coalescing window. It follows from the one before, so that
+    /// nodes agree on it even if they differ on which event came last.
+    pub fn following(self) -> Self {
+        Self::of_key("", &self.to_string())
+    }
+
     pub fn parse(text: &str) -> Option<Self> {
         let bits = u128::from_str_radix(text, 16).ok().filter(|_| text.len() == 32)?;
         Some(Self { high: NonZeroU64::new((bits >> 64) as u64)?, low: bits as u64 })

@@ -86,8 +86,11 @@ impl Gateway {
             Arc::new(Backend::new(service_options, config.limits.webhook_calls, backend_metrics));
         let folder = Folder::new(&config.state_dir);
         let reporter = Reporter::new(cluster.reports.clone(), options, backend.clone(), folder);
-        let (log, peers) = (cluster.log.clone(), cluster.peers.clone());
-        let executor = Arc::new(Executor::new(this_node.clone(), log, peers, reporter.into()));
+
+        let (coalescer, log, peers) =
+            (cluster.coalescer.clone(), cluster.log.clone(), cluster.peers.clone());
+        let executor =
+            Arc::new(Executor::new(this_node.clone(), coalescer, log, peers, reporter.into()));
         let calls = SessionCalls { executor: executor.clone(), backend: backend.clone() };
         Self {
             net: net::Handles {

@@ -73,6 +73,7 @@ section! {
         idempotency_key_value: String = "centrifugo-idempotency-key".into(),
         version_value: String = "centrifugo-version".into(),
         version_epoch_value: String = "centrifugo-version-epoch".into(),
+        coalesce_key_value: String = "doorbell-coalesce-key".into(),
         tags_value_prefix: String = "centrifugo-tag-".into(),
     }
 
@@ -84,7 +85,7 @@ section! {
         durable_consumer_name: String,
         use_existing_consumer: bool,
         deliver_policy: String = "new".into(),
-        /// With more than one, messages can overtake each other.
+        /// With more than one, messages can overtake each other. With one, none is coalesced.
         max_ack_pending: u32 = 1,
         method_header: String = "centrifugo-method".into(),
         publication_data_mode: DataHeaders,
@@ -97,6 +98,7 @@ section! {
         idempotency_key_header: String = "centrifugo-idempotency-key".into(),
         version_header: String = "centrifugo-version".into(),
         version_epoch_header: String = "centrifugo-version-epoch".into(),
+        coalesce_key_header: String = "doorbell-coalesce-key".into(),
         tags_header_prefix: String = "centrifugo-tag-".into(),
     }
 
@@ -106,6 +108,8 @@ section! {
         collection: String,
         /// A template, such as `#{to}`.
         channel: String,
+        /// A template. Empty means that nothing is coalesced.
+        coalesce_key: String,
         /// Holds each consumer's lease and resume token.
         state_collection: String = "doorbell_consumers".into(),
     }
@@ -140,6 +144,7 @@ impl From<DataHeaders> for DataFields {
             idempotency_key_value: headers.idempotency_key_header,
             version_value: headers.version_header,
             version_epoch_value: headers.version_epoch_header,
+            coalesce_key_value: headers.coalesce_key_header,
             tags_value_prefix: headers.tags_header_prefix,
         }
     }

@@ -1,8 +1,10 @@
 //! Text with a document's fields in it, such as `#{to}` or `mail:{folder.id}`.
 
 use anyhow::{Context, Result, ensure};
-use doorbell_core::ChannelName;
+use aws_lc_rs::digest::{SHA256, digest};
+use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use doorbell_core::options::Options;
+use doorbell_core::{ChannelName, KEY_BYTES_MAX};
 use serde_json::Value;
 
 #[derive(Clone, Debug)]
@@ -28,6 +30,22 @@ impl Template {
             parts.extend([Part::Field(path.into()), Part::text(rest)?]);
         }
         Ok(Self { parts })
+    }
+
+    /// `None` if the text is empty.
+    pub fn parse_optional(text: &str) -> Result<Option<Self>> {
+        (!text.is_empty()).then(|| Self::parse(text)).transpose()
+    }
+
+    /// Renders an idempotency key or a coalescing key. A digest stands for one that is too long.
+    pub fn key(&self, document: &Value) -> Result<String, String> {
+        let key = self.render(document)?;
+        let is_short = key.len() <= KEY_BYTES_MAX;
+        Ok(if is_short {
+            key
+        } else {
+            BASE64_STANDARD_NO_PAD.encode(digest(&SHA256, key.as_bytes()))
+        })
     }
 
     /// Fills in the fields, each of which must be a string or a number.

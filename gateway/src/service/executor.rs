@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use doorbell_cluster::{Log, Peers, outage, slices, wait_for_room};
+use doorbell_cluster::{Coalescer, Log, Peers, outage, slices, wait_for_room};
 use doorbell_core::limit::{Charge, Replies};
 use doorbell_core::options::{Current, Options};
 use doorbell_core::session::Shared;
 use doorbell_core::{
-    Action, Command, CommandResult, Error, EventId, Gathered, Outcome, Presence, PresenceStats,
-    Publish, PublishResult, Published, Report, clock, throttled,
+    Action, Command, CommandResult, Error, Gathered, Outcome, Presence, PresenceStats, Publish,
+    Published, Report, clock, throttled,
 };
 
 use super::gate::Gate;
@@ -20,6 +20,7 @@ pub struct Executor {
     pub options: Current<Options>,
     pub gate: Gate,
     pub reporter: Arc<Reporter>,
+    pub coalescer: Arc<Coalescer>,
     pub(super) log: Arc<dyn Log>,
     peers: Arc<dyn Peers>,
     this_node: Arc<ThisNode>,
@@ -29,8 +30,8 @@ pub struct Executor {
 #[derive(Default)]
 struct Run {
     batch: Vec<Publish>,
-    /// For each of their channels, in order. Each `Ok` is an entry of the batch, and has its id.
-    checks: Vec<Result<Option<EventId>, Error>>,
+    /// For each of their channels, in order. Each `Ok` is an entry of the batch.
+    checks: Vec<Result<(), Error>>,
     /// For each command, how many channels it has, if it is a broadcast.
     commands: Vec<Option<usize>>,
 }
@@ -38,12 +39,22 @@ struct Run {
 impl Executor {
     pub fn new(
         this_node: Arc<ThisNode>,
+        coalescer: Arc<Coalescer>,
         log: Arc<dyn Log>,
         peers: Arc<dyn Peers>,
         reporter: Arc<Reporter>,
     ) -> Self {
         let (shared, options) = (this_node.shared.clone(), this_node.options.clone());
-        Self { shared, options, gate: Gate::new(peers.clone()), reporter, log, peers, this_node }
+        Self {
+            shared,
+            options,
+            gate: Gate::new(peers.clone()),
+            reporter,
+            coalescer,
+            log,
+            peers,
+            this_node,
+        }
     }
 
     /// Runs `commands` in order, and answers each.
@@ -59,7 +70,7 @@ impl Executor {
             };
             for channel in channels {
                 let publish = Publish::new(channel, content, &options);
-                run.checks.push(publish.map(|publish| run.batch.push_mut(publish).id));
+                run.checks.push(publish.map(|publish| run.batch.push(publish)));
             }
             run.commands.push(matches!(command, Command::Broadcast(..)).then_some(channels.len()));
         }
@@ -83,21 +94,21 @@ impl Executor {
         wait_for_room(&self.shared.hub, &self.options).await
     }
 
-    pub(super) async fn append(&self, batch: &[Publish]) -> Vec<PublishResult> {
+    pub(super) async fn append(&self, batch: &[Publish]) -> Vec<Result<Published, Error>> {
         if let Err(error) = self.gate.pass().await {
             return vec![Err(error); batch.len()];
         }
         let Some(first_with_id) = batch.iter().position(|publish| publish.id.is_some()) else {
-            return self.log.append(batch).await;
+            return self.coalescer.append(batch).await;
         };
         if let Err(error) = self.reporter.check_room() {
             let before = &batch[..first_with_id];
             let mut results =
-                if before.is_empty() { Vec::new() } else { self.log.append(before).await };
+                if before.is_empty() { Vec::new() } else { self.coalescer.append(before).await };
             results.resize(batch.len(), Err(error));
             return results;
         }
-        let mut results = self.log.append(batch).await;
+        let mut results = self.coalescer.append(batch).await;
         Box::pin(self.reporter.keep(batch, &mut results)).await;
         results
     }
@@ -130,12 +141,7 @@ impl Executor {
             }
         }
         let mut published = published.into_iter();
-        let mut next = |id| {
-            published
-                .next()
-                .expect("every publish is answered")
-                .map(|position| Published { position, id })
-        };
+        let mut next = |()| published.next().expect("every publish is answered");
         let mut channels = run.checks.into_iter().map(|check| check.and_then(&mut next));
         results.extend(run.commands.into_iter().map(|command| match command {
             None => channels.next().expect("a publish has a channel").map(Outcome::Published),

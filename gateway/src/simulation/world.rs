@@ -103,8 +103,14 @@ impl World {
             let (log, peers) =
                 (LateLog(gateway.cluster.log.clone()), gateway.cluster.peers.clone());
             let reporter = gateway.ingress.executor.reporter.clone();
-            let executor =
-                Executor::new(gateway.this_node.clone(), Arc::new(log), peers, reporter).into();
+            let executor = Executor::new(
+                gateway.this_node.clone(),
+                gateway.cluster.coalescer.clone(),
+                Arc::new(log),
+                peers,
+                reporter,
+            )
+            .into();
             gateway.net.services =
                 Arc::new(SessionCalls { executor, backend: gateway.backend.clone() });
         }

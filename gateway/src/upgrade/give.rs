@@ -46,6 +46,7 @@ impl Process {
         // Without the commit it touches nothing, so clients need not wait for its end.
         self.reactors.each(Live::serve).await;
         self.executor.gate.open();
+        self.cluster.coalescer.hold_again();
         new.pauses.clear();
         self.cluster.link.iter().for_each(|link| link.consume_again());
         let refusal = timeout(REFUSAL_WAIT_MAX, new.main.unread_refusal()).await.ok().flatten();
@@ -127,6 +128,7 @@ impl Process {
         let (reporter, journal_sent) = (&self.executor.reporter, journal::now());
         within(START_MAX, "take the journal", self.send_journal(main, 0..journal_sent)).await?;
         pauses.push(reporter.pause_sending().await);
+        self.cluster.coalescer.stop_holding().await;
         self.settle().await;
 
         let paused = Instant::now();

@@ -183,43 +183,86 @@ fn dovecot_preset_decodes_headers_and_keeps_field_names() {
     let gateway = start(json!({"preset": "dovecot"}));
     let mut ann = gateway.connect("ann");
     send(&gateway, json!({"user": "ann", "event": "flagsSet"}));
-    for (event, encoded, decoded) in [
+    for (uid, (event, encoded, decoded)) in [
         ("messageNew", "=?utf-8?B?0J/RgNC4?=\r\n =?utf-8?B?0LLQtdGC?= Ann", "Привет Ann"),
         ("MessageNew", "=?koi8-r?Q?=F0=D2=C9=D7=C5=D4?= <a@example.com>", "Привет <a@example.com>"),
         ("messageNew", "=?iso-2022-jp?B?GyRCRnxLXBsoQg==?=", "日本"),
         ("messageNew", "Привет =?broken", "Привет =?broken"),
         ("messageNew", "", ""),
-    ] {
+    ]
+    .into_iter()
+    .enumerate()
+    {
         let mail = |header| {
             json!({
                 "user": "ann", "event": event, "folder": "INBOX", "imap-uidvalidity": 7,
-                "imap-uid": 1, "from": header, "subject": header, "snippet": encoded, "unseen": 2,
+                "imap-uid": uid, "from": header, "subject": header, "snippet": encoded, "unseen": 2,
             })
         };
         let mut body = mail(encoded);
         body["extra"] = json!(1);
-        assert_eq!(send(&gateway, body).0, 200);
+        for _retry in 0..2 {
+            assert_eq!(send(&gateway, &body).0, 200);
+        }
         assert_eq!(ann.data(), mail(decoded));
+    }
+    let raw = b"{\"user\":\"ann\",\"event\":\"messageNew\",\"subject\":\"caf\xe9\"}".to_vec();
+    assert_eq!(answer(http().put(gateway.url("/ingest/mail")).bearer_auth(KEY).body(raw)).0, 200);
+    assert_eq!(ann.data()["subject"], "caf\u{fffd}");
+}
+
+#[test]
+fn dovecot_presets_coalesce_by_folder() {
+    for (preset, last) in [("dovecot", 2), ("dovecot-lua", 3)] {
+        let ingest = [entry(json!({"preset": preset}))];
+        let gateway = Gateway::with(
+            json!({"ingest": ingest, "channel.without_namespace.coalesce_window": "1h"}),
+        );
+        let mut ann = gateway.connect("ann");
+        // Two deliveries at once can be told of in the wrong order.
+        for (folder, n) in [("INBOX", 1), ("INBOX", 3), ("INBOX", 2), ("Work", 9)] {
+            let event = json!({"user": "ann", "event": "messageNew", "folder": folder, "unseen": n, "modseq": n});
+            assert_eq!(send(&gateway, event).0, 200);
+        }
+        gateway.process.signal(rustix::process::Signal::TERM);
+        assert_eq!([(); 3].map(|()| ann.data()["unseen"].take()), [1, 9, last], "{preset}");
     }
 }
 
 #[test]
-fn stalwart_preset_tells_messages_of_one_second_apart_and_hides_other_recipients() {
+fn stalwart_backlog_of_megabytes_is_taken() {
+    let gateway = start(json!({"preset": "stalwart"}));
+    let mut client = gateway.connect("2999");
+    let event = |n| {
+        let data = json!({"accountId": n, "documentId": 1, "changeId": 1, "more": "a".repeat(500)});
+        json!({"type": "message-ingest.ham", "data": data})
+    };
+    let body = json!({"events": (0..3000).map(event).collect::<Vec<_>>()}).to_string();
+    assert!(body.len() > 1 << 20);
+    let [.., signed] = each_way(&gateway, KEY, &body);
+    assert_eq!(answer(signed).0, 200);
+    assert_eq!(client.data()["accountId"], 2999);
+}
+
+#[test]
+fn stalwart_preset_knows_a_retry_under_a_new_id_and_hides_other_recipients() {
     let gateway = start(json!({"preset": "stalwart"}));
     let mut client = gateway.connect("42");
     let time = "2026-01-01T00:00:00Z";
-    let event = |kind, document| {
-        let data = json!({"accountId": 42, "documentId": document, "to": ["bcc@example.com"]});
-        json!({"id": "1767225600283", "createdAt": time, "type": kind, "data": data})
-    };
     let ham = "message-ingest.ham";
-    let body = json!({"events": [event(ham, 1), event("message-ingest.spam", 2), event(ham, 3)]});
-    for _retry in 0..2 {
+    for id in ["first try", "second try"] {
+        let event = |kind, n| {
+            let data =
+                json!({"accountId": 42, "documentId": n, "changeId": 7, "to": ["bcc@example.com"]});
+            json!({"id": id, "createdAt": time, "type": kind, "data": data})
+        };
+        let body =
+            json!({"events": [event(ham, 1), event("message-ingest.spam", 2), event(ham, 3)]});
         let [.., signed] = each_way(&gateway, KEY, &body.to_string());
         assert_eq!(answer(signed).0, 200);
     }
     for document in [1, 3] {
-        let data = json!({"type": ham, "createdAt": time, "accountId": 42, "documentId": document});
+        let data = json!({"type": ham, "createdAt": time, "accountId": 42, "documentId": document, "changeId": 7});
         assert_eq!(client.data(), data);
     }
     gateway.assert_reaches("#42", &mut client);

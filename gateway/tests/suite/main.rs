@@ -16,6 +16,7 @@ mod certificate_dates;
 mod cli;
 mod client;
 mod closing;
+mod coalescing;
 mod commands;
 mod compression;
 mod config;

@@ -52,16 +52,16 @@ same_fields! {
 macro_rules! publications {
     ($($theirs:path),*) => {$(
         impl From<core::Publication> for $theirs {
-            fn from(core::Publication { data, info, offset, tags, version, id }: core::Publication) -> Self {
+            fn from(core::Publication { data, info, offset, tags, version, id, coalesced }: core::Publication) -> Self {
                 let (info, id) = (info.map(|info| (*info).into()), core::EventId::text(id));
-                Self { data, info, offset, tags, version, id }
+                Self { data, info, offset, tags, version, id, coalesced }
             }
         }
 
         impl From<$theirs> for core::Publication {
             fn from(it: $theirs) -> Self {
                 let (info, id) = (it.info.map(|info| Box::new(info.into())), core::EventId::parse(&it.id));
-                Self { data: it.data, info, offset: it.offset, tags: it.tags, version: it.version, id }
+                Self { data: it.data, info, offset: it.offset, tags: it.tags, version: it.version, id, coalesced: it.coalesced }
             }
         }
     )*};

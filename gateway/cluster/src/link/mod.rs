@@ -34,7 +34,7 @@ use crate::setup::{Setup, Subjects};
 pub struct Link {
     broker: Box<dyn Broker>,
     pub(crate) subjects: Subjects,
-    node: String,
+    pub(crate) node: String,
     state: watch::Sender<State>,
     overlap: Mutex<Overlap>,
     pub(crate) queue: Queue,

@@ -277,6 +277,7 @@ mod tests {
 
         let publish = Publish {
             id: None,
+            coalescing: None,
             channel: "a".into(),
             content: Default::default(),
             retention: Some(RETENTION),

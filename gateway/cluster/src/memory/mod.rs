@@ -62,12 +62,18 @@ impl MemoryLog {
         (0..SHARDS).for_each(|shard| self.change(shard, Shard::renew_all_epochs));
     }
 
-    /// Remembers an idempotency key, and returns whether it is new.
-    pub(crate) fn is_first_with(&self, channel: &str, key: String) -> bool {
+    /// What the first publish with an idempotency key was answered, if there has been one.
+    pub(crate) fn first_result(&self, channel: &str, key: &str) -> Option<Option<Position>> {
+        let shard = self.shards[self.shard(channel)].lock();
+        shard.first_result(&(channel.into(), key.into()), Instant::now())
+    }
+
+    /// Remembers an idempotency key and its event's position, and returns whether the key is new.
+    pub(crate) fn is_first_with(&self, channel: &str, key: String, at: Option<Position>) -> bool {
         let (key, now) = ((channel.into(), key), Instant::now());
         let is_first = self.change(self.shard(channel), |shard| {
             let is_first = shard.first_result(&key, now).is_none();
-            is_first.then(|| shard.add_key(key, None, now + IDEMPOTENCY_TTL)).is_some()
+            is_first.then(|| shard.add_key(key, at, now + IDEMPOTENCY_TTL)).is_some()
         });
         self.make_room();
         is_first

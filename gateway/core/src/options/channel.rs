@@ -32,6 +32,8 @@ section! {
         force_push_join_leave: bool,
         /// How long an event may go without a receipt. Zero turns receipts off.
         ack_timeout: Duration,
+        /// For so long after an event with a `coalesce_key`, others with that key are held. Zero is off.
+        coalesce_window: Duration,
         history_size: usize,
         history_ttl: Duration,
         history_meta_ttl: Duration,

@@ -36,6 +36,8 @@ section! {
         history_bytes: usize = 256 * MIB,
         /// Events that wait for a receipt, and reports that the backend has not taken yet.
         report_bytes: usize = 256 * MIB,
+        /// Events that coalescing holds, and its open windows.
+        coalescing_bytes: usize = 64 * MIB,
         /// Those in force at one time.
         revocations: usize = 1_000_000,
         /// Calls to webhooks and key servers that may be in flight.

@@ -86,5 +86,6 @@ static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| {
 const SHARED_SECRETS: &[&str] =
     &["*.key", "*.key[]", "*secret_key", "*.ticket_keys[]", "*password", "*.token"];
 /// Keys in which `${user}` is a `$` and then a field of the event.
-const TEMPLATES: &[&str] = &["*.channel", "*.idempotency_key"];
+const TEMPLATES: &[&str] =
+    &["*.channel", "*.idempotency_key", "*.coalesce_key", "*.coalesce_version"];
 const LINE_ENDS: [char; 2] = ['\r', '\n'];

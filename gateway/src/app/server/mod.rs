@@ -156,6 +156,7 @@ impl Server {
     async fn drain(&mut self) {
         let limits = &self.gateway.shared.limits;
         tracing::info!(clients = limits.descriptors.clients(), "draining");
+        self.gateway.cluster.coalescer.stop_holding().await;
         limits.health.start_draining();
         // What comes from now on waits in its broker for a node that is staying.
         self.consuming.abort_all();

@@ -57,6 +57,7 @@ impl Server {
         predecessor.is_none().then(|| ingress.executor.reporter.load()).transpose()?;
         let link_task = cluster.link.as_ref().map(|link| link.start());
         tokio::spawn(cluster.memory.clone().sweep());
+        tokio::spawn(cluster.coalescer.clone().keep_releasing());
         tokio::spawn(this_node.clone().tend_revocations());
 
         let (public, private) = routes::public_and_internal(&gateway);

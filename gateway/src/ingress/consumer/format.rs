@@ -43,6 +43,7 @@ impl Format {
         };
         content.publication.tags = fields.iter().filter_map(tag).collect();
         content.idempotency_key = field(&names.idempotency_key_value).into();
+        content.coalesce_key = field(&names.coalesce_key_value).into();
         content.version_epoch = field(&names.version_epoch_value).into();
         content.is_known_json = content.is_json();
         Command::Broadcast(channels, content.into())

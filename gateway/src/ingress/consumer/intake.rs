@@ -7,7 +7,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
-use doorbell_core::{ChannelName, Command, CommandResult, Error, Outcome, shortened, throttled};
+use doorbell_cluster::{Coalescer, Watch};
+use doorbell_core::{
+    ChannelName, Command, CommandResult, Error, Outcome, Publish, shortened, throttled,
+};
 use tokio::time::sleep;
 
 use super::TAKEOVER;
@@ -35,10 +38,15 @@ impl Intake {
         Self { consumer, holder, ingress, stalled_since: None }
     }
 
-    /// Carries out `messages`, and returns how many, from the first, may be acknowledged. The rest
-    /// must be offered again, before any other. Fails once the engine has long taken nothing.
-    pub async fn deliver(&mut self, messages: Vec<Message>) -> Result<usize> {
-        let mut done = 0;
+    pub fn coalescer(&self) -> &Coalescer {
+        &self.ingress.executor.coalescer
+    }
+
+    /// Carries out `messages`. For each one that it has carried out, from the first, it returns the
+    /// events that must have gone out before that is acknowledged. The rest must be offered again,
+    /// before any other. Fails once the engine has long taken nothing.
+    pub async fn deliver(&mut self, messages: Vec<Message>) -> Result<Vec<Vec<Watch>>> {
+        let mut done = Vec::new();
         for wave in waves(messages) {
             let (ids, commands): (Vec<_>, Vec<_>) =
                 wave.into_iter().map(|it| self.with_key(it)).unzip();
@@ -58,7 +66,7 @@ impl Intake {
                     (_, None) => _ = self.ingress.metrics.consumed.inc(),
                 }
                 self.stalled_since = None;
-                done += 1;
+                done.push(self.watches(&command));
             }
         }
         Ok(done)
@@ -74,6 +82,16 @@ impl Intake {
         }
         self.stalled_since = None;
         Ok(())
+    }
+
+    fn watches(&self, command: &Command) -> Vec<Watch> {
+        let with_key = command.publishes().filter(|(_, content)| !content.coalesce_key.is_empty());
+        let Some((channels, content)) = with_key else { return Vec::new() };
+        let options = self.ingress.executor.options.get();
+        channels
+            .iter()
+            .filter_map(|name| Watch::of(&Publish::new(name, content, &options).ok()?))
+            .collect()
     }
 
     /// Gives a publish that has no idempotency key one that follows from its message's id.

@@ -3,24 +3,29 @@
 //! Every node pulls. The server keeps the order, by letting out one message at a time.
 
 use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use async_nats::jetstream::consumer::{AckPolicy, Info, PullConsumer};
+use async_nats::jetstream::message::Acker;
 use async_nats::jetstream::response::Response;
 use async_nats::jetstream::stream;
 use async_nats::jetstream::{self, AckKind, Context};
 use async_nats::{Client, ConnectOptions};
 use async_trait::async_trait;
 use doorbell_cluster::nats::Connector;
-use futures_util::StreamExt;
+use doorbell_core::Command;
+use futures_util::{StreamExt, TryFutureExt};
 use parking_lot::Mutex;
 use serde::de::IgnoredAny;
 use serde_json::json;
-use tokio::time::timeout;
+use tokio::time::{interval, timeout};
 
 use super::format::Format;
 use super::intake::{Intake, Message};
-use super::{Reader, TAKEOVER, answer};
+use super::unacknowledged::Unacknowledged;
+use super::{POLL_INTERVAL, Reader, TAKEOVER, answer};
 use crate::ingress::options::JetStream;
 
 struct Durable {
@@ -72,15 +77,24 @@ impl Reader for Durable {
         *self.created.lock() = Some(created);
         let actual = &consumer.cached_info().config;
         ensure!(actual.ack_policy != AckPolicy::None, "the consumer takes no acknowledgements");
-        if actual.max_ack_pending != 1 {
+        let is_one_at_a_time = actual.max_ack_pending == 1;
+        if !is_one_at_a_time {
             tracing::warn!(consumer = intake.consumer, "order needs a max_ack_pending of 1");
         }
         let pull = consumer.stream().max_messages_per_batch(PULL_MESSAGES);
         let mut messages =
             answer(pull.expires(TAKEOVER).heartbeat(TAKEOVER / 3).messages()).await?;
         tracing::info!(consumer = intake.consumer, "consuming");
+        let (mut held, mut ticks, mut renewed) =
+            (Unacknowledged::new(), interval(POLL_INTERVAL), Instant::now());
         loop {
-            let message = messages.next().await.context("the broker hung up")??;
+            let message = tokio::select! {
+                message = messages.next(), if !held.is_full() => message.context("the broker hung up")??,
+                _ = ticks.tick() => {
+                    tend(&mut held, &mut renewed, intake).await?;
+                    continue;
+                }
+            };
             if let (Some(skipped), Ok(info)) = (&mut skipped, message.info())
                 && info.delivered == 1
             {
@@ -89,10 +103,16 @@ impl Reader for Durable {
                     intake.report_gap(DROPPED).await?;
                 }
             }
-            while intake.deliver(vec![self.message(&message)?]).await? == 0 {
-                acknowledge(&message, AckKind::Progress).await?;
+            let watches = loop {
+                match intake.deliver(vec![self.message(&message, is_one_at_a_time)?]).await?.pop() {
+                    Some(watches) => break watches,
+                    None => acknowledge(&message, AckKind::Progress).await?,
+                }
+            };
+            match watches.is_empty() {
+                true => acknowledge(&message, AckKind::Ack).await?,
+                false => held.push(message.split().1, watches),
             }
-            acknowledge(&message, AckKind::Ack).await?;
         }
     }
 }
@@ -147,7 +167,7 @@ impl Durable {
         }
     }
 
-    fn message(&self, message: &jetstream::Message) -> Result<Message> {
+    fn message(&self, message: &jetstream::Message, is_one_at_a_time: bool) -> Result<Message> {
         let info = message.info().map_err(|error| anyhow!(error))?;
         // A stream that is made anew counts from one again, so the time is part of the id.
         let id = format!("{}/{}", info.stream_sequence, info.published.unix_timestamp_nanos());
@@ -155,8 +175,39 @@ impl Durable {
         let fields = headers
             .filter_map(|(name, values)| Some((name.to_string(), values.first()?.to_string())))
             .collect();
-        Ok(Message { id, command: self.format.parse(&fields, message.payload.clone()) })
+        let mut command = self.format.parse(&fields, message.payload.clone());
+        // The server would send nothing more while this one was held, so nothing could replace it.
+        if let Command::Publish(_, content) | Command::Broadcast(_, content) = &mut command
+            && is_one_at_a_time
+            && !content.coalesce_key.is_empty()
+        {
+            static NOTICE: std::sync::Once = std::sync::Once::new();
+            NOTICE.call_once(|| tracing::warn!("coalescing needs a max_ack_pending above 1"));
+            Arc::make_mut(content).coalesce_key.clear();
+        }
+        Ok(Message { id, command })
     }
+}
+
+/// Acknowledges the messages whose events have gone out, and now and then asks for more time for
+/// the others.
+async fn tend(
+    held: &mut Unacknowledged<Acker>,
+    renewed: &mut Instant,
+    intake: &Intake,
+) -> Result<()> {
+    let send =
+        async |acker: &Acker, kind| answer(acker.ack_with(kind).map_err(|it| anyhow!(it))).await;
+    for acker in held.take_done(intake.coalescer()) {
+        send(&acker, AckKind::Ack).await?;
+    }
+    if renewed.elapsed() > TAKEOVER / 3 {
+        *renewed = Instant::now();
+        for acker in held.messages() {
+            send(acker, AckKind::Progress).await?;
+        }
+    }
+    Ok(())
 }
 
 /// If it is lost, the message comes again, and its idempotency key makes that harmless.

@@ -10,6 +10,7 @@ mod jetstream;
 #[cfg(feature = "mongodb")]
 mod mongo;
 mod redis;
+mod unacknowledged;
 
 use std::convert::Infallible;
 use std::sync::Arc;

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use async_trait::async_trait;
+use doorbell_cluster::Watch;
 use doorbell_core::options::Options;
 use doorbell_core::{Command, Content};
 use mongodb::action::Action;
@@ -22,6 +23,7 @@ use serde_json::Value;
 use tokio::time::sleep;
 
 use super::intake::{Intake, Message};
+use super::unacknowledged::Unacknowledged;
 use super::{POLL_INTERVAL, Reader, TAKEOVER, answer};
 use crate::ingress::options::MongoDb;
 use crate::ingress::template::Template;
@@ -32,6 +34,7 @@ type Changes = ChangeStream<RawDocumentBuf>;
 struct Inserts {
     config: MongoDb,
     channel: Template,
+    coalesce_key: Option<Template>,
 }
 
 pub fn reader(config: &MongoDb) -> Result<Box<dyn Reader>> {
@@ -42,7 +45,9 @@ pub fn reader(config: &MongoDb) -> Result<Box<dyn Reader>> {
     let is_valid = url.starts_with("mongodb://") && ConnectionString::parse(url).is_ok();
     ensure!(is_valid, "mongodb.url must look like mongodb://HOST:PORT,HOST:PORT/?OPTIONS");
     let channel = Template::parse(&config.channel).context("mongodb.channel")?;
-    Ok(Box::new(Inserts { config: config.clone(), channel }))
+    let coalesce_key =
+        Template::parse_optional(&config.coalesce_key).context("mongodb.coalesce_key")?;
+    Ok(Box::new(Inserts { config: config.clone(), channel, coalesce_key }))
 }
 
 #[async_trait]
@@ -73,25 +78,47 @@ impl Inserts {
             }
             opened => opened?,
         };
-        lease.save(changes.resume_token()).await?;
+        let mut done = changes.resume_token();
+        lease.save(done.clone()).await?;
         tracing::info!(consumer = intake.consumer, "consuming");
-        let (mut saved, mut unsaved) = (Instant::now(), false);
-        while let change = answer(changes.next_if_any()).await?
-            && (change.is_some() || changes.is_alive())
-        {
-            if let Some(change) = &change
-                && change.get_str("operationType")? == "insert"
-            {
-                let options = intake.ingress.executor.options.get();
-                while intake.deliver(vec![self.message(change, &options)?]).await? == 0 {}
-                unsaved = true;
+        let (mut tokens, mut saved, mut unsaved) = (Unacknowledged::new(), Instant::now(), false);
+        let mut is_alive = true;
+        while is_alive || tokens.messages().next().is_some() {
+            let mut change = None;
+            if is_alive && !tokens.is_full() {
+                change = answer(changes.next_if_any()).await?;
+                is_alive = change.is_some() || changes.is_alive();
+                tokens.push(changes.resume_token(), self.deliver(change.as_ref(), intake).await?);
+            } else {
+                sleep(POLL_INTERVAL).await;
             }
+            done = tokens.take_done_in_order(intake.coalescer()).unwrap_or(done);
+            unsaved |= change.is_some();
             if (unsaved && change.is_none()) || saved.elapsed() > SAVE_INTERVAL {
-                lease.save(changes.resume_token()).await?;
-                (saved, unsaved) = (Instant::now(), false);
+                lease.save(done.clone()).await?;
+                (saved, unsaved) = (Instant::now(), tokens.messages().next().is_some());
             }
         }
-        lease.save(changes.resume_token()).await
+        lease.save(done).await
+    }
+
+    /// Publishes a change, if it is an insert.
+    async fn deliver(
+        &self,
+        change: Option<&RawDocumentBuf>,
+        intake: &mut Intake,
+    ) -> Result<Vec<Watch>> {
+        let is_insert =
+            |it: &&RawDocumentBuf| it.get_str("operationType").is_ok_and(|it| it == "insert");
+        let Some(change) = change.filter(is_insert) else { return Ok(Vec::new()) };
+        let options = intake.ingress.executor.options.get();
+        loop {
+            if let Some(watches) =
+                intake.deliver(vec![self.message(change, &options)?]).await?.pop()
+            {
+                return Ok(watches);
+            }
+        }
     }
 
     async fn watch(&self, database: &Database, token: Option<ResumeToken>) -> Result<Changes> {
@@ -116,7 +143,12 @@ impl Inserts {
         let document = json(Document::try_from(raw).map_err(|error| error.to_string())?.into());
         let channel = (self.channel.channel(&document, options))
             .map_err(|cause| format!("{cause}, in the document {}", document["_id"]))?;
-        Ok(Command::Publish(channel, Content::of(document.to_string().into()).into()))
+        let coalesce_key =
+            self.coalesce_key.as_ref().and_then(|it| it.key(&document).ok()).unwrap_or_default();
+        Ok(Command::Publish(
+            channel,
+            Content { coalesce_key, ..Content::of(document.to_string().into()) }.into(),
+        ))
     }
 }
 

@@ -12,7 +12,7 @@ use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 use wildmatch::WildMatch;
 
-use super::options::{Ingest, Preset};
+use super::options::Ingest;
 use crate::ingress::template::Template;
 
 pub type Event = (ChannelName, Content);
@@ -24,38 +24,38 @@ pub struct Mapping {
     rules: Ingest,
     channel: Template,
     idempotency_key: Option<Template>,
+    /// An event that lacks its fields is refused. Those of a preset are not insisted on.
+    needs_idempotency_key: bool,
+    coalesce_key: Option<Template>,
+    coalesce_version: Option<Template>,
 }
 
 impl Mapping {
     pub fn new(entry: &Ingest, options: &Options) -> Result<Self> {
-        let preset = preset(entry.preset, options);
-        let rules = Ingest {
-            channel: or_preset(&entry.channel, preset.channel),
-            each: or_preset(&entry.each, preset.each),
-            filter: or_preset(&entry.filter, preset.filter),
-            fields: or_preset(&entry.fields, preset.fields),
-            mime_fields: or_preset(&entry.mime_fields, preset.mime_fields),
-            idempotency_key: or_preset(&entry.idempotency_key, preset.idempotency_key),
-            ..entry.clone()
-        };
+        let rules = entry.with_preset(options);
         ensure!(!rules.key.is_empty(), "it needs a key");
         ensure!(rules.key.iter().all(|key| !key.is_empty()), "one of its keys is empty");
         let mut names = HashSet::new();
         for name in rules.fields.iter().map(|path| last_name(path)) {
             ensure!(names.insert(name), "fields: two of them end in {name:?}");
         }
-        let key =
-            (!rules.idempotency_key.is_empty()).then(|| Template::parse(&rules.idempotency_key));
         Ok(Self {
             channel: Template::parse(&rules.channel).context("channel")?,
-            idempotency_key: key.transpose().context("idempotency_key")?,
+            idempotency_key: Template::parse_optional(&rules.idempotency_key)
+                .context("idempotency_key")?,
+            needs_idempotency_key: !entry.idempotency_key.is_empty(),
+            coalesce_key: Template::parse_optional(&rules.coalesce_key).context("coalesce_key")?,
+            coalesce_version: Template::parse_optional(&rules.coalesce_version)
+                .context("coalesce_version")?,
             rules,
         })
     }
 
     /// For each event that passes the filter, its request or what is wrong with it.
     pub fn apply(&self, body: &[u8], options: &Options) -> Mapped<Vec<Mapped<Event>>> {
-        let body: &RawValue = serde_json::from_slice(body)
+        // A mail's headers may hold any bytes, and mail stores pass them on as they are.
+        let text = (!self.rules.mime_fields.is_empty()).then(|| String::from_utf8_lossy(body));
+        let body: &RawValue = serde_json::from_slice(text.as_deref().map_or(body, str::as_bytes))
             .map_err(|error| format!("the body is not JSON: {error}"))?;
         let items: Vec<&RawValue> = match self.rules.each.as_str() {
             "" => vec![body],
@@ -77,11 +77,7 @@ impl Mapping {
         }
         let mut document: Value =
             serde_json::from_str(item.get()).map_err(|error| error.to_string())?;
-        let content = passes.and_then(|_| {
-            let key = self.idempotency_key.as_ref().map(|key| key.render(&document)).transpose()?;
-            let content = Content::of(self.data(item).map_err(|error| error.to_string())?.into());
-            Ok(Content { idempotency_key: key.unwrap_or_default(), is_known_json: true, ..content })
-        });
+        let content = passes.and_then(|_| self.content(item, &document));
         if self.rules.lowercase {
             lowercase(&mut document);
         }
@@ -93,6 +89,24 @@ impl Mapping {
         // An event that has a channel is refused later, where its channel is told.
         let flawed = |flaw: String| Content { flaw: Some(flaw.into()), ..Content::default() };
         Ok(Some((channel, content.unwrap_or_else(flawed))))
+    }
+
+    /// `document` is `item`, parsed.
+    fn content(&self, item: &RawValue, document: &Value) -> Mapped<Content> {
+        let key = |template: &Option<Template>| {
+            template.as_ref().map_or(Ok(String::new()), |it| it.key(document))
+        };
+        Ok(Content {
+            idempotency_key: match key(&self.idempotency_key) {
+                Err(_) if !self.needs_idempotency_key => String::new(),
+                rendered => rendered?,
+            },
+            // An event without these is simply not held, or not put in order.
+            coalesce_key: key(&self.coalesce_key).unwrap_or_default(),
+            coalesce_version: key(&self.coalesce_version).unwrap_or_default().parse().unwrap_or(0),
+            is_known_json: true,
+            ..Content::of(self.data(item).map_err(|error| error.to_string())?.into())
+        })
     }
 
     /// A missing field is a fault only in an event that no other field rules out.
@@ -124,38 +138,6 @@ impl Mapping {
         }
         serde_json::to_vec(&kept)
     }
-}
-
-fn preset(preset: Preset, options: &Options) -> Ingest {
-    let list = |names: &str| names.split(' ').map(Into::into).collect();
-    match preset {
-        Preset::None => Ingest::default(),
-        // The OX push driver. Its manual spells the event with a capital, and its code does not.
-        Preset::Dovecot => Ingest {
-            channel: options.personal_channel("{user}").into(),
-            filter: [("event".into(), "messageNew".into())].into(),
-            fields: list("user event folder imap-uidvalidity imap-uid from subject snippet unseen"),
-            mime_fields: list("from subject"),
-            ..Ingest::default()
-        },
-        Preset::Stalwart => Ingest {
-            channel: options.personal_channel("{data.accountId}").into(),
-            each: "events".into(),
-            filter: [("type".into(), "message-ingest.ham".into())].into(),
-            // The rest of `data` comes from the delivery, and may name its other recipients.
-            fields: list(
-                "type createdAt data.accountId data.documentId data.mailboxId data.changeId \
-                 data.messageId data.size",
-            ),
-            // An `id` is only the second and the type.
-            idempotency_key: "{id}/{data.documentId}".into(),
-            ..Ingest::default()
-        },
-    }
-}
-
-fn or_preset<T: Clone + Default + PartialEq>(given: &T, preset: T) -> T {
-    if *given == T::default() { preset } else { given.clone() }
 }
 
 fn pick<'a>(document: &'a RawValue, path: &str) -> Option<&'a RawValue> {

@@ -3,6 +3,7 @@
 mod keys;
 mod mapping;
 mod options;
+mod presets;
 mod resyncs;
 
 use std::collections::HashSet;

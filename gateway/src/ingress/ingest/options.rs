@@ -26,15 +26,10 @@ section! {
         mime_fields: Vec<String>,
         /// For the values that go into the channel's name.
         lowercase: bool,
-        /// A template.
+        /// These three are templates.
         idempotency_key: String,
-    }
-}
-
-impl Ingest {
-    /// Whether a body may hold many events, and so be large.
-    pub(super) fn takes_lists(&self) -> bool {
-        !self.each.is_empty() || self.preset == Preset::Stalwart
+        coalesce_key: String,
+        coalesce_version: String,
     }
 }
 
@@ -45,5 +40,7 @@ pub enum Preset {
     #[serde(rename = "")]
     None,
     Dovecot,
+    #[serde(rename = "dovecot-lua")]
+    DovecotLua,
     Stalwart,
 }

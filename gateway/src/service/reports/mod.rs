@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use doorbell_cluster::reports::Reports;
 use doorbell_core::options::{Current, Options};
-use doorbell_core::{Error, Publish, PublishResult};
+use doorbell_core::{Error, Publish, Published};
 pub use endpoint::signing_key;
 use file::SavedReports;
 use tokio::sync::{Notify, OwnedRwLockWriteGuard, RwLock};
@@ -78,8 +78,10 @@ impl Reporter {
     }
 
     /// Completes when the events that were published will be reported even if this process dies.
-    pub(super) async fn keep(&self, batch: &[Publish], results: &mut [PublishResult]) {
-        let published = batch.iter().zip(&*results).filter(|(_, result)| result.is_ok());
+    pub(super) async fn keep(&self, batch: &[Publish], results: &mut [Result<Published, Error>]) {
+        let has_id =
+            |result: &Result<Published, _>| result.as_ref().is_ok_and(|it| it.id.is_some());
+        let published = batch.iter().zip(&*results).filter(|(_, result)| has_id(result));
         published.for_each(|(publish, _)| self.reports.expect(publish));
         if !self.is_only_copy() {
             // The file matters only if all nodes die at once, so it may not hold publishers up.
@@ -88,9 +90,7 @@ impl Reporter {
             }
         } else if let Err(error) = self.file.flush().await {
             let error = error.clone().because(format!("it is published, but {}", error.cause));
-            let with_id =
-                batch.iter().zip(results).filter(|(it, result)| it.id.is_some() && result.is_ok());
-            with_id.for_each(|(_, result)| *result = Err(error.clone()));
+            results.iter_mut().filter(|it| has_id(it)).for_each(|it| *it = Err(error.clone()));
         }
     }
 

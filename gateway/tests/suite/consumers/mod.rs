@@ -20,7 +20,7 @@ trait Source {
     /// The item of `consumers` that reads the queue, by way of `address`.
     fn consumer(&self, address: SocketAddr) -> Value;
 
-    /// Queues an event for `#ann` whose data has `n`.
+    /// Queues an event for `#ann` whose data has `n`. All have the same `coalesce_key`.
     fn send(&self, n: u32);
 
     /// Queues three messages that can never be published.
@@ -43,7 +43,8 @@ macro_rules! promises {
             an_event_is_kept_until_the_engine_has_it,
             poison_is_logged_counted_and_passed,
             a_cut_link_is_made_again,
-            an_upgrade_loses_and_repeats_nothing
+            an_upgrade_loses_and_repeats_nothing,
+            what_is_only_held_is_not_acknowledged
         );
     };
     (@ $source:ty, $needs:literal, $($test:ident),+) => {$(
@@ -55,6 +56,33 @@ macro_rules! promises {
     )+};
 }
 use promises;
+
+fn what_is_only_held_is_not_acknowledged(source: impl Source) {
+    let settings = |window| {
+        let mut consumer = source.consumer(source.address());
+        match consumer["type"].as_str().unwrap() {
+            "nats_jetstream" => consumer["nats_jetstream"]["max_ack_pending"] = 100.into(),
+            "mongodb" => consumer["mongodb"]["coalesce_key"] = "{to}".into(),
+            _ => {}
+        }
+        let options = json!({"coalesce_window": window, "history_size": 99, "history_ttl": "1h"});
+        json!({"consumers": [consumer], "channel.without_namespace": options})
+    };
+    let first = node(&source, settings("1h"));
+    (0..20).for_each(|n| source.send(n));
+    first.wait_for_metric("doorbell_events_held_total", 19);
+    // A message that came later is acknowledged, if the broker can take that out of turn.
+    source.send_poison();
+    first.wait_for_metric("doorbell_consumer_invalid_total", 3);
+    drop(first);
+
+    let second = launch(&source, settings("200ms"));
+    eventually("the last state is out", || {
+        let request = json!({"channel": "#ann", "limit": 1, "reverse": true});
+        second.api("history", request)["result"]["publications"][0]["data"]["n"] == 19
+    });
+    source.wait_until_acknowledged();
+}
 
 fn events_wait_while_no_gateway_runs(source: impl Source) {
     let first = node(&source, json!({}));
@@ -221,7 +249,7 @@ fn consumer(kind: &str, keys: Value) -> Value {
 
 /// The request to publish event `n`.
 fn request(n: u32) -> String {
-    json!({"channel": "#ann", "data": {"n": n}}).to_string()
+    json!({"channel": "#ann", "data": {"n": n}, "coalesce_key": "ann"}).to_string()
 }
 
 #[track_caller]

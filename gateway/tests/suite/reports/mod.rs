@@ -106,7 +106,7 @@ impl Endpoint {
     /// Asserts that the reports so far are one for each of `events`, of that kind. One more event
     /// is reported first, so that a report too many has had its time to come.
     #[track_caller]
-    fn assert_reports(&self, node: &Gateway, events: &[(&Value, &str)]) {
+    pub fn assert_reports(&self, node: &Gateway, events: &[(&Value, &str)]) {
         events.iter().for_each(|(event, kind)| assert_eq!(self.report_of(event)["kind"], *kind));
         self.report_of(&publish(node, "quick:last"));
         let mut taken = self.taken();

@@ -81,6 +81,8 @@ macro_rules! content {
             skip_history,
             idempotency_key,
             version_epoch,
+            coalesce_key: $it.coalesce_key,
+            coalesce_version: $it.coalesce_version,
             ..Content::default()
         };
         (content, $it.b64data)

@@ -25,6 +25,8 @@ pub struct PublishRequest {
     idempotency_key: String,
     version: u64,
     version_epoch: String,
+    coalesce_key: String,
+    coalesce_version: u64,
     /// The client that published, when a node relays its publish.
     info: Option<api::ClientInfo>,
     /// For each channel, when a node relays a publish to channels with receipts.
@@ -43,13 +45,15 @@ impl PublishRequest {
     fn content(self) -> (Content, String) {
         let Self { data, tags, version, skip_history, idempotency_key, version_epoch, .. } = self;
         let (info, is_known_json) = (self.info.map(|info| Box::new(info.into())), true);
-        let publication = Publication { data, info, offset: 0, tags, version, id: None };
+        let publication = Publication { data, info, tags, version, ..Publication::default() };
         let content = Content {
             publication,
             is_known_json,
             skip_history,
             idempotency_key,
             version_epoch,
+            coalesce_key: self.coalesce_key,
+            coalesce_version: self.coalesce_version,
             relayed_ids: self.event_ids,
             flaw: None,
         };
@@ -76,6 +80,10 @@ pub fn encode_for_bus(run: &[Publish]) -> serde_json::Result<Vec<u8>> {
         idempotency_key: &'a str,
         #[serde(skip_serializing_if = "str::is_empty")]
         version_epoch: &'a str,
+        #[serde(skip_serializing_if = "str::is_empty")]
+        coalesce_key: &'a str,
+        #[serde(skip_serializing_if = "is_default")]
+        coalesce_version: u64,
         #[serde(skip_serializing_if = "is_default")]
         event_ids: Vec<String>,
     }
@@ -87,6 +95,8 @@ pub fn encode_for_bus(run: &[Publish]) -> serde_json::Result<Vec<u8>> {
         skip_history: content.skip_history,
         idempotency_key: &content.idempotency_key,
         version_epoch: &content.version_epoch,
+        coalesce_key: &content.coalesce_key,
+        coalesce_version: content.coalesce_version,
         event_ids: run[..with_ids].iter().map(|publish| EventId::text(publish.id)).collect(),
     })
 }

@@ -13,6 +13,7 @@ use tokio::time::sleep;
 
 use super::format::{Fields, Format};
 use super::intake::{Intake, Message};
+use super::unacknowledged::Unacknowledged;
 use super::{POLL_INTERVAL, Reader, answer};
 use crate::ingress::options::RedisStream;
 
@@ -58,12 +59,19 @@ impl Reader for Stream {
         let link = &answer(self.connector.connect()).await?;
         self.open(link).await?;
         tracing::info!(consumer = intake.consumer, stream = self.key, "consuming");
+        let mut ids = Unacknowledged::new();
         loop {
             self.tell_of_loss(intake).await?;
+            if let done @ [_, ..] = &ids.take_done(intake.coalescer())[..] {
+                let group = (&self.key, &self.config.consumer_group);
+                answer(link.query::<()>(cmd("XACK").arg(group).arg(done))).await?;
+            }
             if !self.hold_lease(link, &intake.holder).await? {
                 self.advance(link, 0).await?;
                 sleep(POLL_INTERVAL).await;
-            } else if !self.deliver_pending(link, intake).await? {
+            } else if ids.is_full() {
+                sleep(POLL_INTERVAL).await;
+            } else if !self.deliver_pending(link, intake, &mut ids).await? {
                 self.make_pending(link, intake).await?;
             }
         }
@@ -127,11 +135,19 @@ impl Stream {
         answer(link.query(&next)).await
     }
 
-    /// Carries out the group's oldest pending entries, and says whether there were any.
-    async fn deliver_pending(&self, link: &Commands, intake: &mut Intake) -> Result<bool> {
+    /// Carries out the group's oldest pending entries that come after `unacknowledged`, and adds
+    /// them to those. Says whether there were any.
+    async fn deliver_pending(
+        &self,
+        link: &Commands,
+        intake: &mut Intake,
+        unacknowledged: &mut Unacknowledged<String>,
+    ) -> Result<bool> {
         let group = (&self.key, &self.config.consumer_group);
+        let start =
+            unacknowledged.messages().next_back().map_or("0-0".into(), |id| format!("({id}"));
         let mut claim = cmd("XAUTOCLAIM");
-        claim.arg(group).arg((MEMBER, 0, "0-0", "COUNT", BATCH_ENTRIES));
+        claim.arg(group).arg((MEMBER, 0, start, "COUNT", BATCH_ENTRIES));
         let (_cursor, entries, deleted): (Value, Vec<Value>, Vec<String>) =
             answer(link.query(&claim)).await?;
         if !deleted.is_empty() {
@@ -144,11 +160,9 @@ impl Stream {
             messages.push(self.message(&id, &fields));
             ids.push(id);
         }
-        let done = intake.deliver(messages).await?;
-        if done > 0 {
-            answer(link.query::<()>(cmd("XACK").arg(group).arg(&ids[..done]))).await?;
-        }
-        Ok(!ids.is_empty())
+        let (done, had_any) = (intake.deliver(messages).await?, !ids.is_empty());
+        ids.into_iter().zip(done).for_each(|(id, watches)| unacknowledged.push(id, watches));
+        Ok(had_any)
     }
 
     /// `entry` has names and values in turn.
