@@ -4,6 +4,7 @@ Doorbell needs two things of it: `whoami`, and the call in `log_out`.
 """
 
 import json
+import re
 import secrets
 import time
 from dataclasses import dataclass
@@ -11,19 +12,24 @@ from http import HTTPStatus
 from http.client import HTTPConnection
 from http.cookies import SimpleCookie
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from imaplib import IMAP4
 from pathlib import Path
 from urllib.parse import parse_qs
 
 ADDRESS = ("127.0.0.1", 8080)
 DOORBELL = "127.0.0.1:8000"
 API_KEY = "change-this-api-key"
+IMAP = ("127.0.0.1", 1143)
 SESSION_SECONDS = 24 * 60 * 60
+# Everyone may read this mailbox.
+SHARED_MAILBOX = "support@example.com"
 
 
 @dataclass
 class Session:
     user: str
     sid: str
+    expires: float
 
 
 # By the cookie's value.
@@ -34,9 +40,12 @@ class Webmail(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         match self.path:
             case "/":
-                self.send_file("inbox.html" if self.cookie() in sessions else "login.html")
+                self.send_file("inbox.html" if self.session() else "login.html")
             case "/inbox.js":
                 self.send_file("inbox.js", "text/javascript")
+            case "/folders" if session := self.session():
+                self.answer(HTTPStatus.OK, {"Content-Type": "application/json"})
+                self.wfile.write(json.dumps(read_folders(session.user)).encode())
             case "/whoami":
                 self.whoami()
             case _:
@@ -52,8 +61,9 @@ class Webmail(BaseHTTPRequestHandler):
                 self.answer(HTTPStatus.NOT_FOUND, {})
 
     def whoami(self) -> None:
-        if session := sessions.get(self.cookie()):
-            self.answer(HTTPStatus.OK, {"X-User": session.user, "X-Session-Id": session.sid})
+        if session := self.session():
+            who = {"X-User": session.user, "X-Session-Id": session.sid}
+            self.answer(HTTPStatus.OK, who | {"X-Channels": f"#{SHARED_MAILBOX}"})
         else:
             self.answer(HTTPStatus.UNAUTHORIZED, {})
 
@@ -64,7 +74,7 @@ class Webmail(BaseHTTPRequestHandler):
             self.send_error(HTTPStatus.BAD_REQUEST, "The address must be printable ASCII")
             return
         cookie = secrets.token_urlsafe()
-        sessions[cookie] = Session(user, sid=secrets.token_urlsafe())
+        sessions[cookie] = Session(user, secrets.token_urlsafe(), time.time() + SESSION_SECONDS)
         self.go_home(cookie, SESSION_SECONDS)
 
     def log_out(self) -> None:
@@ -75,6 +85,10 @@ class Webmail(BaseHTTPRequestHandler):
             doorbell.request("POST", "/api/disconnect", body, {"X-API-Key": API_KEY})
             self.log_message("Doorbell answers %s", doorbell.getresponse().read().decode())
         self.go_home("", 0)
+
+    def session(self) -> Session | None:
+        session = sessions.get(self.cookie())
+        return session if session and time.time() < session.expires else None
 
     def cookie(self) -> str:
         found = SimpleCookie(self.headers.get("Cookie", "")).get("session")
@@ -93,6 +107,18 @@ class Webmail(BaseHTTPRequestHandler):
         for name, value in headers.items():
             self.send_header(name, value)
         self.end_headers()
+
+
+def read_folders(user: str) -> list[dict[str, str | int]]:
+    """The counts of the user's own folders. It leaves out those whose names IMAP has to encode."""
+    folders: list[dict[str, str | int]] = []
+    with IMAP4(*IMAP) as imap:
+        imap.login(user, "trial")
+        for name in re.findall(r'"/" "?([\w ./-]+)"?\'', str(imap.list()[1])):
+            status = str(imap.status(f'"{name}"', "(MESSAGES UNSEEN)")[1])
+            if found := re.search(r"MESSAGES (\d+) UNSEEN (\d+)", status):
+                folders.append({"folder": name, "messages": int(found[1]), "unseen": int(found[2])})
+    return folders
 
 
 ThreadingHTTPServer(ADDRESS, Webmail).serve_forever()

@@ -1,70 +1,157 @@
 // The webmail of examples/dovecot in headless Chromium. `suite/dovecot.rs` starts the servers.
 
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
+import { execFile } from "node:child_process";
+import { on } from "node:events";
+import { connect } from "node:net";
+import { createInterface } from "node:readline";
 import { after, test } from "node:test";
-import { chromium } from "playwright-core";
+import { promisify } from "node:util";
+import { eventually } from "./client-network.js";
+import { launchChromium, setting } from "./support.js";
 
-/** @typedef {import("playwright-core").Page} Page */
+/** @typedef {Awaited<ReturnType<typeof logIn>>} Tab */
 
-const { WEBMAIL = "", DELIVER = "" } = process.env;
-assert(WEBMAIL && DELIVER, "run this file through scripts/test");
+const [WEBMAIL, DELIVER, IMAP_PORT] = ["WEBMAIL", "DELIVER", "IMAP_PORT"].map(setting);
+const WINDOW_MS = 1000;
 
-const executablePath = execFileSync("which", ["chromium"], { encoding: "utf8" }).trim();
-const browser = await chromium.launch({ executablePath });
+const browser = await launchChromium();
 after(() => browser.close());
 
-test("mail reaches both devices, and a logout ends only one", async () => {
-  const [laptop, phone] = [await logIn(), await logIn()];
-  await deliver("Привет! Это длинная тема, которая не помещается в одну строку заголовка", [laptop, phone]);
+test("after each change, the counts in a tab on either node are IMAP's", async () => {
+  const [tabs, imap] = [[await logIn("ann", 0), await logIn("ann", 1)], await openImap("ann")];
+  const subject = "Привет! Это длинная тема, которая не помещается в <b>одну</b> строку заголовка";
+  await deliver("ann", subject);
+  for (const { page } of tabs) await page.getByText(`Почта <post@example.com>: ${subject}`, { exact: true }).waitFor();
+  await deliver("ann", "More", 3);
+  await deliver("ann+Work", "Filed");
+  await imap("SELECT INBOX");
+  await assertCounts(tabs, imap, ["INBOX", "Work"]);
 
-  // From another tab, so that only the gateway can tell the first.
-  const socketUrl = await reload(laptop);
-  const cookies = await laptop.context().cookies();
-  const other = await laptop.context().newPage();
-  await other.goto(WEBMAIL);
-  await other.getByRole("button", { name: "Log out" }).click();
-  await other.getByRole("button", { name: "Log in" }).waitFor();
-  await laptop.getByRole("status").getByText("Logged out").waitFor();
-
-  await laptop.context().addCookies(cookies);
-  const closeCode = (/** @type {string} */ url) =>
-    new Promise((resolve) => (new WebSocket(url).onclose = ({ code }) => resolve(code)));
-  assert.equal(await laptop.evaluate(closeCode, socketUrl), 3500, "the old cookie is refused");
-
-  await deliver("Ещё <b>одно</b>", [phone]);
-  assert.equal(await phone.getByRole("listitem").count(), 2);
-  assert.equal(await laptop.getByRole("listitem").count(), 0);
-  assert.equal(await laptop.getByRole("status").textContent(), "Logged out");
+  for (const [command, event, folders = ["INBOX", "Work"]] of /** @type {[string, string, string[]?][]} */ ([
+    ["FETCH 1 BODY[]", "messageRead"],
+    ["STORE 2 +FLAGS (\\Flagged)", "flagsSet"],
+    ["STORE 1 -FLAGS (\\Seen)", "flagsClear"],
+    ["MOVE 3:4 Work", "messageAppend"],
+    ["STORE 1 +FLAGS (\\Deleted)", "flagsSet"],
+    ["EXPUNGE", "messageExpunge"],
+    ["APPEND Work {12+}\r\nSubject: A\r\n", "messageAppend"],
+    ["RENAME Work Play", "mailboxRename", ["INBOX", "Play"]],
+    ["DELETE Play", "mailboxDelete", ["INBOX"]],
+  ])) {
+    tabs.forEach(({ events }) => events.splice(0));
+    await imap(command);
+    for (const { events } of tabs) await eventually(() => assert(events.some(({ data }) => data.event === event), command));
+    await assertCounts(tabs, imap, folders);
+  }
 });
 
-/** @returns {Promise<Page>} A tab on a device of its own. */
-async function logIn() {
-  const page = await (await browser.newContext()).newPage();
+test("500 mails are a frame for each second that they take, and end at the right count", async (t) => {
+  const [tab, imap, start] = [await logIn("bob", 1), await openImap("bob"), performance.now()];
+  await Promise.all([1, 2, 3, 4].map(() => deliver("bob", "Burst", 125)));
+  assert.match(await imap("STATUS INBOX (UNSEEN)"), /UNSEEN 500/);
+  await assertCounts([tab], imap, ["INBOX"]);
+  const windows = (performance.now() - start) / WINDOW_MS;
+  t.diagnostic(`${tab.events.length} frames in ${windows.toFixed(1)} windows`);
+  assert(tab.events.length <= windows + 3, `${tab.events.length} frames in ${windows} windows`);
+});
+
+test("a colleague's reading of a shared mailbox reaches everyone who has it", async () => {
+  const [tab, owner, colleague] = [await logIn("cy", 0), await openImap("support"), await openImap("dee")];
+  await deliver("support", "Help");
+  await shows(tab, ["INBOX 0 0", "Shared/support@example.com/INBOX 1 1"]);
+  await owner("SETACL INBOX dee@example.com lrs");
+  await colleague("SELECT Shared/support@example.com/INBOX");
+  await colleague("FETCH 1 BODY[]");
+  await shows(tab, ["INBOX 0 0", "Shared/support@example.com/INBOX 0 1"]);
+});
+
+test("a session that has timed out or logged out is closed without the next subject", async () => {
+  const [laptop, tablet, phone] = [await logIn("eve", 0), await logIn("eve", 1), await logIn("eve", 1)];
+  await tablet.page.request.get(`${WEBMAIL}expire`);
+  // From another tab, so that only the gateway can tell the first.
+  const other = await laptop.page.context().newPage();
+  await other.goto(WEBMAIL);
+  await other.getByRole("button", { name: "Log out" }).click();
+  await laptop.page.getByRole("status").getByText("Logged out").waitFor();
+
+  await deliver("eve", "Secret");
+  await phone.page.getByText("Secret").waitFor();
+  await tablet.page.getByRole("status").getByText("Logged out").waitFor();
+  assert.deepEqual([laptop.events, tablet.events], [[], []]);
+});
+
+/**
+ * Opens a tab on a device of its own.
+ * @param {string} name
+ * @param {0 | 1} node
+ */
+async function logIn(name, node) {
+  const page = await (await browser.newContext({ ignoreHTTPSErrors: true })).newPage();
+  await page.addInitScript((chosen) => void (Math.random = () => chosen / 2), node);
+  /** @type {{data: {event: string}}[]} */
+  const events = [];
+  page.on("websocket", (socket) => {
+    assert.match(socket.url(), /^wss:/);
+    socket.on("framereceived", ({ payload }) => events.push(...[JSON.parse(String(payload)).pub ?? []].flat()));
+  });
   await page.goto(WEBMAIL);
+  await page.getByRole("textbox").fill(`${name}@example.com`);
   await page.getByRole("button", { name: "Log in" }).click();
   await page.getByRole("status").getByText("Connected").waitFor();
-  return page;
+  // From here on, only events can change the counts.
+  await page.route("**/folders", (route) => route.abort());
+  return { page, events };
 }
 
 /**
- * @param {Page} page
- * @returns {Promise<string>} The URL that it connects to.
+ * Logs in as a phone's mail program would, and returns what runs a command there.
+ * @param {string} name
  */
-async function reload(page) {
-  const [socket] = await Promise.all([page.waitForEvent("websocket"), page.reload()]);
-  await page.getByRole("status").getByText("Connected").waitFor();
-  return socket.url();
+async function openImap(name) {
+  const socket = connect(Number(IMAP_PORT), "127.0.0.1");
+  after(() => socket.destroy());
+  const lines = on(createInterface(socket), "line");
+  const run = async (/** @type {string} */ command) => {
+    socket.write(`tag ${command}\r\n`);
+    let answer = "";
+    while (!/^tag /m.test(answer)) answer += `${(await lines.next()).value}\n`;
+    assert.match(answer, /^tag OK/m);
+    return answer;
+  };
+  await run(`LOGIN ${name}@example.com trial`);
+  return run;
 }
 
 /**
- * Delivers a message, and waits until each of `pages` shows it.
- * @param {string} subject
- * @param {Page[]} pages
+ * @param {Tab[]} tabs
+ * @param {(command: string) => Promise<string>} imap
+ * @param {string[]} folders
  */
-async function deliver(subject, pages) {
-  execFileSync("python3", [DELIVER, "ann@example.com", subject]);
-  for (const page of pages) {
-    await page.getByText(`Почта <post@example.com>: ${subject}`, { exact: true }).waitFor();
+async function assertCounts(tabs, imap, folders) {
+  const rows = [];
+  for (const folder of folders) {
+    const [, messages, unseen] = /MESSAGES (\d+) UNSEEN (\d+)/.exec(await imap(`STATUS ${folder} (MESSAGES UNSEEN)`)) ?? [];
+    rows.push(`${folder} ${unseen} ${messages}`);
   }
+  for (const tab of tabs) await shows(tab, rows);
+}
+
+/**
+ * @param {Tab} tab
+ * @param {string[]} rows
+ */
+function shows({ page }, rows) {
+  return eventually(async () => {
+    const shown = await page.locator("tbody tr").allInnerTexts();
+    assert.deepEqual(shown.map((row) => row.replaceAll("\t", " ")).sort(), rows);
+  });
+}
+
+/**
+ * @param {string} name
+ * @param {string} subject
+ */
+function deliver(name, subject, count = 1) {
+  return promisify(execFile)("python3", [DELIVER, `${name}@example.com`, subject, String(count)]);
 }

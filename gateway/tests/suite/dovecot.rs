@@ -1,4 +1,4 @@
-//! `examples/dovecot`, from an LMTP delivery to a browser's tab. The steps are in `tests/js`.
+//! `examples/dovecot`, from a change in a mailbox to a browser's tab. The steps are in `tests/js`.
 
 use std::fs;
 use std::net::TcpStream;
@@ -15,52 +15,105 @@ use crate::support::*;
 
 #[test]
 #[ignore = "needs Dovecot, nats-server, Node.js and Chromium; run scripts/test"]
-fn delivered_mail_shows_in_a_tab_until_logout() {
-    let broker = store(BrokerKind::Nats);
-    let mut example = Example { folder: TempDir::new().unwrap(), moves: Vec::new() };
-    let reserved = [(); 2].map(|()| Broker::stopped(BrokerKind::Nats));
-    let [webmail, lmtp] = reserved.each_ref().map(|port| port.address);
-    example.relocate("/tmp/doorbell-dovecot", example.path("data").display().to_string());
-    example.relocate("4222", broker.address.port());
-    example.relocate("8080", webmail.port());
-    example.relocate("2424", lmtp.port());
+fn tabs_on_two_tls_nodes_follow_every_change_until_their_sessions_end() {
+    let (broker, certificate, mut example) =
+        (store(BrokerKind::Nats), Certificate::new(), Example::new());
+    let webmail = example.reserve("8080");
+    example.replace("4222", broker.address.port());
+    // A machine that is busy with other tests may be slower than a delivery waits for.
+    example.replace("WAIT_MS = 900", "WAIT_MS = 20000");
+    // The test ends a session by way of this page, which stands for the passing of a day.
+    let expire = "case \"/expire\":\n                sessions[self.cookie()].expires = 0\n                \
+                  self.answer(HTTPStatus.OK, {})\n            case \"/whoami\":";
+    example.replace("case \"/whoami\":", expire);
 
-    let nodes = ["8000", "8001"].map(|port| {
-        let doorbell = Doorbell::new().file("doorbell.toml", &example.read("doorbell.toml"));
-        let node =
-            Gateway::launch(doorbell.env("DOORBELL_PROMETHEUS_ENABLED", "true"), "serve --port 0");
-        node.wait_until_ready();
-        example.relocate(port, node.address.port());
-        node
-    });
-    example.copy();
+    let nodes =
+        [("8000", "ws://127.0.0.1:8000"), ("8001", "ws://127.0.0.1:8001")].map(|(port, url)| {
+            let doorbell = Doorbell::new()
+                .file("doorbell.toml", &example.read("doorbell.toml"))
+                .env("DOORBELL_CLIENT_SESSION_CHECK_MAX_AGE", "1ms")
+                .env("DOORBELL_CLIENT_SESSION_CHECK_TIMEOUT", "20s")
+                .env("DOORBELL_HTTP_SERVER_TLS_ENABLED", "true")
+                .env("DOORBELL_HTTP_SERVER_TLS_CERT_PEM", certificate.path().to_str().unwrap())
+                .env("DOORBELL_HTTP_SERVER_TLS_KEY_PEM", certificate.key_path().to_str().unwrap());
+            let node =
+                Gateway::launch(doorbell, "serve --port 0 --internal-port 0").with_internal_port();
+            node.wait_until_ready();
+            example.replace(url, format!("wss://{}", node.address));
+            example.replace(port, node.internal_address.port());
+            node
+        });
+    let _dovecot = example.start_dovecot();
     let _webmail = Process::spawn(Command::new("python3").arg(example.path("webmail.py")));
-    let _dovecot = Dovecot(Process::spawn(example.unprivileged("dovecot").arg("-F")));
-    for address in [webmail, lmtp] {
-        eventually("the servers listen", || TcpStream::connect(address).is_ok());
-    }
-    let opt_in = "mailbox metadata set -u ann@example.com -s";
-    let entry = ["", "/private/vendor/vendor.dovecot/http-notify", "user=ann@example.com"];
-    run(example.unprivileged("doveadm").args(opt_in.split(' ')).args(entry));
+    eventually("the webmail listens", || TcpStream::connect(("127.0.0.1", webmail)).is_ok());
 
     run(Command::new("node")
         .arg("dovecot.test.js")
         .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/js"))
-        .env("WEBMAIL", format!("http://{webmail}/"))
+        .env("WEBMAIL", format!("http://127.0.0.1:{webmail}/"))
+        .env("IMAP_PORT", example.replacement("1143"))
         .env("DELIVER", example.path("deliver.py")));
-    assert_eq!(nodes[0].metric("doorbell_webhook_calls_total"), 0.0, "tabs are on the second node");
-    nodes.iter().for_each(|node| node.wait_for_metric("doorbell_revocations", 1));
+    for node in &nodes {
+        node.wait_for_metric("doorbell_revocations", 1);
+        assert!(node.metric("doorbell_webhook_calls_total") > 0.0, "each node has had a tab");
+    }
 }
 
-/// A copy of the example's files, in which only ports and Dovecot's folder differ.
+#[test]
+#[ignore = "needs Dovecot; run scripts/test"]
+fn delivery_outlasts_nodes_that_never_answer_and_each_gets_the_same_event() {
+    let (nodes, mut example) = ([Backend::start(), Backend::start()], Example::new());
+    example.replace("http://127.0.0.1:8000", nodes[0].url(""));
+    example.replace("http://127.0.0.1:8001", nodes[1].url(""));
+    let dovecot = example.start_dovecot();
+    let subject = "\"Quoted\", back\\slash и\ttab";
+    run(Command::new("python3").arg(example.path("deliver.py")).args(["ann@example.com", subject]));
+
+    let [first, second] = nodes.each_ref().map(|node| node.expect("/ingest/dovecot"));
+    assert_eq!(first.header("authorization"), Some("Bearer change-this-ingest-key"));
+    assert_eq!((&first.body["subject"], &first.body["unseen"]), (&json!(subject), &json!(1)));
+    assert!(
+        first.body["id"].is_string() && first.body["modseq"].as_u64() > Some(0),
+        "{}",
+        first.body
+    );
+    assert_eq!(first.body, second.body);
+    dovecot.0.wait_for_log("doorbell: no node took the event");
+}
+
+/// A copy of the example's files, with some of their text replaced.
 struct Example {
     folder: TempDir,
-    moves: Vec<(&'static str, String)>,
+    replacements: Vec<(&'static str, String)>,
+    /// They keep their ports from other tests.
+    reserved: Vec<Broker>,
 }
 
 impl Example {
-    fn relocate(&mut self, from: &'static str, to: impl ToString) {
-        self.moves.push((from, to.to_string()));
+    fn new() -> Self {
+        let mut example = Self {
+            folder: TempDir::new().unwrap(),
+            replacements: Vec::new(),
+            reserved: Vec::new(),
+        };
+        example.replace("/tmp/doorbell-dovecot", example.folder.path().display().to_string());
+        ["2424", "1143"].into_iter().for_each(|port| _ = example.reserve(port));
+        example
+    }
+
+    fn replace(&mut self, from: &'static str, to: impl ToString) {
+        self.replacements.push((from, to.to_string()));
+    }
+
+    /// Puts a free port in the place of one of the example's.
+    fn reserve(&mut self, port: &'static str) -> u16 {
+        let free = self.reserved.push_mut(Broker::stopped(BrokerKind::Nats)).address.port();
+        self.replace(port, free);
+        free
+    }
+
+    fn replacement(&self, of: &str) -> &str {
+        &self.replacements.iter().find(|(from, _)| *from == of).unwrap().1
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -70,30 +123,32 @@ impl Example {
     fn read(&self, name: &str) -> String {
         let text = fs::read_to_string(format!("{EXAMPLE}/{name}")).unwrap();
         // In one pass, since a new port may hold the digits of an old one.
-        let any: Vec<_> = self.moves.iter().map(|(from, _)| *from).collect();
-        let moved = |found: &regex::Captures| {
-            self.moves.iter().find(|(from, _)| *from == &found[0]).unwrap().1.clone()
-        };
-        regex::Regex::new(&any.join("|")).unwrap().replace_all(&text, moved).into_owned()
+        let any: Vec<_> = self.replacements.iter().map(|(from, _)| regex::escape(from)).collect();
+        let replace = |found: &regex::Captures| self.replacement(&found[0]);
+        regex::Regex::new(&any.join("|")).unwrap().replace_all(&text, replace).into_owned()
     }
 
-    fn copy(&self) {
+    /// Copies the files, and waits until Dovecot listens.
+    fn start_dovecot(&self) -> Dovecot {
         for entry in fs::read_dir(EXAMPLE).unwrap().map(Result::unwrap) {
             let name = entry.file_name().into_string().unwrap();
             fs::write(self.path(&name), self.read(&name)).unwrap();
         }
-    }
-
-    /// One of Dovecot's programs. It will not keep mail as root, so root runs it as `nobody`.
-    fn unprivileged(&self, program: &str) -> Command {
+        // Dovecot will not keep mail as root, so root runs it as `nobody`.
         let account = getuid().is_root().then_some("nobody");
         let id = |flag| run(Command::new("id").arg(flag).args(account));
         let (uid, gid) = (id("-u").parse().unwrap(), id("-g").parse().unwrap());
         chown(&self.folder, Some(uid), Some(gid)).unwrap();
-        let mut command = Command::new(program);
+        let mut command = Command::new("dovecot");
         command.uid(uid).gid(gid).env("USER", id("-un")).env("GROUP", id("-gn"));
         command.current_dir(&self.folder).arg("-c").arg(self.path("dovecot.conf"));
-        command
+        let dovecot = Dovecot(Process::spawn(command.arg("-F")));
+        for port in ["2424", "1143"].map(|port| self.replacement(port)) {
+            eventually("Dovecot listens", || {
+                TcpStream::connect(format!("127.0.0.1:{port}")).is_ok()
+            });
+        }
+        dovecot
     }
 }
 

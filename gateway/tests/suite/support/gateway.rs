@@ -44,11 +44,17 @@ impl Gateway {
             *key.split('.').fold(&mut config, |table, name| &mut table[name]) = value.clone();
         }
         let doorbell = doorbell.file("config.json", &config.to_string());
-        let mut gateway = Self::launch(doorbell, "serve --config config.json");
+        let gateway = Self::launch(doorbell, "serve --config config.json");
         if flat.contains_key("http_server.internal_port") {
-            gateway.internal_address = logged_address(&gateway.process, "internal_address");
+            gateway.with_internal_port()
+        } else {
+            gateway
         }
-        gateway
+    }
+
+    /// For one that has an internal port: finds out which it is.
+    pub fn with_internal_port(self) -> Self {
+        Self { internal_address: logged_address(&self.process, "internal_address"), ..self }
     }
 
     /// Runs any command that serves, and waits until it listens.
