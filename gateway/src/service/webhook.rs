@@ -109,17 +109,16 @@ fn read_answer(body: &[u8]) -> Result<BackendResult> {
             claims.user = rest.user.into();
             claims.decode_base64()?;
             let content = Content {
-                flaw: None,
-                relayed_ids: Vec::new(),
                 publication: Publication {
                     tags: rest.tags,
                     version: rest.version,
                     ..Default::default()
                 },
-                is_known_json: false,
+
                 skip_history: rest.skip_history,
                 idempotency_key: rest.idempotency_key,
                 version_epoch: rest.version_epoch,
+                ..Content::default()
             };
             Ok(Ok(Some(Granted { claims, is_expired: rest.expired, content }.into())))
         }

@@ -274,6 +274,7 @@ fn sockets() -> Vec<Socket> {
         header_user: "h".into(),
         request: Some(ConnectRequest { name: "n".into(), ..ConnectRequest::default() }),
         cursor: "1.".into(),
+        site: None,
     };
     let unlisted = Subscription { flags: 0, ..listening("\0#bob") };
     let bob = Session {

@@ -26,6 +26,7 @@ pub struct Intake {
     stalled_since: Option<Instant>,
 }
 
+#[derive(Clone)]
 pub struct Message {
     /// The same on every delivery, and never used for another message.
     pub id: String,

@@ -16,7 +16,7 @@ use async_nats::{Client, ConnectOptions};
 use async_trait::async_trait;
 use doorbell_cluster::nats::Connector;
 use doorbell_core::Command;
-use futures_util::{StreamExt, TryFutureExt};
+use futures_util::StreamExt;
 use parking_lot::Mutex;
 use serde::de::IgnoredAny;
 use serde_json::json;
@@ -103,15 +103,17 @@ impl Reader for Durable {
                     intake.report_gap(DROPPED).await?;
                 }
             }
+            let ours = self.message(&message, is_one_at_a_time)?;
+            let (_, acker) = message.split();
             let watches = loop {
-                match intake.deliver(vec![self.message(&message, is_one_at_a_time)?]).await?.pop() {
+                match intake.deliver(vec![ours.clone()]).await?.pop() {
                     Some(watches) => break watches,
-                    None => acknowledge(&message, AckKind::Progress).await?,
+                    None => acknowledge(&acker, AckKind::Progress).await?,
                 }
             };
             match watches.is_empty() {
-                true => acknowledge(&message, AckKind::Ack).await?,
-                false => held.push(message.split().1, watches),
+                true => acknowledge(&acker, AckKind::Ack).await?,
+                false => held.push(acker, watches),
             }
         }
     }
@@ -196,23 +198,21 @@ async fn tend(
     renewed: &mut Instant,
     intake: &Intake,
 ) -> Result<()> {
-    let send =
-        async |acker: &Acker, kind| answer(acker.ack_with(kind).map_err(|it| anyhow!(it))).await;
     for acker in held.take_done(intake.coalescer()) {
-        send(&acker, AckKind::Ack).await?;
+        acknowledge(&acker, AckKind::Ack).await?;
     }
     if renewed.elapsed() > TAKEOVER / 3 {
         *renewed = Instant::now();
-        for acker in held.messages() {
-            send(acker, AckKind::Progress).await?;
+        for acker in held.messages().collect::<Vec<_>>() {
+            acknowledge(acker, AckKind::Progress).await?;
         }
     }
     Ok(())
 }
 
 /// If it is lost, the message comes again, and its idempotency key makes that harmless.
-async fn acknowledge(message: &jetstream::Message, kind: AckKind) -> Result<()> {
-    answer(async { message.ack_with(kind).await.map_err(|error| anyhow!(error)) }).await
+async fn acknowledge(acker: &Acker, kind: AckKind) -> Result<()> {
+    answer(async { acker.ack_with(kind).await.map_err(|error| anyhow!(error)) }).await
 }
 
 const DROPPED: &str = "the stream dropped messages before they were read";
