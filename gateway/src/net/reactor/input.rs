@@ -127,6 +127,10 @@ impl<N: Network> Reactor<N> {
             match connection.stage {
                 _ if input.is_empty() => break,
                 Stage::KeptAlive if self.poller.is_blocked(id) => self.set_parked(id, true),
+                // Responses that come within one turn would pile up before any was found blocked.
+                Stage::KeptAlive if self.poller.unsent_bytes(id) > RESPONSES_BYTES_MAX => {
+                    self.park(id)
+                }
                 Stage::Request | Stage::KeptAlive => {
                     let used =
                         self.read_request(id, &mut partial.request, input, mem::take(&mut seen));
@@ -211,3 +215,5 @@ impl<N: Network> Reactor<N> {
 
 /// Enough for a pong, a renewal or a usual request.
 const SHORT_READ_BYTES: usize = 2048;
+/// With more of a caller's responses queued, its next request waits for the next turn.
+const RESPONSES_BYTES_MAX: usize = 16 * 1024;
