@@ -3,17 +3,25 @@
 import assert from "node:assert/strict";
 import { execFile } from "node:child_process";
 import { on } from "node:events";
+import { readFileSync } from "node:fs";
 import { connect } from "node:net";
 import { createInterface } from "node:readline";
+import { pipeline } from "node:stream";
 import { after, test } from "node:test";
+import { createServer } from "node:tls";
 import { promisify } from "node:util";
 import { eventually } from "./client-network.js";
-import { launchChromium, setting } from "./support.js";
+import { launchChromium, listen, setting } from "./support.js";
 
 /** @typedef {Awaited<ReturnType<typeof logIn>>} Tab */
 
-const [WEBMAIL, DELIVER, IMAP_PORT] = ["WEBMAIL", "DELIVER", "IMAP_PORT"].map(setting);
+const [WEBMAIL_PORT, DELIVER, IMAP_PORT] = ["WEBMAIL_PORT", "DELIVER", "IMAP_PORT"].map(setting);
 const WINDOW_MS = 1000;
+
+// A browser sends its cookies to a `wss:` URL only from a page that has TLS too.
+const [cert, key] = ["CERTIFICATE", "KEY"].map((name) => readFileSync(setting(name)));
+const front = createServer({ cert, key }, (client) => pipeline(client, connect(Number(WEBMAIL_PORT), "127.0.0.1"), client, () => {}));
+const WEBMAIL = `https://127.0.0.1:${await listen(front.unref())}/`;
 
 const browser = await launchChromium();
 after(() => browser.close());

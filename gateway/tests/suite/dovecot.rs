@@ -20,8 +20,7 @@ fn tabs_on_two_tls_nodes_follow_every_change_until_their_sessions_end() {
         (store(BrokerKind::Nats), Certificate::new(), Example::new());
     let webmail = example.reserve("8080");
     example.replace("4222", broker.address.port());
-    // A machine that is busy with other tests may be slower than a delivery waits for.
-    example.replace("WAIT_MS = 900", "WAIT_MS = 20000");
+    example.be_patient();
     // The test ends a session by way of this page, which stands for the passing of a day.
     let expire = "case \"/expire\":\n                sessions[self.cookie()].expires = 0\n                \
                   self.answer(HTTPStatus.OK, {})\n            case \"/whoami\":";
@@ -31,6 +30,7 @@ fn tabs_on_two_tls_nodes_follow_every_change_until_their_sessions_end() {
         [("8000", "ws://127.0.0.1:8000"), ("8001", "ws://127.0.0.1:8001")].map(|(port, url)| {
             let doorbell = Doorbell::new()
                 .file("doorbell.toml", &example.read("doorbell.toml"))
+                .env("DOORBELL_CLIENT_ALLOWED_ORIGINS", "https://127.0.0.1:*")
                 .env("DOORBELL_CLIENT_SESSION_CHECK_MAX_AGE", "1ms")
                 .env("DOORBELL_CLIENT_SESSION_CHECK_TIMEOUT", "20s")
                 .env("DOORBELL_HTTP_SERVER_TLS_ENABLED", "true")
@@ -50,7 +50,9 @@ fn tabs_on_two_tls_nodes_follow_every_change_until_their_sessions_end() {
     run(Command::new("node")
         .arg("dovecot.test.js")
         .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/js"))
-        .env("WEBMAIL", format!("http://127.0.0.1:{webmail}/"))
+        .env("WEBMAIL_PORT", webmail.to_string())
+        .env("CERTIFICATE", certificate.path())
+        .env("KEY", certificate.key_path())
         .env("IMAP_PORT", example.replacement("1143"))
         .env("DELIVER", example.path("deliver.py")));
     for node in &nodes {
@@ -61,24 +63,35 @@ fn tabs_on_two_tls_nodes_follow_every_change_until_their_sessions_end() {
 
 #[test]
 #[ignore = "needs Dovecot; run scripts/test"]
-fn delivery_outlasts_nodes_that_never_answer_and_each_gets_the_same_event() {
-    let (nodes, mut example) = ([Backend::start(), Backend::start()], Example::new());
-    example.replace("http://127.0.0.1:8000", nodes[0].url(""));
-    example.replace("http://127.0.0.1:8001", nodes[1].url(""));
-    let dovecot = example.start_dovecot();
+fn next_node_gets_the_same_event() {
+    let (nodes, mut example) = (Backend::start(), Example::new());
+    NODE_URLS.into_iter().for_each(|url| example.replace(url, nodes.url("")));
+    example.be_patient();
+    let _dovecot = example.start_dovecot();
     let subject = "\"Quoted\", back\\slash и\ttab";
-    run(Command::new("python3").arg(example.path("deliver.py")).args(["ann@example.com", subject]));
+    let mut delivery = example.deliver(subject);
 
-    let [first, second] = nodes.each_ref().map(|node| node.expect("/ingest/dovecot"));
+    let first = nodes.expect("/ingest/dovecot");
     assert_eq!(first.header("authorization"), Some("Bearer change-this-ingest-key"));
-    assert_eq!((&first.body["subject"], &first.body["unseen"]), (&json!(subject), &json!(1)));
-    assert!(
-        first.body["id"].is_string() && first.body["modseq"].as_u64() > Some(0),
-        "{}",
-        first.body
-    );
-    assert_eq!(first.body, second.body);
-    dovecot.0.wait_for_log("doorbell: no node took the event");
+    let event = first.body.clone();
+    assert_eq!((&event["subject"], &event["unseen"]), (&json!(subject), &json!(1)));
+    assert!(event["id"].is_string() && event["modseq"].as_u64() > Some(0), "{event}");
+    first.respond(503, "");
+    let second = nodes.expect("/ingest/dovecot");
+    assert_eq!(second.body, event);
+    second.respond(200, "");
+    assert!(delivery.wait().success());
+}
+
+#[test]
+#[ignore = "needs Dovecot; run scripts/test"]
+fn delivery_does_not_wait_for_nodes_that_never_answer() {
+    let (nodes, mut example) = ([Backend::start(), Backend::start()], Example::new());
+    NODE_URLS.into_iter().zip(&nodes).for_each(|(url, node)| example.replace(url, node.url("")));
+    let dovecot = example.start_dovecot();
+    assert!(example.deliver("Hi").wait().success());
+    let causes = dovecot.0.wait_for_log("doorbell: no node took the event");
+    nodes.iter().for_each(|node| assert_contains(&causes, &node.url("/ingest/dovecot: 9008")));
 }
 
 /// A copy of the example's files, with some of their text replaced.
@@ -103,6 +116,17 @@ impl Example {
 
     fn replace(&mut self, from: &'static str, to: impl ToString) {
         self.replacements.push((from, to.to_string()));
+    }
+
+    /// A machine that is busy with other tests may be slower than a delivery waits for.
+    fn be_patient(&mut self) {
+        self.replace("WAIT_MS = 900", "WAIT_MS = 40000");
+    }
+
+    fn deliver(&self, subject: &str) -> Process {
+        Process::spawn(
+            Command::new("python3").arg(self.path("deliver.py")).args(["ann@example.com", subject]),
+        )
     }
 
     /// Puts a free port in the place of one of the example's.
@@ -172,4 +196,5 @@ fn run(command: &mut Command) -> String {
     stdout.trim().to_owned()
 }
 
+const NODE_URLS: [&str; 2] = ["http://127.0.0.1:8000", "http://127.0.0.1:8001"];
 const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/dovecot");

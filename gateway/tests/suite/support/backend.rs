@@ -30,6 +30,9 @@ impl Backend {
         let headers: HashMap<_, _> = head
             .map_while(|line| line.split_once(": ").map(|(k, v)| (k.to_lowercase(), v.to_owned())))
             .collect();
+        if headers.contains_key("expect") {
+            (&stream).write_all(b"HTTP/1.1 100 Continue\r\n\r\n").unwrap();
+        }
         let mut body = vec![0; headers.get("content-length").map_or(0, |n| n.parse().unwrap())];
         reader.read_exact(&mut body).unwrap();
         Call {
