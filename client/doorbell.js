@@ -642,6 +642,8 @@ function acknowledgeByPost({ url: streamUrl, token, signal }) {
   /** @type {string[]} */
   let waiting = [];
   let isPosting = false;
+  // A page that is closing will not be there when the post that is under way ends.
+  signal.addEventListener("abort", () => waiting.length && post(JSON.stringify({ ack: waiting.splice(0, IDS_PER_POST) })));
 
   return async (ids) => {
     waiting = waiting.concat(ids).slice(-RECEIPTS_MAX);

@@ -24,10 +24,10 @@ const subscriptions = new Map();
  */
 export function subscribe(user, subscription) {
   try {
-    const { endpoint, keys } = subscription;
+    const { keys } = subscription;
     // We will call this address, so it must not be one of the sender's own choosing.
-    const { protocol, hostname } = new URL(endpoint);
-    if (protocol !== "https:" || !pushHosts.some((host) => `.${hostname}`.endsWith(`.${host}`))) return false;
+    const { protocol, host, href: endpoint } = new URL(subscription.endpoint);
+    if (protocol !== "https:" || !pushHosts.some((allowed) => `.${host}`.endsWith(`.${allowed}`))) return false;
     // With a bad key every push would fail, and look like an outage. This throws for one.
     const p256dh = String(ECDH.convertKey(keys.p256dh, "prime256v1", "base64url", "base64url"));
     const auth = Buffer.from(keys.auth, "base64url");
@@ -53,6 +53,8 @@ export async function push(subscription, message) {
   try {
     await sendNotification(subscription, JSON.stringify(message), { vapidDetails, TTL: TTL_SECONDS, timeout: TIMEOUT_MS });
   } catch (error) {
+    // A host that does not exist would hold up everyone's reports for as long as it was tried.
+    if (error instanceof Error && "code" in error && error.code === "ENOTFOUND") return void subscriptions.delete(subscription.endpoint);
     if (!(error instanceof WebPushError) || error.statusCode === 429 || error.statusCode >= 500) throw error;
     if (error.statusCode === 404 || error.statusCode === 410) subscriptions.delete(subscription.endpoint);
     else console.error(`A push service refused a push with status ${error.statusCode}.`);

@@ -46,7 +46,9 @@ export function showTimelineFault(cause) {
 /** @param {Journal} journal */
 export function showTimeline(journal) {
   const { entries, complete_since, partial } = (shown = journal);
-  setRows(byId("story"), entries.slice(-rowsMax).reverse().map(row));
+  const settling = entries.filter(({ kind }) => kind === "acknowledged" || kind === "undelivered");
+  const settledBy = new Map(settling.reverse().map((entry) => [entry.event, entry]));
+  setRows(byId("story"), entries.slice(-rowsMax).reverse().map((entry) => row(entry, settledBy.get(entry.event))));
   Object.assign(byId("timeline-hint"), { className: "empty", textContent: "The journal has nothing about this user.", hidden: entries.length > 0 });
   const nodes = partial ? ", for the nodes that answered" : "";
   const part = entries.length > rowsMax ? ` The newest ${count(rowsMax)} of ${count(entries.length)} entries are shown.` : "";
@@ -66,10 +68,13 @@ function showInstead(className, textContent) {
   byId("timeline-older").hidden = byId("timeline-partial").hidden = true;
 }
 
-/** @param {Entry} entry */
-function row(entry) {
+/**
+ * @param {Entry} entry
+ * @param {Entry} [settledBy] The first receipt of its event, or else the entry that calls it undelivered.
+ */
+function row(entry, settledBy) {
   const { time, node, client, event, code, channel, offset, user_agent } = entry;
-  const { title, tone, text } = describe(entry);
+  const { title, tone, text } = describe(entry, settledBy === entry ? undefined : settledBy?.kind);
   const facts = [event && `event ${shortId(event)}`, channel && `in ${channel}`, offset && `offset ${offset}`, client && `client ${shortId(client)}`, code && `code ${code}`, node, user_agent];
   const details = element("p", "note", facts.filter(Boolean).join(" · "));
   details.title = [event && `event ${event}`, client && `client ${client}`].filter(Boolean).join("\n");

@@ -49,7 +49,7 @@ const CODES = {
   3508: "The client asked for a feature that is not turned on.",
 };
 
-/** @type {Record<string, string>} Closes that have no code. */
+/** @type {Record<string, string>} Closes that were not the gateway's doing. */
 const ENDINGS = {
   "the client closed the connection": "The client said goodbye, as it does when a tab is closed, reloaded or frozen.",
   "the client hung up": "The client, or a proxy on the way, hung up.",
@@ -58,9 +58,10 @@ const ENDINGS = {
 
 /**
  * @param {Entry} entry
+ * @param {string} [outcome] The kind of the entry that settled its event, if an earlier one has.
  * @returns {{title: string, tone: string, text: string}}
  */
-export function describe({ kind, code = 0, reason = "", transport = "", address }) {
+export function describe({ kind, code = 0, reason = "", transport = "", address }, outcome) {
   switch (kind) {
     case "connected":
       return { title: "Connected", tone: "good", text: `${transportName(transport)}${address ? `, from ${address}` : ""}.` };
@@ -71,13 +72,16 @@ export function describe({ kind, code = 0, reason = "", transport = "", address 
     case "written":
       return { title: "Sent", tone: "", text: "The event was queued for a device." };
     case "acknowledged":
+      if (outcome === "undelivered") return { title: "Receipt too late", tone: "waiting", text: "The event had been called undelivered by then." };
+      if (outcome) return { title: "Another receipt", tone: "", text: "The event had been delivered already." };
       return { title: "Delivered", tone: "good", text: "A device sent its receipt." };
     case "undelivered":
       return { title: "Not delivered", tone: "bad", text: find(UNDELIVERED, reason) ?? sentence(reason) };
     case "resync":
       return { title: "Resync", tone: "waiting", text: `The client was told to catch up: ${reason}.` };
     case "closed":
-      return { title: "Closed", tone: code ? "waiting" : "", text: code ? `${sentence(reason)} ${meaning(code)}` : (find(ENDINGS, reason) ?? sentence(reason)) };
+      if (find(ENDINGS, reason)) return { title: "Closed", tone: "", text: ENDINGS[reason] };
+      return { title: "Closed", tone: code ? "waiting" : "", text: `${sentence(reason)} ${meaning(code)}`.trim() };
     default:
       return { title: kind, tone: "", text: sentence(reason) };
   }

@@ -105,10 +105,10 @@ class Endpoint:
         return missing
 
     def last_kinds(self, user: str) -> set[str]:
-        """Times are whole seconds, so a user's last reports may be of both kinds."""
+        """Reports of the same millisecond are in no order, so the last may be of both kinds."""
         reports = self.of_user[user]
-        last = max((report["time"] for report in reports), default=0)
-        return {report["kind"] for report in reports if report["time"] == last}
+        last = max((report["time_ms"] for report in reports), default=0)
+        return {report["kind"] for report in reports if report["time_ms"] == last}
 
     def check(self) -> None:
         for name, reports in self.of_event.items():
@@ -143,7 +143,7 @@ class Endpoint:
     def check_users(self) -> None:
         greeted = {record.user for record in self.ledger.records if record.greeted}
         for user in greeted:
-            states = [it["kind"] for it in sorted(self.of_user[user], key=lambda it: it["time"])]
+            states = [it["kind"] for it in sorted(self.of_user[user], key=lambda it: it["time_ms"])]
             if not user.startswith("leaver"):
                 self.counts["offline reports of users who stay"] += states.count("offline")
                 self.counts["users who stay, and end offline"] += self.last_kinds(user) == {

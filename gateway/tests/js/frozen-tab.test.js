@@ -35,15 +35,16 @@ test("what a frozen tab misses is undelivered, and the other node's page says wh
   const resumed = tab.run("debugger");
   await paused;
   const unseen = await publishUndelivered("unacknowledged");
-  for (const text of ["Published", "Sent", "Not delivered A device was connected, but sent no receipt"]) await tells(text, unseen);
+  for (const text of ["Published", "Sent The event was queued", "Not delivered A device was connected, but sent no receipt"]) await tells(text, unseen);
   t.diagnostic(`the unacknowledged event is ${unseen}`);
   await tab.session.send("Debugger.resume");
   await resumed;
+  await tells("Receipt too late", unseen);
 
   // A browser warns a tab that it is about to freeze, and the tab lets go of its socket. Playwright
   // keeps every page in the foreground, where Chromium freezes none, so the test gives the warning.
   await tab.run("document.dispatchEvent(new Event('freeze'))");
-  await tells("Closed");
+  await tells("Closed The client said goodbye");
   await page.getByText("ann has no connection.").waitFor();
   const missed = await publishUndelivered("offline");
   await tells("Not delivered The user had no connection", missed);

@@ -90,7 +90,7 @@ async function start(t) {
     DOORBELL_REPORTS_KEY: key,
     GATEWAY_URL: new URL(proxy.url).origin,
     PORT: "0",
-    PUSH_HOSTS: "127.0.0.1",
+    PUSH_HOSTS: new URL(service.origin).host,
     NODE_EXTRA_CA_CERTS: service.certificateFile,
   };
   const backend = spawn(process.execPath, [`${EXAMPLE}/server.js`], { env });
