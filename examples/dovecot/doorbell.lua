@@ -6,6 +6,8 @@
 -- The most that one change waits for Doorbell, shared among the nodes that are tried.
 local WAIT_MS = 900
 local NODES_TRIED_MAX = 3
+-- A sender chooses how long a header is, and an event that is too large would be refused.
+local HEADER_BYTES_MAX = 1000
 
 --- @class Change
 --- @field user table Dovecot's object for the user who is logged in, or is being delivered to.
@@ -15,18 +17,22 @@ local NODES_TRIED_MAX = 3
 local given_settings
 --- @type table? Dovecot's HTTP client.
 local client
---- @type integer? The node that answered last. An IMAP session keeps this for as long as it lasts.
-local good_node
+--- @type table<string, integer> By owner, the node that answered last. It lasts as long as the session.
+local good_nodes = {}
 local events_sent = 0
 
 --- @param user table
 --- @param name string
 --- @return string
 local function setting(user, name)
+  local value
   if given_settings then
-    return given_settings[name] or ""
+    value = given_settings[name]
+  else
+    value = user:plugin_getenv(name)
   end
-  return user:plugin_getenv(name) or ""
+  -- A value that is read from a file has a line end, and one in a header would abort the process.
+  return (value or ""):gsub("%c", " "):match("^ *(.-) *$")
 end
 
 --- Dovecot gives whole numbers as floats, and has no JSON of its own before 2.4.
@@ -56,36 +62,49 @@ local function new_client(timeout_ms)
   return dovecot.http.client({ request_absolute_timeout_msecs = timeout_ms, no_auto_retry = true, user_agent = "Dovecot" })
 end
 
---- Tries one node after another. Each user starts at a node of her own, which spreads the load.
---- @param user table
+--- Fails unless the node takes the event.
+--- @param url string
+--- @param key string
 --- @param body string
-local function post(user, body)
+local function post_to(url, key, body)
+  local request = client:request({ url = url, method = "POST" })
+  request:add_header("Authorization", "Bearer " .. key)
+  request:add_header("Content-Type", "application/json")
+  request:set_payload(body)
+  local response = request:submit()
+  if response:status() ~= 200 then
+    error(("%d %s"):format(response:status(), response:reason()), 0)
+  end
+end
+
+--- Tries one node after another. The mailbox's owner decides which is first, so the load is spread
+--- and one mailbox's events still go to one node.
+--- @param user table
+--- @param owner string
+--- @param body string
+local function post(user, owner, body)
   local urls = {}
   for url in setting(user, "doorbell_urls"):gmatch("[^%s,]+") do
     table.insert(urls, url)
   end
   assert(#urls > 0, "doorbell_urls is not set")
   local tries, first, failures = math.min(#urls, NODES_TRIED_MAX), 0, {}
-  for _, byte in ipairs({ user.username:byte(1, -1) }) do
+  for _, byte in ipairs({ owner:byte(1, -1) }) do
     first = first + byte
   end
-  first = good_node or first
+  first = good_nodes[owner] or first
   client = client or new_client(WAIT_MS // tries)
   for node = first, first + tries - 1 do
     local url = urls[node % #urls + 1]
-    local request = client:request({ url = url, method = "POST" })
-    request:add_header("Authorization", "Bearer " .. setting(user, "doorbell_key"))
-    request:add_header("Content-Type", "application/json")
-    request:set_payload(body)
-    local response = request:submit()
-    if response:status() == 200 then
-      good_node = node
+    local is_taken, cause = pcall(post_to, url, setting(user, "doorbell_key"), body)
+    if is_taken then
+      good_nodes[owner] = node
       if #failures > 0 then
         dovecot.i_warning("doorbell: went on to the next node: " .. table.concat(failures, "; "))
       end
       return
     end
-    table.insert(failures, ("%s: %d %s"):format(url, response:status(), response:reason()))
+    table.insert(failures, url .. ": " .. tostring(cause))
   end
   error("no node took the event: " .. table.concat(failures, "; "), 0)
 end
@@ -105,7 +124,8 @@ end
 
 --- @param user table
 --- @param folder string
---- @return table<string, number>
+--- @return table<string, number>? counts
+--- @return string? cause Why there are none.
 local function read_counts(user, folder)
   local storage, mailbox = dovecot.storage, user:mailbox(folder)
   local is_read, status = pcall(function()
@@ -113,7 +133,9 @@ local function read_counts(user, folder)
     return mailbox:status(storage.STATUS_MESSAGES, storage.STATUS_UNSEEN, storage.STATUS_HIGHESTMODSEQ)
   end)
   mailbox:free()
-  assert(is_read, status)
+  if not is_read then
+    return nil, status
+  end
   -- Two processes may post at the same moment. By the modseq, Doorbell knows the newer counts.
   return { messages = status.messages, unseen = status.unseen, modseq = status.highest_modseq }
 end
@@ -121,18 +143,26 @@ end
 --- @param user table
 --- @param event table
 local function tell(user, event)
-  local fields = event.name == "MailboxDelete" and { messages = 0, unseen = 0 } or read_counts(user, event.mailbox)
+  local fields, cause
+  if event.name ~= "MailboxDelete" then
+    fields, cause = read_counts(user, event.mailbox)
+    -- A folder that only holds other folders has no counts, and can be renamed.
+    assert(fields or event.name == "MailboxRename", cause)
+  end
+  fields = fields or { messages = 0, unseen = 0 }
   fields.user, fields.folder = owner_of(user, event.mailbox)
   fields.event = event.name:gsub("^.", string.lower)
   if event.name == "MessageNew" then
     fields["imap-uidvalidity"], fields["imap-uid"] = event.uid_validity, event.uid
-    fields.from, fields.subject, fields.snippet = event.from, event.subject, event.snippet
+    for _, name in ipairs({ "from", "subject", "snippet" }) do
+      fields[name] = event[name] and event[name]:gsub("\r?\n", ""):sub(1, HEADER_BYTES_MAX)
+    end
   end
   -- Every node that is tried gets the same id, so the event goes out once.
   events_sent = events_sent + 1
   local id = { os.time(), events_sent, fields.modseq or 0, fields.unseen, event.uid or 0, fields.event, fields.folder }
   fields.id = table.concat(id, "/")
-  post(user, to_json(fields))
+  post(user, fields.user, to_json(fields))
 end
 
 --- @param settings table<string, string>?
@@ -180,7 +210,9 @@ function dovecot_lua_notify_end_txn(change, is_committed)
   if not (is_committed and event) then
     return
   end
-  local old_name = event.mailbox_old and { name = "MailboxDelete", mailbox = event.mailbox_old }
+  -- To rename INBOX is to move all of its mail out.
+  local old = event.mailbox_old
+  local old_name = old and { name = old == "INBOX" and "MessageExpunge" or "MailboxDelete", mailbox = old }
   for _, each in ipairs({ event, old_name }) do
     local is_told, cause = pcall(tell, change.user, each)
     if not is_told then

@@ -75,12 +75,37 @@ fn next_node_gets_the_same_event() {
     assert_eq!(first.header("authorization"), Some("Bearer change-this-ingest-key"));
     let event = first.body.clone();
     assert_eq!((&event["subject"], &event["unseen"]), (&json!(subject), &json!(1)));
-    assert!(event["id"].is_string() && event["modseq"].as_u64() > Some(0), "{event}");
+
     first.respond(503, "");
     let second = nodes.expect("/ingest/dovecot");
     assert_eq!(second.body, event);
     second.respond(200, "");
     assert!(delivery.wait().success());
+
+    let _delivery = example.deliver(subject);
+    let next = nodes.expect("/ingest/dovecot").body;
+    assert!(
+        next["id"] != event["id"] && next["modseq"].as_u64() > event["modseq"].as_u64(),
+        "{event} {next}"
+    );
+}
+
+#[test]
+#[ignore = "needs Dovecot; run scripts/test"]
+fn key_from_a_file_a_bad_url_and_a_huge_subject_lose_no_event() {
+    for bad_url in NODE_URLS {
+        let (node, mut example) = (Backend::start(), Example::new());
+        let url = |url| if url == bad_url { "htp://typo".into() } else { node.url("") };
+        NODE_URLS.into_iter().for_each(|it| example.replace(it, url(it)));
+        fs::write(example.path("key"), "secret\n").unwrap();
+        example.replace("change-this-ingest-key", format!("<{}", example.path("key").display()));
+        example.be_patient();
+        let _dovecot = example.start_dovecot();
+        let _delivery = example.deliver(&"long ".repeat(2000));
+        let call = node.expect("/ingest/dovecot");
+        assert_eq!(call.header("authorization"), Some("Bearer secret"));
+        assert_eq!(call.body["subject"], "long ".repeat(200));
+    }
 }
 
 #[test]
