@@ -48,7 +48,9 @@ async fn log_out(
     let found = form_urlencoded::parse(body).find(|(name, _)| name == "logout_token");
     let missing = || (StatusCode::BAD_REQUEST, "send a form with logout_token".into());
     // Before the gate, so that a slow key server, or a stranger's token, holds no upgrade up.
-    let commands = backend.read_logout(found.ok_or_else(missing)?.1.into()).await;
+    let commands = backend
+        .read_logout(found.ok_or_else(missing)?.1.into(), &ingress.executor.shared.revocations)
+        .await;
     let commands = commands.map_err(|error| match error {
         TokenError::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, error.to_string()),
         _ => (StatusCode::BAD_REQUEST, error.to_string()),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use doorbell_core::options::Current;
 use doorbell_core::session::{CallResult, Progress, TokenKind, Verified};
-use doorbell_core::{Claims, Command, TokenError, clock, throttled};
+use doorbell_core::{Claims, Command, Revocations, TokenError, clock, throttled};
 use futures_util::FutureExt;
 
 use super::outbound::Outbound;
@@ -49,7 +49,11 @@ impl Backend {
     }
 
     /// The commands that an identity provider's logout token calls for.
-    pub async fn read_logout(&self, text: String) -> Result<Vec<Command>, TokenError> {
+    pub async fn read_logout(
+        &self,
+        text: String,
+        revocations: &Revocations,
+    ) -> Result<Vec<Command>, TokenError> {
         let (options, token, now) =
             (self.options.get(), Token::parse(text)?, clock::unix_seconds());
         let keys = match options.connection_tokens.keys_for(&token, &self.jwks)? {
@@ -58,7 +62,7 @@ impl Backend {
                 self.jwks.fetch(&self.outbound, &location, &id).await?
             }
         };
-        options.connection_tokens.verify_logout(&token, &keys, now)
+        options.connection_tokens.verify_logout(&token, &keys, revocations, now)
     }
 
     /// Counts a call to the site, and logs it if it failed. `what` names it in the log.

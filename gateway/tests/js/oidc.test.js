@@ -2,7 +2,7 @@
 // `suite/browser.rs` starts the nodes, and keeps the provider's port free.
 
 import assert from "node:assert/strict";
-import { once } from "node:events";
+import { on, once } from "node:events";
 import { after, test } from "node:test";
 import { decodeProtectedHeader, exportJWK, generateKeyPair } from "jose";
 import Provider from "oidc-provider";
@@ -76,10 +76,12 @@ test("a logout ends that session's tabs on every node, and no other session's", 
   for (const tab of laptopTabs) assert.equal(await tab.closeCode, 3503, String(failures));
   for (const node of NODES) assert.equal(await (await listen(node, laptop.token)).closeCode, 3500);
 
-  const heard = once(phoneTab.socket, "message");
+  const messages = on(phoneTab.socket, "message", { signal: AbortSignal.timeout(60_000) });
   const body = JSON.stringify({ channel: "#ann", data: "still here" });
   await fetch(`http://${NODES[0]}/api/publish`, { method: "POST", headers: { "X-API-Key": setting("API_KEY") }, body });
-  assert.match(String(await heard), /still here/);
+  let message = "{}";
+  while (message === "{}") message = String((await messages.next()).value[0]);
+  assert.match(message, /still here/);
   phoneTab.socket.close();
 });
 

@@ -22,6 +22,7 @@ fn each_issuer_has_its_own_keys_and_audience_beside_a_shared_secret() {
         first.sign(json!({"sub": "ann", "email": "a@example.com", "iss": second.url()})),
         first.sign(logout(json!({"sub": "ann"}))),
         second.sign(json!({"sub": "7"})),
+        second.sign(json!({"sub": "7", "email": "eve@example.com", "channels": ["#ann"]})),
         second.sign(json!({"sub": "7", "email": "ann@example.com", "email_verified": false})),
     ] {
         assert_eq!(gateway.open(&token).disconnect_code(), 3500, "{}", token::claims(&token));
@@ -78,6 +79,21 @@ fn logout_ends_what_it_names_and_keeps_it_out() {
         drop((bob, by_secret));
         node.wait_for_metric("doorbell_channels", 0);
     }
+}
+
+#[test]
+fn logout_that_comes_again_shuts_no_later_session_out() {
+    let provider = Provider::start();
+    let gateway = Gateway::with(json!({"client.token.issuers": [provider.entry()]}));
+    let mut old = provider.first_client(&gateway, json!({"sub": "ann", "sid": "old"}));
+    let request = provider.sign(logout(json!({"sub": "ann"})));
+    post_logout(&gateway, &request);
+    assert_eq!(old.disconnect_code(), 3503);
+    let later = provider.sign(json!({"sub": "ann", "sid": "new", "iat": token::now() + 1}));
+    let mut new = gateway.open(&later).connected();
+    assert_eq!(post_logout(&gateway, &request).0, 200);
+    assert_eq!(new.disconnect_code(), 3005);
+    gateway.open(&later).connected();
 }
 
 #[test]

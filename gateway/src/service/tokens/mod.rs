@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use doorbell_core::options::{self as config, Issuer, Secret};
 use doorbell_core::session::Verified;
-use doorbell_core::{Claims, Command, TokenError, clock};
+use doorbell_core::{Claims, Command, Revocations, TokenError, clock};
 pub use jwks::{Jwks, Location};
 pub use keys::KeyRing;
 use keys::{Algorithm, Key};
@@ -112,6 +112,14 @@ impl Verifier {
                     "the claim with the user's id is missing or empty",
                 ));
             }
+            let names_channels = !(claims.channel.is_empty()
+                && claims.channels.is_empty()
+                && claims.subs.is_empty());
+            if names_channels && !issuer.user_prefix.is_empty() {
+                return Err(TokenError::Invalid(
+                    "a provider with a user_prefix may grant no channels",
+                ));
+            }
             claims.user.insert_str(0, &issuer.user_prefix);
         }
         check_times(claims, unix_now)
@@ -122,12 +130,19 @@ impl Verifier {
         &self,
         token: &Token,
         keys: &[Key],
+        revocations: &Revocations,
         unix_now: u64,
     ) -> Result<Vec<Command>, TokenError> {
         let issuer = self.issuer_of(token);
         let issuer = issuer.ok_or(TokenError::Invalid("its iss is not in client.token.issuers"))?;
         let claims = check_times(self.read(token, Some(issuer), keys, unix_now)?, unix_now)?;
-        oidc::logout_commands(issuer, &claims, &token.payload().ok_or(MALFORMED)?, unix_now)
+        oidc::logout_commands(
+            issuer,
+            &claims,
+            &token.payload().ok_or(MALFORMED)?,
+            revocations,
+            unix_now,
+        )
     }
 
     /// Verifies with the configured keys alone.

@@ -3,7 +3,8 @@
 use anyhow::{Context, Result, ensure};
 use doorbell_core::options::Issuer;
 use doorbell_core::{
-    ChannelName, Claims, Command, Disconnect, Logout, TokenError, UserCommand, alias, clock,
+    ChannelName, Claims, Command, Disconnect, Logout, Revocations, TokenError, UserCommand, alias,
+    clock,
 };
 use serde::Deserialize;
 use serde_json::Value;
@@ -72,6 +73,7 @@ pub fn logout_commands(
     issuer: &Issuer,
     claims: &Claims,
     payload: &Value,
+    revocations: &Revocations,
     now: u64,
 ) -> Result<Vec<Command>, TokenError> {
     let (sub, sid) = (claims.user.as_str(), claims.sid.as_str());
@@ -87,9 +89,15 @@ pub fn logout_commands(
 
     let revoke_until = Some(now + issuer.revoke_for.as_secs().max(1));
     let end = |kind, id, reason: fn() -> Disconnect| {
-        let sid = (kind == SESSION).then(|| sid.to_owned());
-        let logout = Logout { reason: reason(), sid, revoke_until, ..Logout::default() };
-        Command::User(UserCommand::disconnect(alias_of(issuer, kind, id).into(), logout).into())
+        let (user, sid) = (alias_of(issuer, kind, id), (kind == SESSION).then(|| sid.to_owned()));
+        // A provider may send a logout again after the person has logged in anew. Clients are then
+        // only made to sign in again, which the first try's revocation lets the new session do.
+        let dated = Claims { user: user.clone(), iat: claims.iat, ..Claims::default() };
+        let logout = match revocations.bars(&dated, true, now) {
+            true => Logout { reason: Disconnect::expired(), ..Logout::default() },
+            false => Logout { reason: reason(), sid, revoke_until, ..Logout::default() },
+        };
+        Command::User(UserCommand::disconnect(user.into(), logout).into())
     };
     Ok(match (sub, sid) {
         ("", sid) => vec![end(SESSION, sid, Disconnect::forced)],
