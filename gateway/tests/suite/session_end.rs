@@ -64,10 +64,34 @@ fn while_the_site_is_down_the_gap_is_told_and_again_when_it_is_back() {
     site.expect("/whoami").respond(503, "");
     site.expect("/whoami").respond_with_headers(200, &["X-User: ann"]);
     assert_eq!(ann.expect("resync"), json!({"reason": "session"}));
-    let_answer_age();
+    let_answer_age(&gateway);
     gateway.publish("#ann", "next");
     site.expect("/whoami").respond_with_headers(200, &["X-User: ann"]);
     assert_eq!(ann.expect("pub"), json!({"data": "next", "offset": 2}));
+}
+
+#[test]
+fn poll_gets_what_was_withheld_once_the_site_is_back() {
+    let site = Backend::start();
+    let gateway = Gateway::with(settings(&site));
+    let poll = |query: String, meanwhile: &dyn Fn()| {
+        let request =
+            http().get(gateway.url(&format!("/notify/poll{query}"))).header("Cookie", "s=1");
+        let answer = std::thread::spawn(|| request.send().unwrap().json::<Value>().unwrap());
+        site.expect("/whoami").respond_with_headers(200, &["X-User: ann"]);
+        meanwhile();
+        let mut answer = answer.join().unwrap();
+        (answer["messages"].take(), format!("?cursor={}", answer["cursor"].as_str().unwrap()))
+    };
+    let (_, cursor) = poll(String::new(), &|| {});
+    let (told, cursor) = poll(cursor, &|| {
+        gateway.wait_for_metric("doorbell_channels", 1);
+        let_answer_age(&gateway);
+        gateway.publish("#ann", "mail");
+        site.expect("/whoami").respond(503, "");
+    });
+    assert_eq!(told, json!([{"resync": {"reason": "session"}}]));
+    assert_eq!(poll(cursor, &|| {}).0[0]["pub"]["data"], "mail");
 }
 
 #[test]
@@ -81,7 +105,7 @@ fn site_grants_shared_mailboxes_and_takes_them_away() {
     site.expect("/whoami").respond_with_headers(200, &rest);
     assert_eq!(ann.data(), "granted");
 
-    let_answer_age();
+    let_answer_age(&gateway);
     gateway.publish("#help", "secret");
     site.expect("/whoami")
         .respond_with_headers(200, &["X-User: ann", "X-Channels: #sales,team,#new"]);
@@ -93,6 +117,21 @@ fn site_grants_shared_mailboxes_and_takes_them_away() {
     assert!(changes[1]["channel"] == "#new" && changes[1]["subscribe"].is_object(), "{changes:?}");
     gateway.api("disconnect", json!({"user": "ann"}));
     assert_eq!(ann.disconnect_code(), 3503);
+}
+
+#[test]
+fn mailbox_that_the_api_granted_first_is_taken_away_too() {
+    let site = Backend::start();
+    let gateway = Gateway::with(settings(&site));
+    let mut ann = sign_in(&site, &gateway, &[]);
+    gateway.api("subscribe", json!({"user": "ann", "channel": "#help"}));
+    ann.expect("subscribe");
+    for (channels, push) in [("X-Channels: #help", "pub"), ("X-Channels: ", "unsubscribe")] {
+        let_answer_age(&gateway);
+        gateway.publish("#help", 1);
+        site.expect("/whoami").respond_with_headers(200, &["X-User: ann", channels]);
+        ann.expect(push);
+    }
 }
 
 #[test]
@@ -108,7 +147,7 @@ fn sdk_reads_no_private_history_on_an_old_answer() {
     sdk.send("connect", json!({}));
     site.expect("/whoami").respond_with_headers(200, &["X-User: ann"]);
     let mut sdk = sdk.connected();
-    let_answer_age();
+    let_answer_age(&gateway);
 
     sdk.send("history", json!({"channel": "#ann", "limit": 5}));
     site.expect("/whoami").respond(503, "");
@@ -143,11 +182,13 @@ fn sign_in(site: &Backend, gateway: &Gateway, headers: &[&str]) -> Client {
     let client = client.open();
     site.expect("/whoami").respond_with_headers(200, &[&["X-User: ann"], headers].concat());
     let client = client.connected();
-    let_answer_age();
+    let_answer_age(gateway);
     client
 }
 
-/// Only the passing of `max_age` does this.
-fn let_answer_age() {
+/// Only the passing of `max_age` does this. A reactor reads the clock once a turn, so the lookup has
+/// Ann's end the turn that it is in.
+fn let_answer_age(gateway: &Gateway) {
     std::thread::sleep(Duration::from_millis(3));
+    (0..2).for_each(|_| _ = gateway.api("connections", json!({"user": "ann"})));
 }

@@ -200,9 +200,12 @@ impl Session {
     }
 
     pub(super) fn tell_of_gap(&mut self, cx: &mut Context, cause: GapCause) -> Flow {
-        // A subscription without a position never expected more of a broker than at most once.
-        let affected =
-            |found: &Subscription| cause != GapCause::Broker || found.has(Flags::POSITIONED);
+        let affected = |found: &Subscription| match cause {
+            // A subscription without a position never expected more of a broker than at most once.
+            GapCause::Broker => found.has(Flags::POSITIONED),
+            GapCause::SessionCheck => self.is_private(cx, &cx.shared.hub.name(found.channel())),
+            GapCause::History | GapCause::Overload => true,
+        };
         let affected: Vec<_> = self.subscriptions().filter(affected).collect();
         let is_unaffected =
             cx.profile.on_gap == GapPolicy::ResubscribeOrResync && affected.is_empty();

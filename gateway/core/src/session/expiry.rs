@@ -24,6 +24,8 @@ pub(super) type Expiring = Option<ChannelName>;
 
 /// How a new token or session check changes the channels that the last one granted.
 pub(super) struct Regrant {
+    /// Those that the API had made, and that are granted from now on.
+    adopted: Vec<Subscription>,
     lost: Vec<Subscription>,
     gained: Vec<NewSubscription>,
 }
@@ -102,16 +104,28 @@ impl Session {
         mut channels: BTreeMap<String, Claims>,
     ) -> Result<Regrant, Fault> {
         let lost = self.lost_channels(cx, |name| channels.contains_key(name));
+        let present = channels.keys().filter_map(|name| self.subscription_named(cx, name));
+        let adopted = present
+            .filter(|it| it.has(Flags::SERVER_SIDE) && self.own != Some(it.channel()))
+            .collect();
         channels.retain(|name, _| self.subscription_named(cx, name).is_none());
         let count = self.subscriptions().count() - lost.len() + channels.len();
         if count > cx.options.client.channel_limit {
             return Err(Disconnect::channel_limit().into());
         }
         let gain = |(name, grant)| NewSubscription::server_side(cx, name, grant, Flags::GRANTED);
-        Ok(Regrant { lost, gained: channels.into_iter().map(gain).collect::<Result<_, _>>()? })
+        Ok(Regrant {
+            adopted,
+            lost,
+            gained: channels.into_iter().map(gain).collect::<Result<_, _>>()?,
+        })
     }
 
-    pub(super) fn regrant(&mut self, cx: &mut Context, Regrant { lost, gained }: Regrant) -> Flow {
+    pub(super) fn regrant(&mut self, cx: &mut Context, change: Regrant) -> Flow {
+        let Regrant { adopted, lost, gained } = change;
+        adopted
+            .into_iter()
+            .for_each(|it| self.store(Subscription { flags: it.flags | Flags::GRANTED, ..it }));
         lost.into_iter().for_each(|found| self.unsubscribe(cx, found, Ending::Asked));
         self.join(cx, gained, Purpose::Unasked)
     }
@@ -252,8 +266,10 @@ impl Session {
         }
         self.check_revocation(cx, &claims, true)?;
         let expiry = Expiry::of(&claims, cx.now())?;
-        // From now on the token says how long the client may stay.
-        self.set_site(None);
+        // From now on the token says how long the client may stay. Events that wait need their turn still.
+        if !self.has_queued_events() {
+            self.set_site(None);
+        }
         Ok((claims, expiry))
     }
 

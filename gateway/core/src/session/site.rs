@@ -9,7 +9,8 @@ use std::time::Duration;
 use super::admit::Authority;
 use super::sequence::{Input, Pending};
 use super::{
-    Call, ConnectRequest, Context, Flags, Flow, GapCause, Request, Session, SiteAnswer, SiteCall,
+    Call, ConnectRequest, Context, CursorUse, Flags, Flow, GapCause, Request, Session, SiteAnswer,
+    SiteCall,
 };
 use crate::headers::PackedHeaders;
 use crate::hub::{Body, Post};
@@ -48,6 +49,11 @@ impl Session {
             SiteAnswer::Refused => return Err(Disconnect::invalid_token().into()),
             SiteAnswer::Unavailable => return Err(Disconnect::internal_error().into()),
         };
+        if let Some(error) =
+            claims.channels.iter().find_map(|name| cx.options.namespace(name).err())
+        {
+            return Err(cx.refuse(&claims.user, Error::internal(), &error.cause));
+        }
         let headers = self.rare_mut().details.headers.for_session_check(cx.options);
         self.set_site(Some(SiteSession { headers, checked_at: cx.now_ms(), outage: None }));
         self.admit(cx, *claims, request, Authority::Site)
@@ -55,10 +61,12 @@ impl Session {
 
     /// Whether an event must go through the queue: for a check, or behind one that waits for that.
     pub(super) fn must_queue(&self, cx: &Context, post: &Post) -> bool {
+        self.has_queued_events() || (self.is_check_old(cx) && self.is_private_event(cx, post))
+    }
+
+    pub(super) fn has_queued_events(&self) -> bool {
         let mut queued = self.rare().into_iter().flat_map(|rare| &rare.queue);
-        self.site().is_some()
-            && (queued.any(|input| matches!(input, Input::Event(_)))
-                || (self.is_check_old(cx) && self.is_private_event(cx, post)))
+        queued.any(|input| matches!(input, Input::Event(_)))
     }
 
     pub(super) fn must_check_before(&self, cx: &Context, input: &Input) -> bool {
@@ -115,8 +123,11 @@ impl Session {
             let rest = match input {
                 _ if !self.is_private_input(cx, &input) => input,
                 Input::Event(post) => {
-                    // The position moves on, so that the next event does not show the gap again.
-                    self.take_next(&post);
+                    // The position moves on, so that the next event does not show the gap again. A poll
+                    // ends here, and the next one to sign in gets the event from the history.
+                    if cx.profile.cursor != CursorUse::BetweenPolls {
+                        self.take_next(&post);
+                    }
                     match std::mem::replace(&mut has_gap, true) {
                         true => continue,
                         false => Input::Gap(GapCause::SessionCheck),
@@ -152,7 +163,12 @@ impl Session {
             Input::Request(_, Request::Subscribe(it), _) => self.is_private(cx, &it.channel),
             Input::Request(_, Request::History(it), _) => self.is_private(cx, &it.channel),
             Input::Command(command) => match &command.what.action {
-                Action::Subscribe { channel, since: Some(_), .. } => self.is_private(cx, channel),
+                Action::Subscribe { channel, since, .. } => {
+                    let namespace = cx.options.namespace(channel);
+                    let replays =
+                        since.is_some() || namespace.is_ok_and(|it| it.auto_cache_recover);
+                    replays && self.is_private(cx, channel)
+                }
                 _ => false,
             },
             _ => false,
@@ -166,7 +182,7 @@ impl Session {
     }
 
     /// A personal channel, or one that the site has granted.
-    fn is_private(&self, cx: &Context, channel: &str) -> bool {
+    pub(super) fn is_private(&self, cx: &Context, channel: &str) -> bool {
         cx.options.owner(channel).is_some()
             || self.subscription_named(cx, channel).is_some_and(|it| it.has(Flags::GRANTED))
     }
