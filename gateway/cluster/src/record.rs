@@ -79,6 +79,9 @@ pub(crate) fn deliver(
     let (position, body) = split(record)?;
     let ChannelOnly { channel, coalescing } = ChannelOnly::decode(body.clone())?;
     let channel = str::from_utf8(&channel)?;
+    let is_repeat = coalescing
+        .as_ref()
+        .is_some_and(|it| memory.first_result(channel, &it.idempotency_key).is_some());
     if !channel.is_empty() && hub.is_heard(channel) {
         let mut message = NodeMessage::decode(&body[..])?;
         let key = std::mem::take(&mut message.idempotency_key);
@@ -88,7 +91,7 @@ pub(crate) fn deliver(
         }
     }
     if let Some(coalescing) = coalescing {
-        coalescer.hear_event(channel, position, coalescing);
+        coalescer.hear_event(channel, position, coalescing, is_repeat);
     }
     // A record with no message at all is a mark that a store keeps for itself.
     Ok(!channel.is_empty() || body.is_empty())

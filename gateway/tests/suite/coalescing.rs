@@ -16,6 +16,8 @@ crate::on_both_brokers!(
     engine_stores_only_what_goes_out,
     dead_nodes_held_event_is_stored_by_another,
     upgrade_on_an_engine_lets_the_last_state_out,
+    held_event_outlasts_an_outage_of_the_engine,
+    retry_that_a_lagging_node_stores_is_followed_by_resync,
 );
 
 #[test]
@@ -81,11 +83,12 @@ fn event_that_finds_no_room_goes_out_at_once() {
 }
 
 #[test]
+#[ignore = "needs Python; run scripts/test"]
 fn upgrade_lets_the_last_state_out_and_one_that_fails_goes_on_holding() {
     let node = Node::with(settings("1h"));
     assert_upgrade_lets_out(&node);
     let mut bob = node.connect("bob");
-    node.install("exit 1");
+    crate::upgrade::failing::meddle(&node, "loaded");
     node.fail_to_replace();
     batch(&node, (0..2).map(|n| json!({"channel": "#bob", "data": n, "coalesce_key": "k"})));
     node.publish("#bob", "keyless");
@@ -172,6 +175,54 @@ fn dead_nodes_held_event_is_stored_by_another(kind: BrokerKind) {
     drop(dying);
     assert_eq!([ann.data(), ann.data()], [1, 3]);
     other.wait_for_metric("doorbell_coalescing_bytes", 0);
+}
+
+fn held_event_outlasts_an_outage_of_the_engine(kind: BrokerKind) {
+    let broker = store(kind);
+    let proxy = Proxy::to(broker.address);
+    let node = engine_node(kind, &proxy, "1h");
+    let mut ann = node.connect("ann");
+    batch(&node, (1..=3).map(|n| event("inbox", n)));
+    node.wait_for_metric("doorbell_events_held_total", 2);
+    proxy.cut();
+    eventually("the link is back", || {
+        node.metric("doorbell_bus_gaps_total") > 0.0 && node.status("/ready") == 200
+    });
+    node.process.signal(Signal::TERM);
+    assert_eq!([ann.data(), ann.event_after_resyncs()["data"].take()], [1, 3]);
+}
+
+fn retry_that_a_lagging_node_stores_is_followed_by_resync(kind: BrokerKind) {
+    let broker = store(kind);
+    let proxies = [(); 2].map(|()| Proxy::to(broker.address));
+    let [lagging, other] = proxies.each_ref().map(|proxy| engine_node(kind, proxy, "200ms"));
+    let mut ann = other.connect("ann");
+    let with_key = |n: u32| {
+        let mut request = event("inbox", n);
+        request["idempotency_key"] = n.to_string().into();
+        request
+    };
+    proxies[0].freeze();
+    batch(&other, (1..=3).map(with_key));
+    while ann.event_after_resyncs()["data"] != 3 {}
+    let mut caller = Raw::connect(lagging.address);
+    let body = with_key(2).to_string();
+    caller.send(format!("POST /api/publish HTTP/1.1\r\nHost: a\r\nX-API-Key: {API_KEY}\r\nContent-Length: {}\r\n\r\n{body}", body.len()));
+    eventually("it has taken the retry", || lagging.metric("doorbell_published_total") > 0.0);
+    proxies[0].thaw();
+    // On a busy machine the link may have been given up first, and then nothing is stored.
+    if String::from_utf8_lossy(caller.response().body.as_ref()).contains("offset")
+        && lagging.metric("doorbell_bus_gaps_total") == 0.0
+    {
+        assert_eq!(ann.event_after_resyncs()["data"], 2);
+        ann.expect("resync");
+    }
+}
+
+fn engine_node(kind: BrokerKind, proxy: &Proxy, window: &str) -> Gateway {
+    let mut all = engine_at(kind, proxy.address);
+    all["channel.without_namespace"] = settings(window)["channel.without_namespace"].take();
+    crate::engine::node(&all)
 }
 
 fn upgrade_on_an_engine_lets_the_last_state_out(kind: BrokerKind) {

@@ -25,8 +25,11 @@ fn every_metric_in_the_docs_exists() {
     // Prose may name a histogram as a whole, which a query may not.
     let mut known = series(&metrics);
     known.extend(captures(r"# TYPE (\w+) histogram", &metrics));
-    // A cookie and a collection.
-    known.extend(["doorbell_token", "doorbell_consumers"].map(String::from));
+    // A cookie, a collection, and two settings of Dovecot's.
+    known.extend(
+        ["doorbell_token", "doorbell_consumers", "doorbell_urls", "doorbell_shared_prefix"]
+            .map(String::from),
+    );
 
     let pages = fs::read_dir(path("docs")).unwrap().map(|entry| entry.unwrap().path());
     let pages = pages.filter(|page| page.extension().is_some_and(|ending| ending == "md"));

@@ -4,9 +4,10 @@
 //! sent to all nodes and not stored. The node that took a window's first held event stores its last,
 //! and if that node dies the others do.
 //!
-//! A node may store an event just as another stores a newer one. If it then hears the two in the
-//! wrong order, it has the channel told to resync.
+//! A node that is behind may store an event after another node has stored a newer one. When it hears
+//! the two in that order, it has the channel told to resync.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
@@ -20,6 +21,7 @@ use doorbell_core::{
 };
 use doorbell_wire::schema::node::node_message::Body;
 use doorbell_wire::schema::node::{self, HeldEvent};
+use parking_lot::{Mutex, MutexGuard};
 use tokio::time::{Instant, sleep};
 
 use super::windows::{Key, Rank, Windows, stamp_of};
@@ -31,8 +33,8 @@ pub struct Nodes {
     peers: Arc<BrokerPeers>,
     /// Unix microseconds, or more, so that the next process of this node counts on from it.
     last_number: AtomicU64,
-    /// Of the last event that this node has sent to be held, until that comes back. Zero is none.
-    awaited_number: AtomicU64,
+    /// The numbers of the events that this node has sent to be held, until they come back.
+    pub(super) awaited: Mutex<BTreeSet<u64>>,
 }
 
 /// What becomes of one publish of a batch.
@@ -50,15 +52,39 @@ impl Route {
             Self::Engine(Nodes {
                 peers: peers.clone(),
                 last_number: 0.into(),
-                awaited_number: 0.into(),
+                awaited: Mutex::default(),
             })
         }
     }
 }
 
 impl Nodes {
-    pub(super) fn await_nothing(&self) {
-        self.awaited_number.store(0, SeqCst);
+    fn start_awaiting(&self, number: u64) {
+        self.still_awaited().insert(number);
+    }
+
+    /// An event whose sending failed or was given up is forgotten after a while.
+    fn still_awaited(&self) -> MutexGuard<'_, BTreeSet<u64>> {
+        let mut awaited = self.awaited.lock();
+        let oldest = journal::now().saturating_sub(AWAITING_MAX.as_micros() as u64);
+        while awaited.first().is_some_and(|&number| number < oldest) {
+            awaited.pop_first();
+        }
+        awaited
+    }
+
+    /// Has a channel told that its last event may not be the newest.
+    fn resync(&self, channel: &str) {
+        let (peers, command) = (self.peers.clone(), Command::Resync(channel.into()));
+        tokio::spawn(async move {
+            while peers.ask(command.clone()).await.is_err_and(|error| error.is_internal()) {
+                sleep(RESYNC_RETRY_INTERVAL).await;
+            }
+        });
+    }
+
+    fn is_us(&self, node: u64) -> bool {
+        node == digest_of(&self.peers.link)
     }
 }
 
@@ -80,7 +106,6 @@ impl Coalescer {
             None if to_hold.is_empty() => Ok(()),
             None => link.publish(&link.subjects.all_nodes, to_hold).await,
         };
-        held.is_err().then(|| nodes.await_nothing());
         let mut stored = stored.into_iter().zip(&to_store).map(published);
         let answer = |step| match step {
             Step::Answered(answer) => answer,
@@ -91,7 +116,7 @@ impl Coalescer {
     }
 
     pub(super) fn awaits_own_event(&self) -> bool {
-        matches!(&self.route, Route::Engine(nodes) if nodes.awaited_number.load(SeqCst) > 0)
+        matches!(&self.route, Route::Engine(nodes) if !nodes.still_awaited().is_empty())
     }
 
     /// A node has sent an event for all to hold.
@@ -113,35 +138,43 @@ impl Coalescer {
         let window = Duration::from_millis(said.window_ms);
         let coalescing = Some(Coalescing { window, stamp: rank.stamp });
         let publish = Publish { id, coalescing, ..checked.map_err(|it| anyhow!(it.cause))? };
-        let is_own = said.node == digest_of(&nodes.peers.link);
+        let is_own = nodes.is_us(said.node);
         self.change(|windows| self.hold(windows, &key, publish, is_own, Instant::now() + SETTLING));
         if is_own {
-            let _ = nodes.awaited_number.compare_exchange(said.number, 0, SeqCst, SeqCst);
+            nodes.awaited.lock().remove(&said.number);
         }
         Ok(())
     }
 
-    /// An event with a key has come out of the engine.
-    pub(crate) fn hear_event(&self, channel: &str, position: Position, said: node::Coalescing) {
-        let Route::Engine(Nodes { peers, .. }) = &self.route else { return };
+    /// An event with a key has come out of the engine. It `is_repeat` if its idempotency key was known.
+    pub(crate) fn hear_event(
+        &self,
+        channel: &str,
+        position: Position,
+        said: node::Coalescing,
+        is_repeat: bool,
+    ) {
+        let Route::Engine(nodes) = &self.route else { return };
         let (key, rank, now) = (Key::new(channel, &said.key), rank_of(&said), Instant::now());
-        if said.count > 0 {
-            let is_sound =
-                self.change(|windows| windows.came_out(&key, rank.stamp, said.count, now));
-            if !is_sound && said.released_by == digest_of(&peers.link) {
-                tokio::spawn(resync(peers.clone(), Command::Resync(channel.into())));
-            }
-            return;
+        let (length, position) =
+            (Duration::from_millis(said.window_ms), Some(position).filter(|at| at.offset > 0));
+        let is_in_order = self.change(|windows| match said.count {
+            1.. => windows.came_out(&key, rank.stamp, said.count, now),
+            // Nodes drop a repeat that is not stored.
+            0 if is_repeat && position.is_none() => true,
+            // The engine does not know the keys of events that were held.
+            0 if is_repeat && !windows.holds(&key, &said.idempotency_key) => false,
+            0 => windows.pass(&key, rank, length, now, self.bytes_max()).is_some(),
+        });
+        if !is_in_order && nodes.is_us(said.stored_by) {
+            nodes.resync(channel);
         }
         if !said.idempotency_key.is_empty() {
-            let position = Some(position).filter(|at| at.offset > 0);
             self.local.memory.is_first_with(channel, said.idempotency_key, position);
         }
-        let length = Duration::from_millis(said.window_ms);
-        self.change(|windows| windows.pass(&key, rank, length, now, self.bytes_max()));
     }
 
-    pub(super) async fn release_to_engine(&self) {
+    pub(super) async fn release_to_engine(&self, nodes: &Nodes) {
         // A process that is ending may hear no more, and so could not tell that a node has died.
         let takes_over = self.is_holding.load(SeqCst);
         let due = self.change(|it| it.take_due(Instant::now(), takes_over, RELEASES_AT_ONCE));
@@ -151,7 +184,8 @@ impl Coalescer {
             match result {
                 Err(error) if error.is_internal() => continue,
                 Err(error) => {
-                    throttled!(warn, cause = error.cause, "the engine refused a held event")
+                    throttled!(warn, cause = error.cause, "the engine refused a held event");
+                    nodes.resync(&release.channel);
                 }
                 Ok(_) => {}
             }
@@ -173,9 +207,7 @@ impl Coalescer {
         let publish = Publish { coalescing: Some(Coalescing { window, stamp }), ..publish.clone() };
         if !windows.would_hold(&key, &publish, now, self.bytes_max()) {
             // The next event may come before this one has been heard.
-            if !windows.is_holding(&key) {
-                windows.pass(&key, Rank::of(&publish), window, now, self.bytes_max());
-            }
+            windows.begin(&key, window, now, self.bytes_max());
             return Step::Store(publish);
         }
         let event = HeldEvent {
@@ -186,7 +218,7 @@ impl Coalescer {
         };
         let record = link
             .check_size(record::from_node(&link.node, Body::Held(event)), record::OVERHEAD_BYTES);
-        record.is_ok().then(|| nodes.awaited_number.store(number, SeqCst));
+        record.is_ok().then(|| nodes.start_awaiting(number));
         record.map_or_else(|error| Step::Answered(Err(error)), Step::Hold)
     }
 }
@@ -205,7 +237,7 @@ pub fn describe(publish: &Publish, link: &Link) -> Option<node::Coalescing> {
         version_epoch: epoch,
         idempotency_key: if count == 0 { content.idempotency_key.clone() } else { String::new() },
         count,
-        released_by: if count > 0 { digest_of(link) } else { 0 },
+        stored_by: digest_of(link),
     })
 }
 
@@ -218,13 +250,9 @@ fn digest_of(link: &Link) -> u64 {
     record::digest(link.node.as_bytes())
 }
 
-async fn resync(peers: Arc<BrokerPeers>, command: Command) {
-    while peers.ask(command.clone()).await.is_err_and(|error| error.is_internal()) {
-        sleep(RESYNC_RETRY_INTERVAL).await;
-    }
-}
-
 /// A window's first held event waits at least this long, so that all nodes hear of it before it is
 /// stored. None of them then stores a newer one at once.
 const SETTLING: Duration = Duration::from_millis(50);
+/// As long as a broker is waited for.
+const AWAITING_MAX: Duration = Duration::from_secs(4);
 const RESYNC_RETRY_INTERVAL: Duration = Duration::from_secs(1);

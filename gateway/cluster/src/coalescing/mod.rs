@@ -135,7 +135,7 @@ impl Coalescer {
     pub(crate) fn handle_gap(&self) {
         self.change(|windows| match &self.route {
             Route::Engine(nodes) => {
-                nodes.await_nothing();
+                nodes.awaited.lock().clear();
                 windows.doubt()
             }
             // What came out after the client had read its state again could be older than that.
@@ -162,7 +162,7 @@ impl Coalescer {
             return Ok(Published::default());
         }
         let mut publish = publish.clone();
-        if let replaced @ 1.. =
+        if let Some(replaced @ 1..) =
             windows.pass(&key, Rank::of(&publish), length, now, self.bytes_max())
         {
             Arc::make_mut(&mut publish.content).publication.coalesced = replaced.saturating_add(1);
@@ -206,7 +206,7 @@ impl Coalescer {
             }
             wait_for_room(&self.local.shared.hub, &self.local.options).await;
             match &self.route {
-                Route::Engine(_) => self.release_to_engine().await,
+                Route::Engine(nodes) => self.release_to_engine(nodes).await,
                 _ => self.change(|windows| self.release_here(windows, RELEASES_AT_ONCE)),
             }
         }
@@ -245,9 +245,9 @@ impl Coalescer {
 }
 
 impl Watch {
-    /// For a publish that has just succeeded, and has an idempotency key. `None` if it is never held.
-    pub fn of(publish: &Publish) -> Option<Self> {
-        publish.coalescing.map(|_| Self {
+    /// For a publish that has just succeeded, and has an idempotency key. `None` if it is not held.
+    pub fn of(publish: &Publish, answer: &Published) -> Option<Self> {
+        publish.coalescing.filter(|_| answer.position.is_none()).map(|_| Self {
             key: Key::of(publish),
             channel: publish.channel.clone(),
             idempotency_key: publish.content.idempotency_key.clone(),
@@ -264,4 +264,4 @@ fn published((result, publish): (PublishResult, &Publish)) -> Result<Published, 
 const RELEASES_AT_ONCE: usize = 256;
 const STOPPING_MAX: Duration = Duration::from_secs(5);
 const STOPPING_CHECK_INTERVAL: Duration = Duration::from_millis(10);
-const HEARING_MAX: Duration = Duration::from_secs(10);
+const HEARING_MAX: Duration = Duration::from_secs(30);

@@ -77,17 +77,30 @@ impl Windows {
     pub fn would_hold(&self, key: &Key, publish: &Publish, now: Instant, bytes_max: usize) -> bool {
         self.open.get(key).is_some_and(|window| {
             let has_room = self.bytes + held_bytes(publish) <= bytes_max;
-            (now < window.due || window.held.is_some())
-                && (has_room || Rank::of(publish).is_older_than(&window.rank))
+            let is_open = now < window.due || window.held.is_some();
+            (is_open && has_room) || Rank::of(publish).is_older_than(&window.rank)
         })
     }
 
-    pub fn is_holding(&self, key: &Key) -> bool {
-        self.open.get(key).is_some_and(|window| window.held.is_some())
+    /// Whether the event that is held has this idempotency key.
+    pub fn holds(&self, key: &Key, idempotency_key: &str) -> bool {
+        let held = self.open.get(key).and_then(|window| window.held.as_ref());
+        held.is_some_and(|held| held.publish.content.idempotency_key == idempotency_key)
+    }
+
+    /// Begins a window, unless an event is held or there is no room.
+    pub fn begin(&mut self, key: &Key, length: Duration, now: Instant, bytes_max: usize) {
+        if self.bytes < bytes_max || self.open.contains_key(key) {
+            self.change(key, length, now, |window| {
+                if window.held.is_none() {
+                    window.due = now + length;
+                }
+            })
+        }
     }
 
     /// An event goes out without having been held, and a window begins. Returns how many held events
-    /// it makes needless.
+    /// it makes needless, or `None` if it comes after a newer one.
     pub fn pass(
         &mut self,
         key: &Key,
@@ -95,17 +108,16 @@ impl Windows {
         length: Duration,
         now: Instant,
         bytes_max: usize,
-    ) -> u32 {
-        if self.bytes >= bytes_max && !self.open.contains_key(key) {
-            return 0;
-        }
-        self.change(key, length, now, |window| {
-            if window.held.is_some() && rank.is_older_than(&window.rank) {
-                return 0;
+    ) -> Option<u32> {
+        self.begin(key, length, now, bytes_max);
+        let replace = |window: &mut Window| {
+            if rank.is_older_than(&window.rank) {
+                return window.held.as_ref().map(|_| 0);
             }
             (window.rank, window.due) = (rank, now + length);
-            window.held.take().map_or(0, |held| held.count)
-        })
+            Some(window.held.take().map_or(0, |held| held.count))
+        };
+        self.change_open(key, replace).unwrap_or(Some(0))
     }
 
     /// Notes the id of an event that has gone out. The next id will follow from it.
@@ -356,8 +368,7 @@ mod tests {
                     (last, is_told) = (step + 1, false);
                     let publish = event(Stamp { node: index as u64, number: last });
                     let is_held = windows.would_hold(&key, &publish, now, usize::MAX);
-                    (!is_held)
-                        .then(|| windows.pass(&key, Rank::of(&publish), WINDOW, now, usize::MAX));
+                    (!is_held).then(|| windows.begin(&key, WINDOW, now, usize::MAX));
                     stream.push((publish, Err(is_held)));
                 }
                 for (key, release) in windows.take_due(now, true, 1) {
@@ -377,7 +388,9 @@ mod tests {
                             windows.hold(&key, publish.clone(), stamp.node == index as u64, now)
                         }
                         Err(false) => {
-                            _ = windows.pass(&key, Rank::of(publish), WINDOW, now, usize::MAX)
+                            let passed =
+                                windows.pass(&key, Rank::of(publish), WINDOW, now, usize::MAX);
+                            is_told |= passed.is_none() && stamp.node == index as u64
                         }
                     }
                     *heard += 1;
@@ -387,6 +400,21 @@ mod tests {
             assert!(is_told || out.map_or(0, |(it, _)| stamp_of(it).number) == last, "seed {seed}");
             assert!(nodes.iter().flatten().all(|(windows, _)| windows.bytes() == 0), "seed {seed}");
         }
+    }
+
+    #[test]
+    fn event_that_comes_out_after_a_newer_one_is_noticed() {
+        let (mut windows, key) = (Windows::default(), Key::new("a", "k"));
+        let mut pass = |version| {
+            windows.pass(
+                &key,
+                Rank { version, ..Rank::default() },
+                WINDOW,
+                Instant::now(),
+                usize::MAX,
+            )
+        };
+        assert_eq!([6, 4, 5, 6, 7].map(&mut pass), [Some(0), None, None, Some(0), Some(0)]);
     }
 
     fn event(stamp: Stamp) -> Publish {

@@ -67,7 +67,8 @@ impl Catalog {
         let ending = format!(".{}", path.rsplit('.').next()?);
         let namesakes: Vec<_> = self.ours.iter().filter(|key| key.ends_with(&ending)).collect();
         // A name that many sections have, such as `enabled`, points to none of them.
-        let is_telling = namesakes.len() <= 2;
+        let is_telling =
+            namesakes.iter().filter(|key| !key.contains("[]")).count() <= 2 && namesakes.len() <= 3;
         let nearest = namesakes.into_iter().min_by_key(|key| damerau_levenshtein(path, key));
         nearest.filter(|_| is_telling).map(String::as_str)
     }

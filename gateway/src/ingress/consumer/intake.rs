@@ -9,7 +9,7 @@ use aws_lc_rs::digest::{SHA256, digest};
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use doorbell_cluster::{Coalescer, Watch};
 use doorbell_core::{
-    ChannelName, Command, CommandResult, Error, Outcome, Publish, shortened, throttled,
+    ChannelName, Command, CommandResult, Error, Outcome, Publish, Published, shortened, throttled,
 };
 use tokio::time::sleep;
 
@@ -67,7 +67,7 @@ impl Intake {
                     (_, None) => _ = self.ingress.metrics.consumed.inc(),
                 }
                 self.stalled_since = None;
-                done.push(self.watches(&command));
+                done.push(self.watches(&command, &result));
             }
         }
         Ok(done)
@@ -85,14 +85,15 @@ impl Intake {
         Ok(())
     }
 
-    fn watches(&self, command: &Command) -> Vec<Watch> {
+    fn watches(&self, command: &Command, result: &CommandResult) -> Vec<Watch> {
         let with_key = command.publishes().filter(|(_, content)| !content.coalesce_key.is_empty());
         let Some((channels, content)) = with_key else { return Vec::new() };
         let options = self.ingress.executor.options.get();
-        channels
-            .iter()
-            .filter_map(|name| Watch::of(&Publish::new(name, content, &options).ok()?))
-            .collect()
+        let watch = |(index, name): (usize, &ChannelName)| {
+            let answer = answer_for(result, index)?;
+            Watch::of(&Publish::new(name, content, &options).ok()?, answer)
+        };
+        channels.iter().enumerate().filter_map(watch).collect()
     }
 
     /// Gives a publish that has no idempotency key one that follows from its message's id.
@@ -122,15 +123,20 @@ impl Intake {
     }
 }
 
+/// How a publish or a broadcast was answered for its channel with that index, unless it failed there.
+fn answer_for(result: &CommandResult, index: usize) -> Option<&Published> {
+    match result {
+        Ok(Outcome::Published(answer)) => Some(answer),
+        Ok(Outcome::Broadcast(answers)) => answers[index].as_ref().ok(),
+        _ => None,
+    }
+}
+
 /// What tells the channels that a command failed to publish to.
 fn resyncs(command: &Command, result: &CommandResult) -> Vec<Command> {
-    let has_failed = |index: usize| match result {
-        Ok(Outcome::Broadcast(results)) => results[index].is_err(),
-        result => result.is_err(),
-    };
     let channels = command.publishes().into_iter().flat_map(|(all, _)| all).enumerate();
     channels
-        .filter(|&(index, _)| has_failed(index))
+        .filter(|&(index, _)| answer_for(result, index).is_none())
         .map(|(_, it)| Command::Resync(it.clone()))
         .collect()
 }

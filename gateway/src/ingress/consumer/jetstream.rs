@@ -20,7 +20,7 @@ use futures_util::StreamExt;
 use parking_lot::Mutex;
 use serde::de::IgnoredAny;
 use serde_json::json;
-use tokio::time::{interval, timeout};
+use tokio::time::{interval, sleep, timeout};
 
 use super::format::Format;
 use super::intake::{Intake, Message};
@@ -80,6 +80,12 @@ impl Reader for Durable {
         let is_one_at_a_time = actual.max_ack_pending == 1;
         if !is_one_at_a_time {
             tracing::warn!(consumer = intake.consumer, "order needs a max_ack_pending of 1");
+        }
+        let options = intake.ingress.executor.options.get();
+        let coalesces = options.channel.all().any(|it| !it.coalesce_window.is_zero());
+        if coalesces && !is_one_at_a_time && info.num_ack_pending > 0 {
+            // What the last process held must come again before anything newer does.
+            sleep(actual.ack_wait).await;
         }
         let pull = consumer.stream().max_messages_per_batch(PULL_MESSAGES);
         let mut messages =

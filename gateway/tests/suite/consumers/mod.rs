@@ -44,7 +44,8 @@ macro_rules! promises {
             poison_is_logged_counted_and_passed,
             a_cut_link_is_made_again,
             an_upgrade_loses_and_repeats_nothing,
-            what_is_only_held_is_not_acknowledged
+            what_is_only_held_is_not_acknowledged,
+            what_an_engine_has_stored_for_a_burst_is_acknowledged
         );
     };
     (@ $source:ty, $needs:literal, $($test:ident),+) => {$(
@@ -57,18 +58,36 @@ macro_rules! promises {
 }
 use promises;
 
+fn coalescing(source: &impl Source, window: &str) -> Value {
+    let mut consumer = source.consumer(source.address());
+    match consumer["type"].as_str().unwrap() {
+        "nats_jetstream" => consumer["nats_jetstream"]["max_ack_pending"] = 100.into(),
+        "mongodb" => consumer["mongodb"]["coalesce_key"] = "{to}".into(),
+        _ => {}
+    }
+    let options = json!({"coalesce_window": window, "history_size": 99, "history_ttl": "1h"});
+    json!({"consumers": [consumer], "channel.without_namespace": options})
+}
+
+fn last_stored(gateway: &Gateway) -> Value {
+    let request = json!({"channel": "#ann", "limit": 1, "reverse": true});
+    gateway.api("history", request)["result"]["publications"][0]["data"]["n"].clone()
+}
+
+fn what_an_engine_has_stored_for_a_burst_is_acknowledged(source: impl Source) {
+    let (engine, mut settings) =
+        (crate::engine::store(BrokerKind::Redis), coalescing(&source, "1s"));
+    (settings["engine.type"], settings["engine.redis.address"]) =
+        ("redis".into(), json!([engine.address]));
+    let gateway = node(&source, settings);
+    gateway.wait_until_ready();
+    (0..20).for_each(|n| source.send(n));
+    eventually("the last state is stored", || last_stored(&gateway) == 19);
+    source.wait_until_acknowledged();
+}
+
 fn what_is_only_held_is_not_acknowledged(source: impl Source) {
-    let settings = |window| {
-        let mut consumer = source.consumer(source.address());
-        match consumer["type"].as_str().unwrap() {
-            "nats_jetstream" => consumer["nats_jetstream"]["max_ack_pending"] = 100.into(),
-            "mongodb" => consumer["mongodb"]["coalesce_key"] = "{to}".into(),
-            _ => {}
-        }
-        let options = json!({"coalesce_window": window, "history_size": 99, "history_ttl": "1h"});
-        json!({"consumers": [consumer], "channel.without_namespace": options})
-    };
-    let first = node(&source, settings("1h"));
+    let first = node(&source, coalescing(&source, "1h"));
     (0..20).for_each(|n| source.send(n));
     first.wait_for_metric("doorbell_events_held_total", 19);
     // A message that came later is acknowledged, if the broker can take that out of turn.
@@ -76,11 +95,8 @@ fn what_is_only_held_is_not_acknowledged(source: impl Source) {
     first.wait_for_metric("doorbell_consumer_invalid_total", 3);
     drop(first);
 
-    let second = launch(&source, settings("200ms"));
-    eventually("the last state is out", || {
-        let request = json!({"channel": "#ann", "limit": 1, "reverse": true});
-        second.api("history", request)["result"]["publications"][0]["data"]["n"] == 19
-    });
+    let second = launch(&source, coalescing(&source, "200ms"));
+    eventually("the last state is out", || last_stored(&second) == 19);
     source.wait_until_acknowledged();
 }
 

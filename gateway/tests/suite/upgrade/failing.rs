@@ -69,7 +69,7 @@ pub fn fail_at_each_step(node: &Node) {
     node.replace();
 }
 
-fn meddle(node: &Node, how: &str) {
+pub fn meddle(node: &Node, how: &str) {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/python/meddler.py");
     node.install(&format!("exec python3 '{script}' {how} '{BINARY}' \"$@\""));
 }

@@ -1,7 +1,7 @@
 //! USR2: what moves to the new process, what is under way then, and what happens when it fails.
 
 mod brokers;
-mod failing;
+pub mod failing;
 mod moving;
 mod secure;
 mod under_way;
