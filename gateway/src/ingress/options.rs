@@ -14,6 +14,7 @@ pub use super::keys::ApiKey;
 
 pub struct Options {
     pub http_api: HttpApi,
+    #[cfg_attr(not(feature = "grpc"), expect(dead_code))]
     pub grpc_api: GrpcApi,
     pub ingest: Vec<Ingest>,
 }

@@ -168,8 +168,10 @@ fn first_subscriptions(
     let is_renewed = matches!(authority, Authority::Token | Authority::Site);
     let flags = if is_renewed { Flags::GRANTED } else { Flags::empty() };
     let is_from_backend = matches!(authority, Authority::Backend | Authority::Site);
+    // The grants are boxed, so that the list is small enough for the allocator's cache. Otherwise the
+    // session's lasting allocations are cut from it once it is freed, and each client leaves a hole.
     let granted = claims.take_channels().into_iter();
-    let mut wanted: Vec<_> = granted.map(|(name, grant)| (name, grant, flags)).collect();
+    let mut wanted: Vec<_> = granted.map(|(name, grant)| (name, Box::new(grant), flags)).collect();
     if let Some(personal) = personal {
         if request.personal.is_some() {
             request.channels.insert(personal.into(), request.personal);
@@ -177,7 +179,7 @@ fn first_subscriptions(
         match wanted.iter_mut().find(|(name, ..)| name == personal) {
             // It does not depend on the token, even if the token names it.
             Some((_, _, flags)) => *flags = Flags::empty(),
-            None => wanted.push((personal.into(), Claims::default(), Flags::empty())),
+            None => wanted.push((personal.into(), Box::default(), Flags::empty())),
         }
     }
     let limit = cx.options.client.channel_limit;
@@ -187,7 +189,7 @@ fn first_subscriptions(
             let access = ChannelAccess::new(cx.options, name, claims.user.clone());
             let open = access.is_ok_and(|access| access.may_join_on_connect());
             if open && wanted.len() <= limit && wanted.iter().all(|(other, ..)| other != name) {
-                wanted.push((name.clone(), Claims::default(), Flags::empty()));
+                wanted.push((name.clone(), Box::default(), Flags::empty()));
             }
         }
     }
@@ -199,9 +201,9 @@ fn first_subscriptions(
     if wanted.len() > limit {
         return Err(Disconnect::channel_limit().into());
     }
-    let subscription = |(name, grant, flags): (String, Claims, Flags)| {
+    let subscription = |(name, grant, flags): (String, Box<Claims>, Flags)| {
         let resume = request.channels.remove(&name).flatten();
-        NewSubscription::server_side(cx, name, grant, flags).map(|new| new.resuming(resume))
+        NewSubscription::server_side(cx, name, *grant, flags).map(|new| new.resuming(resume))
     };
     Ok(wanted.into_iter().map(subscription).collect::<Result<_, Error>>()?)
 }

@@ -43,6 +43,21 @@ fn pipelined_request_waits_until_the_last_response_is_taken() {
 }
 
 #[test]
+fn signing_in_with_channels_leaves_no_holes_in_the_heap() {
+    let gateway = Gateway::with(json!({"runtime.reactors": 1, "client.ping_interval": "10m"}));
+    let mut clients = Vec::new();
+    let mut grow_to = |count| {
+        let token =
+            |user: usize| token::with(json!({"sub": user.to_string(), "channels": ["a", "b"]}));
+        clients.extend((clients.len()..count).map(|user| gateway.open(&token(user)).connected()));
+        gateway.process.resident_bytes()
+    };
+    let (before, after) = (grow_to(200), grow_to(200 + 1000));
+    let each = (after - before) / 1000;
+    assert!(each < 1000, "{each} bytes");
+}
+
+#[test]
 fn address_limit_covers_plain_http() {
     let gateway = gateway(json!({"limits.address_connection_limit": 3}));
     let ask = |_| {
