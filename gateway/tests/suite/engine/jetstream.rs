@@ -122,7 +122,9 @@ fn reading_takes_two_requests_and_little_more_than_it_needs() {
         spy.send("PUB end 0\r\n\r\n");
         let lines =
             std::iter::repeat_with(|| spy.line()).take_while(|line| !line.starts_with("MSG end"));
-        let requests: Vec<Value> = lines.filter_map(|line| line.parse().ok()).collect();
+        let mut requests: Vec<Value> = lines.filter_map(|line| line.parse().ok()).collect();
+        // The sweep for expired events reads too, at a time of its own choosing and with no subject.
+        requests.retain(|request| request["next_by_subj"].is_string());
         // One that is over the first allowance of memory is made again with a larger one.
         assert!((1..=2).contains(&requests.len()), "{requests:?}");
         assert!(600 - requests[0]["seq"].as_u64().unwrap() <= 4 * missed, "{missed}: {requests:?}");
