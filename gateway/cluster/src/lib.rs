@@ -15,6 +15,7 @@ pub mod reports;
 
 mod bus_log;
 mod cached;
+mod cause;
 mod coalescing;
 mod engine_log;
 mod link;
@@ -26,6 +27,7 @@ mod receiver;
 mod setup;
 
 use async_trait::async_trait;
+pub use cause::cause_of;
 pub use coalescing::{Coalescer, Watch};
 use doorbell_core::metrics::{Counter, Gauge};
 use doorbell_core::{Command, Error, Event, Forward, Report, Revocation};

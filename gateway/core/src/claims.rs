@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use compact_str::CompactString;
+use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use serde_with::{As, DefaultOnNull, OneOrMany, Same};
 
@@ -15,6 +16,7 @@ use crate::{CHANNEL_BYTES_MAX, ChannelName, Payload, clock};
     CompactString => #[serde(deserialize_with = "nullable")],
     String => #[serde(deserialize_with = "nullable")],
     Payload => #[serde(with = "payload")],
+    Option<f64> => #[serde(deserialize_with = "time")],
 )]
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
@@ -30,6 +32,7 @@ pub struct Claims {
     pub subs: BTreeMap<String, Claims>,
     #[serde(rename = "override", deserialize_with = "nullable")]
     pub overrides: Overrides,
+    #[serde(deserialize_with = "nullable")]
     pub cache_recover: bool,
     pub meta: Payload,
     pub info: Payload,
@@ -73,6 +76,8 @@ pub struct Override {
 pub enum TokenError {
     #[error("the token is invalid: {0}")]
     Invalid(&'static str),
+    #[error("the token is invalid: its claim {0} has the wrong type")]
+    WrongType(Box<str>),
     /// With its user, since its signature holds.
     #[error("the token has expired, or is not valid yet")]
     Expired(CompactString),
@@ -107,6 +112,21 @@ impl Claims {
         self.channels.drain(..).for_each(|channel| _ = granted.entry(channel).or_default());
         granted
     }
+}
+
+/// A number, which some libraries write as a text of digits.
+fn time<'de, D: Deserializer<'de>>(claim: D) -> Result<Option<f64>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "expected a number of seconds")]
+    enum Time {
+        Number(f64),
+        Digits(String),
+    }
+    let seconds = |time| match time {
+        Time::Number(number) => Ok(number),
+        Time::Digits(text) => text.parse::<u64>().map(|it| it as f64).map_err(Error::custom),
+    };
+    Option::deserialize(claim)?.map(seconds).transpose()
 }
 
 fn one_or_many<'de, D: Deserializer<'de>>(claim: D) -> Result<Vec<String>, D::Error> {

@@ -15,7 +15,7 @@ pub struct Template {
 #[derive(Clone, Debug)]
 enum Part {
     Text(String),
-    /// Names of fields, joined by dots.
+    /// Names of fields and places in lists, joined by dots.
     Field(String),
 }
 
@@ -84,7 +84,11 @@ impl Part {
 }
 
 fn field(document: &Value, path: &str) -> Result<String, String> {
-    match path.split('.').fold(document, |value, name| &value[name]) {
+    let found = path.split('.').fold(document, |value, name| match name.parse::<usize>() {
+        Ok(index) if value.is_array() => &value[index],
+        _ => &value[name],
+    });
+    match found {
         Value::String(text) => Ok(text.clone()),
         Value::Number(number) => Ok(number.to_string()),
         Value::Null => Err(format!("the field {path:?} is missing")),

@@ -56,13 +56,25 @@ impl Backend {
     ) -> Result<Vec<Command>, TokenError> {
         let (options, token, now) =
             (self.options.get(), Token::parse(text)?, clock::unix_seconds());
-        let keys = match options.connection_tokens.keys_for(&token, &self.jwks)? {
-            Keys::Known(keys) => keys,
-            Keys::Unfetched { location, id } => {
-                self.jwks.fetch(&self.outbound, &location, &id).await?
-            }
-        };
+        let keys = self.keys_for(&options.connection_tokens, &token).await?;
         options.connection_tokens.verify_logout(&token, &keys, revocations, now)
+    }
+
+    /// Checks a connection token as a sign-in does, but for revocations.
+    pub async fn check_token(&self, text: String) -> Verified {
+        let (options, token) = (self.options.get(), Token::parse(text)?);
+        let keys = self.keys_for(&options.connection_tokens, &token).await?;
+        let claims = options.connection_tokens.verify(&token, &keys, clock::unix_seconds())?;
+        check_claims(claims, TokenKind::Connection)
+    }
+
+    async fn keys_for(&self, verifier: &Verifier, token: &Token) -> Result<KeyRing, TokenError> {
+        match verifier.keys_for(token, &self.jwks)? {
+            Keys::Known(keys) => Ok(keys),
+            Keys::Unfetched { location, id } => {
+                self.jwks.fetch(&self.outbound, &location, &id).await
+            }
+        }
     }
 
     /// Counts a call to the site, and logs it if it failed. `what` names it in the log.
@@ -76,7 +88,13 @@ impl Backend {
         self.metrics.webhook_calls.inc();
         let failed = |error: &anyhow::Error| {
             self.metrics.webhook_failures.inc();
-            throttled!(warn, user, client, cause = format!("{error:#}"), "{what} failed");
+            throttled!(
+                warn,
+                user,
+                client,
+                cause = doorbell_cluster::cause_of(error),
+                "{what} failed"
+            );
         };
         result.inspect_err(failed).ok()
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use reqwest::{Client, RequestBuilder};
 use tokio::sync::{Semaphore, SemaphorePermit};
+use url::Url;
 
 /// A reconnect storm must not become a storm on the backend. Calls beyond the cap wait, and
 /// beyond a limit on those they fail at once.
@@ -63,6 +64,7 @@ impl Outbound {
                 request(self.client()?).send().await.map_err(reqwest::Error::without_url)?;
             let mut whole = http::Response::new(Vec::new());
             *whole.status_mut() = response.status();
+            whole.extensions_mut().insert(response.url().clone());
             *whole.headers_mut() = std::mem::take(response.headers_mut());
             while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
                 whole.body_mut().extend_from_slice(&chunk);
@@ -90,6 +92,29 @@ impl Outbound {
         };
         self.client.get_or_init(build).as_ref().map_err(|it| anyhow!("no HTTP client: {it:?}"))
     }
+}
+
+/// Where a response redirects to, if it does.
+pub fn redirect<B>(response: &http::Response<B>) -> Option<Url> {
+    let location = response.headers().get(http::header::LOCATION)?.to_str().ok()?;
+    let asked: &Url = response.extensions().get()?;
+    asked.join(location).ok().filter(|_| response.status().is_redirection())
+}
+
+/// What to log of a response whose status is not the one that was wanted.
+pub fn failure<B>(response: &http::Response<B>) -> anyhow::Error {
+    let status = response.status();
+    let Some((to, asked)) = redirect(response).zip(response.extensions().get::<Url>()) else {
+        return anyhow!("the status is {status}");
+    };
+    // A query, a parameter such as `;jsessionid=` and the endpoint's own path may each hold a secret.
+    let path = to.path().split(';').next().unwrap_or_default();
+    let path = match asked.path().trim_end_matches('/') {
+        "" => path.into(),
+        own => path.replace(own, "/(the same path)"),
+    };
+    let origin = to.origin().ascii_serialization();
+    anyhow!("the status is {status}, and its redirect to {origin}{path:.200} is not followed")
 }
 
 /// Firewalls refuse a request that has none. A browser's own is sent instead where it is forwarded.

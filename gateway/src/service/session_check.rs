@@ -1,13 +1,13 @@
 //! Signing in with a site's own session, by asking the site who the browser's cookies belong to.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use doorbell_core::options::SessionCheck;
 use doorbell_core::session::{SiteAnswer, SiteCall};
 use doorbell_core::{CHANNEL_BYTES_MAX, Claims, headers};
 use http::{HeaderValue, header};
 
 use super::Backend;
-use super::outbound::Outbound;
+use super::outbound::{self, Outbound};
 
 impl Backend {
     pub(super) async fn check_session(&self, config: &SessionCheck, call: &SiteCall) -> SiteAnswer {
@@ -24,7 +24,7 @@ async fn ask(http: &Outbound, config: &SessionCheck, call: &SiteCall) -> Result<
     match response.status().as_u16() {
         200..300 => {}
         401 | 403 => return Ok(SiteAnswer::Refused),
-        status => bail!("the status is {status}"),
+        _ => return Err(outbound::failure(&response)),
     }
     let text = |name: &str| str::from_utf8(response.headers().get(name)?.as_bytes()).ok();
     let user = text(&config.user_header)

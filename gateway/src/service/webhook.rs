@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, bail};
-use doorbell_core::json::{Reader, is_default, nullable, payload};
+use anyhow::{Context, Result, anyhow};
+use doorbell_core::json::{self, Reader, is_default, nullable, payload};
 use doorbell_core::options::{ErrorCode, Proxy};
 use doorbell_core::session::{BackendResult, Granted, WebhookCall};
 use doorbell_core::{Claims, Content, Disconnect, Error, Fault, Payload, Publication};
@@ -11,7 +11,7 @@ use http::{HeaderValue, header};
 use serde::{Deserialize, Serialize};
 
 use super::Backend;
-use super::outbound::Outbound;
+use super::outbound::{self, Outbound};
 
 /// What a webhook is told. Empty fields are left out.
 #[derive(Serialize)]
@@ -83,7 +83,7 @@ async fn ask(outbound: &Outbound, mut call: WebhookCall) -> Result<BackendResult
     match response.status().as_u16() {
         200 => read_answer(response.body()),
         401 | 403 if call.is_refresh => Ok(Ok(None)),
-        status => transform(proxy, status).map(Err),
+        status => transform(proxy, status).ok_or_else(|| outbound::failure(&response))?.map(Err),
     }
 }
 
@@ -96,16 +96,22 @@ fn read_answer(body: &[u8]) -> Result<BackendResult> {
         disconnect: Option<Disconnect>,
     }
 
+    let reader = &Reader::default();
     // The parser's own message could quote the body, which is the backend's private business.
-    let undecodable = |error: serde_json::Error| match error.column() {
-        0 => anyhow::anyhow!("the answer cannot be decoded: {error}"),
-        column => anyhow::anyhow!("the answer cannot be decoded at column {column}"),
+    let undecodable = |parent: &'static str| {
+        move |error: serde_json::Error| match (reader.failed_member(), error.column()) {
+            (Some(member), _) => anyhow!("the answer's {parent}{member} cannot be decoded"),
+            (None, 0) => anyhow!("the answer cannot be decoded: {error}"),
+            (None, column) => anyhow!("the answer cannot be decoded at column {column}"),
+        }
     };
-    match Reader::default().read_if_known(body).map_err(undecodable)? {
+    // A bare `[]` may be some other route's empty list, and must not pass for consent.
+    match json::object(body).and_then(|it| reader.read_if_known(it)).map_err(undecodable(""))? {
         Body { disconnect: Some(disconnect), .. } => checked(disconnect).map(Err),
         Body { error: Some(error), .. } => Ok(Err(error.into())),
         Body { result: Some(result), .. } => {
-            let (mut claims, rest) = read_result(result.get().as_bytes()).map_err(undecodable)?;
+            let (mut claims, rest) =
+                read_result(reader, result.get().as_bytes()).map_err(undecodable("result."))?;
             claims.user = rest.user.into();
             claims.decode_base64()?;
             let content = Content {
@@ -127,25 +133,23 @@ fn read_answer(body: &[u8]) -> Result<BackendResult> {
 }
 
 /// A result is read as two structs. It is understood if it has a member of either.
-fn read_result(json: &[u8]) -> serde_json::Result<(Claims, Rest)> {
-    let reader = Reader::default();
+fn read_result(reader: &Reader, json: &[u8]) -> serde_json::Result<(Claims, Rest)> {
     match reader.read_if_known(json) {
         Ok(rest) => Ok((reader.read(json)?, rest)),
-        Err(_) => Ok((reader.read_if_known(json)?, reader.read(json)?)),
+        Err(_) => reader.read(json).and_then(|rest| Ok((reader.read_if_known(json)?, rest))),
     }
 }
 
-fn transform(proxy: &Proxy, status: u16) -> Result<Fault> {
+/// What the operator has made `status` mean, if anything.
+fn transform(proxy: &Proxy, status: u16) -> Option<Result<Fault>> {
     let transforms = &proxy.http.status_to_code_transforms;
-    let Some(found) = transforms.iter().find(|transform| transform.status_code == status) else {
-        bail!("the status is {status}");
-    };
+    let found = transforms.iter().find(|transform| transform.status_code == status)?;
     let (ErrorCode { code, message, temporary }, to) =
         (found.to_error.clone(), &found.to_disconnect);
-    match code {
+    Some(match code {
         0 => checked(Disconnect { code: to.code, reason: to.reason.clone() }),
         _ => Ok(Error { code, message, temporary, ..Error::default() }.into()),
-    }
+    })
 }
 
 fn checked(disconnect: Disconnect) -> Result<Fault> {

@@ -37,6 +37,26 @@ fn init_writes_fresh_secrets_for_the_owners_eyes() {
 }
 
 #[test]
+fn check_prints_the_settings_in_force_and_no_secret() {
+    let text = "http_api.keys = [{name = 'a', key = 'swordfish'}]\n\
+        bus.url = 'redis://:swordfish@127.0.0.1'\n\
+        rpc.proxy.http.static_headers.X-Key = 'swordfish'\n\
+        http_server.tls.cert_pem = '-----BEGIN PRIVATE KEY----- swordfish'";
+    let doorbell = Doorbell::new()
+        .file("doorbell.toml", text)
+        .env("DOORBELL_CLIENT_TOKEN_HMAC_SECRET_KEY", "swordfish")
+        .env("DOORBELL_CLIENT_PING_INTERVAL", "17s");
+    let printed = doorbell.run("check --print").stdout();
+    assert!(!printed.contains("swordfish"), "{printed}");
+    let settings: Value = serde_json::from_str(&printed).unwrap();
+    assert_eq!(settings["client"]["ping_interval"], "17s");
+    assert_eq!(settings["http_server"]["port"], 8000);
+    let api = &settings["http_api"];
+    assert_eq!([&api["key"], &api["keys"][0]["key"]], ["", "(hidden)"]);
+    assert_eq!(settings["websocket"].get("enabled"), None, "there is no such key");
+}
+
+#[test]
 fn init_refuses_to_overwrite() {
     let doorbell = Doorbell::new().file("doorbell.toml", "# mine");
     assert_contains(&doorbell.fail("init"), "doorbell.toml");

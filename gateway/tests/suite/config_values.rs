@@ -187,6 +187,82 @@ fn check_warns_of_a_protection_that_is_only_half_set() {
     }
 }
 
+#[test]
+fn check_names_an_origin_that_no_page_can_have() {
+    let check = |origin: &str| {
+        let line = format!("client.allowed_origins = ['{origin}']");
+        doorbell().file("doorbell.toml", &line).run("check").stderr()
+    };
+    for (origin, flaw) in [
+        ("mail.example", "it has no scheme"),
+        ("https://mail.example/inbox", "an origin has no path"),
+        ("*.example:443", "a browser leaves out the default port"),
+        ("https://mail.example/*", "an origin has no path"),
+        ("https://a.example,https://b.example", "each entry is one origin"),
+        ("https://{a,b}.example", "each entry is one origin"),
+        ("https://bücher.example", "a browser sends such a name in its xn-- form"),
+    ] {
+        assert_contains(&check(origin), &format!("no page can match {origin:?}: {flaw}"));
+    }
+    for origin in ["*", "*.example", "https://a.example:443/", "http://[::1]:*", "file://", "null"]
+    {
+        assert_eq!(check(origin), "", "{origin}");
+    }
+}
+
+#[test]
+fn check_names_the_variables_of_a_dotenv_that_is_not_in_force() {
+    let text =
+        "\u{feff}export CENTRIFUGO_HTTP_API_KEY=swordfish\r\n# DOORBELL_BUS_URL=a\r\nPORT=1\r\n";
+    let doorbell = doorbell().file(".env", text);
+    let warning = doorbell.run("check").stderr();
+    assert_contains(
+        &warning,
+        r#".env is not read, and the environment lacks its ["CENTRIFUGO_HTTP_API_KEY"]"#,
+    );
+    assert!(!warning.contains("swordfish"));
+    assert_eq!(doorbell.env("CENTRIFUGO_HTTP_API_KEY", "swordfish").run("check").stderr(), "");
+}
+
+#[test]
+fn log_level_is_read_as_centrifugo_reads_it() {
+    for (given, level) in [("INFO", "info"), ("Warn", "warn"), ("fatal", "error")] {
+        let printed = doorbell().env("CENTRIFUGO_LOG_LEVEL", given).run("check --print").stdout();
+        assert_contains(&printed, &format!(r#""level": "{level}""#));
+    }
+}
+
+#[test]
+#[ignore = "needs redis-server; run scripts/test"]
+fn redis_takes_a_tcp_address_and_a_prefix_with_a_colon() {
+    let broker = crate::engine::store(BrokerKind::Redis);
+    let mut settings = crate::engine::engine_at(BrokerKind::Redis, broker.address);
+    settings["engine.redis.address"] = format!("tcp://{}", broker.address).into();
+    settings["engine.redis.prefix"] = "mail:push".into();
+    let [one, other] = [(); 2].map(|()| Gateway::with(settings.clone()));
+    [&one, &other].into_iter().for_each(Gateway::wait_until_ready);
+    one.assert_reaches("#ann", &mut other.connect("ann"));
+}
+
+#[test]
+fn health_and_metrics_move_to_their_prefixes() {
+    let gateway = Gateway::with(json!({
+        "health.handler_prefix": "/api",
+        "prometheus": {"enabled": true, "handler_prefix": "/internal/metrics"},
+    }));
+    let statuses =
+        ["/api", "/internal/metrics", "/health", "/metrics"].map(|it| gateway.status(it));
+    assert_eq!(statuses, [200, 200, 404, 404]);
+    for (path, complaint) in [
+        ("/ready", "another route"),
+        ("/connection/websocket", "another route"),
+        ("/metrics", "must differ"),
+        ("/{a}", "must be a path"),
+    ] {
+        assert_contains(&refusal(&format!("health.handler_prefix = '{path}'")), complaint);
+    }
+}
+
 fn assert_works_at_the_limits(mut settings: Value) {
     let durations = "channel.history_meta_ttl channel.without_namespace.history_ttl \
         client.ping_interval client.stale_close_delay client.expired_close_delay \

@@ -188,6 +188,8 @@ fn dovecot_preset_decodes_headers_and_keeps_field_names() {
         ("MessageNew", "=?koi8-r?Q?=F0=D2=C9=D7=C5=D4?= <a@example.com>", "Привет <a@example.com>"),
         ("messageNew", "=?iso-2022-jp?B?GyRCRnxLXBsoQg==?=", "日本"),
         ("messageNew", "Привет =?broken", "Привет =?broken"),
+        ("messageNew", "=?UTF-8?B?SW52b2ljZSBkdWU?=", "Invoice due"),
+        ("messageNew", "=?UTF-8?b?SW52b2ljZQ?= =?UTF-8?B?IGR1ZQ?=", "Invoice due"),
         ("messageNew", "", ""),
     ]
     .into_iter()
@@ -209,6 +211,37 @@ fn dovecot_preset_decodes_headers_and_keeps_field_names() {
     let raw = b"{\"user\":\"ann\",\"event\":\"messageNew\",\"subject\":\"caf\xe9\"}".to_vec();
     assert_eq!(answer(http().put(gateway.url("/ingest/mail")).bearer_auth(KEY).body(raw)).0, 200);
     assert_eq!(ann.data()["subject"], "caf\u{fffd}");
+}
+
+#[test]
+fn text_that_is_cut_inside_a_character_arrives() {
+    for rules in [json!({"preset": "dovecot"}), json!({"channel": "#{user}"})] {
+        let gateway = start(rules);
+        let mut ann = gateway.connect("ann");
+        for (written, read) in [
+            (r"See you \ud83d", "See you \u{fffd}"),
+            (r"\uDE00\uD83D\ud83d\ude00", "\u{fffd}\u{fffd}\u{1f600}"),
+            (r"C:\\ud83d", r"C:\ud83d"),
+        ] {
+            let body = format!(r#"{{"user":"ann","event":"messageNew","snippet":"{written}"}}"#);
+            assert_eq!(send(&gateway, body).0, 200);
+            assert_eq!(ann.data()["snippet"], read);
+        }
+    }
+}
+
+#[test]
+fn body_may_be_a_list_and_a_path_may_lead_through_one() {
+    let rules = json!({"channel": "#{to.0.id}", "fields": ["n", "to.1.id"], "lowercase": true});
+    let gateway = start(rules);
+    let mut ann = gateway.connect("ann");
+    let event = |n| json!({"to": [{"id": "Ann"}, {"id": "bob"}], "n": n});
+    assert_eq!(send(&gateway, json!([event(1), event(2)])).0, 200);
+    (1..=2).for_each(|n| assert_eq!(ann.data(), json!({"n": n, "id": "bob"})));
+    assert_eq!(
+        send(&gateway, json!({"to": []})),
+        (400, "the field \"to.0.id\" is missing\n".into())
+    );
 }
 
 #[test]

@@ -25,6 +25,29 @@ fn stream_has_events_heartbeats_and_a_farewell() {
 }
 
 #[test]
+fn offer_of_another_upgrade_is_ignored() {
+    let gateway = Gateway::start();
+    let request = http().get(gateway.url("/notify")).bearer_auth(token::of("ann"));
+    let request = request.header("Connection", "Upgrade, HTTP2-Settings").header("Upgrade", "h2c");
+    Events::open(request.header("Accept", "text/event-stream")).expect("/connect");
+}
+
+#[test]
+fn last_id_may_be_in_the_query_and_the_header_is_newer() {
+    let (gateway, token) = (Gateway::with(history()), token::of("ann"));
+    let mut live = listen(&gateway, &token, "");
+    live.expect("/connect");
+    let token_and_id = format!("{token}&lastEventId={}", live.last_id);
+    (0..2).for_each(|n| gateway.publish("#ann", n));
+    live.expect("/pub");
+    for (header, first) in [("", 0), (live.last_id.as_str(), 1)] {
+        let mut resumed = listen(&gateway, &token_and_id, header);
+        resumed.expect("/connect");
+        assert_eq!(resumed.expect("/pub/data"), first);
+    }
+}
+
+#[test]
 fn every_id_resumes_all_channels_from_just_after_its_event() {
     let gateway = Gateway::with(history());
     let token = token::with(json!({"sub": "ann", "channels": ["news"]}));

@@ -242,7 +242,7 @@ fn post(gateway: &Gateway, endpoint: &str, request: &Value) -> RequestBuilder {
 fn open(request: RequestBuilder) -> Events {
     let mut events = Events::open(request);
     if events.header("content-type") != Some("application/x-ndjson") {
-        assert_eq!(events.bytes(2), b"\r\n");
+        assert_eq!(events.bytes(1), b"\n");
     }
     events
 }

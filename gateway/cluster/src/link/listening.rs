@@ -50,7 +50,7 @@ impl Link {
         let mut delay = RETRY_MIN;
         loop {
             let Err(error) = self.listen(broker).await;
-            let cause = format!("{error:#}");
+            let cause = crate::cause_of(&error);
             throttled!(warn, broker, cause, "the bus is down; retrying");
             match self.state.send_replace(State::Down(cause)) {
                 State::Down(_) => {}

@@ -38,6 +38,7 @@ pub fn read(address: &str, tls: &Tls, (user, password, db): Login) -> Result<Con
 
 /// Reads `HOST:PORT` or a URL. `tls` asks for TLS whatever the address says.
 fn parse(address: &str, mut tls: bool) -> Result<ConnectionInfo> {
+    let address = address.strip_prefix("tcp://").unwrap_or(address);
     let (scheme, rest) = address.split_once("://").unwrap_or(("redis", address));
     ensure!(
         !scheme.ends_with("+sentinel") && !scheme.ends_with("+cluster"),

@@ -17,9 +17,12 @@ pub fn is_not_json(payload: &[u8]) -> bool {
     payload.is_empty() || check_json(payload).is_err()
 }
 
-/// A field that may also be given in base64, which then wins.
+/// A field that may also be given in base64, which then wins. Some languages break base64 into lines.
 pub fn or_base64(plain: &Payload, encoded: &str) -> Result<Payload, base64::DecodeError> {
-    Ok(if encoded.is_empty() { plain.clone() } else { BASE64_STANDARD.decode(encoded)?.into() })
+    match encoded {
+        "" => Ok(plain.clone()),
+        _ => Ok(BASE64_STANDARD.decode(encoded.replace(['\r', '\n'], ""))?.into()),
+    }
 }
 
 pub fn to_base64(payload: &[u8]) -> String {

@@ -1,16 +1,19 @@
 //! Reading the JSON that backends write, however their language spells its members.
 //!
-//! `ExpireAt`, `expireAt` and `expire_at` are one name. The reader also notes the names that it
-//! does not know, so that a caller can refuse to act on half of a request, and it counts list and
-//! map items, since those and not bytes are what a request costs in memory.
+//! `ExpireAt`, `expireAt` and `expire_at` are one name. `null` is an empty text or object, and so is
+//! `[]` an empty object, since PHP cannot tell the two apart. An error names its member.
+//!
+//! The reader also notes the names that it does not know, so that a caller can refuse to act on half
+//! of a request. It counts list and map items, since those and not bytes are what a request costs in
+//! memory.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::fmt;
+use std::{fmt, iter};
 
 use compact_str::CompactString;
-use serde::de::value::StrDeserializer;
-use serde::de::{DeserializeSeed, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::de::value::{MapDeserializer, StrDeserializer};
+use serde::de::{DeserializeSeed, Error, IgnoredAny, MapAccess, SeqAccess, Unexpected, Visitor};
 use serde::{Deserialize, Deserializer};
 
 /// Reads the parts of one request or answer.
@@ -20,15 +23,36 @@ pub struct Reader {
     /// Of the members of the object that was read last, those that we do not know and that are not
     /// null: the first, and how many there are.
     unknown: RefCell<Option<(CompactString, usize)>>,
+    /// The members that the last error was inside, the outermost first.
+    failed_path: RefCell<Vec<&'static str>>,
+    takes_only_exact_names: bool,
 }
 
 impl Reader {
+    /// For a format that fixes the spelling of its names, as a token's does.
+    pub fn with_exact_names() -> Self {
+        Self { takes_only_exact_names: true, ..Self::default() }
+    }
+
     /// Reads one JSON object, and passes over the members that `T` does not have.
     pub fn read<'a, T: Deserialize<'a>>(&self, json: &'a [u8]) -> serde_json::Result<T> {
-        let mut parser = serde_json::Deserializer::from_slice(super::object(json)?);
         self.unknown.take();
-        let value = T::deserialize(Tolerant { inner: &mut parser, reader: self, is_top: true })?;
+        self.failed_path.take();
+        let json = if json.trim_ascii() == b"[]" { b"{}" } else { super::object(json)? };
+        let mut parser = serde_json::Deserializer::from_slice(json);
+        let name_member = |error| match self.failed_member() {
+            Some(member) => Error::custom(format!("{member}: {error}")),
+            None => error,
+        };
+        let top = Tolerant { inner: &mut parser, reader: self, is_top: true };
+        let value = T::deserialize(top).map_err(name_member)?;
         parser.end().map(|()| value)
+    }
+
+    /// Where the last read failed, as in `disconnect.code`. Unlike the error, this holds nothing but
+    /// our own names, so it can be logged whatever the JSON held.
+    pub fn failed_member(&self) -> Option<String> {
+        Some(self.failed_path.borrow().join(".")).filter(|path| !path.is_empty())
     }
 
     /// Fails if the object that was read last had a member that we do not know.
@@ -100,13 +124,22 @@ impl<'de, D: Deserializer<'de>> Deserializer<'de> for Tolerant<'_, D> {
     type Error = D::Error;
 
     forward! {
-        deserialize_any() deserialize_ignored_any() deserialize_bool() deserialize_str()
-        deserialize_string() deserialize_newtype_struct(name: &'static str)
+        deserialize_any() deserialize_ignored_any() deserialize_bool()
+        deserialize_newtype_struct(name: &'static str)
+        deserialize_enum(name: &'static str, variants: &'static [&'static str])
     }
 
     serde::forward_to_deserialize_any! {
         i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char bytes byte_buf unit unit_struct tuple
-        tuple_struct enum identifier
+        tuple_struct identifier
+    }
+
+    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
+        self.inner.deserialize_option(Text(visitor))
+    }
+
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
+        self.deserialize_str(visitor)
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
@@ -118,7 +151,7 @@ impl<'de, D: Deserializer<'de>> Deserializer<'de> for Tolerant<'_, D> {
     }
 
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
-        self.inner.deserialize_map(self.reader.wrap(visitor))
+        self.inner.deserialize_any(Object(self.reader.wrap(visitor)))
     }
 
     fn deserialize_struct<V: Visitor<'de>>(
@@ -129,7 +162,7 @@ impl<'de, D: Deserializer<'de>> Deserializer<'de> for Tolerant<'_, D> {
     ) -> Result<V::Value, D::Error> {
         let Self { inner, reader, is_top } = self;
         let tolerant = Tolerant { inner: visitor, reader, is_top };
-        inner.deserialize_map(Members { tolerant, names })
+        inner.deserialize_any(Object(Members { tolerant, names, current: "" }))
     }
 }
 
@@ -192,6 +225,8 @@ impl<'de, A: MapAccess<'de>> MapAccess<'de> for Tolerant<'_, A> {
 struct Members<'r, T> {
     tolerant: Tolerant<'r, T>,
     names: &'static [&'static str],
+    /// The one whose value comes next.
+    current: &'static str,
 }
 
 impl<'de, V: Visitor<'de>> Visitor<'de> for Members<'_, V> {
@@ -202,8 +237,9 @@ impl<'de, V: Visitor<'de>> Visitor<'de> for Members<'_, V> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<V::Value, A::Error> {
-        let Self { tolerant: Tolerant { inner, reader, is_top }, names } = self;
-        inner.visit_map(Members { tolerant: Tolerant { inner: map, reader, is_top }, names })
+        let Self { tolerant: Tolerant { inner, reader, is_top }, names, current } = self;
+        let tolerant = Tolerant { inner: map, reader, is_top };
+        inner.visit_map(Members { tolerant, names, current })
     }
 }
 
@@ -215,7 +251,9 @@ impl<'de, A: MapAccess<'de>> MapAccess<'de> for Members<'_, A> {
         while let Some(written) = inner.next_key::<CompactString>()? {
             let find =
                 |fits: fn(&str, &str) -> bool| self.names.iter().find(|it| fits(&written, it));
-            if let Some(name) = find(str::eq).or_else(|| find(is_spelling_of)) {
+            let respelt = || (!reader.takes_only_exact_names).then(|| find(is_spelling_of))?;
+            if let Some(name) = find(str::eq).or_else(respelt) {
+                self.current = name;
                 return seed.deserialize(StrDeserializer::new(name)).map(Some);
             }
             if inner.next_value::<Option<IgnoredAny>>()?.is_some() && *is_top {
@@ -226,7 +264,54 @@ impl<'de, A: MapAccess<'de>> MapAccess<'de> for Members<'_, A> {
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, A::Error> {
-        self.tolerant.inner.next_value_seed(self.tolerant.reader.wrap(seed))
+        let Tolerant { inner, reader, .. } = &mut self.tolerant;
+        let value = inner.next_value_seed(reader.wrap(seed));
+        value.inspect_err(|_| reader.failed_path.borrow_mut().insert(0, self.current))
+    }
+}
+
+/// A text, or `null` for an empty one.
+struct Text<V>(V);
+
+impl<'de, V: Visitor<'de>> Visitor<'de> for Text<V> {
+    type Value = V::Value;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.0.expecting(formatter)
+    }
+
+    fn visit_none<E: Error>(self) -> Result<V::Value, E> {
+        self.0.visit_borrowed_str("")
+    }
+
+    fn visit_some<D: Deserializer<'de>>(self, parser: D) -> Result<V::Value, D::Error> {
+        parser.deserialize_str(self.0)
+    }
+}
+
+/// An object, or `null` or `[]` for an empty one.
+struct Object<V>(V);
+
+impl<'de, V: Visitor<'de>> Visitor<'de> for Object<V> {
+    type Value = V::Value;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<V::Value, A::Error> {
+        self.0.visit_map(map)
+    }
+
+    fn visit_unit<E: Error>(self) -> Result<V::Value, E> {
+        self.0.visit_map(MapDeserializer::new(iter::empty::<((), ())>()))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<V::Value, A::Error> {
+        match list.next_element::<IgnoredAny>()? {
+            None => self.visit_unit(),
+            Some(_) => Err(Error::invalid_type(Unexpected::Seq, &self)),
+        }
     }
 }
 

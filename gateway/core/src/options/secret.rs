@@ -2,14 +2,15 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
-/// A key or password. It has no `Display`, and its `Debug` hides it.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+/// A key or password. It has no `Display`, and its `Debug` and its `Serialize` hide it.
+#[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(transparent)]
 pub struct Secret(String);
 
 impl Secret {
+    pub const HIDDEN: &str = "(hidden)";
     /// 256 random bits, as text that is safe in a URL, a header and a shell.
     pub fn generate() -> Self {
         let bytes = crate::random::bytes::<32>();
@@ -28,6 +29,12 @@ impl Secret {
 impl From<&str> for Secret {
     fn from(text: &str) -> Self {
         Self(text.to_owned())
+    }
+}
+
+impl Serialize for Secret {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(if self.is_empty() { "" } else { Self::HIDDEN })
     }
 }
 

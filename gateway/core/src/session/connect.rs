@@ -170,7 +170,9 @@ impl Session {
         verified.map_err(|error| {
             let (user, cause) = (self.user(cx), &error.to_string());
             match error {
-                TokenError::Invalid(_) => cx.refuse(&user, if_invalid(), cause),
+                TokenError::Invalid(_) | TokenError::WrongType(_) => {
+                    cx.refuse(&user, if_invalid(), cause)
+                }
                 TokenError::Expired(named) if user.is_empty() => {
                     cx.refuse(&named, if_expired(), cause)
                 }

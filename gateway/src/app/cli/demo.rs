@@ -32,7 +32,7 @@ pub fn run(port: u16, bus: Option<&str>) -> Result<()> {
     config.channel.without_namespace.history_ttl = Duration::from_secs(3600);
     config.channel.without_namespace.ack_timeout = Duration::from_secs(3);
     config.journal.size = MIB;
-    let token = super::token(&config.client.token, USER, SESSION_LENGTH, &[])?;
+    let token = super::tokens::for_connection(&config.client.token, USER, SESSION_LENGTH, &[])?;
     let start = |address: SocketAddr, gateway: &Arc<Gateway>| {
         let key = config.http_api.key.expose();
         println!("\nOpen your inbox:\n\n  http://{address}/signin?token={token}\n");

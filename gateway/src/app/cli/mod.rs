@@ -1,30 +1,36 @@
-//! The command line.
+//! The command line. It has Centrifugo's forms too, so that its scripts and manifests carry over.
 
 mod demo;
 mod manual;
+mod setup;
+mod tokens;
 
-use std::fs::OpenOptions;
-use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, bail};
 use clap::builder::NonEmptyStringValueParser;
-use clap::{Args, CommandFactory, Parser};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
-use doorbell_core::clock;
-use doorbell_core::options::{Secret, Token};
 
-use super::config::{self, Config, Loaded};
-use super::{Settings, log, server};
-use crate::ingress::consumer::Consumers;
-use crate::service::tokens;
+use super::config::{self, Flags, Loaded};
+use super::{log, server};
 
-/// A WebSocket notification gateway.
+/// A WebSocket notification gateway. With no command, it serves.
 #[derive(Parser)]
-#[command(name = "doorbell", version)]
-enum Cli {
+#[command(name = "doorbell", version, args_conflicts_with_subcommands = true)]
+#[command(after_help = "Any key of the configuration is a flag too, as in --log.level=debug.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    file: EitherFile,
+    #[command(flatten)]
+    addresses: Addresses,
+}
+
+#[derive(Subcommand)]
+enum Command {
     /// Try it: an inbox page on loopback, with no configuration
     Demo {
         /// The port; 0 is any free one
@@ -39,7 +45,7 @@ enum Cli {
         #[command(flatten)]
         file: ConfigFile,
         #[command(flatten)]
-        overrides: Overrides,
+        addresses: Addresses,
     },
     /// Write a commented configuration with fresh secrets
     Init {
@@ -48,7 +54,13 @@ enum Cli {
         config: PathBuf,
     },
     /// Validate a configuration
-    Check(ConfigFile),
+    Check {
+        #[command(flatten)]
+        file: ConfigFile,
+        /// Show the settings in force as JSON, with secrets hidden
+        #[arg(long)]
+        print: bool,
+    },
     /// Sign a token with the configured secret
     Token {
         /// The user's id
@@ -63,6 +75,13 @@ enum Cli {
         #[arg(long = "channel", value_name = "NAME")]
         channels: Vec<String>,
     },
+    /// Say whom a token signs in, or why it does not
+    Checktoken {
+        /// A connection token
+        token: String,
+        #[command(flatten)]
+        file: EitherFile,
+    },
     /// Print a shell's completion script
     Completions {
         /// The shell
@@ -70,6 +89,31 @@ enum Cli {
     },
     /// Print the man page, in roff
     Man,
+    /// Centrifugo's form of `init`
+    Genconfig {
+        /// Where to write it; an existing file is never replaced
+        #[arg(short, long, value_name = "FILE", default_value = CENTRIFUGO_FILE)]
+        config: PathBuf,
+    },
+    /// Centrifugo's form of `check`
+    Checkconfig(EitherFile),
+    /// Centrifugo's form of `token`
+    Gentoken {
+        #[command(flatten)]
+        file: EitherFile,
+        #[command(flatten)]
+        request: tokens::Request,
+    },
+    /// Sign a token for one subscription
+    Gensubtoken {
+        #[command(flatten)]
+        file: EitherFile,
+        #[command(flatten)]
+        request: tokens::Request,
+        /// The channel
+        #[arg(short = 's', long, value_parser = NonEmptyStringValueParser::new())]
+        channel: String,
+    },
 }
 
 #[derive(Args)]
@@ -79,8 +123,16 @@ struct ConfigFile {
     config: Option<PathBuf>,
 }
 
+// Only for Centrifugo's forms, since `config.json` is as likely to be another program's.
 #[derive(Args)]
-struct Overrides {
+struct EitherFile {
+    /// A TOML, YAML or JSON file [default: doorbell.toml or else config.json, if there is one]
+    #[arg(short, long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+#[derive(Args)]
+struct Addresses {
     /// Overrides http_server.address
     #[arg(short, long)]
     address: Option<String>,
@@ -93,92 +145,77 @@ struct Overrides {
 }
 
 pub fn run() -> Result<()> {
-    match Cli::parse() {
-        Cli::Demo { port, bus } => demo::run(port, bus.as_deref()),
-        Cli::Serve { file, overrides } => serve(&file, &overrides),
-        Cli::Init { config } => init(&config),
-        Cli::Check(file) => check(&file),
-        Cli::Token { user, file, ttl, channels } => {
-            println!("{}", token(&file.load()?.config.client.token, &user, ttl, &channels)?);
+    let (flags, arguments) = Flags::take_from(std::env::args_os());
+    let Cli { command, file, addresses } = Cli::parse_from(arguments);
+    let Some(command) = command else {
+        return serve(|flags| file.load(flags), addresses.over(flags));
+    };
+    use Command::*;
+    match command {
+        Serve { file, addresses } => serve(|flags| file.load(flags), addresses.over(flags)),
+        Check { file, print } => setup::check(file.load(&flags)?, print),
+        Checkconfig(file) => setup::check(file.load(&flags)?, false),
+        Token { user, file, ttl, channels } => {
+            let keys = file.load(&flags)?.config.client.token;
+            println!("{}", tokens::for_connection(&keys, &user, ttl, &channels)?);
             Ok(())
         }
-        Cli::Completions { shell } => Ok(manual::completions(shell, Cli::command())?),
-        Cli::Man => Ok(manual::man(Cli::command())?),
+        Gentoken { file, request } => request.print(&file.load(&flags)?.config.client, None),
+        Gensubtoken { file, request, channel } => {
+            request.print(&file.load(&flags)?.config.client, Some(&channel))
+        }
+        Checktoken { token, file } => tokens::check(file.load(&flags)?.config, token),
+        _ if let Some(key) = flags.first_key() => {
+            bail!("this command reads no configuration, so it does not take --{key}")
+        }
+        Demo { port, bus } => demo::run(port, bus.as_deref()),
+        Init { config } | Genconfig { config } => setup::init(&config),
+        Completions { shell } => Ok(manual::completions(shell, Cli::command())?),
+        Man => Ok(manual::man(Cli::command())?),
     }
 }
 
-fn serve(file: &ConfigFile, overrides: &Overrides) -> Result<()> {
-    let load = || {
-        let mut loaded = file.load()?;
-        overrides.apply(&mut loaded.config);
-        anyhow::Ok(loaded)
-    };
+fn serve(load: impl Fn(&Flags) -> Result<Loaded>, flags: Flags) -> Result<()> {
     let warn = |loaded: Loaded| {
         loaded.warnings().for_each(|warning| tracing::warn!("{warning}"));
         loaded.config
     };
-    let loaded = load()?;
+    let loaded = load(&flags)?;
     log::start(&loaded.config.log);
-    server::run(warn(loaded), &|| load().map(warn), None)
-}
-
-fn init(path: &Path) -> Result<()> {
-    ensure!(path.extension().is_some_and(|ending| ending == "toml"), "the name must end in .toml");
-    let text = include_str!("init.toml")
-        .replace("{secret}", Secret::generate().expose())
-        .replace("{api_key}", Secret::generate().expose());
-    // Only its owner may read it, since it holds the secrets.
-    let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path);
-    file.and_then(|mut file| file.write_all(text.as_bytes()))
-        .with_context(|| format!("cannot create {}", path.display()))?;
-    println!("Wrote {0}. Next: doorbell serve --config {0}", path.display());
-    Ok(())
-}
-
-fn check(file: &ConfigFile) -> Result<()> {
-    let loaded = file.load()?;
-    loaded.warnings().for_each(|warning| eprintln!("warning: {warning}"));
-    Consumers::new(&loaded.config.consumers)?;
-    let settings = Settings::new(loaded.config, false)?;
-    settings.check_certificate()?;
-    settings.broker()?;
-    println!("The configuration is valid.");
-    Ok(())
-}
-
-fn token(config: &Token, user: &str, ttl: Duration, channels: &[String]) -> Result<String> {
-    ensure!(!config.hmac_secret_key.is_empty(), "set client.token.hmac_secret_key to sign tokens");
-    let now = clock::unix();
-    let expiry = now.saturating_add(ttl).as_secs();
-    let user_claim = if config.user_id_claim.is_empty() { "sub" } else { &config.user_id_claim };
-    let mut claims = serde_json::json!({ user_claim: user, "iat": now.as_secs(), "exp": expiry });
-    for (claim, value) in [("aud", &config.audience), ("iss", &config.issuer)] {
-        if !value.is_empty() {
-            claims[claim] = value.as_str().into();
-        }
-    }
-    if !channels.is_empty() {
-        claims["channels"] = channels.into();
-    }
-    tokens::sign(&config.hmac_secret_key, &claims)
+    server::run(warn(loaded), &|| load(&flags).map(warn), None)
 }
 
 impl ConfigFile {
-    fn load(&self) -> Result<Loaded> {
-        let default = Some(Path::new(DEFAULT_FILE)).filter(|path| path.exists());
-        let variables = std::env::vars_os()
-            .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()));
-        config::load(self.config.as_deref().or(default), variables)
+    fn load(&self, flags: &Flags) -> Result<Loaded> {
+        load(self.config.as_deref(), &[DEFAULT_FILE], flags)
     }
 }
 
-impl Overrides {
-    fn apply(&self, config: &mut Config) {
-        let server = &mut config.http_server;
-        self.address.iter().for_each(|address| server.address.clone_from(address));
-        server.port = self.port.unwrap_or(server.port);
-        server.internal_port = self.internal_port.or(server.internal_port);
+impl EitherFile {
+    fn load(&self, flags: &Flags) -> Result<Loaded> {
+        load(self.config.as_deref(), &[DEFAULT_FILE, CENTRIFUGO_FILE], flags)
+    }
+}
+
+fn load(path: Option<&Path>, defaults: &[&str], flags: &Flags) -> Result<Loaded> {
+    let default = defaults.iter().map(Path::new).find(|path| path.exists());
+    let variables = std::env::vars_os()
+        .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()));
+    config::load(path.or(default), variables, flags)
+}
+
+impl Addresses {
+    fn over(self, mut flags: Flags) -> Flags {
+        for (key, value) in [
+            ("http_server.address", self.address.map(|it| (!it.is_empty()).then_some(it).into())),
+            ("http_server.port", self.port.map(Into::into)),
+            ("http_server.internal_port", self.internal_port.map(Into::into)),
+        ] {
+            value.into_iter().for_each(|value| flags.set(key, value));
+        }
+        flags
     }
 }
 
 const DEFAULT_FILE: &str = "doorbell.toml";
+const CENTRIFUGO_FILE: &str = "config.json";

@@ -3,6 +3,7 @@
 use doorbell_cluster::options::EngineType;
 use doorbell_cluster::redis::Connector;
 use doorbell_core::options::{DEFAULT_PROXY, ReportKind};
+use doorbell_wire::http::Origins;
 
 use super::Config;
 
@@ -21,6 +22,10 @@ impl Config {
                 ));
             }
         }
+        advice.extend(client.allowed_origins.iter().filter_map(|origin| {
+            let flaw = Origins::flaw_of(origin)?;
+            Some(format!("client.allowed_origins: no page can match {origin:?}: {flaw}"))
+        }));
         if !server.tls.enabled && !server.tls.cert_pem.is_empty() {
             advice.push(
                 "http_server.tls.cert_pem is set without http_server.tls.enabled, so traffic is in \

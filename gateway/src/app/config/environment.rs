@@ -49,7 +49,7 @@ pub fn is_for_placeholders(name: &str) -> bool {
     unprefixed(name).is_some_and(|key| key.starts_with("_VAR_"))
 }
 
-fn unprefixed(name: &str) -> Option<&str> {
+pub fn unprefixed(name: &str) -> Option<&str> {
     name.strip_prefix("DOORBELL").or_else(|| name.strip_prefix("CENTRIFUGO"))
 }
 
@@ -80,8 +80,7 @@ impl Overlay<'_> {
         let item_schema = schema.get(0).filter(|item| item.is_object());
         if let Some((variable, text)) = self.unused.remove(name) {
             self.used.insert(flat(&name[1..]));
-            let structured = schema.is_object() || schema.is_array();
-            *value = if structured && text.trim_start().starts_with(['[', '{']) {
+            *value = if super::file::is_structure(text, schema) {
                 super::file::json(text).with_context(|| format!("{variable} is not valid JSON"))?
             } else if item_schema.is_some() {
                 text.split_whitespace().map(|name| json!({ "name": name })).collect()

@@ -31,6 +31,11 @@ pub fn read(path: &Path) -> Result<Value> {
     parse(text.trim_start_matches('\u{feff}'))
 }
 
+/// Whether the text of a variable or a flag is JSON, given the default of its key.
+pub fn is_structure(text: &str, default: &Value) -> bool {
+    (default.is_object() || default.is_array()) && text.trim_start().starts_with(['[', '{'])
+}
+
 /// Parses JSON, and refuses a repeated key as TOML and YAML do. The second `"client"` of a file would
 /// otherwise erase the first.
 pub fn json(text: &str) -> Result<Value> {

@@ -1,4 +1,4 @@
-//! From a file and the environment to a [`Config`].
+//! From a file, the environment and flags to a [`Config`].
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -9,7 +9,7 @@ use serde_json::json;
 use super::conform::Conformer;
 use super::review::Review;
 use super::schema::schema;
-use super::{Config, environment, file};
+use super::{Config, Flags, dotenv, environment, file};
 
 /// A configuration, and the keys and variables that were ignored on the way to it.
 pub struct Loaded {
@@ -24,10 +24,11 @@ impl Loaded {
     }
 }
 
-/// Reads the file at `path`, if any, and lays `variables` over it.
+/// Reads the file at `path`, if any, and lays `variables` and then `flags` over it.
 pub fn load(
     path: Option<&Path>,
     variables: impl IntoIterator<Item = (String, String)>,
+    flags: &Flags,
 ) -> Result<Loaded> {
     let read = |path: &Path| file::read(path).context(format!("cannot read {}", path.display()));
     let mut tree = path.map_or(Ok(json!({})), read)?;
@@ -36,8 +37,10 @@ pub fn load(
     let schema = schema();
     let mut review = Review::new(&schema);
     environment::overlay(&mut tree, &schema, variables, &mut review)?;
+    flags.overlay(&mut tree, &schema)?;
     let tree = Conformer { variables, review: &mut review }.conform(tree, &schema, "")?;
-    let ignored = review.finish()?;
+    let mut ignored = review.finish()?;
+    ignored.extend(dotenv::unread(variables));
     let config = serde_path_to_error::deserialize(tree.unwrap_or_default())
         .map_err(|error| anyhow!("{}: {}", error.path(), error.inner()))?;
     Ok(Loaded { config, ignored })
@@ -55,7 +58,8 @@ mod tests {
         let folder = tempfile::tempdir()?;
         let path = folder.path().join(name);
         std::fs::write(&path, text)?;
-        load(Some(&path), variables.iter().map(|&(name, value)| (name.into(), value.into())))
+        let variables = variables.iter().map(|&(name, value)| (name.into(), value.into()));
+        load(Some(&path), variables, &Flags::default())
     }
 
     #[test]

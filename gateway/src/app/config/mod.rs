@@ -6,8 +6,10 @@
 mod advice;
 mod catalog;
 mod conform;
+mod dotenv;
 mod environment;
 mod file;
+mod flags;
 mod load;
 mod range;
 mod renamed;
@@ -21,6 +23,7 @@ use doorbell_cluster::options::{Bus, Engine};
 use doorbell_core::options::{Channels, Client, Journal, Limits, Proxy, Reports, Rpc};
 use doorbell_core::section;
 use doorbell_wire::options::Endpoints;
+pub use flags::Flags;
 pub use load::{Loaded, load};
 use serde::{Deserialize, Serialize};
 
@@ -49,6 +52,7 @@ section! {
         limits: Limits,
         runtime: Runtime,
         log: Log,
+        health: Health,
         prometheus: Prometheus,
         node: Node,
         shutdown: Shutdown,
@@ -68,9 +72,14 @@ section! {
         format: LogFormat = LogFormat::Text,
     }
 
+    Health {
+        handler_prefix: String = "/health".into(),
+    }
+
     Prometheus {
-        /// `/metrics` needs no key on the public port.
+        /// The metrics need no key on the public port.
         enabled: bool,
+        handler_prefix: String = "/metrics".into(),
     }
 }
 
@@ -81,6 +90,7 @@ pub enum LogLevel {
     Debug,
     Info,
     Warn,
+    #[serde(alias = "fatal")]
     Error,
     None,
 }

@@ -1,5 +1,6 @@
 //! Which keys there are, and of what type.
 
+use doorbell_core::options::Secret;
 use serde_json::Value;
 
 use super::Config;
@@ -36,6 +37,28 @@ pub fn schema() -> Value {
         section.expect("the table names only sections").retain(|key, _| !keys.contains(&&**key));
     }
     schema
+}
+
+impl Config {
+    /// Every key and its value, with secrets hidden.
+    pub fn shown(&self) -> Value {
+        let mut shown = serde_json::to_value(self).expect("a configuration is plain data");
+        keep_showable(&mut shown, &schema());
+        shown
+    }
+}
+
+fn keep_showable(value: &mut Value, schema: &Value) {
+    match (value, schema) {
+        (Value::Object(section), Value::Object(known)) if !known.is_empty() => {
+            section.retain(|key, _| known.contains_key(key));
+            section.iter_mut().for_each(|(key, value)| keep_showable(value, &known[key]));
+        }
+        (Value::Array(items), _) => items.iter_mut().for_each(|it| keep_showable(it, &schema[0])),
+        // One PEM text often holds both a certificate and its key.
+        (Value::String(text), _) if text.contains("PRIVATE KEY") => *text = Secret::HIDDEN.into(),
+        _ => {}
+    }
 }
 
 /// Sections that share a type, and the keys of that type which each has no use for. Left out of the

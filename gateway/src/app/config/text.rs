@@ -15,6 +15,9 @@ pub fn resolve(text: &str, key: &str, variables: &BTreeMap<String, String>) -> R
     if is_pem(&text) {
         return Ok(text);
     }
+    if is_among(ANY_CASE, key) {
+        return Ok(text.trim().to_lowercase());
+    }
     if !is_among(SHARED_SECRETS, key) {
         return Ok(text.trim_matches(LINE_ENDS).to_owned());
     }
@@ -88,4 +91,6 @@ const SHARED_SECRETS: &[&str] =
 /// Keys in which `${user}` is a `$` and then a field of the event.
 const TEMPLATES: &[&str] =
     &["*.channel", "*.idempotency_key", "*.coalesce_key", "*.coalesce_version"];
+/// Keys whose value is one of a few words.
+const ANY_CASE: &[&str] = &["log.*", "engine.type"];
 const LINE_ENDS: [char; 2] = ['\r', '\n'];

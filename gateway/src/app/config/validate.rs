@@ -28,12 +28,16 @@ impl Config {
              the same event in the shared history. Feed an engine by the API or by a consumer"
         );
         let Engine { redis, nats, .. } = &self.engine;
-        for (key, prefix) in
-            [("engine.redis.prefix", &redis.prefix), ("engine.nats.prefix", &nats.prefix)]
-        {
-            let is_valid = prefix.split('.').all(|part| is_name(part, "-_"));
-            ensure!(is_valid, "{key} must be letters, digits, '-' and '_', joined by dots");
-        }
+        let is_valid = redis.prefix.split('.').all(|part| is_name(part, "-_:"));
+        ensure!(
+            is_valid,
+            "engine.redis.prefix must be letters, digits, '-', '_' and ':', joined by dots"
+        );
+        let is_valid = nats.prefix.split('.').all(|part| is_name(part, "-_"));
+        ensure!(
+            is_valid,
+            "engine.nats.prefix must be letters, digits, '-' and '_', joined by dots"
+        );
         self.validate_namespaces(core)?;
         self.validate_proxies(core)
     }
@@ -154,7 +158,18 @@ impl Config {
             ("uni_http_stream.handler_prefix", &self.endpoints.uni_http_stream.handler_prefix),
             ("emulation.handler_prefix", &self.endpoints.emulation.handler_prefix),
         ];
-        for (key, path) in paths.into_iter().filter(|(_, path)| !path.is_empty()) {
+        let monitors = [
+            ("health.handler_prefix", &self.health.handler_prefix),
+            ("prometheus.handler_prefix", &self.prometheus.handler_prefix),
+        ];
+        for (key, path) in monitors {
+            let is_taken = path.split('/').nth(1).is_some_and(|it| FIXED_ROUTES.contains(&it))
+                || paths.iter().any(|&(key, other)| other == path && !key.starts_with("http_api"));
+            ensure!(!is_taken, "{key}: another route has the path {path}");
+        }
+        let [(one, one_path), (other, other_path)] = monitors;
+        ensure!(one_path != other_path, "{one} and {other} must differ");
+        for (key, path) in paths.into_iter().chain(monitors).filter(|(_, path)| !path.is_empty()) {
             let is_path =
                 path.starts_with('/') && path[1..].split('/').all(|it| is_name(it, "-_."));
             ensure!(is_path, "{key} must be a path such as /a/b, with no slash at its end");
@@ -243,5 +258,7 @@ fn is_http_url(text: &str) -> bool {
     url::Url::parse(text).is_ok_and(|url| ["http", "https"].contains(&url.scheme()))
 }
 
+/// The first parts of the paths that no key can move.
+const FIXED_ROUTES: [&str; 6] = ["doorbell.js", "ingest", "notify", "oidc", "ready", "status"];
 /// Room for a few entries of any kind.
 const JOURNAL_BYTES_MIN: usize = 4096;

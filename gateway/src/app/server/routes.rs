@@ -22,9 +22,12 @@ pub fn public_and_internal(gateway: &Arc<Gateway>) -> (Router, Router) {
         .merge(logout::routes(ingress.clone(), gateway.backend.clone()))
         .route("/doorbell.js", get((headers, include_str!("../../../../client/doorbell.js"))));
     let internal = Router::new()
-        .route("/health", get(async || ([(header::CONTENT_TYPE, "application/json")], "{}")))
+        .route(
+            &config.health.handler_prefix,
+            get(async || ([(header::CONTENT_TYPE, "application/json")], "{}")),
+        )
         .route("/ready", get(ready))
-        .route("/metrics", get(metrics))
+        .route(&config.prometheus.handler_prefix, get(metrics))
         .with_state(gateway.clone())
         .merge(status::routes(gateway.clone()));
     let for_backends = api::routes(ingress.clone()).merge(ingest::routes(ingress.clone()));

@@ -74,7 +74,12 @@ async fn supervise(name: String, reader: Arc<dyn Reader>, ingress: Ingress) -> I
         let mut intake = Intake::new(name.clone(), attempt, ingress.clone());
         let Err(error) = reader.read(&mut intake).await;
         ingress.metrics.consumer_failures.inc();
-        throttled!(warn, consumer = name, cause = format!("{error:#}"), "cannot consume; retrying");
+        throttled!(
+            warn,
+            consumer = name,
+            cause = doorbell_cluster::cause_of(&error),
+            "cannot consume; retrying"
+        );
         sleep(RECONNECT_DELAY.mul_f64(0.5 + fastrand::f64())).await;
     }
 }

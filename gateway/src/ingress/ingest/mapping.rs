@@ -7,12 +7,13 @@ use anyhow::{Context, Result, ensure};
 use doorbell_core::json::ITEMS_MAX;
 use doorbell_core::options::Options;
 use doorbell_core::{CHANNEL_BYTES_MAX, ChannelName, Content};
-use mail_parser::parsers::MessageStream;
+
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 use wildmatch::WildMatch;
 
 use super::options::Ingest;
+use super::text::{decode_mime, mend_cut_characters};
 use crate::ingress::template::Template;
 
 pub type Event = (ChannelName, Content);
@@ -55,12 +56,13 @@ impl Mapping {
     pub fn apply(&self, body: &[u8], options: &Options) -> Mapped<Vec<Mapped<Event>>> {
         // A mail's headers may hold any bytes, and mail stores pass them on as they are.
         let text = (!self.rules.mime_fields.is_empty()).then(|| String::from_utf8_lossy(body));
-        let body: &RawValue = serde_json::from_slice(text.as_deref().map_or(body, str::as_bytes))
+        let body = mend_cut_characters(text.as_deref().map_or(body, str::as_bytes));
+        let body: &RawValue = serde_json::from_slice(&body)
             .map_err(|error| format!("the body is not JSON: {error}"))?;
         let items: Vec<&RawValue> = match self.rules.each.as_str() {
-            "" => vec![body],
+            "" => items_of(body).unwrap_or_else(|| vec![body]),
             path => {
-                let list = pick(body, path).and_then(|list| serde_json::from_str(list.get()).ok());
+                let list = pick(body, path).and_then(items_of);
                 list.ok_or_else(|| format!("the field {path:?} is missing, or not a list"))?
             }
         };
@@ -141,9 +143,14 @@ impl Mapping {
 }
 
 fn pick<'a>(document: &'a RawValue, path: &str) -> Option<&'a RawValue> {
-    path.split('.').try_fold(document, |value, name| {
-        serde_json::from_str::<BTreeMap<String, &RawValue>>(value.get()).ok()?.remove(name)
+    path.split('.').try_fold(document, |value, name| match items_of(value) {
+        Some(items) => items.get(name.parse::<usize>().ok()?).copied(),
+        None => serde_json::from_str::<BTreeMap<String, &RawValue>>(value.get()).ok()?.remove(name),
     })
+}
+
+fn items_of(value: &RawValue) -> Option<Vec<&RawValue>> {
+    value.get().starts_with('[').then(|| serde_json::from_str(value.get()).ok())?
 }
 
 fn last_name(path: &str) -> &str {
@@ -155,16 +162,11 @@ fn text_of(value: &RawValue) -> String {
     serde_json::from_str(value.get()).unwrap_or_else(|_| value.get().to_owned())
 }
 
-/// Decodes the encoded words of RFC 2047.
-fn decode_mime(header: &str) -> String {
-    let line = header.replace(['\r', '\n'], " ") + "\n";
-    MessageStream::new(line.as_bytes()).parse_unstructured().as_text().unwrap_or_default().into()
-}
-
 fn lowercase(value: &mut Value) {
     match value {
         Value::String(text) => *text = text.to_lowercase(),
         Value::Object(fields) => fields.values_mut().for_each(lowercase),
+        Value::Array(items) => items.iter_mut().for_each(lowercase),
         _ => {}
     }
 }

@@ -5,6 +5,7 @@ mod mapping;
 mod options;
 mod presets;
 mod resyncs;
+mod text;
 
 use std::collections::HashSet;
 use std::sync::Arc;

@@ -16,7 +16,7 @@ section! {
         signature_header: String = "X-Signature".into(),
         /// A template, such as `#{user}`.
         channel: String,
-        /// The list whose items are the events. Empty means that the body is one.
+        /// The list whose items are the events. Empty means the body, be it one event or a list.
         each: String,
         /// Patterns that an event's fields must match.
         filter: BTreeMap<String, String>,

@@ -2,13 +2,21 @@
 
 use anyhow::{Context, Result, ensure};
 use x509_parser::time::ASN1Time;
+use x509_parser::x509::X509Version;
 
 pub struct Validity(x509_parser::certificate::Validity);
 
 impl Validity {
+    /// Fails for a certificate that no client would accept on any date.
     pub(super) fn of(certificate: &[u8]) -> Result<Self> {
         let (_, certificate) = x509_parser::parse_x509_certificate(certificate)
             .context("http_server.tls.cert_pem holds a certificate that cannot be read")?;
+        ensure!(
+            certificate.version() == X509Version::V3,
+            "the certificate in http_server.tls.cert_pem is of X.509 version {}, which cannot name \
+             its hosts; make one with `openssl req -x509 -addext subjectAltName=DNS:HOST`",
+            certificate.version().0.saturating_add(1)
+        );
         Ok(Self(certificate.validity().clone()))
     }
 

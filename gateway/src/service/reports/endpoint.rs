@@ -16,6 +16,7 @@ use serde_json::Value;
 use tokio::time::sleep;
 
 use super::Reporter;
+use crate::service::outbound;
 
 #[derive(Serialize)]
 struct Body<'a> {
@@ -79,16 +80,17 @@ impl Reporter {
                 continue;
             };
             let result = self.post(&batch, bytes > 0).await;
-            if result.as_ref().is_ok_and(StatusCode::is_success) {
+            if result.as_ref().is_ok_and(|it| it.status().is_success()) {
                 self.reports.confirm(&batch);
                 (bytes, delay) = ((2 * bytes).clamp(1, BATCH_BYTES), RETRY_MIN);
                 continue;
             }
             drop(sending);
             self.backend.metrics.report_failures.inc();
-            let is_too_large = matches!(result, Ok(StatusCode::PAYLOAD_TOO_LARGE));
-            let cause = result
-                .map_or_else(|error| format!("{error:#}"), |it| format!("the status is {it}"));
+            let is_too_large =
+                result.as_ref().is_ok_and(|it| it.status() == StatusCode::PAYLOAD_TOO_LARGE);
+            let error = result.map_or_else(|error| error, |it| outbound::failure(&it));
+            let cause = doorbell_cluster::cause_of(&error);
             throttled!(
                 warn,
                 cause,
@@ -105,7 +107,7 @@ impl Reporter {
         }
     }
 
-    async fn post(&self, batch: &Batch, has_data: bool) -> Result<StatusCode> {
+    async fn post(&self, batch: &Batch, has_data: bool) -> Result<http::Response<Vec<u8>>> {
         let options = &self.options.get();
         ensure!(options.reports.is_on(), "reports.endpoint is not set");
         let reports = batch.reports.iter().map(|report| line(report, has_data, options)).collect();
@@ -131,14 +133,11 @@ impl Reporter {
                 )
                 .body(body)
         };
-        let status =
-            self.backend.outbound.call(options.reports.timeout, false, request).await?.status();
-        self.backend.metrics.reports_sent.inc_by(if status.is_success() {
-            batch.reports.len() as u64
-        } else {
-            0
-        });
-        Ok(status)
+        let response = self.backend.outbound.call(options.reports.timeout, false, request).await?;
+        if response.status().is_success() {
+            self.backend.metrics.reports_sent.inc_by(batch.reports.len() as u64);
+        }
+        Ok(response)
     }
 }
 

@@ -56,10 +56,19 @@ impl Key {
         })
     }
 
-    /// One key for each algorithm of `family` that the PEM text fits.
+    /// One key for each algorithm of `family` that the PEM text fits. Of a certificate only the key
+    /// counts, since the operator has chosen to trust it.
     pub fn from_pem(text: &str, family: Family) -> Result<Vec<Self>> {
         let pem = pem::parse(text).ok().context("it is not PEM text")?;
-        let keys = Self::from_bytes(pem.contents(), family);
+        let key = match pem.tag() {
+            "CERTIFICATE" => {
+                let (_, certificate) = x509_parser::parse_x509_certificate(pem.contents())
+                    .context("its certificate cannot be read")?;
+                certificate.tbs_certificate.subject_pki.raw
+            }
+            _ => pem.contents(),
+        };
+        let keys = Self::from_bytes(key, family);
         ensure!(!keys.is_empty(), "its {:?} block is not a public key of this kind", pem.tag());
         Ok(keys)
     }

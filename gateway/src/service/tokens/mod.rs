@@ -6,6 +6,7 @@ mod oidc;
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use doorbell_core::json::Reader;
 use doorbell_core::options::{self as config, Issuer, Secret};
 use doorbell_core::session::Verified;
 use doorbell_core::{Claims, Command, Revocations, TokenError, clock};
@@ -68,7 +69,7 @@ impl Verifier {
 
     pub fn keys_for(&self, token: &Token, jwks: &Jwks) -> Result<Keys, TokenError> {
         let id = token.key_id.clone();
-        let (location, id) = match self.issuer_of(token) {
+        let (location, id) = match self.issuer_of(token)? {
             Some(issuer) => (Location::Issuer(issuer.url.clone()), id.unwrap_or_default()),
             None if self.config.jwks_public_endpoint.is_empty() => {
                 return Ok(Keys::Known(self.keys.clone()));
@@ -84,21 +85,27 @@ impl Verifier {
 
     /// Verifies a token that is to sign a client in or subscribe it.
     pub fn verify(&self, token: &Token, keys: &[Key], unix_now: u64) -> Verified {
-        let issuer = self.issuer_of(token);
+        let issuer = self.issuer_of(token)?;
         let mut claims = self.read(token, issuer, keys, unix_now)?;
         let own_claim = issuer.map(|it| &it.user_id_claim).filter(|name| !name.is_empty());
         let user_claim = own_claim.unwrap_or(&self.config.user_id_claim);
         let is_from_provider = issuer.is_some() || !self.config.jwks_public_endpoint.is_empty();
         let is_read = is_from_provider || !user_claim.is_empty();
-        let payload: Value = is_read.then(|| token.payload()).flatten().unwrap_or_default();
+        let payload: Value =
+            if is_read { token.payload().unwrap_or_default() } else { Value::Null };
         if oidc::is_logout_token(&payload) {
             return Err(TokenError::Invalid("it is a logout token"));
         }
         claims.aliases =
             issuer.map(|it| oidc::aliases(it, &claims.user, &claims.sid)).unwrap_or_default();
         if !user_claim.is_empty() {
-            let user = payload.get(user_claim).map_or(Some(""), Value::as_str);
-            claims.user = user.ok_or(WRONG_TYPE)?.into();
+            claims.user = match payload.get(user_claim) {
+                None => "".into(),
+                Some(Value::String(id)) => id.into(),
+                // A number too large for 64 bits is rounded, and could be another user's.
+                Some(Value::Number(id)) if !id.is_f64() => id.to_string().into(),
+                Some(_) => return Err(TokenError::WrongType(user_claim.as_str().into())),
+            };
         }
         if let Some(issuer) = issuer {
             // Some providers let anyone claim any address.
@@ -133,16 +140,10 @@ impl Verifier {
         revocations: &Revocations,
         unix_now: u64,
     ) -> Result<Vec<Command>, TokenError> {
-        let issuer = self.issuer_of(token);
+        let issuer = self.issuer_of(token)?;
         let issuer = issuer.ok_or(TokenError::Invalid("its iss is not in client.token.issuers"))?;
         let claims = check_times(self.read(token, Some(issuer), keys, unix_now)?, unix_now)?;
-        oidc::logout_commands(
-            issuer,
-            &claims,
-            &token.payload().ok_or(MALFORMED)?,
-            revocations,
-            unix_now,
-        )
+        oidc::logout_commands(issuer, &claims, &token.payload()?, revocations, unix_now)
     }
 
     /// Verifies with the configured keys alone.
@@ -151,13 +152,15 @@ impl Verifier {
     }
 
     /// The provider that a token says it is from. A shared secret is never a provider's key.
-    fn issuer_of(&self, token: &Token) -> Option<&Issuer> {
+    fn issuer_of(&self, token: &Token) -> Result<Option<&Issuer>, TokenError> {
         let issuers = &self.config.issuers;
-        let claims: Claims =
-            (!issuers.is_empty() && !token.is_hmac()).then(|| token.payload())??;
+        if issuers.is_empty() || token.is_hmac() {
+            return Ok(None);
+        }
+        let claims: Claims = token.payload()?;
         // A provider has an entry for each of its audiences.
         let named = issuers.iter().filter(|it| oidc::is_named(it, &claims.iss));
-        named.max_by_key(|it| claims.aud.contains(&it.audience))
+        Ok(named.max_by_key(|it| claims.aud.contains(&it.audience)))
     }
 
     /// Checks the signature, and then audience and issuer.
@@ -175,8 +178,9 @@ impl Verifier {
             return Err(TokenError::Invalid("no configured key made its signature"));
         }
 
-        let mut claims: Box<Claims> = token.payload().ok_or(WRONG_TYPE)?;
-        claims.decode_base64().map_err(|_| WRONG_TYPE)?;
+        let mut claims: Box<Claims> = token.payload()?;
+        let not_base64 = TokenError::Invalid("its b64info or b64data is not base64");
+        claims.decode_base64().map_err(|_| not_base64)?;
         if let Some(issuer) = issuer {
             return if claims.aud.contains(&issuer.audience) {
                 Ok(claims)
@@ -209,7 +213,7 @@ impl Verifier {
         if !url.contains("{{") {
             return Some(url);
         }
-        let claims: Claims = token.payload()?;
+        let claims: Claims = token.payload().ok()?;
         for (pattern, given) in [
             (&self.config.issuer_regex, std::slice::from_ref(&claims.iss)),
             (&self.config.audience_regex, claims.aud.as_slice()),
@@ -236,7 +240,7 @@ pub struct Token {
 }
 
 impl Token {
-    pub fn parse(text: String) -> Result<Self, TokenError> {
+    pub fn parse(mut text: String) -> Result<Self, TokenError> {
         #[derive(Deserialize)]
         struct Header {
             alg: Algorithm,
@@ -244,7 +248,9 @@ impl Token {
             /// RFC 7515, section 4.1.11: extensions that must be understood. We know none.
             crit: Option<IgnoredAny>,
         }
-        match text.split_once('.').and_then(|(header, _)| decode(header)) {
+        // A token that was read from a file or a command's output has a line end.
+        text.truncate(text.trim_ascii_end().len());
+        match text.split_once('.').and_then(|(header, _)| decode(header).ok()) {
             Some(Header { alg, kid, crit: None }) => Ok(Self { text, algorithm: alg, key_id: kid }),
             _ => Err(TokenError::Invalid("it is not a JWT of a supported algorithm")),
         }
@@ -259,8 +265,9 @@ impl Token {
         matches!(self.algorithm, Algorithm::Hs256 | Algorithm::Hs384 | Algorithm::Hs512)
     }
 
-    fn payload<T: DeserializeOwned>(&self) -> Option<T> {
-        decode(self.text.rsplit_once('.')?.0.split_once('.')?.1)
+    fn payload<T: DeserializeOwned>(&self) -> Result<T, TokenError> {
+        let (signed, _) = self.text.rsplit_once('.').ok_or(MALFORMED)?;
+        decode(signed.split_once('.').ok_or(MALFORMED)?.1)
     }
 }
 
@@ -280,13 +287,15 @@ fn check_times(claims: Box<Claims>, unix_now: u64) -> Verified {
     Ok(claims)
 }
 
-fn decode<T: DeserializeOwned>(part: &str) -> Option<T> {
-    let json = BASE64_URL_SAFE_NO_PAD.decode(part).ok()?;
-    doorbell_core::json::from_object(&json).ok()
+fn decode<T: DeserializeOwned>(part: &str) -> Result<T, TokenError> {
+    let json = BASE64_URL_SAFE_NO_PAD.decode(part).map_err(|_| MALFORMED)?;
+    let reader = Reader::with_exact_names();
+    let name_claim = |claim: String| TokenError::WrongType(claim.into());
+    reader.read(&json).map_err(|_| reader.failed_member().map_or(MALFORMED, name_claim))
 }
 
 const MALFORMED: TokenError = TokenError::Invalid("it is not a JWT");
-const WRONG_TYPE: TokenError = TokenError::Invalid("a claim has the wrong type");
+
 const OTHER_AUDIENCE: TokenError = TokenError::Invalid("it is for another audience");
 /// Hashing and parsing this much takes about as long as the hand-over that it saves.
 const CHEAP_BYTES_MAX: usize = 2048;
@@ -313,7 +322,7 @@ mod tests {
             Ok(_) => "valid",
             Err(TokenError::Unavailable) => "unchecked",
             Err(TokenError::Expired(_)) => "expired",
-            Err(TokenError::Invalid(_)) => "invalid",
+            Err(TokenError::Invalid(_) | TokenError::WrongType(_)) => "invalid",
         };
         assert_eq!(outcome("new", json!({"aud": ["x", "mail"], "exp": 101}), 100), "valid");
         assert_eq!(outcome("new", json!({"aud": "mail", "exp": 100}), 100), "expired");

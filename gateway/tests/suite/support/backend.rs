@@ -22,7 +22,13 @@ impl Backend {
     /// Waits for the next call, which must be to `path`.
     #[track_caller]
     pub fn expect(&self, path: &str) -> Call {
-        let (stream, _) = wait_for(&format!("a call to {path}"), || self.0.accept().ok());
+        wait_for(&format!("a call to {path}"), || self.waiting(path))
+    }
+
+    /// Takes the next call, if there is one yet. It must be to `path`.
+    #[track_caller]
+    pub fn waiting(&self, path: &str) -> Option<Call> {
+        let (stream, _) = self.0.accept().ok()?;
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         let mut reader = BufReader::new(&stream);
         let mut head = reader.by_ref().lines().map(Result::unwrap);
@@ -35,12 +41,12 @@ impl Backend {
         }
         let mut body = vec![0; headers.get("content-length").map_or(0, |n| n.parse().unwrap())];
         reader.read_exact(&mut body).unwrap();
-        Call {
+        Some(Call {
             body: serde_json::from_slice(&body).unwrap_or_default(),
             bytes: body,
             headers,
             stream,
-        }
+        })
     }
 
     /// Whether no call is waiting to be taken.

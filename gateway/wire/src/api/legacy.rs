@@ -13,7 +13,7 @@ pub type Label = (u32, Method);
 pub fn parse(body: &[u8], reader: &Reader) -> serde_json::Result<(Vec<Label>, Vec<Command>)> {
     #[derive(Deserialize)]
     struct Envelope<'a> {
-        #[serde(default)]
+        #[serde(default, deserialize_with = "json::nullable")]
         id: u32,
         method: Option<Name>,
         #[serde(borrow)]

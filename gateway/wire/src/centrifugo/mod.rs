@@ -83,10 +83,11 @@ fn sdk_websocket(request: &Request) -> Endpoint {
     Endpoint { subprotocol, ..Endpoint::new(format, Framing::WebSocket, "GET") }
 }
 
-/// As in Centrifugo, a stream of server-sent events begins with an empty line.
+/// As in Centrifugo, a stream of server-sent events begins with an empty line. It has no CR, since
+/// the npm package `eventsource` holds back an event that comes in one piece with a CR.
 fn start_stream(arrival: &mut crate::http::Arrival) {
     if arrival.wire.framing == Framing::Sse {
-        arrival.response.extend_from_slice(b"\r\n");
+        arrival.response.push(b'\n');
     }
 }
 

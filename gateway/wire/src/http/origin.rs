@@ -22,16 +22,39 @@ impl Origins {
     pub fn new(allowed: &[String]) -> Self {
         let patterns = allowed.iter().filter(|pattern| *pattern != "*");
         let compile = |pattern: &String| {
-            WildMatchPattern::new(&pattern.trim_end_matches('/').to_ascii_lowercase())
+            WildMatchPattern::new(as_browsers_write(&pattern.to_ascii_lowercase()))
         };
         Self { patterns: patterns.map(compile).collect(), any: allowed.iter().any(|p| p == "*") }
+    }
+
+    /// Why no browser's origin can match `pattern`, if none can.
+    pub fn flaw_of(pattern: &str) -> Option<&'static str> {
+        let lower = pattern.to_ascii_lowercase();
+        let (trimmed, starts) = (as_browsers_write(&lower), |scheme| lower.starts_with(scheme));
+        if (trimmed.ends_with(":443") && !starts("http://"))
+            || (trimmed.ends_with(":80") && !starts("https://"))
+        {
+            return Some("a browser leaves out the default port");
+        }
+        let host = match pattern.split_once("://") {
+            Some((_, host)) => host,
+            None if pattern.starts_with('*') || pattern.starts_with("http*") => pattern,
+            None if pattern == "null" => return None,
+            None => return Some("it has no scheme, such as https://"),
+        };
+        let is_of_host = |mark: char| mark.is_ascii_alphanumeric() || "*-._:[]".contains(mark);
+        host.trim_end_matches('/').chars().find(|&mark| !is_of_host(mark)).map(|mark| match mark {
+            '/' => "an origin has no path",
+            '\u{80}'.. => "a browser sends such a name in its xn-- form",
+            _ => "each entry is one origin, and its only wildcard is *",
+        })
     }
 
     /// Judges a request by its `Origin` and `Host` headers. One with no origin is not a page's.
     pub fn check(&self, origin: Option<&[u8]>, host: Option<&[u8]>) -> Origin {
         let Some(origin) = origin else { return Origin::Trusted };
         let origin = String::from_utf8_lossy(origin).to_ascii_lowercase();
-        let origin = origin.trim_end_matches('/');
+        let origin = as_browsers_write(&origin);
         if self.patterns.iter().any(|pattern| pattern.matches(origin)) {
             Origin::Trusted
         } else if self.any {
@@ -42,6 +65,18 @@ impl Origins {
             Origin::Refused
         }
     }
+}
+
+/// Without a slash at its end, or the port that its scheme implies.
+fn as_browsers_write(origin: &str) -> &str {
+    let origin = origin.trim_end_matches('/');
+    let default_port = match origin.split_once("://") {
+        Some(("http", _)) => ":80",
+        Some(("https", _)) => ":443",
+        _ => "",
+    };
+    // `https://*:443` must not come to match every port.
+    origin.strip_suffix(default_port).filter(|rest| !rest.ends_with('*')).unwrap_or(origin)
 }
 
 fn is_own(origin: &str, host: &[u8]) -> bool {
@@ -69,6 +104,10 @@ mod tests {
             ("https://App.example/", "https://app.EXAMPLE", Trusted),
             ("https://app.example", "https://app.example.other.test", Refused),
             ("https://app.example", "http://gateway.example:8000", Refused),
+            ("https://app.example:443", "https://app.example", Trusted),
+            ("https://app.example:443", "https://app.example:8443", Refused),
+            ("http://app.example:443", "http://app.example", Refused),
+            ("https://app.*:443", "https://app.example:8443", Refused),
             ("https://*.example", "https://a.b.example", Trusted),
             ("* https://app.example", "https://app.example", Trusted),
             ("* https://app.example", "https://other.test", Tolerated),

@@ -22,7 +22,7 @@ pub struct Notify;
 pub(crate) fn endpoint(request: &ws_codec::Request, path: &str) -> Option<Endpoint> {
     let wants_events = || request.list("accept").any(|kind| kind.starts_with(b"text/event-stream"));
     let framing = match path {
-        "/notify" if request.header("upgrade").is_some() => Framing::WebSocket,
+        "/notify" if request.has_token("upgrade", "websocket") => Framing::WebSocket,
         "/notify" if wants_events() || request.method() == "OPTIONS" => Framing::Sse,
         "/notify" => Framing::WebSocket,
         "/notify/poll" => Framing::Poll,

@@ -51,11 +51,13 @@ fn cookie<'a>(request: &Request<'a>, options: &Options) -> Option<Cow<'a, str>> 
 }
 
 fn cursor(request: &Request, framing: Framing) -> Result<Option<Cursor>, Refusal> {
-    match (framing, request.header("last-event-id"), parameter(request, "cursor")) {
+    // Polyfills of EventSource use the query, since a header would need a preflight.
+    let in_header = request.header("last-event-id").filter(|id| !id.is_empty());
+    let in_query = || parameter(request, "lastEventId").filter(|id| !id.is_empty());
+    let last_id = in_header.map(String::from_utf8_lossy).or_else(in_query);
+    match (framing, last_id, parameter(request, "cursor")) {
         // An error would make a browser give up. An empty cursor recovers nothing, and says so.
-        (Framing::Sse, Some(id @ [_, ..]), _) => {
-            Ok(Some(str::from_utf8(id).ok().and_then(Cursor::parse).unwrap_or_default()))
-        }
+        (Framing::Sse, Some(id), _) => Ok(Some(Cursor::parse(&id).unwrap_or_default())),
         (Framing::Poll, _, Some(text)) => Cursor::parse(&text)
             .map(Some)
             .ok_or_else(|| Refusal::bad_request("cursor is not one that a poll returned")),
