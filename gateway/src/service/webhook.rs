@@ -98,20 +98,23 @@ fn read_answer(body: &[u8]) -> Result<BackendResult> {
 
     let reader = &Reader::default();
     // The parser's own message could quote the body, which is the backend's private business.
-    let undecodable = |parent: &'static str| {
+    let undecodable = |part: &'static str| {
         move |error: serde_json::Error| match (reader.failed_member(), error.column()) {
-            (Some(member), _) => anyhow!("the answer's {parent}{member} cannot be decoded"),
-            (None, 0) => anyhow!("the answer cannot be decoded: {error}"),
-            (None, column) => anyhow!("the answer cannot be decoded at column {column}"),
+            (Some(member), _) => anyhow!("in the {part}, {member} cannot be decoded"),
+            (None, 0) => anyhow!("the {part} cannot be decoded: {error}"),
+            (None, column) => anyhow!("the {part} cannot be decoded at column {column}"),
         }
     };
     // A bare `[]` may be some other route's empty list, and must not pass for consent.
-    match json::object(body).and_then(|it| reader.read_if_known(it)).map_err(undecodable(""))? {
+    match json::object(body)
+        .and_then(|it| reader.read_if_known(it))
+        .map_err(undecodable("answer"))?
+    {
         Body { disconnect: Some(disconnect), .. } => checked(disconnect).map(Err),
         Body { error: Some(error), .. } => Ok(Err(error.into())),
         Body { result: Some(result), .. } => {
             let (mut claims, rest) =
-                read_result(reader, result.get().as_bytes()).map_err(undecodable("result."))?;
+                read_result(reader, result.get().as_bytes()).map_err(undecodable("result"))?;
             claims.user = rest.user.into();
             claims.decode_base64()?;
             let content = Content {

@@ -28,6 +28,13 @@ fn config_json_is_found_only_by_centrifugos_forms() {
     let doorbell = doorbell().file("config.json", r#"{"database": "another program's"}"#);
     doorbell.run("check");
     assert_contains(&doorbell.fail("checkconfig"), "database");
+    assert_contains(&doorbell.file("doorbell.toml", "").fail("checkconfig"), "choose one of");
+}
+
+#[test]
+fn version_is_a_command_too() {
+    let version = format!("doorbell {}\n", env!("CARGO_PKG_VERSION"));
+    assert_eq!(Doorbell::new().run("version").stdout(), version);
 }
 
 #[test]

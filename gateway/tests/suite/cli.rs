@@ -54,6 +54,8 @@ fn check_prints_the_settings_in_force_and_no_secret() {
     let api = &settings["http_api"];
     assert_eq!([&api["key"], &api["keys"][0]["key"]], ["", "(hidden)"]);
     assert_eq!(settings["websocket"].get("enabled"), None, "there is no such key");
+    let saved = Doorbell::new().file("saved.json", &printed);
+    assert_contains(&saved.fail("check -c saved.json"), "put the real value in its place");
 }
 
 #[test]

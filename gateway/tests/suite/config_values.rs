@@ -196,6 +196,7 @@ fn check_names_an_origin_that_no_page_can_have() {
     for (origin, flaw) in [
         ("mail.example", "it has no scheme"),
         ("https://mail.example/inbox", "an origin has no path"),
+        ("wss://mail.example", "it is the page's"),
         ("*.example:443", "a browser leaves out the default port"),
         ("https://mail.example/*", "an origin has no path"),
         ("https://a.example,https://b.example", "each entry is one origin"),

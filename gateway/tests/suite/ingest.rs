@@ -242,6 +242,8 @@ fn body_may_be_a_list_and_a_path_may_lead_through_one() {
         send(&gateway, json!({"to": []})),
         (400, "the field \"to.0.id\" is missing\n".into())
     );
+    let (status, text) = send(&start(json!({"channel": "news"})), json!([3]));
+    assert_eq!((status, text.contains("expected a JSON object")), (400, true), "{text}");
 }
 
 #[test]

@@ -26,7 +26,7 @@ fn api_reads_null_and_an_empty_list_as_an_empty_map() {
         assert_eq!((&publication["data"], &publication["tags"]), (&json!([1, 2]), &expected));
     }
     assert!(gateway.api("info", json!([]))["result"]["nodes"].is_array());
-    let legacy = gateway.post("/api", r#"{"id":null,"method":"info","params":[]}"#);
+    let legacy = gateway.post("/api", r#"{"id":null,"method":"info","params":[ ]}"#);
     assert_contains(&legacy.text().unwrap(), "nodes");
     let subscribe = json!({"user": "ann", "channel": "news", "override": []});
     assert_eq!(gateway.api("subscribe", subscribe), json!({"result": {}}));
@@ -82,8 +82,9 @@ fn claim_of_the_wrong_type_is_named() {
 fn log_names_the_member_of_a_webhook_answer_and_not_its_value() {
     for (answer, cause) in [
         (json!({"user": "swordfish"}), r#"unknown member \"user\""#),
-        (json!({"result": {"user": 42}}), "result.user cannot be decoded"),
-        (json!({"result": {"user": "ann", "channels": "swordfish"}}), "result.channels cannot"),
+        (json!({"result": {"user": 42}}), "in the result, user cannot be decoded"),
+        (json!({"result": false}), "the result cannot be decoded"),
+        (json!({"result": {"user": "ann", "channels": "swordfish"}}), "channels cannot"),
         (json!({"error": {"code": "swordfish"}}), "error.code cannot be decoded"),
     ] {
         let backend = Backend::start();

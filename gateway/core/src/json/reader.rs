@@ -38,7 +38,8 @@ impl Reader {
     pub fn read<'a, T: Deserialize<'a>>(&self, json: &'a [u8]) -> serde_json::Result<T> {
         self.unknown.take();
         self.failed_path.take();
-        let json = if json.trim_ascii() == b"[]" { b"{}" } else { super::object(json)? };
+        let inside_list = json.trim_ascii().strip_prefix(b"[").map(<[u8]>::trim_ascii);
+        let json = if inside_list == Some(b"]") { b"{}" } else { super::object(json)? };
         let mut parser = serde_json::Deserializer::from_slice(json);
         let name_member = |error| match self.failed_member() {
             Some(member) => Error::custom(format!("{member}: {error}")),

@@ -5,10 +5,11 @@ mod manual;
 mod setup;
 mod tokens;
 
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
@@ -96,7 +97,15 @@ enum Command {
         config: PathBuf,
     },
     /// Centrifugo's form of `check`
-    Checkconfig(EitherFile),
+    Checkconfig {
+        #[command(flatten)]
+        file: EitherFile,
+        /// Show the settings in force as JSON, with secrets hidden
+        #[arg(long)]
+        print: bool,
+    },
+    /// Print the version
+    Version,
     /// Centrifugo's form of `token`
     Gentoken {
         #[command(flatten)]
@@ -126,7 +135,7 @@ struct ConfigFile {
 // Only for Centrifugo's forms, since `config.json` is as likely to be another program's.
 #[derive(Args)]
 struct EitherFile {
-    /// A TOML, YAML or JSON file [default: doorbell.toml or else config.json, if there is one]
+    /// A TOML, YAML or JSON file [default: doorbell.toml or config.json, if there is one]
     #[arg(short, long, value_name = "FILE")]
     config: Option<PathBuf>,
 }
@@ -154,7 +163,7 @@ pub fn run() -> Result<()> {
     match command {
         Serve { file, addresses } => serve(|flags| file.load(flags), addresses.over(flags)),
         Check { file, print } => setup::check(file.load(&flags)?, print),
-        Checkconfig(file) => setup::check(file.load(&flags)?, false),
+        Checkconfig { file, print } => setup::check(file.load(&flags)?, print),
         Token { user, file, ttl, channels } => {
             let keys = file.load(&flags)?.config.client.token;
             println!("{}", tokens::for_connection(&keys, &user, ttl, &channels)?);
@@ -171,6 +180,7 @@ pub fn run() -> Result<()> {
         Demo { port, bus } => demo::run(port, bus.as_deref()),
         Init { config } | Genconfig { config } => setup::init(&config),
         Completions { shell } => Ok(manual::completions(shell, Cli::command())?),
+        Version => Ok(write!(io::stdout(), "{}", Cli::command().render_version())?),
         Man => Ok(manual::man(Cli::command())?),
     }
 }
@@ -198,10 +208,12 @@ impl EitherFile {
 }
 
 fn load(path: Option<&Path>, defaults: &[&str], flags: &Flags) -> Result<Loaded> {
-    let default = defaults.iter().map(Path::new).find(|path| path.exists());
+    let found: Vec<_> = defaults.iter().map(Path::new).filter(|path| path.exists()).collect();
+    // If one were preferred, a reload or an upgrade could change files without a word.
+    ensure!(path.is_some() || found.len() < 2, "choose one of {found:?} with --config");
     let variables = std::env::vars_os()
         .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()));
-    config::load(path.or(default), variables, flags)
+    config::load(path.or(found.first().copied()), variables, flags)
 }
 
 impl Addresses {

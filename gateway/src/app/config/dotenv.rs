@@ -13,7 +13,7 @@ pub fn unread(variables: &BTreeMap<String, String>) -> Option<String> {
     let bytes = std::fs::read(Some(Path::new(".env")).filter(|path| path.is_file())?).ok()?;
     let text = String::from_utf8_lossy(&bytes);
     let names = text.trim_start_matches('\u{feff}').lines().filter_map(|line| {
-        let (name, value) = line.trim().trim_start_matches("export ").split_once('=')?;
+        let (name, value) = line.trim().trim_start_matches("export ").split_once(['=', ':'])?;
         (!value.is_empty()).then(|| name.trim())
     });
     let unset: Vec<_> =

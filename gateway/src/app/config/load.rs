@@ -50,6 +50,8 @@ pub fn load(
 mod tests {
     use std::time::Duration;
 
+    use doorbell_core::options::Secret;
+
     use super::*;
     use crate::app::config::catalog::{Catalog, flat};
     use crate::app::config::environment::Unused;
@@ -92,7 +94,7 @@ mod tests {
 
     #[test]
     fn every_default_is_within_its_range() {
-        let text = serde_json::to_string(&schema()).unwrap();
+        let text = serde_json::to_string(&schema()).unwrap().replace(Secret::HIDDEN, "a secret");
         assert!(load_text("a.json", &text, &[]).unwrap().ignored.is_empty());
     }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use anyhow::{Result, anyhow, bail, ensure};
+use doorbell_core::options::Secret;
 use regex::Regex;
 use wildmatch::WildMatch;
 
@@ -12,6 +13,10 @@ use super::environment::is_for_placeholders;
 /// The text that `key` is to have, when it was given as `text`.
 pub fn resolve(text: &str, key: &str, variables: &BTreeMap<String, String>) -> Result<String> {
     let text = expand(text, key, variables)?;
+    ensure!(
+        text != Secret::HIDDEN,
+        "{text} is what `check --print` shows for a secret; put the real value in its place"
+    );
     if is_pem(&text) {
         return Ok(text);
     }

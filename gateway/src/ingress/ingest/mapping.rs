@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
 
 use anyhow::{Context, Result, ensure};
-use doorbell_core::json::ITEMS_MAX;
+use doorbell_core::json::{self, ITEMS_MAX};
 use doorbell_core::options::Options;
 use doorbell_core::{CHANNEL_BYTES_MAX, ChannelName, Content};
 
@@ -127,7 +127,7 @@ impl Mapping {
     /// The fields to keep, each under the last name of its path, and as it was written.
     fn data(&self, item: &RawValue) -> serde_json::Result<Vec<u8>> {
         let mut kept: BTreeMap<String, Cow<RawValue>> = match &self.rules.fields[..] {
-            [] => serde_json::from_str(item.get())?,
+            [] => serde_json::from_slice(json::object(item.get().as_bytes())?)?,
             paths => paths
                 .iter()
                 .filter_map(|path| Some((last_name(path).into(), Cow::Borrowed(pick(item, path)?))))

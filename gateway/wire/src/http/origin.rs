@@ -37,6 +37,7 @@ impl Origins {
             return Some("a browser leaves out the default port");
         }
         let host = match pattern.split_once("://") {
+            Some(("ws" | "wss", _)) => return Some("it is the page's, so it begins with http"),
             Some((_, host)) => host,
             None if pattern.starts_with('*') || pattern.starts_with("http*") => pattern,
             None if pattern == "null" => return None,
