@@ -7,6 +7,8 @@ use doorbell_core::{ChannelName, Page, Position, Publication, Publish, Query, Re
 use doorbell_wire::schema::{each, handover as saved};
 use hashlink::LinkedHashMap;
 
+use crate::log::IDEMPOTENCY_TTL;
+
 pub struct Shard {
     /// The one that was published to longest ago comes first.
     histories: LinkedHashMap<ChannelName, History>,
@@ -24,6 +26,7 @@ pub type Key = (ChannelName, String);
 struct History {
     top: Position,
     publications: VecDeque<Publication>,
+    last_used: Instant,
     publications_expire: Instant,
     expires: Instant,
     /// Of the last publication that had a version.
@@ -122,14 +125,21 @@ impl Shard {
         }
     }
 
-    /// Gives up the oldest history and the oldest key. Returns whether there was either.
+    /// When the history or the key that would be evicted next was last written.
+    pub fn oldest(&self) -> Option<Instant> {
+        let of_history = self.histories.front().map(|(_, history)| history.last_used);
+        let of_key = self.keys.front().map(|(_, &(expires, _))| expires - IDEMPOTENCY_TTL);
+        of_history.into_iter().chain(of_key).min()
+    }
+
+    /// Gives up the oldest history or key. Returns whether there was one.
     pub fn evict(&mut self) -> bool {
-        let had_any = self.bytes > 0;
-        if let Some(channel) = self.histories.front().map(|(channel, _)| channel.clone()) {
-            self.forget(&channel);
+        let Some(oldest) = self.oldest() else { return false };
+        match self.histories.front().filter(|(_, history)| history.last_used == oldest) {
+            Some((channel, _)) => self.forget(&channel.clone()),
+            None => self.forget_key(),
         }
-        self.forget_key();
-        had_any
+        true
     }
 
     /// Frees all that has expired.
@@ -175,6 +185,7 @@ impl Shard {
         let history = History {
             top: Position { offset: saved.offset, epoch: saved.epoch },
             publications: each(saved.publications),
+            last_used: now,
             publications_expire: now + Duration::from_millis(saved.publications_ms),
             expires: now + Duration::from_millis(saved.position_ms),
             version: (saved.version, saved.version_epoch),
@@ -193,10 +204,13 @@ impl Shard {
     /// Makes sure that a channel has a history, and that it is the last to be evicted.
     fn open(&mut self, channel: &str, now: Instant) {
         self.expire(channel, now);
-        if self.histories.to_back(channel).is_none() {
+        if let Some(history) = self.histories.to_back(channel) {
+            history.last_used = now;
+        } else {
             let history = History {
                 top: Position { offset: 0, epoch: self.epoch },
                 publications: VecDeque::with_capacity(1),
+                last_used: now,
                 publications_expire: now,
                 expires: now,
                 version: Default::default(),

@@ -3,8 +3,8 @@
 mod history;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
@@ -24,15 +24,18 @@ pub struct MemoryLog {
     shards: Box<[Mutex<Shard>]>,
     bytes: AtomicUsize,
     bytes_max: usize,
-    /// The shard that gives something up next.
-    next_to_evict: AtomicUsize,
+    /// Each shard's [`Shard::oldest`], in nanoseconds from `started`, so that finding the oldest of
+    /// all takes no lock.
+    oldest: [AtomicU64; SHARDS],
+    started: Instant,
 }
 
 impl MemoryLog {
     /// Beyond `bytes_max`, the histories that have been quiet longest are forgotten.
     pub(crate) fn new(shared: Arc<Shared>, bytes_max: usize, metrics: Arc<Metrics>) -> Self {
         let shards = (0..SHARDS).map(|_| Mutex::new(Shard::new())).collect();
-        Self { shared, metrics, shards, bytes: 0.into(), bytes_max, next_to_evict: 0.into() }
+        let (oldest, started) = ([EMPTY; SHARDS].map(AtomicU64::new), Instant::now());
+        Self { shared, metrics, shards, bytes: 0.into(), bytes_max, oldest, started }
     }
 
     /// Frees what has expired, a shard at a time, for ever.
@@ -105,7 +108,7 @@ impl MemoryLog {
 
     fn make_room(&self) {
         while self.bytes.load(Relaxed) > self.bytes_max {
-            let shard = self.next_to_evict.fetch_add(1, Relaxed) % SHARDS;
+            let shard = (0..SHARDS).min_by_key(|&it| self.oldest[it].load(Relaxed)).unwrap_or(0);
             self.metrics.history_evictions.inc_by(self.change(shard, Shard::evict).into());
         }
     }
@@ -141,12 +144,14 @@ impl MemoryLog {
         })
     }
 
-    /// Runs `work` on a shard, and keeps the total of bytes true.
+    /// Runs `work` on a shard, and keeps `bytes` and `oldest` true.
     fn change<T>(&self, shard: usize, work: impl FnOnce(&mut Shard) -> T) -> T {
         let mut histories = self.shards[shard].lock();
         let before = histories.bytes();
         let result = work(&mut histories);
         self.bytes.fetch_add(histories.bytes().wrapping_sub(before), Relaxed);
+        let oldest = histories.oldest().map_or(EMPTY, |at| (at - self.started).as_nanos() as u64);
+        self.oldest[shard].store(oldest, Relaxed);
         result
     }
 
@@ -177,4 +182,6 @@ impl Log for MemoryLog {
 }
 
 const SHARDS: usize = 64;
+/// In `oldest`, for a shard that has nothing to give up.
+const EMPTY: u64 = u64::MAX;
 const SWEEP_INTERVAL: Duration = Duration::from_millis(250);

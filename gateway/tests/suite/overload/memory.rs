@@ -192,6 +192,19 @@ fn replay_that_will_be_refused_is_not_fetched() {
 }
 
 #[test]
+fn full_history_forgets_the_channels_that_have_been_quiet_longest() {
+    let node = Watched::start(json!({"limits.history_bytes": MIB}));
+    let name = |number| format!("kept:{number}");
+    (0..60).for_each(|number| node.gateway.publish(&name(number), "x".repeat(60_000)));
+    let is_kept = |&number: &u32| {
+        let page = node.gateway.api("history", json!({"channel": name(number), "limit": 0}));
+        page["result"]["offset"] == 1
+    };
+    let kept: Vec<_> = (0..60).filter(is_kept).collect();
+    assert_eq!(kept, (43..60).collect::<Vec<_>>());
+}
+
+#[test]
 fn one_api_call_takes_a_bounded_share() {
     let node = Watched::start(
         json!({"limits.history_bytes": 16 * MIB, "limits.pending_event_bytes": 8 * MIB}),
