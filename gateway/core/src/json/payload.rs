@@ -21,7 +21,10 @@ pub fn is_not_json(payload: &[u8]) -> bool {
 pub fn or_base64(plain: &Payload, encoded: &str) -> Result<Payload, base64::DecodeError> {
     match encoded {
         "" => Ok(plain.clone()),
-        _ => Ok(BASE64_STANDARD.decode(encoded.replace(['\r', '\n'], ""))?.into()),
+        _ if encoded.contains('\n') || encoded.contains('\r') => {
+            Ok(BASE64_STANDARD.decode(encoded.replace(['\r', '\n'], ""))?.into())
+        }
+        _ => Ok(BASE64_STANDARD.decode(encoded)?.into()),
     }
 }
 

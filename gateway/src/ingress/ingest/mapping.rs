@@ -7,7 +7,6 @@ use anyhow::{Context, Result, ensure};
 use doorbell_core::json::{self, ITEMS_MAX};
 use doorbell_core::options::Options;
 use doorbell_core::{CHANNEL_BYTES_MAX, ChannelName, Content};
-
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 use wildmatch::WildMatch;

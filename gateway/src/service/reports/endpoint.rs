@@ -81,6 +81,7 @@ impl Reporter {
             };
             let result = self.post(&batch, bytes > 0).await;
             if result.as_ref().is_ok_and(|it| it.status().is_success()) {
+                self.backend.metrics.reports_sent.inc_by(batch.reports.len() as u64);
                 self.reports.confirm(&batch);
                 (bytes, delay) = ((2 * bytes).clamp(1, BATCH_BYTES), RETRY_MIN);
                 continue;
@@ -133,11 +134,7 @@ impl Reporter {
                 )
                 .body(body)
         };
-        let response = self.backend.outbound.call(options.reports.timeout, false, request).await?;
-        if response.status().is_success() {
-            self.backend.metrics.reports_sent.inc_by(batch.reports.len() as u64);
-        }
-        Ok(response)
+        self.backend.outbound.call(options.reports.timeout, false, request).await
     }
 }
 

@@ -71,24 +71,25 @@ impl Origins {
 /// Without a slash at its end, or the port that its scheme implies.
 fn as_browsers_write(origin: &str) -> &str {
     let origin = origin.trim_end_matches('/');
-    let default_port = match origin.split_once("://") {
-        Some(("http", _)) => ":80",
-        Some(("https", _)) => ":443",
-        _ => "",
-    };
+    let default_port = authority_and_default_port(origin).map_or("", |(_, port)| port);
     // `https://*:443` must not come to match every port.
     origin.strip_suffix(default_port).filter(|rest| !rest.ends_with('*')).unwrap_or(origin)
 }
 
 fn is_own(origin: &str, host: &[u8]) -> bool {
-    let (authority, default_port) = match origin.split_once("://") {
-        Some(("http", authority)) => (authority, b":80".as_slice()),
-        Some(("https", authority)) => (authority, b":443".as_slice()),
-        _ => return false,
-    };
-    let authority = authority.as_bytes();
+    let Some((authority, default_port)) = authority_and_default_port(origin) else { return false };
     let authority = authority.strip_suffix(default_port).unwrap_or(authority);
-    host.strip_suffix(default_port).unwrap_or(host).eq_ignore_ascii_case(authority)
+    let host = host.strip_suffix(default_port.as_bytes()).unwrap_or(host);
+    host.eq_ignore_ascii_case(authority.as_bytes())
+}
+
+/// `None` unless the scheme is HTTP or HTTPS.
+fn authority_and_default_port(origin: &str) -> Option<(&str, &'static str)> {
+    match origin.split_once("://")? {
+        ("http", authority) => Some((authority, ":80")),
+        ("https", authority) => Some((authority, ":443")),
+        _ => None,
+    }
 }
 
 #[cfg(test)]
