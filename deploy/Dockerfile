@@ -1,7 +1,8 @@
 # From the top of the checkout: docker build --file deploy/Dockerfile --tag doorbell .
 FROM rust:1.95-bookworm AS build
-# Cargo features, such as "grpc mongodb".
-ARG FEATURES=""
+ARG FEATURES="grpc kafka mongodb postgresql"
+# Kafka's client is built with CMake.
+RUN apt-get update && apt-get install --yes --no-install-recommends cmake
 WORKDIR /source
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
@@ -10,8 +11,9 @@ RUN --mount=type=cache,target=/usr/local/cargo/registry \
     && install --strip target/release/doorbell /usr/bin/doorbell
 
 FROM debian:bookworm-slim
-# The roots by which webhooks, key servers and brokers are verified.
-COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
+# The roots by which webhooks, key servers and brokers are verified, and the TLS of Kafka's client.
+RUN apt-get update && apt-get install --yes --no-install-recommends ca-certificates libssl3 \
+    && rm -r /var/lib/apt/lists/*
 COPY --from=build /usr/bin/doorbell /usr/bin/
 # The default state_dir, where revocations outlive a restart. A new volume gets this owner and mode.
 ENV STATE_DIRECTORY=/var/lib/doorbell

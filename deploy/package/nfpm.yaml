@@ -26,12 +26,12 @@ scripts:
   preremove: deploy/package/preremove.sh
   postremove: deploy/package/postremove.sh
 
-# procps and util-linux have the unit's kill, ps and pgrep.
+# procps and util-linux have the unit's kill, ps and pgrep. Kafka's client uses OpenSSL and zlib.
 overrides:
   deb:
-    depends: ["libc6 (>= ${GLIBC})", libgcc-s1, ca-certificates, procps, systemd]
+    depends: ["libc6 (>= ${GLIBC})", libgcc-s1, libssl3, zlib1g, ca-certificates, procps, systemd]
   rpm:
-    depends: ["glibc >= ${GLIBC}", libgcc, ca-certificates, procps-ng, util-linux, systemd]
+    depends: ["glibc >= ${GLIBC}", libgcc, "libssl.so.3()(64bit)", "libz.so.1()(64bit)", ca-certificates, procps-ng, util-linux, systemd]
 
 rpm:
   # The default is the name of the machine that built it.

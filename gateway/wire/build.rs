@@ -5,7 +5,7 @@ use prost_types::field_descriptor_proto::Type;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=../proto");
-    let files = protox::compile(["handover.proto", "status.proto"], ["../proto"])?;
+    let files = protox::compile(["handover.proto", "proxy.proto", "status.proto"], ["../proto"])?;
     let mut config = prost_build::Config::new();
     config.btree_map(["."]).bytes(["."]).include_file("schema.rs");
     for oneof in ["Push.body", "Reply.body"] {

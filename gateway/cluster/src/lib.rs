@@ -12,6 +12,7 @@ pub mod options;
 pub mod record;
 pub mod redis;
 pub mod reports;
+pub mod tls;
 
 mod bus_log;
 mod cached;

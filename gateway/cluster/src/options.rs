@@ -1,6 +1,6 @@
 //! The sections `bus` and `engine`, and the keys that say where a broker is, which consumers share.
 
-use doorbell_core::options::{Secret, read_pem};
+use doorbell_core::options::{ClientTls, Secret};
 use doorbell_core::section;
 use serde::{Deserialize, Serialize};
 
@@ -56,8 +56,8 @@ section! {
         user: String,
         password: Secret,
         db: u32,
-        tls: Tls,
-        sentinel_tls: Tls,
+        tls: RedisTls,
+        sentinel_tls: RedisTls,
     }
 
     Nats {
@@ -69,10 +69,11 @@ section! {
         username: String,
         password: Secret,
         token: Secret,
-        tls: Tls,
+        tls: ClientTls,
     }
 
-    Tls {
+    /// The part of [`ClientTls`] that the Redis library can be given.
+    RedisTls {
         enabled: bool,
         /// A path, or the PEM text. Empty means the system's certificates.
         server_ca_pem: String,
@@ -89,14 +90,6 @@ impl Bus {
     pub fn is_on(&self) -> bool {
         !self.url.is_empty()
             || self.redis.cluster_address.len() + self.redis.sentinel_address.len() > 0
-    }
-}
-
-impl Tls {
-    /// The authorities to trust, in PEM, unless they are the system's.
-    pub(crate) fn authorities(&self) -> anyhow::Result<Option<Vec<u8>>> {
-        let pem = Some(&self.server_ca_pem).filter(|pem| !pem.is_empty());
-        anyhow::Context::context(pem.map(|pem| read_pem(pem)).transpose(), "server_ca_pem")
     }
 }
 

@@ -17,12 +17,14 @@ use crate::{Coalescer, MemoryLog};
 
 /// An event as a `NodeMessage`.
 pub fn body(event: Event) -> Vec<u8> {
+    let wants_delta = event.publication().is_some_and(|it| it.wants_delta);
     let body = Some(match event.kind {
         EventKind::Publication(publication) => Body::Publication(publication.into()),
         EventKind::Join(info) => Body::Join(PresenceChange { info: Some((*info).into()) }),
         EventKind::Leave(info) => Body::Leave(PresenceChange { info: Some((*info).into()) }),
     });
-    NodeMessage { channel: event.channel.into(), body, ..NodeMessage::default() }.encode_to_vec()
+    NodeMessage { channel: event.channel.into(), body, wants_delta, ..NodeMessage::default() }
+        .encode_to_vec()
 }
 
 /// The event in a `NodeMessage`. It is copied, so that it keeps no read buffer alive.
@@ -30,10 +32,13 @@ pub fn event(body: &[u8], offset: u64) -> Result<Event> {
     into_event(NodeMessage::decode(body)?, offset)
 }
 
-fn into_event(NodeMessage { channel, body, .. }: NodeMessage, offset: u64) -> Result<Event> {
+fn into_event(message: NodeMessage, offset: u64) -> Result<Event> {
+    let NodeMessage { channel, body, wants_delta, .. } = message;
     let info = |change: PresenceChange| Box::new(change.info.unwrap_or_default().into());
     let kind = match body {
-        Some(Body::Publication(it)) => EventKind::Publication(Publication { offset, ..it.into() }),
+        Some(Body::Publication(it)) => {
+            EventKind::Publication(Publication { offset, wants_delta, ..it.into() })
+        }
         Some(Body::Join(change)) => EventKind::Join(info(change)),
         Some(Body::Leave(change)) => EventKind::Leave(info(change)),
         _ => bail!("a record with a channel holds no event"),

@@ -182,11 +182,11 @@ impl Cluster {
 
 fn bus_broker(bus: &Bus) -> Result<Box<dyn Broker>> {
     let url = bus.url.clone();
-    Ok(match url.expose().split_once("://") {
-        Some(("nats" | "tls", _)) => {
+    Ok(match url.expose().split_once("://").map(|(scheme, _)| scheme) {
+        Some("nats" | "tls") => {
             nats::Connector::new(&Nats { url, ..bus.nats.clone() })?.into_broker(None)
         }
-        found if url.is_empty() || matches!(found, Some(("redis" | "rediss", _))) => {
+        scheme if url.is_empty() || scheme.is_some_and(|it| it.starts_with("redis")) => {
             redis::Connector::new(&bus.redis())?.into_broker(None)
         }
         _ => bail!("it must look like nats://HOST:PORT or redis://HOST:PORT"),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::options::Options;
 use crate::{
-    CHANNEL_BYTES_MAX, ChannelName, Claims, Content, Disconnect, Error, GivenPosition,
+    CHANNEL_BYTES_MAX, ChannelName, Claims, Content, Disconnect, Error, GivenPosition, Glob,
     HistoryRequest, Payload, Revocation,
 };
 
@@ -122,6 +122,11 @@ impl Command {
             }
             Self::UserStatus(users) => users.iter().try_for_each(|user| check_user(user))?,
             Self::Connections(user) | Self::Journal(user, _) => check_user(user)?,
+            Self::Channels(pattern) if Glob::new(pattern).is_none() => {
+                let cause =
+                    "the pattern has a bracket or a brace that is not closed, or is too long";
+                return Err(Error::invalid(cause));
+            }
             Self::Resync(channel) => _ = options.checked_namespace(channel)?,
             Self::RemoveHistory(channel) => _ = options.required_retention(channel)?,
             _ => {}

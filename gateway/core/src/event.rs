@@ -42,6 +42,8 @@ pub struct Publication {
     pub id: Option<EventId>,
     /// If it was held, how many events it stands for, itself included.
     pub coalesced: u32,
+    /// Its publisher lets it go as a patch, to those who take deltas.
+    pub wants_delta: bool,
 }
 
 /// What other clients are shown of a client.
@@ -59,7 +61,7 @@ pub struct Content {
     pub publication: Publication,
     /// The data has been through a JSON parser, so it need not be checked again.
     pub is_known_json: bool,
-    /// Why its request could not be read, if it could not. It is then refused for each channel.
+    /// Why its request could not be read, if it could not. It is then refused, and its channels can be told.
     pub flaw: Option<Box<str>>,
     pub skip_history: bool,
     pub idempotency_key: String,

@@ -52,7 +52,7 @@ impl Headers {
 
     /// Static headers, overridden by emulated ones, overridden by real ones.
     pub fn for_proxy(&self, proxy: &Proxy) -> HeaderMap {
-        let fixed = proxy.http.static_headers.iter();
+        let fixed = proxy.static_headers().into_iter();
         let mut headers: HeaderMap =
             fixed.filter_map(|(name, value)| pair(name, value.expose().as_bytes())).collect();
         let kinds = [(&self.emulated, &proxy.emulated_headers), (&self.real, &proxy.http_headers)];

@@ -7,6 +7,7 @@
 
 pub mod alias;
 pub mod clock;
+pub mod delta;
 pub mod headers;
 pub mod hub;
 pub mod journal;
@@ -23,22 +24,26 @@ mod command;
 mod cursor;
 mod error;
 mod event;
+mod glob;
 mod history;
 mod ids;
 mod outcome;
 mod receipt;
 mod revocations;
+mod tag_filter;
 
 pub use claims::*;
 pub use command::*;
 pub use cursor::Cursor;
 pub use error::*;
 pub use event::*;
+pub use glob::Glob;
 pub use history::*;
 pub use ids::{ClientId, Ids, NodeIdentity, is_valid_ticket};
 pub use outcome::*;
 pub use receipt::*;
 pub use revocations::{Revocation, Revocations};
+pub use tag_filter::{FilterNode, TagFilter};
 
 /// Logs as `tracing`'s macro of that level does, but at most 20 lines a second from this place. It
 /// is for whatever a peer can cause at will. The metrics count every occurrence.

@@ -46,9 +46,10 @@ impl Settings {
         let service = service::Options {
             connection_tokens: Verifier::new(&client.token, "client.token")?,
             subscription_tokens: own_keys.transpose()?,
+            webhook_clients: service::WebhookClients::new(&core)?,
             node_name: config.node_name(),
         };
-        ingress::ingest::check(&ingest, &core)?;
+        let ingest = ingress::ingest::entries(ingest, &core)?;
         let ingress = Arc::new(ingress::Options { http_api, grpc_api, ingest });
 
         let webhooks = core.later_proxies().chain(core.connect_proxy());

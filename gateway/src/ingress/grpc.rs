@@ -7,7 +7,7 @@ use axum::body::to_bytes;
 use axum::extract::{DefaultBodyLimit, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
-use bytes::{Buf, BufMut, Bytes};
+use bytes::Bytes;
 use doorbell_core::json::ITEMS_MAX;
 use doorbell_core::{Error, throttled};
 use doorbell_wire::api::{self, Method, grpc};
@@ -15,7 +15,6 @@ use http::request::Parts;
 use prost::Message;
 use tokio::net::TcpListener;
 use tonic::body::Body;
-use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 use tonic::server::Grpc;
 use tonic::transport::server::{Server, TcpIncoming};
 use tonic::{Code, Status};
@@ -24,6 +23,7 @@ use tower::service_fn;
 use super::Ingress;
 use super::keys::Access;
 use super::options::ErrorMode;
+use crate::service::Verbatim;
 
 /// Answers calls until `stop`. It then tells callers to reconnect, and ends when they have left.
 pub async fn serve(listener: TcpListener, ingress: Ingress, stop: impl Future<Output = ()>) {
@@ -140,43 +140,6 @@ fn status_of(error: Error) -> Status {
     };
     let message = error.message.clone();
     Status::with_details(code, message, grpc::error_details(code.into(), error).into())
-}
-
-/// Leaves messages as bytes, so that one service serves every method.
-struct Verbatim;
-
-impl Codec for Verbatim {
-    type Encode = Vec<u8>;
-    type Decode = Bytes;
-    type Encoder = Self;
-    type Decoder = Self;
-
-    fn encoder(&mut self) -> Self {
-        Self
-    }
-
-    fn decoder(&mut self) -> Self {
-        Self
-    }
-}
-
-impl Encoder for Verbatim {
-    type Item = Vec<u8>;
-    type Error = Status;
-
-    fn encode(&mut self, message: Vec<u8>, buffer: &mut EncodeBuf<'_>) -> Result<(), Status> {
-        buffer.put_slice(&message);
-        Ok(())
-    }
-}
-
-impl Decoder for Verbatim {
-    type Item = Bytes;
-    type Error = Status;
-
-    fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<Bytes>, Status> {
-        Ok(Some(buffer.copy_to_bytes(buffer.remaining())))
-    }
 }
 
 const SERVICE_PATH: &str = "/centrifugal.centrifugo.api.CentrifugoApi/";

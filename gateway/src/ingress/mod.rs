@@ -9,8 +9,8 @@ pub mod grpc;
 pub mod ingest;
 mod keys;
 pub mod logout;
+mod mapping;
 pub mod options;
-mod template;
 
 use std::sync::Arc;
 
@@ -42,6 +42,8 @@ doorbell_core::metrics! {
     consumed: Counter,
     /// Messages from durable sources that were passed over as invalid.
     consumer_invalid: Counter,
+    /// Messages from durable sources that held no event, as when a filter ruled it out.
+    consumer_filtered: Counter,
     /// Times that the engine failed a consumer's message, which is then tried again.
     consumer_retries: Counter,
     /// Times that a consumer could not reach its broker, or had to start over.

@@ -12,7 +12,7 @@ use super::tokens::{Jwks, KeyRing, Keys, Token, Verifier};
 use super::{Metrics, Options};
 
 pub struct Backend {
-    options: Current<Options>,
+    pub(super) options: Current<Options>,
     jwks: Jwks,
     pub(super) outbound: Outbound,
     pub(super) metrics: Arc<Metrics>,

@@ -68,11 +68,13 @@ impl Executor {
                 results.push(Box::pin(self.execute_within_limits(command, &mut read)).await);
                 continue;
             };
-            for channel in channels {
+            // A request that could not be read fails once, and not for each of its channels.
+            let is_broadcast = matches!(command, Command::Broadcast(..)) && content.flaw.is_none();
+            for channel in channels.iter().take(if is_broadcast { usize::MAX } else { 1 }) {
                 let publish = Publish::new(channel, content, &options);
                 run.checks.push(publish.map(|publish| run.batch.push(publish)));
             }
-            run.commands.push(matches!(command, Command::Broadcast(..)).then_some(channels.len()));
+            run.commands.push(is_broadcast.then_some(channels.len()));
         }
         self.publish_run(run, &mut results).await;
         // A caller hears of success only once its revocations are on disk. They share one write.

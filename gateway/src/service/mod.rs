@@ -13,6 +13,8 @@ mod state;
 mod this_node;
 pub mod tokens;
 mod users;
+#[cfg(feature = "grpc")]
+mod verbatim;
 mod webhook;
 
 pub use backend::Backend;
@@ -23,11 +25,15 @@ pub use gate::{Inside, PassOn};
 pub use reports::{Pause, Reporter, signing_key};
 pub use state::{Folder, SavedRevocations};
 pub use this_node::ThisNode;
+#[cfg(feature = "grpc")]
+pub use verbatim::Verbatim;
+pub use webhook::WebhookClients;
 
 pub struct Options {
     pub connection_tokens: tokens::Verifier,
     /// Set where subscription tokens have keys of their own.
     pub subscription_tokens: Option<tokens::Verifier>,
+    pub webhook_clients: WebhookClients,
     pub node_name: String,
 }
 

@@ -3,8 +3,9 @@
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use reqwest::{Client, RequestBuilder};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use http::StatusCode;
+use reqwest::{Client, ClientBuilder, RequestBuilder};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use url::Url;
 
@@ -17,6 +18,8 @@ pub struct Outbound {
     strangers: Turns,
     calls_max: usize,
 }
+
+pub type Response = http::Response<Vec<u8>>;
 
 struct Turns {
     in_flight: Semaphore,
@@ -43,38 +46,29 @@ impl Outbound {
     }
 
     /// Makes one request, with no retry and no redirect, and reads the whole response.
-    ///
-    /// It waits for its turn for up to `timeout`, and then has all of `timeout` again. A call that
-    /// was sent with less would load the backend for an answer that nobody stays for.
     pub async fn call(
         &self,
         timeout: Duration,
         is_for_stranger: bool,
         request: impl FnOnce(&Client) -> RequestBuilder,
-    ) -> Result<http::Response<Vec<u8>>> {
+    ) -> Result<Response> {
+        self.in_turn(timeout, is_for_stranger, async { fetch(request(self.client()?)).await }).await
+    }
+
+    /// Waits for a turn for up to `timeout`, and then gives `call` all of `timeout` again. A call
+    /// that was sent with less would load the backend for an answer that nobody stays for.
+    pub async fn in_turn<T>(
+        &self,
+        timeout: Duration,
+        is_for_stranger: bool,
+        call: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
         let turns = async {
             let share = if is_for_stranger { Some(self.strangers.take().await?) } else { None };
             anyhow::Ok((share, self.all.take().await?))
         };
         let late = || format!("not sent: limits.webhook_calls was reached for {timeout:?}");
         let _turns = tokio::time::timeout(timeout, turns).await.with_context(late)??;
-        let call = async {
-            // An error's URL may hold a password.
-            let mut response =
-                request(self.client()?).send().await.map_err(reqwest::Error::without_url)?;
-            let mut whole = http::Response::new(Vec::new());
-            *whole.status_mut() = response.status();
-            whole.extensions_mut().insert(response.url().clone());
-            *whole.headers_mut() = std::mem::take(response.headers_mut());
-            while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
-                whole.body_mut().extend_from_slice(&chunk);
-                ensure!(
-                    whole.body().len() <= BODY_BYTES_MAX,
-                    "the body is over {BODY_BYTES_MAX} bytes"
-                );
-            }
-            Ok(whole)
-        };
         tokio::time::timeout(timeout, call)
             .await
             .context(format!("no answer within {timeout:?}"))?
@@ -85,17 +79,52 @@ impl Outbound {
     }
 
     /// Made at the first call, since it loads the system's certificates and many nodes never call.
-    fn client(&self) -> Result<&Client> {
-        let build = || {
-            let builder = Client::builder().user_agent(USER_AGENT);
-            builder.redirect(reqwest::redirect::Policy::none()).no_proxy().build()
-        };
-        self.client.get_or_init(build).as_ref().map_err(|it| anyhow!("no HTTP client: {it:?}"))
+    pub fn client(&self) -> Result<&Client> {
+        let client = self.client.get_or_init(|| builder().http1_only().build());
+        client.as_ref().map_err(|it| anyhow!("no HTTP client: {it:?}"))
     }
 }
 
+/// What every client of ours starts from.
+pub fn builder() -> ClientBuilder {
+    Client::builder().user_agent(USER_AGENT).redirect(reqwest::redirect::Policy::none()).no_proxy()
+}
+
+/// Sends a request to `url`, and again to where it is redirected by a status that `follows` takes,
+/// as long as the scheme, the host and the port stay the same. Returns the last response.
+pub async fn fetch_following(
+    url: &str,
+    follows: impl Fn(StatusCode) -> bool,
+    request: impl Fn(Url) -> RequestBuilder,
+) -> Result<Response> {
+    let mut url = Url::parse(url)?;
+    for _ in 0..=REDIRECTS_MAX {
+        let response = fetch(request(url.clone())).await?;
+        let next = redirect(&response).filter(|next| next.origin() == url.origin());
+        let Some(next) = next.filter(|_| follows(response.status())) else { return Ok(response) };
+        // The client has taken any password out of the URL that it reports.
+        url.set_path(next.path());
+        url.set_query(next.query());
+    }
+    bail!("there are more than {REDIRECTS_MAX} redirects")
+}
+
+async fn fetch(request: RequestBuilder) -> Result<Response> {
+    // An error's URL may hold a password.
+    let mut response = request.send().await.map_err(reqwest::Error::without_url)?;
+    let mut whole = Response::new(Vec::new());
+    *whole.status_mut() = response.status();
+    whole.extensions_mut().insert(response.url().clone());
+    *whole.headers_mut() = std::mem::take(response.headers_mut());
+    while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
+        whole.body_mut().extend_from_slice(&chunk);
+        ensure!(whole.body().len() <= BODY_BYTES_MAX, "the body is over {BODY_BYTES_MAX} bytes");
+    }
+    Ok(whole)
+}
+
 /// Where a response redirects to, if it does.
-pub fn redirect<B>(response: &http::Response<B>) -> Option<Url> {
+fn redirect<B>(response: &http::Response<B>) -> Option<Url> {
     let location = response.headers().get(http::header::LOCATION)?.to_str().ok()?;
     let asked: &Url = response.extensions().get()?;
     asked.join(location).ok().filter(|_| response.status().is_redirection())
@@ -120,4 +149,6 @@ pub fn failure<B>(response: &http::Response<B>) -> anyhow::Error {
 /// Firewalls refuse a request that has none. A browser's own is sent instead where it is forwarded.
 const USER_AGENT: &str = concat!("Doorbell/", env!("CARGO_PKG_VERSION"));
 const WAITING_MAX: usize = 16 * 1024;
-const BODY_BYTES_MAX: usize = 4 << 20;
+const REDIRECTS_MAX: usize = 3;
+/// After any decompression.
+pub const BODY_BYTES_MAX: usize = 4 << 20;

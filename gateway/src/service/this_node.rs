@@ -7,11 +7,10 @@ use doorbell_cluster::Sink;
 use doorbell_core::hub::Hub;
 use doorbell_core::options::{self as core, Current};
 use doorbell_core::session::Shared;
-use doorbell_core::{Command, Error, Forward, NodeInfo, Report, Revocation, clock};
+use doorbell_core::{Command, Error, Forward, Glob, NodeInfo, Report, Revocation, clock};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
 use tokio::time::{sleep, timeout};
-use wildmatch::WildMatch;
 
 use super::{Options, SavedRevocations, users};
 
@@ -129,11 +128,14 @@ async fn census(walk: impl FnOnce() -> Report + Send + 'static) -> Result<Report
 
 /// It stops at one more than the most that a result may have.
 fn channels(hub: &Hub, pattern: &str) -> Report {
-    let pattern = WildMatch::new(if pattern.is_empty() { "*" } else { pattern });
+    let pattern = Glob::new(if pattern.is_empty() { "*" } else { pattern });
     let mut report = Report::default();
     hub.for_each_channel(|name, members| {
         let is_listed = Hub::unlisted_owner(name).is_none();
-        if report.channels.len() <= CHANNELS_MAX && is_listed && pattern.matches(name) {
+        if report.channels.len() <= CHANNELS_MAX
+            && is_listed
+            && pattern.as_ref().is_some_and(|it| it.matches(name))
+        {
             report.channels.insert(name.into(), members);
         }
     });

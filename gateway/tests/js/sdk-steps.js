@@ -87,7 +87,7 @@ export const steps = {
     await host.equal(error, { code: 1001, message: "no such call" });
   },
 
-  async "a cut is recovered from, unless history is too short"({ host, member, encode, decode }) {
+  async "a cut is recovered from, unless history is too short"({ host, member, encode, decode, whileCut }) {
     const ann = await member("ann", "room:recovery", host.relayPort);
     const bob = await member("bob", "room:recovery");
     /** @param {number[]} numbers */
@@ -95,16 +95,7 @@ export const steps = {
       for (const n of numbers) await bob.subscription.publish(encode({ n }));
     };
     /** @param {number[]} numbers */
-    const miss = async (numbers) => {
-      const before = ann.subscribes.length;
-      await host.setCut(true);
-      await until(() => ann.subscription.state === "subscribing");
-      await publish(numbers);
-      await host.setCut(false);
-      await until(() => ann.subscribes.length > before);
-      const { wasRecovering, recovered } = ann.subscribes[before];
-      return { wasRecovering, recovered };
-    };
+    const miss = (numbers) => whileCut(ann, () => publish(numbers));
     await publish([1]);
     await until(() => ann.publications.length > 0);
     await host.equal(await miss([2, 3]), { wasRecovering: true, recovered: true });
@@ -112,6 +103,53 @@ export const steps = {
     await publish([10]);
     await until(() => ann.publications.length >= 4);
     await host.equal(ann.publications.map(({ data }) => decode(data).n), [1, 2, 3, 10]);
+  },
+
+  async "a filter picks events, live and on recovery"({ host, member, encode, decode, whileCut }) {
+    /** @type {import("centrifuge").FilterNode} */
+    const tagsFilter = {
+      op: "and",
+      nodes: [
+        { key: "ticker", cmp: "in", vals: ["BELL", "DOOR"] },
+        { key: "price", cmp: "gte", val: "99.5" },
+      ],
+    };
+    const ann = await member("ann", "quotes:filter", host.relayPort, { tagsFilter });
+    const bob = await member("bob", "quotes:filter");
+    /** @param {string[]} quotes */
+    const publish = async (...quotes) => {
+      for (const [ticker, price] of quotes.map((quote) => quote.split(" "))) {
+        await bob.subscription.publish(encode({ price, tags: { ticker, price } }));
+      }
+    };
+    await publish("BELL 9", "BELL 100", "GONG 101");
+    await until(() => ann.publications.length > 0);
+    const back = await whileCut(ann, () => publish("DOOR 102", "DOOR 99.49", "GONG 103"));
+    await host.equal(back, { wasRecovering: true, recovered: true });
+    await publish("GONG 104", "BELL 99.50");
+    await until(() => ann.publications.length >= 3);
+    await host.equal(ann.publications.map(({ data }) => decode(data).price), ["100", "102", "99.50"]);
+  },
+
+  async "deltas restore each payload, live and on recovery"({ host, member, encode, decode, whileCut }) {
+    const ann = await member("ann", "quotes:delta", host.relayPort, { delta: "fossil" });
+    const bob = await member("bob", "quotes:delta");
+    // Neighbours share all but the last byte of a character.
+    const payloads = [..."🔔🔕🔖🔗🔘🔙"].map((mark) => ({ text: `${'é"\n'.repeat(30)}${mark}${"ü".repeat(50)}` }));
+    /** @param {unknown[]} some */
+    const publish = async (some) => {
+      for (const payload of some) await bob.subscription.publish(encode(payload));
+    };
+    await publish(payloads.slice(0, 2));
+    await until(() => ann.publications.length === 2);
+    await whileCut(ann, () => publish(payloads.slice(2, 5)));
+    await publish(payloads.slice(5));
+    for (const { publications } of [ann, bob]) {
+      await until(() => publications.length >= payloads.length);
+      await host.equal(publications.map(({ data }) => decode(data)), payloads);
+    }
+    // Only the first of all, and the first that was recovered, come whole.
+    await host.equal(ann.subscription.deltaStats().numDeltaPayloads, 4);
   },
 
   async "a private channel and a bad token are refused for good"({ host, connect, create }) {
@@ -176,9 +214,26 @@ class World {
   /**
    * @param {string} user
    * @param {string} channel
+   * @param {Partial<import("centrifuge").SubscriptionOptions>} options
    */
-  member = async (user, channel, port = this.host.port) =>
-    subscribe(await this.connect({ token: await this.host.sign({ sub: user }) }, port), channel, {});
+  member = async (user, channel, port = this.host.port, options = {}) =>
+    subscribe(await this.connect({ token: await this.host.sign({ sub: user }) }, port), channel, options);
+
+  /**
+   * Cuts the relay while `action` runs, and says how a member behind it came back.
+   * @param {Awaited<ReturnType<typeof subscribe>>} member
+   * @param {() => Promise<void>} action
+   */
+  whileCut = async ({ subscription, subscribes }, action) => {
+    const before = subscribes.length;
+    await this.host.setCut(true);
+    await until(() => subscription.state === "subscribing");
+    await action();
+    await this.host.setCut(false);
+    await until(() => subscribes.length > before);
+    const { wasRecovering, recovered } = subscribes[before];
+    return { wasRecovering, recovered };
+  };
 
   /** @param {unknown} value */
   encode = (value) => (this.host.protobuf ? new TextEncoder().encode(JSON.stringify(value)) : value);

@@ -36,7 +36,8 @@ fn commands_and_clients_publications_reach_every_node(kind: BrokerKind) {
     assert_eq!(bob.push()["subscribe"]["data"], json!({"a": 1}));
     ann.call("publish", json!({"channel": "news", "data": 1}));
     let info = json!({"user": "ann", "client": ann.id()});
-    assert_eq!(bob.push()["pub"], json!({"data": 1, "offset": 1, "info": info}));
+    let epoch = far.api("history", json!({"channel": "news"}))["result"]["epoch"].take();
+    assert_eq!(bob.push()["pub"], json!({"data": 1, "offset": 1, "epoch": epoch, "info": info}));
 
     near.api("history_remove", json!({"channel": "news"}));
     near.api("disconnect", json!({"user": "bob"}));

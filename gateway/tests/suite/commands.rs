@@ -104,6 +104,15 @@ fn features_that_are_left_out_get_the_answers_that_sdks_expect() {
 }
 
 #[test]
+fn commands_before_a_malformed_line_are_answered() {
+    let gateway = open_channels(json!({}));
+    let mut ann = Sdk::sign_in(&gateway, "ann");
+    ann.client.send("{\"id\":2,\"subscribe\":{\"channel\":\"a\"}}\n{\n{\"id\":3,\"rpc\":{}}");
+    assert_eq!(ann.message(), json!({"id": 2, "subscribe": {}}));
+    assert_eq!(ann.close_code(), 3501);
+}
+
+#[test]
 fn breach_of_the_protocol_closes_the_connection() {
     let gateway = open_channels(json!({}));
     for (message, code) in [
@@ -111,7 +120,7 @@ fn breach_of_the_protocol_closes_the_connection() {
         ("{", 3501),
         ("[]", 3501),
         ("{}", 3501),
-        ("{\"id\":2,\"rpc\":{}}\n\n{\"id\":3,\"rpc\":{}}", 3501),
+        ("\n{\"id\":3,\"rpc\":{}}", 3501),
         (r#"{"id":2}"#, 3501),
         (r#"{"id":2,"ping":{}}"#, 3501),
         (r#"{"id":2,"connect":{}}"#, 3501),

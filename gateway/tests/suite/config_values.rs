@@ -99,7 +99,7 @@ fn option_in_a_broker_url_is_refused_by_name() {
         (engine("redis://:swordfish@127.0.0.1?tls=true"), "option \"tls\""),
         (engine("127.0.0.1:6379?db=2"), "option \"db\""),
         (engine("redis://127.0.0.1?tls_enabled=maybe"), "tls_enabled must be"),
-        (engine("redis+sentinel://127.0.0.1?sentinel_master_name=main"), "sentinel_address"),
+        (engine("redis+sentinel://127.0.0.1"), "sentinel_master_name"),
         (engine("redis://ann:12?swordfish@127.0.0.1"), "%3F"),
         ("bus.url = 'redis://127.0.0.1?ssl=true'".into(), "option \"ssl\""),
         ("bus.url = 'nats://127.0.0.1?tls=true'".into(), "option \"tls\""),
@@ -131,7 +131,7 @@ fn value_beyond_its_limit_is_refused_with_the_limit() {
         ("rpc.proxy.timeout = '1ns'", "1ms"),
         ("limits.payload_size = 9223372036854775807", "1073741824"),
         ("limits.history_bytes = 9223372036854775807", "17592186044416"),
-        ("client.channel_limit = -1", "4294967295"),
+        ("client.connection_limit = -1", "4294967295"),
         ("client.token.hmac_previous_secret_key_valid_until = 1798552800000", "9999999999"),
         ("runtime.workers = 1025", "1024"),
         ("runtime.reactors = 65", "64"),
@@ -200,7 +200,7 @@ fn check_names_an_origin_that_no_page_can_have() {
         ("*.example:443", "a browser leaves out the default port"),
         ("https://mail.example/*", "an origin has no path"),
         ("https://a.example,https://b.example", "each entry is one origin"),
-        ("https://{a,b}.example", "each entry is one origin"),
+        ("https://{a,b.example", "a '{' is not closed"),
         ("https://bücher.example", "a browser sends such a name in its xn-- form"),
     ] {
         assert_contains(&check(origin), &format!("no page can match {origin:?}: {flaw}"));

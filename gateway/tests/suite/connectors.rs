@@ -11,6 +11,15 @@ fn redis_behind_sentinel_serves_a_bus_and_a_consumer() {
 
 #[test]
 #[ignore = "needs redis-server; run scripts/test"]
+fn one_url_may_name_the_sentinels() {
+    let (redis, absent) = (Watched::start(), Port::reserve());
+    let (first, second) = (absent.address, redis.sentinel.address);
+    let url = format!("redis+sentinel://{first}?sentinel_master_name=main&addr={second}");
+    assert_serves_both(json!({"address": url}), &redis.master, "");
+}
+
+#[test]
+#[ignore = "needs redis-server; run scripts/test"]
 fn redis_cluster_serves_a_bus_and_a_consumer() {
     let redis = RedisCluster::start();
     assert_serves_both(redis.keys(), &redis.servers[0], "-c ");

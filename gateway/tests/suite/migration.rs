@@ -48,6 +48,38 @@ fn file_and_variables_start_the_gateway() {
 }
 
 #[test]
+fn negative_limits_are_no_limits_and_init_answers() {
+    let gateway = Gateway::with(json!({
+        "client": {"pong_timeout": "-1s", "ping_interval": "100ms", "channel_limit": -1},
+        "channel.without_namespace.allow_subscribe_for_client": true,
+        "init.enabled": true,
+    }));
+    assert_eq!(http().get(gateway.url("/connection/init")).send().unwrap().text().unwrap(), "{}");
+    let mut ann = Sdk::sign_in(&gateway, "ann");
+    assert!(ann.connect["pong"].is_null());
+    (0..3).for_each(|_| assert_eq!(ann.message(), json!({})));
+    ann.client.send("{}");
+    (0..200).for_each(|n| _ = ann.send("subscribe", json!({"channel": format!(":{n}")})));
+    let replies = std::iter::repeat_with(|| ann.message()).filter(|it| it["id"].is_u64());
+    assert!(replies.take(200).all(|reply| reply["subscribe"].is_object()));
+}
+
+#[test]
+fn a_name_with_a_hash_is_ordinary_once_personal_channels_have_a_namespace() {
+    let open = json!({"allow_subscribe_for_client": true});
+    for (namespace, code) in [(Value::Null, 103), (json!("personal"), 0)] {
+        let gateway = Gateway::with(json!({
+            "channel": {"without_namespace": open, "namespaces": [{"name": "personal"}]},
+            "client.subscribe_to_user_personal_channel.personal_channel_namespace": namespace,
+        }));
+        assert_eq!(
+            Sdk::sign_in(&gateway, "ann").code("subscribe", json!({"channel": "#general"})),
+            code
+        );
+    }
+}
+
+#[test]
 fn check_names_each_key_that_is_not_supported_and_no_value() {
     let doorbell = configured(&Backend::start()).env("CENTRIFUGO_SWAGGER_ENABLED", "true");
     let warnings = doorbell.run("check --config config.json").stderr();
@@ -57,8 +89,6 @@ fn check_names_each_key_that_is_not_supported_and_no_value() {
         "health.enabled",
         "usage_stats.disabled",
         "websocket.use_write_buffer_pool",
-        "client.concurrency",
-        "channel.namespaces[1].allowed_delta_types",
         "CENTRIFUGO_SWAGGER_ENABLED",
     ] {
         assert_contains(&warnings, &format!("{key:?}"));
@@ -71,7 +101,7 @@ fn key_whose_loss_would_widen_access_or_lose_events_is_refused() {
     let doorbell = || Doorbell::new().env("CENTRIFUGO_CLIENT_TOKEN_HMAC_SECRET_KEY", token::SECRET);
     let file = |text| doorbell().file("doorbell.toml", text);
     for (doorbell, key) in [
-        (file("consumers = [{name = 'a', type = 'kafka', enabled = true}]"), "\"kafka\""),
+        (file("consumers = [{name = 'a', type = 'aws_sqs', enabled = true}]"), "\"aws_sqs\""),
         (file("channel.without_namespace.subscribe_cel = 'user == 1'"), "subscribe_cel"),
         (
             file("channel.without_namespace.subscribe_stream_proxy_enabled = true"),
@@ -80,7 +110,10 @@ fn key_whose_loss_would_widen_access_or_lose_events_is_refused() {
         (file("http_server.tls_autocert.enabled = true"), "tls_autocert"),
         (file("controller.enabled = true"), "controller.enabled"),
         (file("token_audience = 'mail'"), "token_audience"),
-        (file("client.proxy.connect = {enabled = true, endpoint = 'grpc://localhost:1'}"), "gRPC"),
+        (
+            file("client.proxy.connect = {enabled = true, endpoint = 'localhost/a'}"),
+            "grpc://HOST:PORT",
+        ),
         (doorbell().env("CENTRIFUGO_BROKER_ENABLED", "true"), "CENTRIFUGO_BROKER_ENABLED"),
     ] {
         for command in ["check", "serve --address 127.0.0.1 --port 0"] {

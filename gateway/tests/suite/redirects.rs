@@ -1,4 +1,7 @@
-//! A key server's redirect is followed on its own origin. Any other is explained in the log.
+//! A redirect is followed on its own origin, and a webhook's only if it keeps the POST. Any other is
+//! explained in the log.
+
+use std::io::Write;
 
 use crate::support::token::Key;
 use crate::support::*;
@@ -33,14 +36,35 @@ fn key_set_is_not_followed_to_another_server() {
 }
 
 #[test]
-fn webhook_that_redirects_has_failed() {
+fn webhook_is_followed_where_the_request_stays_the_same_and_may_answer_in_gzip() {
+    let backend = Backend::start();
+    let hook = json!({"enabled": true, "endpoint": backend.url("/hook"), "timeout": "20s"});
+    let gateway = Gateway::with(json!({"client.proxy.connect": hook}));
+    let client = gateway.upgrade("/notify").open();
+    backend.expect("/hook").respond_with_headers(307, &["Location: /hook/"]);
+    backend.expect("/hook/").respond_with_headers(308, &["Location: /new"]);
+    let call = backend.expect("/new");
+    assert_eq!(call.body["transport"], "uni_websocket");
+    let mut packed = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+    packed.write_all(br#"{"result":{"user":"ann"}}"#).unwrap();
+    call.respond_fully(200, &["Content-Encoding: gzip"], &packed.finish().unwrap());
+    assert_eq!(client.connected().channels(), ["#ann"]);
+
+    let (other, mut client) = (Backend::start(), gateway.upgrade("/notify").open());
+    backend.expect("/hook").respond_with_headers(307, &[&format!("Location: {}", other.url("/a"))]);
+    assert_eq!(client.disconnect_code(), 3004);
+    assert!(other.is_idle());
+}
+
+#[test]
+fn webhook_that_redirects_to_a_page_has_failed() {
     let backend = Backend::start();
     let hook = json!({"enabled": true, "endpoint": backend.url("/hook"), "timeout": "20s"});
     let gateway = Gateway::with(json!({"client.proxy.connect": hook}));
     let mut client = gateway.upgrade("/notify").open();
     backend
         .expect("/hook")
-        .respond_with_headers(307, &["Location: /login;id=swordfish?next=/hook"]);
+        .respond_with_headers(302, &["Location: /login;id=swordfish?next=/hook"]);
     assert_eq!(client.disconnect_code(), 3004);
     gateway
         .process

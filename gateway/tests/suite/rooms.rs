@@ -6,7 +6,7 @@ use std::path::Path;
 
 const ROOMS: [(&str, &[&str]); 4] = [
     ("net", &["core", "wire"]),
-    ("service", &["core", "cluster"]),
+    ("service", &["core", "wire", "cluster"]),
     ("ingress", &["core", "wire", "cluster", "service"]),
     ("upgrade", &["core", "wire", "cluster", "net", "service"]),
 ];

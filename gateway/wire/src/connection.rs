@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use doorbell_core::Disconnect;
 use doorbell_core::hub::Post;
-use doorbell_core::session::{CursorUse, Message, Profile, RequestId};
+use doorbell_core::session::{CursorUse, Form, Message, Profile, RequestId};
 use ws_codec::{HEADER_BYTES_MAX, Opcode, Role, Rules};
 
 use crate::options::{Options, WebSocket};
@@ -59,14 +59,20 @@ impl Wire {
     }
 
     /// An event's bytes, which are made once for all who share this wire.
-    pub fn event(self, post: &Post, options: &Options) -> Option<Bytes> {
-        let key = (self.framing as u8) << 4 | self.format as u8;
-        post.encoded(key, |event| Some(self.frame(self.protocol().encode_event(event)?, options)))
+    pub fn event(self, post: &Post, form: Form, options: &Options) -> Option<Bytes> {
+        let form_number = match form {
+            Form::Plain => 0,
+            Form::Whole => 1,
+            Form::Patch(_) => 2,
+        };
+        let key = form_number << 8 | (self.framing as u16) << 4 | self.format as u16;
+        let encode = |event: &_| self.protocol().encode_event(event, post.epoch, form);
+        post.encoded(key, |event| Some(self.frame(encode(event)?, options)))
     }
 
     pub fn message(self, id: Option<RequestId>, what: Message, options: &Options) -> Option<Bytes> {
         let encoded = match what {
-            Message::Replayed(event) => self.protocol().encode_event(&event),
+            Message::Replayed(event) => self.protocol().encode_event(&event, 0, Form::Plain),
             message => self.protocol().encode(id, message),
         };
         Some(self.frame(encoded?, options))

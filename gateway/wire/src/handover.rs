@@ -5,9 +5,9 @@ use std::num::NonZeroU32;
 use doorbell_core::headers::{self, Headers, PackedHeaders};
 use doorbell_core::session::{
     ConnectRequest, Details, Expiry, Flags, Outage, Phase, Resume, SavedSubscription, SiteSession,
-    Snapshot,
+    Snapshot, View,
 };
-use doorbell_core::{Cursor, Position};
+use doorbell_core::{Cursor, FilterNode, Position, TagFilter};
 use http::{HeaderName, HeaderValue};
 
 use crate::schema::client;
@@ -29,6 +29,11 @@ impl From<Snapshot> for Session {
             offset: it.position.offset,
             epoch: it.position.epoch,
             expires: seconds(it.expiry),
+            has_deltas: matches!(it.view, Some(View::Deltas(_))),
+            filter: match &it.view {
+                Some(View::Filtered(filter)) => Some(FilterNode::from(filter).into()),
+                _ => None,
+            },
             info: it.info,
         };
         let Details { info, meta, headers, header_user, request, cursor, .. } = snapshot.details;
@@ -64,6 +69,10 @@ impl From<Session> for Snapshot {
             flags: Flags::from_bits_truncate(it.flags as u8),
             position: Position { offset: it.offset, epoch: it.epoch },
             expiry: expiry(it.expires),
+            view: match it.filter {
+                Some(root) => TagFilter::new(root.into()).ok().map(View::Filtered),
+                None => it.has_deltas.then_some(View::Deltas(None)),
+            },
             info: it.info,
         };
         let restore = |all: Vec<Header>| {

@@ -13,6 +13,7 @@ pub mod http;
 pub mod notify;
 pub mod options;
 pub mod schema;
+pub mod webhook;
 
 mod connection;
 mod protocol;

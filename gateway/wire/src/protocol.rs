@@ -1,6 +1,6 @@
 //! What a client protocol has to provide, and the list of those that there are.
 
-use doorbell_core::session::{Message, Phase, Profile, RequestId, Requests};
+use doorbell_core::session::{Form, Message, Phase, Profile, RequestId, Requests};
 use doorbell_core::{Disconnect, Event, EventId};
 use ws_codec::Request;
 
@@ -56,7 +56,9 @@ pub trait Protocol: Sync {
 
     fn encode(&self, id: Option<RequestId>, message: Message) -> Option<Vec<u8>>;
 
-    fn encode_event(&self, event: &Event) -> Option<Vec<u8>>;
+    /// `epoch` is that of the event's history, or zero. `form` is plain unless the protocol has
+    /// asked for deltas.
+    fn encode_event(&self, event: &Event, epoch: u32, form: Form) -> Option<Vec<u8>>;
 
     fn encode_disconnect(&self, disconnect: &Disconnect) -> Option<Vec<u8>>;
 

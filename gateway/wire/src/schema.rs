@@ -10,7 +10,7 @@ mod generated {
     include!(concat!(env!("OUT_DIR"), "/schema.rs"));
 }
 
-pub use generated::centrifugal::centrifugo::api;
+pub use generated::centrifugal::centrifugo::{api, proxy};
 pub use generated::doorbell::{client, handover, node, reports, rpc};
 
 /// Converts in both directions between two structs with the same fields. The fields in brackets
@@ -52,22 +52,35 @@ same_fields! {
 macro_rules! publications {
     ($($theirs:path),*) => {$(
         impl From<core::Publication> for $theirs {
-            fn from(core::Publication { data, info, offset, tags, version, id, coalesced }: core::Publication) -> Self {
+            fn from(core::Publication { data, info, offset, tags, version, id, coalesced, .. }: core::Publication) -> Self {
                 let (info, id) = (info.map(|info| (*info).into()), core::EventId::text(id));
-                Self { data, info, offset, tags, version, id, coalesced }
+                #[allow(clippy::needless_update, reason = "only the clients' form has more fields")]
+                Self { data, info, offset, tags, version, id, coalesced, ..Self::default() }
             }
         }
 
         impl From<$theirs> for core::Publication {
             fn from(it: $theirs) -> Self {
                 let (info, id) = (it.info.map(|info| Box::new(info.into())), core::EventId::parse(&it.id));
-                Self { data: it.data, info, offset: it.offset, tags: it.tags, version: it.version, id, coalesced: it.coalesced }
+                Self { data: it.data, info, offset: it.offset, tags: it.tags, version: it.version, id, coalesced: it.coalesced, wants_delta: false }
             }
         }
     )*};
 }
 
 publications!(api::Publication, client::Publication);
+
+impl From<client::FilterNode> for core::FilterNode {
+    fn from(client::FilterNode { op, key, cmp, val, vals, nodes }: client::FilterNode) -> Self {
+        Self { op, key, cmp, val, vals, nodes: each(nodes) }
+    }
+}
+
+impl From<core::FilterNode> for client::FilterNode {
+    fn from(core::FilterNode { op, key, cmp, val, vals, nodes }: core::FilterNode) -> Self {
+        Self { op, key, cmp, val, vals, nodes: each(nodes) }
+    }
+}
 
 impl From<core::EventId> for reports::Id {
     fn from(id: core::EventId) -> Self {

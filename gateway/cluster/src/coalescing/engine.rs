@@ -123,7 +123,8 @@ impl Coalescer {
     pub(crate) fn hear_held(&self, event: HeldEvent) -> Result<()> {
         let Route::Engine(nodes) = &self.route else { return Ok(()) };
         let said = event.coalescing.context("a held event has no key")?;
-        let publication = Publication::from(event.publication.unwrap_or_default());
+        let publication = event.publication.unwrap_or_default().into();
+        let publication = Publication { wants_delta: event.wants_delta, ..publication };
         let (key, id, rank) = (Key::new(&event.channel, &said.key), publication.id, rank_of(&said));
         let content = Content {
             publication,
@@ -214,6 +215,7 @@ impl Coalescer {
             channel: publish.channel.to_string(),
             coalescing: describe(&publish, link),
             publication: Some(publish.publication(0).into()),
+            wants_delta: publish.content.publication.wants_delta,
             skip_history: publish.content.skip_history,
         };
         let record = link

@@ -8,15 +8,13 @@ use async_nats::{Client, ConnectOptions, ServerAddr};
 use futures_util::future::select_ok;
 use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
-use rustls::crypto::aws_lc_rs::default_provider;
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
-use rustls::{ClientConfig, RootCertStore};
+use rustls::ClientConfig;
 use tokio::time::sleep;
 use url::Url;
 
 use crate::broker::refuse_options;
 use crate::options::Nats;
+use crate::tls::client_config;
 
 /// Where the servers are, and how to sign in to them.
 pub struct Connector {
@@ -24,7 +22,7 @@ pub struct Connector {
     /// The other servers of the cluster, as one of them last named them.
     pub(super) announced: Mutex<Vec<String>>,
     options: Nats,
-    /// Set where the authorities are not the system's.
+    /// Set if the `tls` section asks for TLS. A URL or the server may also ask for it.
     tls: Option<ClientConfig>,
 }
 
@@ -41,13 +39,7 @@ impl Connector {
         let is_one = list.matches("://").count() == 1 && list.rfind('@') > list.rfind(',');
         let servers =
             list.split(|mark| mark == ',' && !is_one).map(server).collect::<Result<_>>()?;
-        let tls = options.tls.authorities()?.map(|pem| {
-            let mut roots = RootCertStore::empty();
-            roots.add_parsable_certificates(CertificateDer::pem_slice_iter(&pem).flatten());
-            let builder = ClientConfig::builder_with_provider(default_provider().into());
-            let builder = builder.with_safe_default_protocol_versions()?;
-            anyhow::Ok(builder.with_root_certificates(roots).with_no_client_auth())
-        });
+        let tls = options.tls.is_on().then(|| client_config(&options.tls).context("tls"));
         Ok(Self {
             servers,
             announced: Mutex::default(),
@@ -99,12 +91,10 @@ impl Connector {
         start: ConnectOptions,
         is_announced: bool,
     ) -> Result<Client> {
-        let Nats { credentials_file, nkey_file, username, password, token, tls, .. } =
-            &self.options;
+        let Nats { credentials_file, nkey_file, username, password, token, .. } = &self.options;
         // The fewest retries that can be asked for. Ours start from a fresh client.
         let mut start = start.name("doorbell").max_reconnects(1);
-        start = start
-            .require_tls(tls.enabled || self.tls.is_some() || self.servers[0].scheme() == "tls");
+        start = start.require_tls(self.tls.is_some() || self.servers[0].scheme() == "tls");
         if let Some(config) = self.tls.clone() {
             start = start.tls_client_config(config);
         }

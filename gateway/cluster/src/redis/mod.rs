@@ -47,6 +47,7 @@ pub struct Commands {
 
 impl Connector {
     pub fn new(options: &Redis) -> Result<Self> {
+        let options = &address::spell_out(options.clone())?;
         let Redis { address, cluster_address, sentinel_address, tls, user, password, .. } = options;
         let certificates = address::certificates(tls)?;
         let server = |address: &str| {

@@ -1,6 +1,6 @@
 //! What the hub posts to the reactors: one copy, shared by all the members that it is for.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -10,6 +10,7 @@ use tokio::sync::oneshot;
 
 use super::{ChannelId, Hub, Lookup};
 use crate::limit::Charge;
+use crate::session::SharedDelta;
 use crate::{Event, EventId, Position, Publication, UserCommand};
 
 pub struct Post {
@@ -21,12 +22,14 @@ pub struct Post {
     pub sequence: u64,
     arrived: Instant,
     encodings: Mutex<SmallVec<[Encoding; 1]>>,
+    /// Made for the first member who takes deltas.
+    pub(crate) delta: OnceLock<Box<SharedDelta>>,
     /// This bounds the reactors' mailboxes: sources look at the ledger before they take more in.
     _charge: Charge,
 }
 
 /// The key of a kind of connection, and the event's bytes there, if that kind can carry it.
-type Encoding = (u8, Option<Bytes>);
+type Encoding = (u16, Option<Bytes>);
 
 /// Commands are posted as events are, so that they keep their place among them.
 pub enum Body {
@@ -58,11 +61,11 @@ impl Post {
         let parsed = body.publication().map_or(0, |found| found.footprint() - found.size());
         let _charge = hub.ledger.charge(body.size() + parsed + size_of::<Self>());
         let (arrived, encodings) = (Instant::now(), Mutex::default());
-        Self { body, epoch, channel, sequence, arrived, encodings, _charge }
+        Self { body, epoch, channel, sequence, arrived, encodings, delta: OnceLock::new(), _charge }
     }
 
     /// The event's bytes for the kind of connection that `key` stands for. They are made once.
-    pub fn encoded(&self, key: u8, encode: impl FnOnce(&Event) -> Option<Bytes>) -> Option<Bytes> {
+    pub fn encoded(&self, key: u16, encode: impl FnOnce(&Event) -> Option<Bytes>) -> Option<Bytes> {
         let Body::Event(event) = &self.body else { return None };
         let mut encodings = self.encodings.lock();
         if let Some((_, bytes)) = encodings.iter().find(|(found, _)| *found == key) {
@@ -102,7 +105,7 @@ impl Body {
         own + ENVELOPE_BYTES
     }
 
-    fn publication(&self) -> Option<&Publication> {
+    pub(crate) fn publication(&self) -> Option<&Publication> {
         let Self::Event(event) = self else { return None };
         event.publication()
     }

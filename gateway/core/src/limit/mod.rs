@@ -30,6 +30,8 @@ pub struct Limits {
     pub input: Arc<Ledger>,
     /// All that is held for sockets that have neither signed in nor shown the API key.
     pub strangers: Arc<Ledger>,
+    /// The payloads that patches are made against.
+    pub delta_bases: Arc<Ledger>,
     pub replies: Replies,
     pub tally: Tally,
     pub governor: Governor,
@@ -38,9 +40,19 @@ pub struct Limits {
 
 impl Limits {
     pub fn new(descriptors: Descriptors, hash_key: &[u8; 16], reply_bytes: usize) -> Self {
-        let (handshakes, input, strangers, governor, health) = Default::default();
+        let (handshakes, input, strangers, delta_bases, governor, health) = Default::default();
         let (replies, tally) = (Replies::new(reply_bytes), Tally::new(hash_key));
-        Self { descriptors, handshakes, input, strangers, replies, tally, governor, health }
+        Self {
+            descriptors,
+            handshakes,
+            input,
+            strangers,
+            delta_bases,
+            replies,
+            tally,
+            governor,
+            health,
+        }
     }
 
     /// What a peer's input is charged to. It is known once it has signed in or shown the API key.

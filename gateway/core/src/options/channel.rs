@@ -55,6 +55,10 @@ section! {
         allow_history_for_subscriber: bool,
         allow_history_for_anonymous: bool,
         allow_user_limited_channels: bool,
+        allow_tags_filter: bool,
+        allowed_delta_types: Vec<DeltaType>,
+        /// Every publication may go as a patch, whatever its publisher says.
+        delta_publish: bool,
         channel_regex: Pattern,
         publication_data_format: DataFormat,
         subscribe_proxy_enabled: bool,
@@ -92,6 +96,12 @@ pub enum RecoveryMode {
     Stream,
     /// Only the newest.
     Cache,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DeltaType {
+    Fossil,
 }
 
 impl ChannelOptions {

@@ -20,6 +20,7 @@ section! {
         connect_code_to_unidirectional_disconnect: CodeTransforms,
         allowed_origins: Vec<String>,
         ping_interval: Duration = Duration::from_secs(25),
+        /// Zero, which is written as a negative time, asks for no pongs.
         pong_timeout: Duration = Duration::from_secs(8),
         stale_close_delay: Duration = Duration::from_secs(10),
         expired_close_delay: Duration = Duration::from_secs(25),
@@ -32,6 +33,8 @@ section! {
         recovery_max_publication_limit: usize = 300,
         queue_max_size: usize = MIB,
         channel_limit: usize = 128,
+        /// How many of one connection's commands may wait for a backend or an engine at a time.
+        concurrency: usize = 1,
         /// Zero is as many as there are descriptors for.
         connection_limit: usize,
         /// Zero is no limit.
@@ -111,6 +114,12 @@ section! {
     CodeTransform {
         code: u32,
         to: DisconnectCode,
+    }
+}
+
+impl Client {
+    pub fn wants_pongs(&self) -> bool {
+        !self.pong_timeout.is_zero()
     }
 }
 

@@ -38,6 +38,8 @@ section! {
         report_bytes: usize = 256 * MIB,
         /// Events that coalescing holds, and its open windows.
         coalescing_bytes: usize = 64 * MIB,
+        /// Payloads that are kept so that the next can be sent as a patch.
+        delta_bytes: usize = 256 * MIB,
         /// Those in force at one time.
         revocations: usize = 1_000_000,
         /// Calls to webhooks and key servers that may be in flight.

@@ -7,18 +7,20 @@ mod pattern;
 mod proxy;
 mod reports;
 mod secret;
+mod tls;
 
 use std::sync::Arc;
 
-pub use channel::{ChannelOptions, Channels, DEFAULT_PROXY, DataFormat, RecoveryMode};
+pub use channel::{ChannelOptions, Channels, DEFAULT_PROXY, DataFormat, DeltaType, RecoveryMode};
 pub use client::{Client, Issuer, SessionCheck, Token};
 use compact_str::format_compact;
 pub use limits::{KIB, Limits, MIB};
 use parking_lot::RwLock;
 pub use pattern::Pattern;
-pub use proxy::{ErrorCode, Proxy, Rpc};
+pub use proxy::{ErrorCode, Proxy, Rpc, StatusTransform};
 pub use reports::{Journal, ReportKind, Reports};
 pub use secret::Secret;
+pub use tls::{ClientTls, read_pem};
 
 use crate::{CHANNEL_BYTES_MAX, ChannelName, Content, Error, Retention};
 
@@ -81,7 +83,8 @@ impl Options {
         let channels = &self.channel;
         let name = if self.owner(channel).is_some() { &self.personal_prefix } else { channel };
         let name = name.strip_prefix(&channels.private_prefix).unwrap_or(name);
-        let Some((namespace, _)) = name.split_once(&channels.namespace_boundary) else {
+        let parts = name.split_once(&channels.namespace_boundary);
+        let Some((namespace, _)) = parts.filter(|(namespace, _)| !namespace.is_empty()) else {
             return Ok(&channels.without_namespace);
         };
         channels.namespaces.iter().find(|options| options.name == namespace).ok_or_else(|| {
@@ -133,16 +136,6 @@ impl Options {
             _ => return Ok(()),
         };
         Err(Error::invalid(cause))
-    }
-}
-
-/// Reads a key whose value is the PEM text itself, or the path of a file that holds it.
-pub fn read_pem(value: &str) -> std::io::Result<Vec<u8>> {
-    let cause = |cause| format!("it is neither PEM text nor a file that can be read: {cause}");
-    match value {
-        "" => Err(std::io::Error::other("it is not set")),
-        _ if value.contains("-----BEGIN") => Ok(value.into()),
-        path => std::fs::read(path).map_err(|error| std::io::Error::other(cause(error))),
     }
 }
 

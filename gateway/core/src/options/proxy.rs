@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::channel::{ChannelOptions, DEFAULT_PROXY};
-use super::{Options, Secret};
+use super::{ClientTls, Options, Secret};
 use crate::section;
 
 section! {
@@ -21,9 +21,20 @@ section! {
         binary_encoding: bool,
         include_connection_meta: bool,
         http: ProxyHttp,
+        grpc: ProxyGrpc,
+    }
+
+    ProxyGrpc {
+        tls: ClientTls,
+        /// With its value, one more entry of metadata.
+        credentials_key: String,
+        credentials_value: Secret,
+        static_metadata: BTreeMap<String, Secret>,
+        compression: bool,
     }
 
     ProxyHttp {
+        tls: ClientTls,
         static_headers: BTreeMap<String, Secret>,
         status_to_code_transforms: Vec<StatusTransform>,
     }
@@ -62,6 +73,28 @@ section! {
     RpcPing {
         enabled: bool,
         method: String = "ping".into(),
+    }
+}
+
+impl Proxy {
+    /// The host and the port, unless the endpoint is HTTP's.
+    pub fn grpc_address(&self) -> Option<&str> {
+        let endpoint = self.endpoint.expose();
+        match endpoint.split_once("://") {
+            Some((scheme, _)) if ["http", "https"].contains(&&*scheme.to_lowercase()) => None,
+            Some(("grpc", address)) => Some(address),
+            _ => Some(endpoint),
+        }
+    }
+
+    /// The headers, or the metadata, of every call.
+    pub fn static_headers(&self) -> Vec<(&String, &Secret)> {
+        let ProxyGrpc { credentials_key, credentials_value, static_metadata, .. } = &self.grpc;
+        let credentials = Some((credentials_key, credentials_value)).filter(|it| !it.0.is_empty());
+        match self.grpc_address() {
+            Some(_) => static_metadata.iter().chain(credentials).collect(),
+            None => self.http.static_headers.iter().collect(),
+        }
     }
 }
 

@@ -143,6 +143,7 @@ impl Session {
                 // Where the backend is asked about expiry, the client has nothing to do about it.
                 ttl: cx.ttl(self.expiry).filter(|_| cx.options.refresh_proxy().is_none()),
                 ping_interval: client.ping_interval,
+                wants_pongs: client.wants_pongs(),
                 server_time: client.connect_include_server_time.then_some(cx.unix_now),
                 session: session.map(|session| (session.clone(), ids.ticket(&session))),
                 subscriptions,
@@ -203,7 +204,10 @@ fn first_subscriptions(
     }
     let subscription = |(name, grant, flags): (String, Box<Claims>, Flags)| {
         let resume = request.channels.remove(&name).flatten();
-        NewSubscription::server_side(cx, name, *grant, flags).map(|new| new.resuming(resume))
+        let wants_deltas = request.deltas.contains(&name) && !cx.profile.is_inbox;
+        let mut new = NewSubscription::server_side(cx, name, *grant, flags)?;
+        new.offer_deltas(cx, wants_deltas);
+        Ok(new.resuming(resume))
     };
     Ok(wanted.into_iter().map(subscription).collect::<Result<_, Error>>()?)
 }

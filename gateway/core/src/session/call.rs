@@ -2,9 +2,10 @@
 
 use futures_util::future::BoxFuture;
 
-use super::{Message, Requests};
+use super::{Continuation, Message, Requests};
 use crate::headers::{Headers, PackedHeaders};
 use crate::hub::ChannelId;
+use crate::json::payload;
 use crate::limit::{Charge, Reservation};
 use crate::options::Proxy;
 use crate::{
@@ -57,6 +58,8 @@ pub enum CallResult {
     /// For a publish, presence or history.
     Reply(Result<Reply, Error>),
     CommandSent,
+    /// For a call that the session has not been waiting for.
+    Concurrent(Box<Continuation>, Box<CallResult>),
 }
 
 /// A message for the client, and the memory that is set aside for it.
@@ -90,6 +93,7 @@ pub enum SiteAnswer {
 /// What a webhook is asked about a client. Each kind of webhook uses some of the fields.
 #[derive(Default)]
 pub struct WebhookCall {
+    pub kind: WebhookKind,
     pub proxy: Proxy,
     pub client: String,
     pub transport: &'static str,
@@ -104,9 +108,17 @@ pub struct WebhookCall {
     pub data: Payload,
     pub meta: Payload,
     pub headers: Headers,
-    /// It asks to extend a grant. A failure would extend it for a while, so the statuses that say
-    /// "no" must not count as failures.
-    pub is_refresh: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum WebhookKind {
+    #[default]
+    Connect,
+    Refresh,
+    Subscribe,
+    SubRefresh,
+    Publish,
+    Rpc,
 }
 
 /// A backend's answer.
@@ -132,6 +144,24 @@ pub struct ChannelPage {
     pub page: Page,
     /// The hub's events that are numbered below this came before the reading.
     pub sequence: u64,
+}
+
+impl WebhookCall {
+    /// What the request calls its encoding, and then its `data` and its `b64data`.
+    pub fn encoded_data(&self) -> (&'static str, Payload, String) {
+        match self.proxy.binary_encoding {
+            true => ("binary", Payload::new(), payload::to_base64(&self.data)),
+            false => ("json", self.data.clone(), String::new()),
+        }
+    }
+}
+
+impl WebhookKind {
+    /// Whether it asks to extend a grant. A failure would extend that for a while, so the statuses
+    /// that say "no" must not count as failures.
+    pub fn is_refresh(self) -> bool {
+        matches!(self, Self::Refresh | Self::SubRefresh)
+    }
 }
 
 impl Call {

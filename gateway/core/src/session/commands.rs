@@ -79,7 +79,7 @@ impl Session {
     /// A command can arrive ahead of a large channel's earlier events, which go along a roster. So
     /// a session takes those itself, just before a command makes it leave.
     fn take_owed(&mut self, cx: &mut Context, subscription: Subscription) -> Flow {
-        let slot = subscription.membership.roster_slot.filter(|_| !self.is_busy());
+        let slot = subscription.membership.roster_slot.filter(|_| self.pending().is_none());
         let owed = slot.map(|slot| cx.fanouts.owed(subscription.channel(), slot));
         let mut events = owed.iter().flatten().filter(|post| matches!(post.body, Body::Event(_)));
         events.try_for_each(|post| self.pass_on(cx, post))

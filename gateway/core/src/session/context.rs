@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Call, Expiry, Flow, Message, RequestId};
+use super::{Call, Continuation, Expiry, Flow, Form, Message, RequestId};
 use crate::hub::{ConnectionId, Hub, Post, Rosters, UnderWay};
 use crate::journal::Journal;
 use crate::limit::work::{self, Usage};
@@ -79,12 +79,13 @@ pub enum CursorUse {
 
 pub enum Effect {
     Send(Option<RequestId>, Message),
-    Event(Arc<Post>),
+    Event(Arc<Post>, Form),
     /// Where the client will stand once it has the next message.
     Cursor(Cursor),
     /// Have the protocol read the requests in this message, and charge them to this budget.
     Decode(Vec<u8>, Budget),
-    Call(Call),
+    /// The session waits for it, unless it comes with what is to follow it.
+    Call(Call, Option<Box<Continuation>>),
     /// A join or a leave.
     Announce(Box<Event>),
     /// The client asked for this much more work than its message showed.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::sequence::{Input, Pending};
 use super::{
     Context, CursorUse, Effect, Ending, Flags, Flow, GapCause, GapPolicy, Message, Session, Status,
-    Subscription,
+    Subscription, View,
 };
 use crate::hub::{Body, Post};
 use crate::journal::{Entry, Kind};
@@ -48,12 +48,22 @@ impl GapsTold {
 impl Session {
     /// Decides on a post, and counts it as given if it is to be sent.
     pub fn accept(&mut self, post: &Post) -> Verdict {
-        // Whether the site must be asked first depends on the time.
-        if self.site().is_some() { Verdict::Consider } else { self.take_next(post) }
+        // Whether the site must be asked first depends on the time, and a delta on the options.
+        let is_slow =
+            self.site().is_some() || matches!(self.view(post.channel), Some(View::Deltas(_)));
+        if is_slow { Verdict::Consider } else { self.take_next(post) }
     }
 
     /// As [`accept`](Self::accept), for a post that the client may be shown.
     pub(super) fn take_next(&mut self, post: &Post) -> Verdict {
+        let verdict = self.advance(post);
+        let view = self.view(post.channel).filter(|_| verdict == Verdict::Send);
+        let is_hidden = view.zip(post.body.publication()).is_some_and(|(view, it)| !view.shows(it));
+        if is_hidden { Verdict::Skip } else { verdict }
+    }
+
+    /// Moves the subscription's position on to `post`, if that is what comes next.
+    fn advance(&mut self, post: &Post) -> Verdict {
         let Body::Event(event) = &post.body else { return Verdict::Consider };
         let Some(mut subscription) = self.subscription_for(post) else { return Verdict::Skip };
         if matches!(self.pending(), Some(Pending::Positions(_))) {
@@ -91,7 +101,7 @@ impl Session {
     /// Takes a run of events that each [lead to](Post::leads_to) the next, if it would send them
     /// all. Otherwise nothing has changed, and they are to be offered one by one.
     pub fn accept_run(&mut self, first: &Post, last: &Post) -> bool {
-        if self.accept(first) != Verdict::Send {
+        if self.view(first.channel).is_some() || self.accept(first) != Verdict::Send {
             return false;
         }
         let positioned = self.subscription(first.channel).filter(|it| it.has(Flags::POSITIONED));
@@ -194,7 +204,8 @@ impl Session {
             if cx.profile.cursor == CursorUse::WithEachEvent {
                 cx.effects.extend(self.cursor(cx).map(Effect::Cursor));
             }
-            cx.effects.push(Effect::Event(post.clone()));
+            let form = self.take_form(cx, post);
+            cx.effects.push(Effect::Event(post.clone(), form));
         }
         Ok(())
     }

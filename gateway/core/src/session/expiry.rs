@@ -9,7 +9,7 @@ use super::join::{NewSubscription, Purpose};
 use super::sequence::Pending;
 use super::{
     BackendResult, Call, Context, Ending, Flags, Flow, Message, Session, Status, Subscription,
-    TokenKind, Verified, WebhookCall,
+    TokenKind, Verified, WebhookCall, WebhookKind,
 };
 use crate::options::Options;
 use crate::{ChannelName, Claims, Disconnect, Error, Fault, Revocation};
@@ -254,7 +254,8 @@ impl Session {
         };
         let Some(proxy) = proxy else { return self.finish_extension(cx, channel, Ok(None)) };
         let name = channel.as_deref().unwrap_or_default().into();
-        let call = WebhookCall { channel: name, is_refresh: true, ..WebhookCall::default() };
+        let kind = if channel.is_some() { WebhookKind::SubRefresh } else { WebhookKind::Refresh };
+        let call = WebhookCall { kind, channel: name, ..WebhookCall::default() };
         self.ask(cx, proxy, call, Pending::Extension(channel))
     }
 

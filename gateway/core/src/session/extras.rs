@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
+use super::concurrent::ConcurrentCalls;
 use super::expiry::Expiring;
 use super::sequence::{Input, Pending};
-use super::{Charges, Details, RequestId, Session, SiteSession, Subscription};
+use super::{Charges, Details, RequestId, Session, SiteSession, Subscription, View};
 use crate::Payload;
 use crate::hub::ChannelId;
 use crate::limit::Permit;
@@ -36,6 +37,7 @@ pub struct General {
 pub struct Rare {
     pub details: Details,
     pub channel_info: HashMap<ChannelId, Payload>,
+    pub views: hashbrown::HashMap<ChannelId, View>,
     /// Its places under the limits per user and per address.
     pub permits: Vec<Permit>,
     /// For the request that is under way, or for all that it has sent if it has not signed in.
@@ -43,6 +45,7 @@ pub struct Rare {
     pub charges: Charges,
     /// What to do with the result of the call that is under way, and the request that this answers.
     pub pending: Option<(Option<RequestId>, Pending)>,
+    pub concurrent: ConcurrentCalls,
     /// What it has been asked while busy.
     pub queue: VecDeque<Input>,
     /// When each grant ends whose refresh webhook is failing, in Unix seconds.
@@ -97,7 +100,12 @@ impl Session {
     pub(super) fn tidy(&mut self) {
         let Some(extras) = self.extras.as_deref_mut() else { return };
         let Extras::Grown(grown) = extras else { return };
-        grown.general_mut().rare.take_if(|rare| rare.is_empty());
+        let rare = &mut grown.general_mut().rare;
+        rare.take_if(|rare| rare.is_empty());
+        // One that lasts must not keep the buffer of its last burst of requests.
+        if let Some(rare) = rare.as_mut().filter(|rare| rare.queue.is_empty()) {
+            rare.queue = VecDeque::new();
+        }
         let Grown::Plain(General { subscriptions, sid: 0, rare: None }) = grown else { return };
         match subscriptions[..] {
             [] => self.extras = None,
@@ -145,8 +153,19 @@ impl Grown {
 
 impl Rare {
     fn is_empty(&self) -> bool {
-        let Self { details, channel_info, permits, charges, pending, queue, outages } = self;
-        let items = channel_info.len() + permits.len() + charges.len() + queue.len();
+        let Self {
+            details,
+            channel_info,
+            views,
+            permits,
+            charges,
+            pending,
+            concurrent,
+            queue,
+            outages,
+        } = self;
+        let work = charges.len() + concurrent.len() + queue.len();
+        let items = channel_info.len() + views.len() + permits.len() + work;
         pending.is_none() && items + outages.len() == 0 && *details == Details::default()
     }
 }

@@ -9,6 +9,7 @@ use super::admit::Greeting;
 use super::cursors::{send_with_cursor, take_missed};
 use super::permission::{ChannelAccess, Right};
 use super::sequence::Pending;
+use super::view::{Base, View};
 use super::{
     Call, ChannelPage, Context, Expiry, Flags, Flow, Joined, Message, PagesRead, PositionRead,
     Recovery, Resume, Session, SubscribeRequest, Subscribed, Ttl,
@@ -26,6 +27,7 @@ pub struct NewSubscription {
     pub resume: Option<Resume>,
     pub expiry: Option<Expiry>,
     pub info: Payload,
+    pub view: Option<View>,
     retention: Option<Retention>,
     data: Payload,
 }
@@ -74,6 +76,7 @@ impl NewSubscription {
             retention,
             expiry: Expiry::of(&grant, cx.now())?,
             info: grant.info,
+            view: None,
             data: grant.data,
             channel,
         })
@@ -113,6 +116,14 @@ impl NewSubscription {
         }
     }
 
+    /// Turns deltas on, if the client wants them and the namespace has them.
+    pub fn offer_deltas(&mut self, cx: &Context, is_wanted: bool) {
+        let namespace = || cx.options.namespace(&self.channel);
+        if is_wanted && namespace().is_ok_and(|it| !it.allowed_delta_types.is_empty()) {
+            self.view = Some(View::Deltas(None));
+        }
+    }
+
     /// What to read of the history, if anything.
     fn read(&self, id: ChannelId, limit: usize) -> Option<PositionRead> {
         let retention = self.retention.filter(|_| self.flags.contains(Flags::POSITIONED))?;
@@ -122,7 +133,10 @@ impl NewSubscription {
                 (query.since, query.limit, epoch) =
                     (Some(since.offset), limit, Some(since.epoch.clone()))
             }
-            Some((RecoveryMode::Cache, _)) => (query.limit, query.reverse) = (1, true),
+            Some((RecoveryMode::Cache, _)) => {
+                let is_filtered = matches!(self.view, Some(View::Filtered(_)));
+                (query.limit, query.reverse) = (if is_filtered { limit } else { 1 }, true)
+            }
             None => {}
         }
         Some(PositionRead { id, channel: self.channel.clone(), retention, query, epoch })
@@ -137,18 +151,23 @@ impl NewSubscription {
             is_recoverable: self.recovery.is_some(),
             recovery: if self.resume.is_some() { Recovery::Failed } else { Recovery::NotAsked },
             missed: Vec::new(),
+            has_deltas: matches!(self.view, Some(View::Deltas(_))),
         };
         let asked = self.recovery.zip(self.resume.as_ref());
         let Some(((mode, resume), page)) = asked.zip(page) else { return Ok(result) };
-        let Page { publications, top, .. } = page;
+        let Page { mut publications, top, .. } = page;
+        let read = publications.len() as u64;
+        publications.retain(|it| self.view.as_ref().is_none_or(|view| view.shows(it)));
+        if mode == RecoveryMode::Cache {
+            publications.truncate(1);
+        }
 
         let (since, bytes) = (&resume.since, publications.iter().map(Publication::size).sum());
         let is_up_to_date =
             || top.offset > 0 && since.offset == top.offset && since.epoch == top.epoch_text();
         let missed = match mode {
             RecoveryMode::Stream => {
-                let complete =
-                    top.offset.checked_sub(since.offset) == Some(publications.len() as u64);
+                let complete = top.offset.checked_sub(since.offset) == Some(read);
                 (top.is_in(&since.epoch) && complete && bytes <= *room).then_some(publications)
             }
             RecoveryMode::Cache if is_up_to_date() => Some(Vec::new()),
@@ -255,6 +274,13 @@ impl Session {
                 self.take_position(*channel, read, &mut join.held);
             }
             let result = new.result(cx.ttl(new.expiry), read.map(|read| read.page), &mut room)?;
+            if let Some((last, at)) =
+                result.missed.last().zip(result.position).filter(|_| result.has_deltas)
+            {
+                let base =
+                    Base::keep(cx, crate::Position { offset: last.offset, ..at }, &last.data);
+                self.set_view(*channel, Some(View::Deltas(base)));
+            }
             Ok((std::mem::take(&mut new.channel), result))
         };
         join.subscriptions.iter_mut().map(result).collect()

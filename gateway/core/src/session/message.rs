@@ -1,13 +1,13 @@
 //! What a client asks of its session, and what it is told. A protocol translates both.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
 use std::time::Duration;
 
 use crate::limit::ITEM_BYTES;
 use crate::{
     Error, Event, EventId, Fault, Gathered, GivenPosition, HistoryRequest, Page, Payload, Position,
-    Presence, PresenceStats, Publication,
+    Presence, PresenceStats, Publication, TagFilter,
 };
 
 /// What a client calls a request by, where its protocol has replies.
@@ -50,6 +50,8 @@ pub struct ConnectRequest {
     pub headers: BTreeMap<String, String>,
     /// The channels that the client names, and where it left off in each.
     pub channels: BTreeMap<String, Option<Resume>>,
+    /// Those of them in which it takes deltas.
+    pub deltas: BTreeSet<String>,
     /// Where it left off in its personal channel, whose name it may not know.
     pub personal: Option<Resume>,
     /// Set if the client signs in only to acknowledge these events.
@@ -72,6 +74,9 @@ pub struct SubscribeRequest {
     pub wants_position: bool,
     pub wants_recovery: bool,
     pub wants_joins: bool,
+    pub wants_deltas: bool,
+    /// A fault in it is told only to a client that may subscribe.
+    pub filter: Option<Result<TagFilter, Error>>,
 }
 
 /// With a request's id it is the reply to that request. Without one, the server says it unasked.
@@ -99,6 +104,7 @@ pub struct Connected {
     pub data: Payload,
     pub ttl: Ttl,
     pub ping_interval: Duration,
+    pub wants_pongs: bool,
     pub server_time: Option<Duration>,
     /// Its session id and that id's ticket, if its profile asks for them.
     pub session: Option<(String, String)>,
@@ -117,6 +123,8 @@ pub struct Subscribed {
     pub is_recoverable: bool,
     pub recovery: Recovery,
     pub missed: Vec<Publication>,
+    /// From here on, `missed` included, a payload may be given as a patch.
+    pub has_deltas: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -178,8 +186,14 @@ impl GapCause {
 impl Request {
     /// An upper estimate of the memory that it takes, apart from its text.
     pub fn footprint(&self) -> usize {
-        let connect = if let Self::Connect(request) = self { request.footprint() } else { 0 };
-        size_of::<ConnectRequest>() + 2 * ITEM_BYTES + connect
+        let own = match self {
+            Self::Connect(request) => request.footprint(),
+            Self::Subscribe(request) => {
+                request.filter.iter().flatten().map(TagFilter::footprint).sum()
+            }
+            _ => 0,
+        };
+        size_of::<ConnectRequest>() + 2 * ITEM_BYTES + own
     }
 }
 
@@ -189,7 +203,11 @@ impl ConnectRequest {
         let resume = |resume: &Option<Resume>| resume.as_ref().map_or(0, |at| at.since.epoch.len());
         let channels = self.channels.iter().map(|(name, at)| name.len() + resume(at));
         let headers = self.headers.iter().map(|(name, value)| name.len() + value.len());
-        let items: usize = channels.chain(headers).map(|bytes| bytes + 3 * ITEM_BYTES).sum();
+        let items: usize = channels
+            .chain(headers)
+            .chain(self.deltas.iter().map(String::len))
+            .map(|bytes| bytes + 3 * ITEM_BYTES)
+            .sum();
         let receipts = size_of_val(self.receipts.as_deref().unwrap_or_default());
         let texts = self.data.len() + self.name.len() + self.version.len();
         texts + resume(&self.personal) + items + receipts

@@ -3,11 +3,13 @@
 //! A session is a state machine with no socket, clock or thread, and it is the same for every
 //! protocol. It is told what happened through `handle_*`, and says what should follow by adding
 //! [`Effect`]s. For anything costly or slow it makes a [`Call`], and is busy until the result comes.
-//! Whatever else it is asked meanwhile waits, so it does one thing at a time, in order.
+//! Whatever else it is asked meanwhile waits, so it does one thing at a time, in order. With
+//! `client.concurrency`, some calls do not make it busy.
 
 mod admit;
 mod call;
 mod commands;
+mod concurrent;
 mod connect;
 mod context;
 mod cursors;
@@ -25,8 +27,10 @@ mod site;
 mod snapshot;
 mod subscribe;
 mod subscriptions;
+mod view;
 
 pub use call::*;
+pub use concurrent::Continuation;
 pub use connect::{Opening, SignIn};
 pub use context::{Context, CursorUse, Effect, GapPolicy, Profile, Shared};
 use events::GapsTold;
@@ -39,6 +43,7 @@ pub use site::{Outage, SiteSession};
 pub use snapshot::{SavedSubscription, Snapshot};
 pub use subscriptions::Flags;
 use subscriptions::Subscription;
+pub use view::{Form, SharedDelta, View};
 
 use crate::headers::Headers;
 use crate::hub::ChannelId;

@@ -5,6 +5,7 @@ use super::record::naming_channel;
 use super::sequence::Pending;
 use super::{
     Call, Context, Effect, Ending, Flow, Granted, Message, Reply, Request, Session, WebhookCall,
+    WebhookKind,
 };
 use crate::limit::work;
 use crate::{Content, Disconnect, Error, HistoryRequest, Payload, Publish};
@@ -69,8 +70,12 @@ impl Session {
             self.require(cx, &access, Right::Publish)?;
             return self.publish_granted(cx, channel, data, Granted::default());
         };
-        let call =
-            WebhookCall { channel: channel.clone(), data: data.clone(), ..Default::default() };
+        let call = WebhookCall {
+            kind: WebhookKind::Publish,
+            channel: channel.clone(),
+            data: data.clone(),
+            ..Default::default()
+        };
         self.ask(cx, proxy, call, Pending::PublishBackend(channel, data))
     }
 
@@ -106,7 +111,7 @@ impl Session {
             None => Some(&rpc.without_namespace),
         };
         let proxy = cx.options.rpc_proxy(namespace.ok_or_else(Error::method_not_found)?);
-        let call = WebhookCall { method, data, ..WebhookCall::default() };
+        let call = WebhookCall { kind: WebhookKind::Rpc, method, data, ..WebhookCall::default() };
         self.ask(cx, proxy.ok_or_else(Error::not_available)?, call, Pending::RpcBackend)
     }
 

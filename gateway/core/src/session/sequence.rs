@@ -7,8 +7,8 @@ use super::expiry::Expiring;
 use super::join::Join;
 use super::record::naming_channel;
 use super::{
-    Call, CallResult, ConnectRequest, Context, Effect, Flow, GapCause, Granted, Message, Request,
-    RequestId, Session, Status, SubscribeRequest, WebhookCall,
+    Call, CallResult, ConnectRequest, Context, Continuation, Effect, Flow, GapCause, Granted,
+    Message, Request, RequestId, Session, Status, SubscribeRequest, WebhookCall,
 };
 use crate::hub::{ForUser, Post};
 use crate::journal::{Entry, Kind};
@@ -28,6 +28,8 @@ pub enum Input {
     Gap(GapCause),
     /// It waits for a session check, or behind one that does. Other events need no turn.
     Event(Arc<Post>),
+    /// The result of a call that the session has not been waiting for.
+    Result(Box<Continuation>, Box<CallResult>),
 }
 
 /// What a busy session is waiting for, with what it needs to go on.
@@ -63,6 +65,10 @@ impl Session {
 
     /// Goes on from the call, or the decoding, that the session was waiting for.
     pub fn handle_result(&mut self, cx: &mut Context, result: CallResult) -> Status {
+        if let CallResult::Concurrent(continuation, result) = result {
+            self.rare_mut().queue.push_back(Input::Result(continuation, result));
+            return self.conclude(cx, Ok(()));
+        }
         let pending = self.existing_rare_mut().and_then(|rare| rare.pending.take());
         let (request, pending) = pending.expect("only a busy session has a call under way");
         cx.request = request;
@@ -70,8 +76,14 @@ impl Session {
         self.conclude(cx, flow)
     }
 
+    /// Whether it can take no input now.
     pub fn is_busy(&self) -> bool {
-        self.pending().is_some()
+        self.rare().is_some_and(|rare| rare.pending.is_some() || rare.concurrent.is_blocking)
+    }
+
+    /// Whether it expects the result of any call.
+    pub fn has_calls(&self) -> bool {
+        self.rare().is_some_and(|rare| rare.pending.is_some() || rare.concurrent.len() > 0)
     }
 
     /// The charges that a call must keep while it waits, with one for the `bytes` that it holds. An
@@ -101,7 +113,10 @@ impl Session {
     }
 
     pub(super) fn call(&mut self, cx: &mut Context, call: Call, pending: Pending) -> Flow {
-        self.wait_for(cx, Effect::Call(call), pending)
+        match cx.options.client.concurrency > 1 && pending.may_overlap() {
+            true => self.call_concurrently(cx, call, pending),
+            false => self.wait_for(cx, Effect::Call(call, None), pending),
+        }
     }
 
     /// Calls a webhook about this client.
@@ -119,7 +134,10 @@ impl Session {
             transport: cx.profile.transport,
             encoding: cx.profile.encoding,
             user: self.own.map(|_| self.user(cx).into()),
-            meta: details.map(|details| details.meta.clone()).unwrap_or_default(),
+            meta: details
+                .filter(|_| proxy.include_connection_meta)
+                .map(|it| it.meta.clone())
+                .unwrap_or_default(),
             headers: details.map(|details| details.headers.clone()).unwrap_or_default(),
             ..call
         };
@@ -146,13 +164,17 @@ impl Session {
     /// Reports how a step went, and then works through the queue until the session is busy.
     pub(super) fn conclude(&mut self, cx: &mut Context, flow: Flow) -> Status {
         self.report(cx, flow)?;
-        while !self.is_busy() {
+        while self.pending().is_none() {
             let is_open = self.is_open();
             let Some(rare) = self.existing_rare_mut() else { break };
             if is_open {
                 rare.charges = Vec::new();
             }
-            let Some(input) = rare.queue.pop_front() else { break };
+            // Results go first, since the rest may be waiting for them.
+            let result = || rare.queue.iter().position(|it| matches!(it, Input::Result(..)));
+            let result = (rare.concurrent.len() > 0).then(result).flatten();
+            let next = result.or((!rare.concurrent.is_blocking).then_some(0));
+            let Some(input) = next.and_then(|index| rare.queue.remove(index)) else { break };
             cx.request = None;
             let flow = self.take_input(cx, input);
             self.report(cx, flow)?;
@@ -173,7 +195,16 @@ impl Session {
             self.rare_mut().queue.push_front(input);
             return self.check_again(cx);
         }
+        if let Some(rare) = self.existing_rare_mut().filter(|it| it.concurrent.holds_up(&input)) {
+            rare.queue.push_front(input);
+            rare.concurrent.is_blocking = true;
+            return Ok(());
+        }
         match input {
+            Input::Result(continuation, result) => {
+                let pending = self.finish_concurrent(cx, *continuation);
+                self.resume(cx, pending, *result)
+            }
             Input::Message(message, _charge) => {
                 self.wait_for(cx, Effect::Decode(message, self.budget(cx)), Pending::Requests)
             }

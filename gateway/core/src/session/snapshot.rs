@@ -1,7 +1,7 @@
 //! A session as plain data, for the process that takes its connection over.
 
 use super::events::GapsTold;
-use super::{Context, Details, Expiry, Flags, Phase, Session, SiteSession, Subscription};
+use super::{Context, Details, Expiry, Flags, Phase, Session, SiteSession, Subscription, View};
 use crate::{ChannelName, Payload, Position};
 
 #[derive(Default)]
@@ -25,6 +25,7 @@ pub struct SavedSubscription {
     pub position: Position,
     pub expiry: Option<Expiry>,
     pub info: Payload,
+    pub view: Option<View>,
 }
 
 impl Session {
@@ -34,7 +35,8 @@ impl Session {
         let subscription = |found: Subscription| {
             let Subscription { flags, position, expiry, .. } = found;
             let (channel, info) = (hub.name(found.channel()), self.channel_info(found.channel()));
-            SavedSubscription { channel, flags, position, expiry, info }
+            let view = self.view(found.channel()).cloned();
+            SavedSubscription { channel, flags, position, expiry, info, view }
         };
         Snapshot {
             phase: self.phase,
@@ -60,10 +62,13 @@ impl Session {
             (self.general().sid, self.rare_mut().details) = (saved.sid, saved.details);
         }
         self.set_site(saved.site);
-        for SavedSubscription { channel, flags, position, expiry, info } in saved.subscriptions {
+        for SavedSubscription { channel, flags, position, expiry, info, view } in
+            saved.subscriptions
+        {
             let is_guest = self.own.is_some() && cx.options.owner(&channel).is_some();
             let membership = hub.join(&channel, cx.id, is_guest, cx.rosters);
             self.own.get_or_insert(membership.channel);
+            self.set_view(membership.channel, view);
             let before_listening = 0;
             self.add(
                 cx,

@@ -6,7 +6,10 @@ use super::connect::invalid_token;
 use super::join::{NewSubscription, Purpose};
 use super::permission::{ChannelAccess, Entry};
 use super::sequence::Pending;
-use super::{Call, Context, Flow, Session, SubscribeRequest, TokenKind, Verified, WebhookCall};
+use super::{
+    Call, Context, Flow, Session, SubscribeRequest, TokenKind, Verified, View, WebhookCall,
+    WebhookKind,
+};
 use crate::{Claims, Error};
 
 impl Session {
@@ -15,12 +18,7 @@ impl Session {
         if channel.len() > options.channel.max_length {
             Err(Error::invalid("the channel is over channel.max_length"))?;
         }
-        if self.subscription_named(cx, channel).is_some() {
-            return Err(Error::already_subscribed().into());
-        }
-        if self.subscriptions().count() >= options.client.channel_limit {
-            return Err(Error::limit_exceeded().into());
-        }
+        self.check_place_for(cx, channel)?;
         let access = ChannelAccess::new(options, channel, self.user(cx))?;
 
         if !request.token.is_empty() {
@@ -31,7 +29,12 @@ impl Session {
             (Entry::Allowed, _) => self.subscribe_granted(cx, request, Claims::default()),
             (Entry::AskBackend, Some(proxy)) => {
                 let (channel, data) = (channel.clone(), request.data.clone());
-                let call = WebhookCall { channel, data, ..WebhookCall::default() };
+                let call = WebhookCall {
+                    kind: WebhookKind::Subscribe,
+                    channel,
+                    data,
+                    ..WebhookCall::default()
+                };
                 // After a webhook, the client has no say in the subscription's options.
                 (request.wants_position, request.wants_recovery, request.wants_joins) =
                     Default::default();
@@ -73,11 +76,29 @@ impl Session {
         request: SubscribeRequest,
         grant: Claims,
     ) -> Flow {
+        // With `client.concurrency`, the session may have changed while the backend was asked.
+        self.check_place_for(cx, &request.channel)?;
         let mut new = NewSubscription::new(cx, request.channel.clone(), grant)?;
-        new.allow_choices(
-            &request,
-            &ChannelAccess::new(cx.options, &request.channel, self.user(cx))?,
-        );
+        let access = ChannelAccess::new(cx.options, &request.channel, self.user(cx))?;
+        new.allow_choices(&request, &access);
+        new.offer_deltas(cx, request.wants_deltas);
+        if let Some(filter) = request.filter {
+            if !access.namespace.allow_tags_filter {
+                Err(Error::invalid("the channel does not have allow_tags_filter"))?;
+            }
+            let filter = filter?;
+            self.check_room_for(&filter)?;
+            // It takes the place of deltas, which are shared only among those who get every event.
+            new.view = Some(View::Filtered(filter));
+        }
         self.join(cx, vec![new.resuming(request.resume)], Purpose::Subscribe)
+    }
+
+    fn check_place_for(&self, cx: &Context, channel: &str) -> Result<(), Error> {
+        if self.subscription_named(cx, channel).is_some() {
+            return Err(Error::already_subscribed());
+        }
+        let has_room = self.subscriptions().count() < cx.options.client.channel_limit;
+        has_room.then_some(()).ok_or_else(Error::limit_exceeded)
     }
 }

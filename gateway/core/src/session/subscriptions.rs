@@ -169,6 +169,7 @@ impl Session {
             subscription.listen_from(hub.sequence(membership.channel));
         }
         self.add(cx, subscription, new.info.clone());
+        self.set_view(membership.channel, new.view.clone());
         membership.channel
     }
 
@@ -199,6 +200,7 @@ impl Session {
         }
         if let Some(rare) = self.existing_rare_mut() {
             rare.channel_info.remove(&channel);
+            rare.views.remove(&channel);
         }
         if Some(channel) == self.own {
             self.store(Subscription { flags: Flags::empty(), expiry: None, ..subscription });

@@ -51,6 +51,12 @@ impl Conformer<'_> {
                 let text = text::resolve(&text, &key_of(path), self.variables);
                 Some(text.with_context(|| path.to_owned())?.split_whitespace().collect())
             }
+            (value, _)
+                if is_negative(&value)
+                    && let Some(meant) = range::meaning_of_negative(&key_of(path)) =>
+            {
+                Some(meant)
+            }
             (value, _) => {
                 let value = self.scalar(value, schema, path).with_context(|| path.to_owned())?;
                 // Zero stands for the default, except that port 0 is any free port.
@@ -126,6 +132,11 @@ fn map_of(pairs: Vec<Value>) -> Result<Map<String, Value>> {
         ensure!(map.insert(key.into(), value.clone()).is_none(), "{key:?} is there twice");
     }
     Ok(map)
+}
+
+fn is_negative(value: &Value) -> bool {
+    let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    text.strip_prefix('-').is_some_and(|rest| rest.starts_with(|it| ('1'..='9').contains(&it)))
 }
 
 fn is_zero(value: &Value, schema: &Value) -> bool {

@@ -27,8 +27,9 @@ pub use flags::Flags;
 pub use load::{Loaded, load};
 use serde::{Deserialize, Serialize};
 
+use crate::ingress::consumer::Consumer;
 use crate::ingress::ingest::Ingest;
-use crate::ingress::options::{Consumer, GrpcApi, HttpApi};
+use crate::ingress::options::{GrpcApi, HttpApi};
 use crate::net::options::{HttpServer, Runtime, Shutdown, Upgrade};
 
 section! {
@@ -53,6 +54,7 @@ section! {
         runtime: Runtime,
         log: Log,
         health: Health,
+        init: Init,
         prometheus: Prometheus,
         node: Node,
         shutdown: Shutdown,
@@ -74,6 +76,12 @@ section! {
 
     Health {
         handler_prefix: String = "/health".into(),
+    }
+
+    /// A public route that does nothing, for a browser to open its connection early or a balancer to probe.
+    Init {
+        enabled: bool,
+        handler_prefix: String = "/connection/init".into(),
     }
 
     Prometheus {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use doorbell_core::hub::REACTORS_MAX;
+use serde_json::Value;
 use wildmatch::WildMatch;
 
 pub fn check_number(key: &str, number: i128) -> Result<()> {
@@ -14,6 +15,16 @@ pub fn check_number(key: &str, number: i128) -> Result<()> {
     let max = listed.map_or(u32::MAX.into(), |&(_, max)| max);
     ensure!((0..=max.into()).contains(&number), "{number} is not between 0 and {max}");
     Ok(())
+}
+
+/// What a negative value stands for, in the few keys that may have one.
+pub fn meaning_of_negative(key: &str) -> Option<Value> {
+    match key {
+        "client.pong_timeout" => Some("0s".into()),
+        "client.channel_limit" => Some(u32::MAX.into()),
+        "consumers[].kafka.partition_queue_max_size" => Some(1.into()),
+        _ => None,
+    }
 }
 
 pub fn check_duration(span: Duration) -> Result<()> {
@@ -36,6 +47,7 @@ const NUMBERS_MAX: &[(&str, u64)] = &[
     ("*_valid_until", 9_999_999_999),
     ("runtime.reactors", REACTORS_MAX.get() as u64),
     ("runtime.workers", 1024),
+    ("client.concurrency", 1024),
     // JetStream's own limit.
     ("engine.nats.replicas", 5),
     // Budgets for a whole process.

@@ -77,6 +77,7 @@ const MEANINGLESS: &[(&str, &[&str])] = &[
     ("/rpc/without_namespace", &["name"]),
     ("/rpc/proxy", &["name", "enabled"]),
     ("/proxies/0", &["enabled"]),
+    ("/consumers/0/kafka/tls", &["server_name"]),
     ("/bus/nats", &["url"]),
     ("/bus/redis", &["address"]),
 ];

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::net::{IpAddr, SocketAddr};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use doorbell_cluster::options::{Engine, EngineType};
 use doorbell_core::is_name;
 use doorbell_core::options::{ChannelOptions, DEFAULT_PROXY, Options, Proxy, RecoveryMode};
@@ -84,6 +84,10 @@ impl Config {
             pong < ping,
             "client.pong_timeout ({pong:?}) must be less than client.ping_interval ({ping:?})"
         );
+        ensure!(
+            client.wants_pongs() || !self.channel.all().any(ChannelOptions::has_receipts),
+            "ack_timeout needs a client.pong_timeout above zero, since an SDK's pong is its receipt"
+        );
         if let url = client.session_check.url.expose()
             && !url.is_empty()
         {
@@ -161,14 +165,16 @@ impl Config {
         let monitors = [
             ("health.handler_prefix", &self.health.handler_prefix),
             ("prometheus.handler_prefix", &self.prometheus.handler_prefix),
+            ("init.handler_prefix", &self.init.handler_prefix),
         ];
-        for (key, path) in monitors {
+        for (index, (key, path)) in monitors.into_iter().enumerate() {
+            if let Some((other, _)) = monitors[..index].iter().find(|(_, other)| *other == path) {
+                bail!("{other} and {key} must differ");
+            }
             let is_taken = path.split('/').nth(1).is_some_and(|it| FIXED_ROUTES.contains(&it))
                 || paths.iter().any(|&(key, other)| other == path && !key.starts_with("http_api"));
             ensure!(!is_taken, "{key}: another route has the path {path}");
         }
-        let [(one, one_path), (other, other_path)] = monitors;
-        ensure!(one_path != other_path, "{one} and {other} must differ");
         for (key, path) in paths.into_iter().chain(monitors).filter(|(_, path)| !path.is_empty()) {
             let is_path =
                 path.starts_with('/') && path[1..].split('/').all(|it| is_name(it, "-_."));
@@ -245,11 +251,25 @@ impl Config {
 fn validate_proxy(proxy: Option<&Proxy>, key: &str) -> Result<()> {
     let Some(proxy) = proxy else { return Ok(()) };
     let key = if proxy.name.is_empty() { key } else { &format!("proxies.{}", proxy.name) };
-    let is_http = is_http_url(proxy.endpoint.expose());
-    ensure!(is_http, "{key}.endpoint must be an http:// or https:// URL; gRPC is not supported");
-    for (name, value) in &proxy.http.static_headers {
+    if let Some(address) = proxy.grpc_address() {
+        let is_valid = http::uri::Authority::try_from(address).is_ok_and(|it| it.port().is_some());
+        ensure!(
+            is_valid && !address.contains('@'),
+            "{key}.endpoint must be an http:// or https:// URL, or grpc://HOST:PORT"
+        );
+        ensure!(
+            cfg!(feature = "grpc"),
+            "{key}.endpoint: this build has no gRPC; build with `--features grpc`"
+        );
+    } else {
+        ensure!(is_http_url(proxy.endpoint.expose()), "{key}.endpoint is not a valid URL");
+    }
+    for (name, value) in proxy.static_headers() {
         let valid = doorbell_core::headers::pair(name, value.expose().as_bytes()).is_some();
-        ensure!(valid, "{key}.http.static_headers: {name:?} or its value cannot be in a header");
+        ensure!(
+            valid,
+            "{key}: the static header or metadata {name:?}, or its value, cannot be in a header"
+        );
     }
     Ok(())
 }

@@ -42,7 +42,7 @@ fn keep_fixed(mut new: Config, old: &Config) -> Config {
         http_server.address, http_server.port, http_server.extra_addresses,
         http_server.internal_address, http_server.internal_port, http_server.tls.enabled,
         http_api.disabled, http_api.external, http_api.handler_prefix,
-        health.handler_prefix, prometheus.handler_prefix,
+        health.handler_prefix, prometheus.handler_prefix, init,
         endpoints.sse.enabled, endpoints.http_stream.enabled, endpoints.emulation,
         client.subscribe_to_user_personal_channel.personal_channel_namespace,
         channel.namespace_boundary, channel.user_boundary,

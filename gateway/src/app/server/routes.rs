@@ -18,14 +18,15 @@ pub fn public_and_internal(gateway: &Arc<Gateway>) -> (Router, Router) {
         (header::CONTENT_TYPE, "text/javascript; charset=utf-8"),
         (header::ACCESS_CONTROL_ALLOW_ORIGIN, "*"),
     ];
-    let public = emulation::routes(ingress.executor.clone(), &config.endpoints)
+    let empty_object = get(async || ([(header::CONTENT_TYPE, "application/json")], "{}"));
+    let mut public = emulation::routes(ingress.executor.clone(), &config.endpoints)
         .merge(logout::routes(ingress.clone(), gateway.backend.clone()))
         .route("/doorbell.js", get((headers, include_str!("../../../../client/doorbell.js"))));
+    if config.init.enabled {
+        public = public.route(&config.init.handler_prefix, empty_object.clone());
+    }
     let internal = Router::new()
-        .route(
-            &config.health.handler_prefix,
-            get(async || ([(header::CONTENT_TYPE, "application/json")], "{}")),
-        )
+        .route(&config.health.handler_prefix, empty_object.with_state(()))
         .route("/ready", get(ready))
         .route(&config.prometheus.handler_prefix, get(metrics))
         .with_state(gateway.clone())

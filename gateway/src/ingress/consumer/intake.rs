@@ -8,6 +8,7 @@ use anyhow::{Result, ensure};
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use doorbell_cluster::{Coalescer, Watch};
+use doorbell_core::options::Options;
 use doorbell_core::{
     ChannelName, Command, CommandResult, Error, Outcome, Publish, Published, shortened, throttled,
 };
@@ -30,13 +31,25 @@ pub struct Intake {
 pub struct Message {
     /// The same on every delivery, and never used for another message.
     pub id: String,
-    pub command: Command,
+    pub commands: Vec<Command>,
+}
+
+/// One command of a message.
+struct Step {
+    /// The message's place among those that are delivered together.
+    message: usize,
+    id: String,
+    command: Command,
 }
 
 impl Intake {
     pub fn new(consumer: String, attempt: u64, ingress: Ingress) -> Self {
         let holder = format!("{}/{attempt}", ingress.executor.shared.ids.node);
         Self { consumer, holder, ingress, stalled_since: None }
+    }
+
+    pub fn options(&self) -> Arc<Options> {
+        self.ingress.executor.options.get()
     }
 
     pub fn coalescer(&self) -> &Coalescer {
@@ -47,13 +60,14 @@ impl Intake {
     /// events that must have gone out before that is acknowledged. The rest must be offered again,
     /// before any other. Fails once the engine has long taken nothing.
     pub async fn deliver(&mut self, messages: Vec<Message>) -> Result<Vec<Vec<Watch>>> {
-        let mut done = Vec::new();
-        for wave in waves(messages) {
-            let (ids, commands): (Vec<_>, Vec<_>) =
-                wave.into_iter().map(|it| self.with_key(it)).unzip();
+        let mut done: Vec<_> = messages.iter().map(|_| Vec::new()).collect();
+        let empty = messages.iter().filter(|message| message.commands.is_empty()).count();
+        let steps = messages.into_iter().enumerate().flat_map(|(index, it)| self.steps(index, it));
+        for wave in waves(steps.collect()) {
             let executor = self.ingress.executor.clone();
-            let results = executor.execute(commands.clone()).await;
-            for ((id, command), result) in ids.iter().zip(commands).zip(results) {
+            let results =
+                executor.execute(wave.iter().map(|it| it.command.clone()).collect()).await;
+            for (Step { message, id, command }, result) in wave.into_iter().zip(results) {
                 // A node that has not confirmed a command fetches it by itself, so none waits for that.
                 let errors = || Outcome::errors(&result).filter(|error| !error.is_under_way);
                 let mut outage = errors().find(|error| error.is_internal()).cloned();
@@ -62,15 +76,35 @@ impl Intake {
                     outage = told.into_iter().filter_map(Result::err).find(Error::is_internal);
                 }
                 match (outage, errors().next()) {
-                    (Some(outage), _) => return self.stall(&outage.cause).await.map(|()| done),
-                    (_, Some(error)) => self.pass_over(shortened(id), shortened(&error.cause)),
+                    (Some(outage), _) => {
+                        done.truncate(message);
+                        return self.stall(&outage.cause).await.map(|()| done);
+                    }
+                    (_, Some(error)) => self.pass_over(shortened(&id), shortened(&error.cause)),
                     (_, None) => _ = self.ingress.metrics.consumed.inc(),
                 }
                 self.stalled_since = None;
-                done.push(self.watches(&command, &result));
+                done[message].extend(self.watches(&command, &result));
             }
         }
+        self.ingress.metrics.consumer_filtered.inc_by(empty as u64);
         Ok(done)
+    }
+
+    /// Like [`deliver`](Self::deliver), but offers the rest again until all are carried out.
+    #[cfg(any(feature = "kafka", feature = "mongodb", feature = "postgresql"))]
+    pub async fn deliver_all(&mut self, messages: &[Message]) -> Result<Vec<Vec<Watch>>> {
+        let mut done = Vec::new();
+        while done.len() < messages.len() {
+            done.extend(self.deliver(messages[done.len()..].to_vec()).await?);
+        }
+        Ok(done)
+    }
+
+    /// Counts and logs trouble with the broker.
+    pub fn count_failure(&self, cause: &str) {
+        self.ingress.metrics.consumer_failures.inc();
+        throttled!(warn, consumer = self.consumer, cause, "cannot consume; retrying");
     }
 
     /// Tells every client, on every node, that the broker has dropped messages that no node had
@@ -88,7 +122,7 @@ impl Intake {
     fn watches(&self, command: &Command, result: &CommandResult) -> Vec<Watch> {
         let with_key = command.publishes().filter(|(_, content)| !content.coalesce_key.is_empty());
         let Some((channels, content)) = with_key else { return Vec::new() };
-        let options = self.ingress.executor.options.get();
+        let options = self.options();
         let watch = |(index, name): (usize, &ChannelName)| {
             let answer = answer_for(result, index)?;
             Watch::of(&Publish::new(name, content, &options).ok()?, answer)
@@ -96,17 +130,21 @@ impl Intake {
         channels.iter().enumerate().filter_map(watch).collect()
     }
 
-    /// Gives a publish that has no idempotency key one that follows from its message's id.
-    fn with_key(&self, Message { id, mut command }: Message) -> (String, Command) {
-        if let Command::Publish(_, content) | Command::Broadcast(_, content) = &mut command
-            && content.idempotency_key.is_empty()
-        {
-            // An id may be of any length, and the engine keeps each key for minutes.
-            let hash = digest(&SHA256, format!("{}\0{id}", self.consumer).as_bytes());
-            Arc::make_mut(content).idempotency_key =
-                BASE64_STANDARD_NO_PAD.encode(&hash.as_ref()[..16]);
-        }
-        (id, command)
+    /// Gives each publish that has no idempotency key one that follows from its message's id.
+    fn steps(&self, message: usize, Message { id, commands }: Message) -> Vec<Step> {
+        let step = |(index, mut command)| {
+            let id = if index == 0 { id.clone() } else { format!("{id}#{index}") };
+            if let Command::Publish(_, content) | Command::Broadcast(_, content) = &mut command
+                && content.idempotency_key.is_empty()
+            {
+                // An id may be of any length, and the engine keeps each key for minutes.
+                let hash = digest(&SHA256, format!("{}\0{id}", self.consumer).as_bytes());
+                Arc::make_mut(content).idempotency_key =
+                    BASE64_STANDARD_NO_PAD.encode(&hash.as_ref()[..16]);
+            }
+            Step { message, id, command }
+        };
+        commands.into_iter().enumerate().map(step).collect()
     }
 
     async fn stall(&mut self, cause: &str) -> Result<()> {
@@ -141,22 +179,22 @@ fn resyncs(command: &Command, result: &CommandResult) -> Vec<Command> {
         .collect()
 }
 
-/// Cuts `messages` into runs that can go to the engine together. An engine may fail one publish
+/// Cuts `steps` into runs that can go to the engine together. An engine may fail one publish
 /// and take the next, so a run names no channel twice, and any other command runs alone.
-fn waves(messages: Vec<Message>) -> Vec<Vec<Message>> {
-    let mut waves: Vec<Vec<Message>> = Vec::new();
+fn waves(steps: Vec<Step>) -> Vec<Vec<Step>> {
+    let mut waves: Vec<Vec<Step>> = Vec::new();
     // The channels of the last wave, while more may join it.
     let mut open: Option<HashSet<ChannelName>> = None;
-    for message in messages {
-        let channels = message.command.publishes().map(|(all, _)| all.iter().cloned().collect());
+    for step in steps {
+        let channels = step.command.publishes().map(|(all, _)| all.iter().cloned().collect());
         match (waves.last_mut(), &mut open, channels) {
             (Some(wave), Some(taken), Some(channels)) if taken.is_disjoint(&channels) => {
                 taken.extend(channels);
-                wave.push(message);
+                wave.push(step);
             }
             (_, open, channels) => {
                 *open = channels;
-                waves.push(vec![message]);
+                waves.push(vec![step]);
             }
         }
     }
@@ -182,7 +220,8 @@ mod tests {
             (Method::Disconnect, r#"{"user": "ann"}"#),
             (Method::Publish, r#"{"channel": "d"}"#),
         ]
-        .map(|(method, json)| Message {
+        .map(|(method, json)| Step {
+            message: 0,
             id: String::new(),
             command: method.parse(json.as_bytes(), &Default::default()).unwrap(),
         });

@@ -16,6 +16,7 @@ use async_nats::{Client, ConnectOptions};
 use async_trait::async_trait;
 use doorbell_cluster::nats::Connector;
 use doorbell_core::Command;
+use doorbell_core::options::Options;
 use futures_util::StreamExt;
 use parking_lot::Mutex;
 use serde::de::IgnoredAny;
@@ -24,9 +25,9 @@ use tokio::time::{interval, sleep, timeout};
 
 use super::format::Format;
 use super::intake::{Intake, Message};
+use super::options::JetStream;
 use super::unacknowledged::Unacknowledged;
 use super::{POLL_INTERVAL, Reader, TAKEOVER, answer};
-use crate::ingress::options::JetStream;
 
 struct Durable {
     connector: Connector,
@@ -45,10 +46,10 @@ pub fn reader(config: &JetStream) -> Result<Box<dyn Reader>> {
     }
     let is_known = ["new", "all"].contains(&deliver_policy.as_str());
     ensure!(is_known, "nats_jetstream.deliver_policy must be new or all");
-    let method = config.method_header.clone();
+    let data = config.publication_data_mode.clone().into();
     Ok(Box::new(Durable {
         connector: Connector::new(&config.servers).context("nats_jetstream.url")?,
-        format: Format { method, data_mode: config.publication_data_mode.clone().into() },
+        format: Format::new("nats_jetstream", &config.method_header, data, &config.mapping)?,
         config: config.clone(),
         created: Mutex::default(),
     }))
@@ -81,8 +82,7 @@ impl Reader for Durable {
         if !is_one_at_a_time {
             tracing::warn!(consumer = intake.consumer, "order needs a max_ack_pending of 1");
         }
-        let options = intake.ingress.executor.options.get();
-        let coalesces = options.channel.all().any(|it| !it.coalesce_window.is_zero());
+        let coalesces = intake.options().channel.all().any(|it| !it.coalesce_window.is_zero());
         if coalesces && !is_one_at_a_time && info.num_ack_pending > 0 {
             // What the last process held must come again before anything newer does.
             sleep(actual.ack_wait).await;
@@ -109,7 +109,7 @@ impl Reader for Durable {
                     intake.report_gap(DROPPED).await?;
                 }
             }
-            let ours = self.message(&message, is_one_at_a_time)?;
+            let ours = self.message(&message, is_one_at_a_time, &intake.options())?;
             let (_, acker) = message.split();
             let watches = loop {
                 match intake.deliver(vec![ours.clone()]).await?.pop() {
@@ -175,7 +175,12 @@ impl Durable {
         }
     }
 
-    fn message(&self, message: &jetstream::Message, is_one_at_a_time: bool) -> Result<Message> {
+    fn message(
+        &self,
+        message: &jetstream::Message,
+        is_one_at_a_time: bool,
+        options: &Options,
+    ) -> Result<Message> {
         let info = message.info().map_err(|error| anyhow!(error))?;
         // A stream that is made anew counts from one again, so the time is part of the id.
         let id = format!("{}/{}", info.stream_sequence, info.published.unix_timestamp_nanos());
@@ -183,17 +188,18 @@ impl Durable {
         let fields = headers
             .filter_map(|(name, values)| Some((name.to_string(), values.first()?.to_string())))
             .collect();
-        let mut command = self.format.parse(&fields, message.payload.clone());
+        let mut commands = self.format.parse(&fields, message.payload.clone(), options);
         // The server would send nothing more while this one was held, so nothing could replace it.
-        if let Command::Publish(_, content) | Command::Broadcast(_, content) = &mut command
-            && is_one_at_a_time
-            && !content.coalesce_key.is_empty()
-        {
-            static NOTICE: std::sync::Once = std::sync::Once::new();
-            NOTICE.call_once(|| tracing::warn!("coalescing needs a max_ack_pending above 1"));
-            Arc::make_mut(content).coalesce_key.clear();
+        for command in commands.iter_mut().filter(|_| is_one_at_a_time) {
+            if let Command::Publish(_, content) | Command::Broadcast(_, content) = command
+                && !content.coalesce_key.is_empty()
+            {
+                static NOTICE: std::sync::Once = std::sync::Once::new();
+                NOTICE.call_once(|| tracing::warn!("coalescing needs a max_ack_pending above 1"));
+                Arc::make_mut(content).coalesce_key.clear();
+            }
         }
-        Ok(Message { id, command })
+        Ok(Message { id, commands })
     }
 }
 

@@ -7,8 +7,13 @@
 mod format;
 mod intake;
 mod jetstream;
+#[cfg(feature = "kafka")]
+mod kafka;
 #[cfg(feature = "mongodb")]
 mod mongo;
+mod options;
+#[cfg(feature = "postgresql")]
+mod postgres;
 mod redis;
 mod unacknowledged;
 
@@ -18,13 +23,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
-use doorbell_core::throttled;
 use intake::Intake;
+pub use options::Consumer;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::Ingress;
-use super::options::Consumer;
 
 /// The enabled consumers, checked but not yet connected.
 pub struct Consumers(Vec<(String, Arc<dyn Reader>)>);
@@ -59,10 +63,16 @@ fn readers(consumer: &Consumer) -> Result<Vec<Box<dyn Reader>>> {
         "nats_jetstream" => Ok(vec![jetstream::reader(&consumer.nats_jetstream)?]),
         #[cfg(feature = "mongodb")]
         "mongodb" => Ok(vec![mongo::reader(&consumer.mongodb)?]),
-        #[cfg(not(feature = "mongodb"))]
-        "mongodb" => bail!("this build has no MongoDB; build with `--features mongodb`"),
+        #[cfg(feature = "kafka")]
+        "kafka" => Ok(vec![kafka::reader(&consumer.kafka)?]),
+        #[cfg(feature = "postgresql")]
+        "postgresql" => Ok(vec![postgres::reader(&consumer.postgresql)?]),
+        kind if ["kafka", "mongodb", "postgresql"].contains(&kind) => {
+            bail!("this build has no {kind} consumer; build with `--features {kind}`")
+        }
         other => bail!(
-            "the type {other:?} is not supported: choose redis_stream, nats_jetstream or mongodb"
+            "the type {other:?} is not supported: choose redis_stream, nats_jetstream, kafka, \
+             postgresql or mongodb"
         ),
     }
 }
@@ -73,13 +83,7 @@ async fn supervise(name: String, reader: Arc<dyn Reader>, ingress: Ingress) -> I
         attempt += 1;
         let mut intake = Intake::new(name.clone(), attempt, ingress.clone());
         let Err(error) = reader.read(&mut intake).await;
-        ingress.metrics.consumer_failures.inc();
-        throttled!(
-            warn,
-            consumer = name,
-            cause = doorbell_cluster::cause_of(&error),
-            "cannot consume; retrying"
-        );
+        intake.count_failure(&doorbell_cluster::cause_of(&error));
         sleep(RECONNECT_DELAY.mul_f64(0.5 + fastrand::f64())).await;
     }
 }

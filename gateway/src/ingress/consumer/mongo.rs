@@ -6,11 +6,11 @@
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use async_trait::async_trait;
 use doorbell_cluster::Watch;
+use doorbell_core::Command;
 use doorbell_core::options::Options;
-use doorbell_core::{Command, Content};
 use mongodb::action::Action;
 use mongodb::bson::{self, Bson, Document, RawDocumentBuf, doc};
 use mongodb::change_stream::ChangeStream;
@@ -22,19 +22,18 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::sleep;
 
+use super::format::{Fields, Format};
 use super::intake::{Intake, Message};
+use super::options::MongoDb;
 use super::unacknowledged::Unacknowledged;
 use super::{POLL_INTERVAL, Reader, TAKEOVER, answer};
-use crate::ingress::options::MongoDb;
-use crate::ingress::template::Template;
 
 /// Left undecoded, so that a malformed document is a bad message and not a broken stream.
 type Changes = ChangeStream<RawDocumentBuf>;
 
 struct Inserts {
     config: MongoDb,
-    channel: Template,
-    coalesce_key: Option<Template>,
+    format: Format,
 }
 
 pub fn reader(config: &MongoDb) -> Result<Box<dyn Reader>> {
@@ -44,10 +43,8 @@ pub fn reader(config: &MongoDb) -> Result<Box<dyn Reader>> {
     let url = config.url.expose();
     let is_valid = url.starts_with("mongodb://") && ConnectionString::parse(url).is_ok();
     ensure!(is_valid, "mongodb.url must look like mongodb://HOST:PORT,HOST:PORT/?OPTIONS");
-    let channel = Template::parse(&config.channel).context("mongodb.channel")?;
-    let coalesce_key =
-        Template::parse_optional(&config.coalesce_key).context("mongodb.coalesce_key")?;
-    Ok(Box::new(Inserts { config: config.clone(), channel, coalesce_key }))
+    let format = Format::of_documents("mongodb", &config.mapping)?;
+    Ok(Box::new(Inserts { config: config.clone(), format }))
 }
 
 #[async_trait]
@@ -92,7 +89,7 @@ impl Inserts {
             } else {
                 sleep(POLL_INTERVAL).await;
             }
-            done = tokens.take_done_in_order(intake.coalescer()).unwrap_or(done);
+            done = tokens.take_done_in_order(intake.coalescer()).pop().unwrap_or(done);
             unsaved |= change.is_some();
             if (unsaved && change.is_none()) || saved.elapsed() > SAVE_INTERVAL {
                 lease.save(done.clone()).await?;
@@ -111,14 +108,10 @@ impl Inserts {
         let is_insert =
             |it: &&RawDocumentBuf| it.get_str("operationType").is_ok_and(|it| it == "insert");
         let Some(change) = change.filter(is_insert) else { return Ok(Vec::new()) };
-        let options = intake.ingress.executor.options.get();
-        loop {
-            if let Some(watches) =
-                intake.deliver(vec![self.message(change, &options)?]).await?.pop()
-            {
-                return Ok(watches);
-            }
-        }
+        let id = change.get_document("_id")?.get_str("_data")?.to_owned();
+        let commands = self.commands(change, &intake.options());
+        let commands = commands.unwrap_or_else(|cause| vec![Command::invalid(cause)]);
+        Ok(intake.deliver_all(&[Message { id, commands }]).await?.remove(0))
     }
 
     async fn watch(&self, database: &Database, token: Option<ResumeToken>) -> Result<Changes> {
@@ -132,23 +125,18 @@ impl Inserts {
         Ok(answer(watch.optional(token, |it, token| it.start_after(token))).await?.with_type())
     }
 
-    fn message(&self, change: &RawDocumentBuf, options: &Options) -> Result<Message> {
-        let id = change.get_document("_id")?.get_str("_data")?.to_owned();
-        Ok(Message { id, command: self.command(change, options).unwrap_or_else(Command::invalid) })
-    }
-
-    fn command(&self, change: &RawDocumentBuf, options: &Options) -> Result<Command, String> {
+    fn commands(&self, change: &RawDocumentBuf, options: &Options) -> Result<Vec<Command>, String> {
         let raw = (change.get_document("fullDocument"))
             .map_err(|_| format!("the document is over {DOCUMENT_BYTES_MAX} bytes"))?;
         let document = json(Document::try_from(raw).map_err(|error| error.to_string())?.into());
-        let channel = (self.channel.channel(&document, options))
-            .map_err(|cause| format!("{cause}, in the document {}", document["_id"]))?;
-        let coalesce_key =
-            self.coalesce_key.as_ref().and_then(|it| it.key(&document).ok()).unwrap_or_default();
-        Ok(Command::Publish(
-            channel,
-            Content { coalesce_key, ..Content::of(document.to_string().into()) }.into(),
-        ))
+        let mut commands = self.format.parse(&Fields::new(), document.to_string().into(), options);
+        for command in &mut commands {
+            // The resume token, which the log has too, would not help anyone to find it.
+            if let Command::Invalid(error) = command {
+                error.cause += &format!(", in the document {}", document["_id"]);
+            }
+        }
+        Ok(commands)
     }
 }
 

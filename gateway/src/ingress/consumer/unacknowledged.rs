@@ -40,11 +40,11 @@ impl<T> Unacknowledged<T> {
     }
 
     /// For a broker in which to acknowledge a message is to acknowledge all before it. Takes those
-    /// that may be, and returns the last.
-    #[cfg(feature = "mongodb")]
-    pub fn take_done_in_order(&mut self, coalescer: &Coalescer) -> Option<T> {
+    /// that may be, oldest first.
+    #[cfg(any(feature = "kafka", feature = "mongodb"))]
+    pub fn take_done_in_order(&mut self, coalescer: &Coalescer) -> Vec<T> {
         let next = || self.0.pop_front_if(|(_, watches)| is_done(watches, coalescer));
-        std::iter::from_fn(next).last().map(|(message, _)| message)
+        std::iter::from_fn(next).map(|(message, _)| message).collect()
     }
 }
 

@@ -1,18 +1,20 @@
 //! The ways in which a sender shows that it has one of an entry's keys.
 
+use std::sync::Arc;
+
 use aws_lc_rs::hmac;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use doorbell_core::options::Secret;
 use doorbell_wire::options::Caller;
 use http::{HeaderMap, Uri, header};
 
-use super::Ingest;
+use super::{Entry, Ingest};
 use crate::ingress::keys::is_key;
 
 /// Who a request is from, as far as its head shows.
-pub fn recognize(uri: &Uri, headers: &HeaderMap, entries: &[Ingest]) -> Caller {
+pub fn recognize(uri: &Uri, headers: &HeaderMap, entries: &[Arc<Entry>]) -> Caller {
     let name = uri.path().strip_prefix("/ingest/");
-    let entry = entries.iter().find(|entry| name == Some(&entry.name));
+    let entry = entries.iter().map(|entry| &entry.config).find(|entry| name == Some(&entry.name));
     match entry.map(|entry| (entry.caller(headers), entry.takes_lists())) {
         None | Some((Caller::Signer, false)) => Caller::Stranger,
         Some((caller, _)) => caller,

@@ -1,11 +1,9 @@
 //! `/ingest/NAME`: events in the words of a system that has never heard of Doorbell.
 
 mod keys;
-mod mapping;
 mod options;
 mod presets;
 mod resyncs;
-mod text;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -23,7 +21,6 @@ use doorbell_wire::options::Caller;
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, StatusCode, header};
 pub use keys::recognize;
-use mapping::{Event, Mapped, Mapping};
 pub use options::Ingest;
 use resyncs::PendingResyncs;
 use tokio::task::spawn_blocking;
@@ -31,6 +28,14 @@ use tokio::time::timeout;
 
 use super::Ingress;
 use super::api::{ROOM_WAIT_MAX, Rejection};
+
+use super::mapping::{Event, Mapped, Mapping};
+
+/// An item of `ingest` that has been checked.
+pub struct Entry {
+    config: Ingest,
+    mapping: Mapping,
+}
 
 #[derive(Clone)]
 struct Routes {
@@ -49,18 +54,29 @@ pub fn routes(ingress: Ingress) -> Router {
 }
 
 /// Fails on an entry that could take no event.
-pub fn check(entries: &[Ingest], options: &Options) -> Result<()> {
+pub fn entries(configs: Vec<Ingest>, options: &Options) -> Result<Vec<Arc<Entry>>> {
     let mut names = HashSet::new();
-    for entry in entries {
-        let name = &entry.name;
-        let is_valid = is_name(name, "-_") && names.insert(name);
+    let entry = |config: Ingest| {
+        let name = config.name.clone();
+        let is_valid = is_name(&name, "-_") && names.insert(name.clone());
         ensure!(
             is_valid,
             "ingest: the name {name:?} must be unique, and of letters, digits, '-' and '_'"
         );
-        Mapping::new(entry, options).with_context(|| format!("ingest {name:?}"))?;
+        Entry::new(config, options).map(Arc::new).with_context(|| format!("ingest {name:?}"))
+    };
+    configs.into_iter().map(entry).collect()
+}
+
+impl Entry {
+    fn new(config: Ingest, options: &Options) -> Result<Self> {
+        ensure!(!config.key.is_empty(), "it needs a key");
+        ensure!(config.key.iter().all(|key| !key.is_empty()), "one of its keys is empty");
+        let mut mapping = Mapping::new(config.rules_with_preset(options))?;
+        // A preset's key is used where an event has its fields.
+        mapping.needs_idempotency_key = !config.rules.idempotency_key.is_empty();
+        Ok(Self { config, mapping })
     }
-    Ok(())
 }
 
 async fn receive(
@@ -90,13 +106,13 @@ async fn receive(
 impl Routes {
     async fn take(&self, name: &str, head: &Parts, body: Body) -> Result<Response, Refusal> {
         let (ingress, entries) = (&self.ingress, &self.ingress.options.get().ingest);
-        let entry = entries.iter().find(|it| it.name == name).cloned();
+        let entry = entries.iter().find(|it| it.config.name == name).cloned();
         let entry = entry.ok_or((StatusCode::NOT_FOUND, "no such entry in ingest".into()))?;
         let options = ingress.executor.options.get();
-        if entry.caller(&head.headers) == Caller::Stranger {
+        if entry.config.caller(&head.headers) == Caller::Stranger {
             return Err(wrong_key());
         }
-        let limit = if entry.takes_lists() { usize::MAX } else { ONE_EVENT_BYTES_MAX };
+        let limit = if entry.config.takes_lists() { usize::MAX } else { ONE_EVENT_BYTES_MAX };
         let limit = limit.min(options.limits.request_body_size);
         let (body, _charge) = ingress.read_body(body, limit).await.map_err(|it| match it {
             Rejection::TooLarge => {
@@ -145,15 +161,14 @@ impl Routes {
 }
 
 fn read_events(
-    entry: &Ingest,
+    Entry { config, mapping }: &Entry,
     headers: &HeaderMap,
     body: &Bytes,
     options: &Options,
 ) -> Result<Vec<Mapped<Event>>, Refusal> {
-    if entry.caller(headers) != Caller::Backend && !entry.has_signed(headers, body) {
+    if config.caller(headers) != Caller::Backend && !config.has_signed(headers, body) {
         return Err(wrong_key());
     }
-    let mapping = Mapping::new(entry, options).expect("it was checked with the configuration");
     mapping.apply(body, options).map_err(|cause| (StatusCode::BAD_REQUEST, cause))
 }
 

@@ -3,37 +3,38 @@
 use doorbell_core::options::Options;
 
 use super::options::{Ingest, Preset};
+use crate::ingress::mapping::Rules;
 
 impl Ingest {
-    /// The entry, with its preset's value for each key that it leaves empty.
-    pub(super) fn with_preset(&self, options: &Options) -> Self {
-        let preset = self.preset.entry(options);
-        Self {
-            channel: or(&self.channel, preset.channel),
-            each: or(&self.each, preset.each),
-            filter: or(&self.filter, preset.filter),
-            fields: or(&self.fields, preset.fields),
-            mime_fields: or(&self.mime_fields, preset.mime_fields),
-            idempotency_key: or(&self.idempotency_key, preset.idempotency_key),
-            coalesce_key: or(&self.coalesce_key, preset.coalesce_key),
-            coalesce_version: or(&self.coalesce_version, preset.coalesce_version),
-            ..self.clone()
+    /// The entry's rules, with its preset's value for each key that it leaves empty.
+    pub(super) fn rules_with_preset(&self, options: &Options) -> Rules {
+        let (own, preset) = (&self.rules, self.preset.rules(options));
+        Rules {
+            channel: or(&own.channel, preset.channel),
+            each: or(&own.each, preset.each),
+            filter: or(&own.filter, preset.filter),
+            fields: or(&own.fields, preset.fields),
+            mime_fields: or(&own.mime_fields, preset.mime_fields),
+            lowercase: own.lowercase,
+            idempotency_key: or(&own.idempotency_key, preset.idempotency_key),
+            coalesce_key: or(&own.coalesce_key, preset.coalesce_key),
+            coalesce_version: or(&own.coalesce_version, preset.coalesce_version),
         }
     }
 
     /// Whether a body may hold many events, and so be large.
     pub(super) fn takes_lists(&self) -> bool {
-        !self.each.is_empty() || self.preset == Preset::Stalwart
+        !self.rules.each.is_empty() || self.preset == Preset::Stalwart
     }
 }
 
 impl Preset {
-    fn entry(self, options: &Options) -> Ingest {
+    fn rules(self, options: &Options) -> Rules {
         let list = |names: &str| names.split(' ').map(Into::into).collect();
         match self {
-            Self::None => Ingest::default(),
+            Self::None => Rules::default(),
             // The OX push driver. Its manual spells the event with a capital, and its code does not.
-            Self::Dovecot => Ingest {
+            Self::Dovecot => Rules {
                 channel: options.personal_channel("{user}").into(),
                 filter: [("event".into(), "messageNew".into())].into(),
                 fields: list(
@@ -42,10 +43,10 @@ impl Preset {
                 mime_fields: list("from subject"),
                 idempotency_key: "{imap-uidvalidity}/{imap-uid}/{folder}".into(),
                 coalesce_key: "{folder}".into(),
-                ..Ingest::default()
+                ..Rules::default()
             },
             // examples/dovecot/doorbell.lua. Dovecot decodes the subject for it, but not the sender.
-            Self::DovecotLua => Ingest {
+            Self::DovecotLua => Rules {
                 channel: options.personal_channel("{user}").into(),
                 fields: list(
                     "user event folder unseen messages imap-uidvalidity imap-uid from subject snippet",
@@ -54,9 +55,9 @@ impl Preset {
                 idempotency_key: "{id}".into(),
                 coalesce_key: "{folder}".into(),
                 coalesce_version: "{modseq}".into(),
-                ..Ingest::default()
+                ..Rules::default()
             },
-            Self::Stalwart => Ingest {
+            Self::Stalwart => Rules {
                 channel: options.personal_channel("{data.accountId}").into(),
                 each: "events".into(),
                 filter: [("type".into(), "message-ingest.ham".into())].into(),
@@ -67,7 +68,7 @@ impl Preset {
                 ),
                 // An event's own `id` is new at each retry.
                 idempotency_key: "{data.changeId}/{data.documentId}".into(),
-                ..Ingest::default()
+                ..Rules::default()
             },
         }
     }

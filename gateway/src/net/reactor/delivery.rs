@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use doorbell_core::hub::{Body, Delivery, Post};
-use doorbell_core::session::{Status, Verdict};
+use doorbell_core::session::{Form, Status, Verdict};
 use doorbell_core::{Cursor, Disconnect};
 use doorbell_wire::{Framing, Wire};
 use poller::{Network, SocketId};
@@ -31,7 +31,7 @@ impl<N: Network> Reactor<N> {
         let (wire, is_fast) = (*wire, !wire.needs_cursor(event));
         match if is_fast { session.accept(event) } else { Verdict::Consider } {
             Verdict::Send => {
-                let sent = self.send_event(id, wire, event, None);
+                let sent = self.send_event(id, wire, event, Form::Plain, None);
                 sent.unwrap_or_else(|disconnect| self.disconnect(id, &disconnect))
             }
             Verdict::Skip => {}
@@ -54,10 +54,11 @@ impl<N: Network> Reactor<N> {
         id: SocketId,
         wire: Wire,
         post: &Post,
+        form: Form,
         mark: Option<Cursor>,
     ) -> Status {
         self.delivered += 1;
-        self.send(id, wire, wire.event(post, &self.options.wire), mark)?;
+        self.send(id, wire, wire.event(post, form, &self.options.wire), mark)?;
         if let Body::Event(event) = &post.body {
             self.note_event(id, event);
         }

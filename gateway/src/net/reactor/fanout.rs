@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use doorbell_core::Event;
 use doorbell_core::hub::{Body, ChannelId, Post, RosterSlot, UnderWay};
+use doorbell_core::session::Form;
 use doorbell_wire::{Framing, Wire};
 use poller::{Network, SocketId, Tick};
 
@@ -167,7 +168,8 @@ impl<N: Network> Reactor<N> {
             return None;
         }
         let index = joined.iter().position(|(found, _)| *found == wire).unwrap_or_else(|| {
-            let encode = |(_, event): &(_, Arc<Post>)| wire.event(event, &self.options.wire);
+            let encode =
+                |(_, event): &(_, Arc<Post>)| wire.event(event, Form::Plain, &self.options.wire);
             let frames: Option<Vec<_>> = walk.events.range(..walk.round).map(encode).collect();
             joined.push((wire, frames.map(|frames| frames.concat().into())));
             joined.len() - 1

@@ -206,7 +206,7 @@ impl<N: Network> Reactor<N> {
         let session = self.with_session(id, |session, cx| session.save(cx));
         let connection = self.poller.get(id).expect("the caller found it");
         let wire = connection.wire;
-        let (stage, due) = match connection.session.is_busy() {
+        let (stage, due) = match connection.session.has_calls() {
             true => (Stage::Interrupted, Tick::NEVER),
             false => (connection.stage, connection.due),
         };

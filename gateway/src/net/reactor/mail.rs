@@ -13,7 +13,7 @@ pub type Step = Box<(Progress, Charges)>;
 pub type Task = BoxFuture<'static, Step>;
 
 /// A reactor's inbox. Deliveries are bounded by the hub's ledger, and the rest are answers, of
-/// which a connection has at most one outstanding.
+/// which a connection has at most `client.concurrency` outstanding.
 pub type Mailbox = Inbox<Mail>;
 
 pub enum Mail {

@@ -79,7 +79,7 @@ pub struct Reactor<N: Network> {
     reported: Reported,
     /// Events queued in this turn, to be added to the metric in one step.
     delivered: u64,
-    /// Jobs that the pool has not taken yet. Each is a paused connection's, and it has no other.
+    /// Jobs that the pool has not taken yet. A connection has at most `client.concurrency` of them.
     waiting_work: VecDeque<(u64, Work)>,
     /// Jobs and tasks that have not been answered yet.
     steps_awaited: usize,

@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 
 use doorbell_core::{Event, EventId, Publication};
+use doorbell_wire::Wire;
 use poller::{Network, SocketId};
 
 use super::Reactor;
@@ -43,7 +44,8 @@ impl<N: Network> Reactor<N> {
             self.with_session(id, |session, cx| session.record_written(cx, channel, publication));
         }
         let Some(event) = publication.id else { return };
-        if self.wire(id).is_some_and(|wire| wire.has_pongs() && !wire.protocol().has_receipts()) {
+        let has_pong_receipts = |wire: Wire| wire.has_pongs() && !wire.protocol().has_receipts();
+        if self.wire(id).is_some_and(has_pong_receipts) {
             let unpinged = &mut self.receipts.awaited.entry(id).or_default().unpinged;
             self.receipts.due.extend(unpinged.is_empty().then_some(id));
             unpinged.extend((unpinged.len() < UNPINGED_MAX).then_some(event));

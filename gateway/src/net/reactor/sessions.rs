@@ -111,7 +111,7 @@ impl<N: Network> Reactor<N> {
         let (mut applied, mut carried) = (Ok(()), Carried::default());
         for effect in effects.drain(..) {
             match effect {
-                Effect::Call(_) | Effect::Decode(..) if status.is_err() => {}
+                Effect::Call(..) | Effect::Decode(..) if status.is_err() => {}
                 // Others must hear of a join whatever becomes of the session, or of its leave alone.
                 effect if applied.is_ok() || matches!(effect, Effect::Announce(_)) => {
                     applied = applied.and(self.apply(id, effect, &mut carried))
@@ -132,18 +132,23 @@ impl<N: Network> Reactor<N> {
                 let bytes = wire.message(request, message, &self.options.wire);
                 self.send(id, wire, bytes, carried.cursor.take())?
             }
-            Effect::Event(post) => self.send_event(id, wire, &post, carried.cursor.take())?,
+            Effect::Event(post, form) => {
+                self.send_event(id, wire, &post, form, carried.cursor.take())?
+            }
             Effect::Cursor(cursor) => carried.cursor = Some(cursor),
             Effect::Decode(message, budget) => {
                 let bytes = message.len();
                 let decode = move || Progress::Done(decode(wire, &message, &budget));
                 self.start_call(id, Progress::Compute(Box::new(decode)), bytes)?
             }
-            Effect::Call(call) => {
+            Effect::Call(call, continuation) => {
                 let bytes = call.footprint();
-                match self.services.start(call, self.clock.unix().as_secs()) {
-                    Progress::Done(result) => carried.result = Some(result),
-                    progress => self.start_call(id, progress, bytes)?,
+                match (self.services.start(call, self.clock.unix().as_secs()), continuation) {
+                    (progress, Some(next)) => {
+                        self.start_call(id, progress.followed_by(next), bytes)?
+                    }
+                    (Progress::Done(result), None) => carried.result = Some(result),
+                    (progress, None) => self.start_call(id, progress, bytes)?,
                 }
             }
             Effect::Announce(event) => self.services.announce(*event),
@@ -156,7 +161,7 @@ impl<N: Network> Reactor<N> {
                 let interval = self.options.core.client.ping_interval;
                 self.enter(id, Stage::Open, interval.mul_f64(0.5 + fastrand::f64() / 2.0));
             }
-            Effect::Pong if self.handle_pong(id) => {}
+            Effect::Pong if self.handle_pong(id) || !self.options.core.client.wants_pongs() => {}
             Effect::Pong => return Err(Disconnect::bad_request()),
             Effect::Acknowledge(receipt) => self.services.acknowledge(*receipt),
             Effect::Finish => self.answer_receipts(id, None),

@@ -89,10 +89,12 @@ impl<N: Network> Reactor<N> {
 
         let Some(connection) = self.poller.get_mut(id) else { return };
         let (stage, wire, paused) = (connection.stage, connection.wire, connection.is_paused());
-        let pong_timeout = self.options.core.client.pong_timeout;
+        let client = &self.options.core.client;
+        let (pong_timeout, wants_pong) = (client.pong_timeout, client.wants_pongs());
+        let grace = if wants_pong { pong_timeout } else { client.ping_interval };
         if connection.message_due() <= now {
             match &mut connection.partial {
-                Some(partial) if paused => partial.message_due = Some(now + pong_timeout),
+                Some(partial) if paused => partial.message_due = Some(now + grace),
                 _ => return self.close_frame(id, Some(MESSAGE_TIMEOUT), "message_timeout"),
             }
         }
@@ -101,14 +103,14 @@ impl<N: Network> Reactor<N> {
             Stage::Open if wire.framing == Framing::Poll => return self.answer_poll(id, None),
             Stage::Open => {
                 self.poller.send_urgent(id, wire.heartbeat());
-                match wire.has_pongs() {
+                match wire.has_pongs() && wants_pong {
                     true => self.enter(id, Stage::Pinged, pong_timeout),
                     // A peer that is gone is found when the kernel gives up on these bytes.
                     false => self.enter(id, Stage::Open, self.options.core.client.ping_interval),
                 }
             }
             // A paused socket is not read, so its client cannot be blamed for silence.
-            _ if paused && stage != Stage::KeptAlive => self.enter(id, stage, pong_timeout),
+            _ if paused && stage != Stage::KeptAlive => self.enter(id, stage, grace),
             Stage::Pinged => self.disconnect(id, &Disconnect::no_pong()),
             Stage::Greeting => self.disconnect(id, &Disconnect::stale()),
             Stage::Request if connection.partial.as_ref().is_some_and(|it| !it.is_empty()) => {

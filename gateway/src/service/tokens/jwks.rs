@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use doorbell_core::json::nullable;
 use doorbell_core::{TokenError, throttled};
@@ -12,7 +12,6 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::Instant;
-use url::Url;
 
 use super::keys::{self, Key, KeyRing};
 use super::oidc;
@@ -169,23 +168,16 @@ async fn download(outbound: &Outbound, location: &Location) -> Result<KeySet> {
     read_keys(&get(outbound, &url).await?)
 }
 
-/// Follows redirects, as long as the scheme, the host and the port stay the same.
 async fn get(http: &Outbound, url: &str) -> Result<Vec<u8>> {
-    let (mut url, began, mut left) = (Url::parse(url)?, Instant::now(), TIMEOUT);
-    for _ in 0..=REDIRECTS_MAX {
-        // One fetch serves every client that waits for it.
-        let response = http.call(left, false, |client| client.get(url.clone())).await?;
-        if response.status() == 200 {
-            return Ok(response.into_body());
-        }
-        let next = outbound::redirect(&response).filter(|next| next.origin() == url.origin());
-        let next = next.ok_or_else(|| outbound::failure(&response))?;
-        // The client has taken any password out of the URL that it reports.
-        url.set_path(next.path());
-        url.set_query(next.query());
-        left = TIMEOUT.saturating_sub(began.elapsed());
+    let client = http.client()?;
+    let fetch = outbound::fetch_following(url, |_| true, |url| client.get(url));
+    // One fetch serves every client that waits for it, so it does not count as a stranger's.
+    let response = http.in_turn(TIMEOUT, false, fetch).await?;
+    if response.status() == 200 {
+        Ok(response.into_body())
+    } else {
+        Err(outbound::failure(&response))
     }
-    bail!("there are more than {REDIRECTS_MAX} redirects")
 }
 
 /// Passes over the entries that are of no use, as section 5 of the RFC asks.
@@ -249,7 +241,6 @@ impl Jwk {
 const LIFETIME: Duration = Duration::from_secs(3600);
 const FETCH_INTERVAL_MIN: Duration = Duration::from_secs(1);
 const RETRY_INTERVAL: Duration = Duration::from_secs(30);
-const REDIRECTS_MAX: usize = 3;
 const TIMEOUT: Duration = Duration::from_secs(4);
 /// A URL may be filled in from a token, with a tenant's name.
 const SOURCES_MAX: usize = 4096;

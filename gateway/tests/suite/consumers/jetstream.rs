@@ -85,12 +85,23 @@ impl Stream {
 impl Source for Stream {
     fn start() -> Self {
         let (mut broker, runtime) = (Broker::stopped(BrokerKind::Nats), runtime());
-        broker.start_with(&["--jetstream", "--store_dir", "."]);
+        broker.start_with(FLAGS);
         let client = runtime.block_on(async_nats::connect(broker.url())).unwrap();
         let stream = Self { client, runtime, broker };
         let config = r#"{"name": "EVENTS", "subjects": ["events.*"]}"#;
         stream.request("$JS.API.STREAM.CREATE.EVENTS", &[], config);
         stream
+    }
+
+    fn restart(&mut self, meanwhile: impl FnOnce()) {
+        self.broker.stop();
+        meanwhile();
+        self.broker.start_with(FLAGS);
+        self.client = self.runtime.block_on(async_nats::connect(self.broker.url())).unwrap();
+    }
+
+    fn send_document(&self, document: Value) {
+        self.request("events.ours", &[], &document.to_string());
     }
 
     fn address(&self) -> SocketAddr {
@@ -130,3 +141,5 @@ impl Source for Stream {
         self.request("$JS.API.CONSUMER.DELETE.EVENTS.doorbell", &[], "");
     }
 }
+
+const FLAGS: &[&str] = &["--jetstream", "--store_dir", "."];

@@ -1,12 +1,17 @@
 //! What every durable source promises, on its real broker.
 
 mod jetstream;
+#[cfg(feature = "kafka")]
+mod kafka;
 #[cfg(feature = "mongodb")]
 pub mod mongo;
+#[cfg(feature = "postgresql")]
+mod postgres;
 mod redis_stream;
 
 use std::net::SocketAddr;
 use std::ops::Range;
+use std::sync::Arc;
 
 use crate::support::*;
 use crate::upgrade::Node;
@@ -17,11 +22,22 @@ trait Source {
 
     fn address(&self) -> SocketAddr;
 
+    /// A way to the broker that can be cut.
+    fn proxy(&self) -> Arc<Proxy> {
+        Proxy::to(self.address()).into()
+    }
+
+    /// Kills the broker, calls `meanwhile`, and starts the broker again on its data.
+    fn restart(&mut self, meanwhile: impl FnOnce());
+
     /// The item of `consumers` that reads the queue, by way of `address`.
     fn consumer(&self, address: SocketAddr) -> Value;
 
     /// Queues an event for `#ann` whose data has `n`. All have the same `coalesce_key`.
     fn send(&self, n: u32);
+
+    /// Queues a message of another system's.
+    fn send_document(&self, document: Value);
 
     /// Queues three messages that can never be published.
     fn send_poison(&self);
@@ -43,6 +59,8 @@ macro_rules! promises {
             an_event_is_kept_until_the_engine_has_it,
             poison_is_logged_counted_and_passed,
             a_cut_link_is_made_again,
+            reading_goes_on_after_the_broker_is_killed_and_restarted,
+            a_mapping_makes_events_of_documents,
             an_upgrade_loses_and_repeats_nothing,
             what_is_only_held_is_not_acknowledged,
             what_an_engine_has_stored_for_a_burst_is_acknowledged
@@ -185,7 +203,7 @@ fn poison_is_logged_counted_and_passed(source: impl Source) {
 }
 
 fn a_cut_link_is_made_again(source: impl Source) {
-    let proxy = Proxy::to(source.address());
+    let proxy = source.proxy();
     let gateway = node(&source, json!({"consumers": [source.consumer(proxy.address)]}));
     let mut ann = gateway.connect("ann");
     proxy.freeze();
@@ -193,6 +211,44 @@ fn a_cut_link_is_made_again(source: impl Source) {
     proxy.cut();
     proxy.thaw();
     assert_hears(&mut ann, 0..3);
+}
+
+fn reading_goes_on_after_the_broker_is_killed_and_restarted(mut source: impl Source) {
+    let gateway = node(&source, json!({}));
+    let mut ann = gateway.connect("ann");
+    // Some of these are read or acknowledged when the broker dies, and some may not be.
+    (0..50).for_each(|n| source.send(n));
+    source.restart(|| {
+        eventually("the loss is noticed", || {
+            gateway.metric("doorbell_consumer_failures_total") > 0.0
+        })
+    });
+    (50..55).for_each(|n| source.send(n));
+    assert_hears(&mut ann, 0..55);
+    source.wait_until_acknowledged();
+    gateway.assert_reaches("#ann", &mut ann);
+}
+
+fn a_mapping_makes_events_of_documents(source: impl Source) {
+    let mut consumer = source.consumer(source.address());
+    let kind = consumer["type"].as_str().unwrap().to_owned();
+    let keys = &mut consumer[kind];
+    (keys["each"], keys["channel"]) = ("changes".into(), "#{mail.to}".into());
+    (keys["filter"], keys["fields"]) = (json!({"type": "mail.*"}), json!(["mail.n"]));
+    let gateway = node(&source, json!({"consumers": [consumer]}));
+    let mut ann = gateway.connect("ann");
+    let change = |kind, n| json!({"type": kind, "mail": {"to": "ann", "n": n, "body": "private"}});
+    source.send_document(json!({"changes": [change("login", 7)]}));
+    source.send_document(json!({"other": 1}));
+    let nameless = json!({"type": "mail.new"});
+    source.send_document(
+        json!({"changes": [change("mail.new", 0), nameless, change("mail.read", 1)]}),
+    );
+    assert_eq!([ann.data(), ann.data()], [json!({"n": 0}), json!({"n": 1})]);
+    gateway.wait_for_metric("doorbell_consumer_invalid_total", 2);
+    gateway.wait_for_metric("doorbell_consumer_filtered_total", 1);
+    gateway.process.wait_for_log("mail.to");
+    source.wait_until_acknowledged();
 }
 
 fn an_upgrade_loses_and_repeats_nothing(source: impl Source) {
@@ -220,15 +276,20 @@ fn an_upgrade_loses_and_repeats_nothing(source: impl Source) {
 fn what_cannot_work_is_refused_at_start() {
     let redis = "type = 'redis_stream', redis_stream = {streams = ['a'], consumer_group = 'g'}";
     let mongo = "type = 'mongodb', mongodb = {database = 'a', collection = 'b', channel = '#{to'}";
+    let unmapped = "type = 'redis_stream', redis_stream = {streams = ['a'], consumer_group = 'g', fields = ['a']}";
+    let kafka = "type = 'kafka', kafka = {brokers = ['a'], topics = ['b'], consumer_group = 'c', sasl_mechanism = 'aws-msk-iam'}";
+    let postgres =
+        "type = 'postgresql', postgresql = {dsn = 'sslmode=maybe', outbox_table_name = 'a'}";
+    let if_built =
+        |is_built, complaint| if is_built { complaint } else { "build with `--features" };
     let mut cases = vec![
-        ("", "type = 'kafka'", "\"kafka\" is not supported"),
+        ("", "type = 'aws_sqs'", "\"aws_sqs\" is not supported"),
+        ("", unmapped, "redis_stream.channel"),
+        ("", kafka, if_built(cfg!(feature = "kafka"), "\"aws-msk-iam\" is not supported")),
+        ("", postgres, if_built(cfg!(feature = "postgresql"), "postgresql.dsn: sslmode must be")),
         ("", "type = 'redis_stream'", "redis_stream.streams"),
         ("", "type = 'nats_jetstream'", "nats_jetstream.stream_name"),
-        (
-            "",
-            mongo,
-            if cfg!(feature = "mongodb") { "mongodb.channel" } else { "--features mongodb" },
-        ),
+        ("", mongo, if_built(cfg!(feature = "mongodb"), "mongodb.channel")),
     ];
     if !cfg!(feature = "grpc") {
         cases.push(("grpc_api.enabled = true", redis, "--features grpc"));
@@ -243,6 +304,12 @@ fn what_cannot_work_is_refused_at_start() {
         assert_contains(&doorbell.fail("serve -c c.toml -a 127.0.0.1 -p 0"), complaint);
     }
     doorbell("consumers = [{name = 'a', type = 'kafka'}]".into()).run("check -c c.toml");
+}
+
+fn wait_for_gap(gateway: &Gateway) -> f64 {
+    wait_for("a gap", || {
+        Some(gateway.metric("doorbell_consumer_gaps_total")).filter(|&it| it > 0.0)
+    })
 }
 
 /// Starts a gateway on `source`, and waits until it consumes.

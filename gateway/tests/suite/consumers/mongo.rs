@@ -1,12 +1,12 @@
 //! A MongoDB change stream, on a replica set of one.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::process::Command;
 
 use mongodb::bson::oid::ObjectId;
 use mongodb::bson::{DateTime, Document, doc};
 use mongodb::{Client, Collection};
-use socket2::{Domain, Socket, Type};
+
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
@@ -34,35 +34,38 @@ fn a_document_arrives_as_plain_json_and_the_stream_outlives_a_drop() {
 pub struct Mongo {
     client: Client,
     runtime: Runtime,
-    address: SocketAddr,
-    _process: Process,
-    _folder: TempDir,
+    port: Port,
+    process: Option<Process>,
+    folder: TempDir,
 }
 
 impl Mongo {
     pub fn running() -> Self {
-        // Bound but not listening, it keeps the port from other tests until the server has it.
-        let reservation = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
-        reservation.set_reuse_address(true).unwrap();
-        reservation.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into()).unwrap();
-        let address = reservation.local_addr().unwrap().as_socket().unwrap();
-        let (folder, runtime) = (TempDir::new().unwrap(), runtime());
+        let (port, folder, runtime) = (Port::reserve(), TempDir::new().unwrap(), runtime());
+        let client = runtime.block_on(Client::with_uri_str(url(port.address))).unwrap();
+        let set = doc! {"_id": "test", "members": [{"_id": 0, "host": port.address.to_string()}]};
+        let mut mongo = Self { client, runtime, port, process: None, folder };
+        mongo.spawn();
+        mongo
+            .run(mongo.client.database("admin").run_command(doc! {"replSetInitiate": set}))
+            .unwrap();
+        mongo.wait_until_primary();
+        mongo
+    }
+
+    fn spawn(&mut self) {
         let mongod = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/tools/mongodb/bin/mongod");
         let flags = "--replSet test --bind_ip 127.0.0.1 --nounixsocket --dbpath . --logpath log";
         let mut command = Command::new(mongod);
-        command.args(flags.split(' ')).args(["--port", &address.port().to_string()]);
-        let process = Process::spawn(command.current_dir(&folder));
+        command.args(flags.split(' ')).args(["--port", &self.port.address.port().to_string()]);
+        self.process = Some(Process::spawn(command.current_dir(&self.folder)));
+    }
 
-        let client = runtime.block_on(Client::with_uri_str(url(address))).unwrap();
-        let admin = client.database("admin");
-        let mongo = Self { client, runtime, address, _process: process, _folder: folder };
-        let set = doc! {"_id": "test", "members": [{"_id": 0, "host": address.to_string()}]};
-        mongo.run(admin.run_command(doc! {"replSetInitiate": set})).unwrap();
+    fn wait_until_primary(&self) {
         eventually("the member is primary", || {
-            let hello = mongo.run(admin.run_command(doc! {"hello": 1})).unwrap();
-            hello.get_bool("isWritablePrimary").unwrap()
+            let hello = self.run(self.client.database("admin").run_command(doc! {"hello": 1}));
+            hello.is_ok_and(|hello| hello.get_bool("isWritablePrimary").unwrap())
         });
-        mongo
     }
 
     fn run<T>(&self, action: impl IntoFuture<Output = T>) -> T {
@@ -88,7 +91,18 @@ impl Source for Mongo {
     }
 
     fn address(&self) -> SocketAddr {
-        self.address
+        self.port.address
+    }
+
+    fn restart(&mut self, meanwhile: impl FnOnce()) {
+        self.process = None;
+        meanwhile();
+        self.spawn();
+        self.wait_until_primary();
+    }
+
+    fn send_document(&self, document: Value) {
+        self.insert(mongodb::bson::serialize_to_document(&document).unwrap());
     }
 
     fn consumer(&self, address: SocketAddr) -> Value {

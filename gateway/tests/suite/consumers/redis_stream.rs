@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use redis::{FromRedisValue, ToRedisArgs};
 use rustix::process::Signal;
 
-use super::{POISON, Source, assert_hears, consumer, node, request};
+use super::{POISON, Source, assert_hears, consumer, node, request, wait_for_gap};
 use crate::support::*;
 
 super::promises!(Stream, "needs redis-server; run scripts/test");
@@ -20,11 +20,12 @@ fn envelopes_are_read_after_the_broker_lost_everything() {
     eventually("a retry", || gateway.metric("doorbell_consumer_failures_total") >= 2.0);
     // The entry is there before the gateway is back.
     gateway.process.signal(Signal::STOP);
+    std::fs::remove_dir_all(stream.0.folder().join("data")).unwrap();
     stream.0.start();
 
     stream.add(&["payload", &json!({"method": "publish", "payload": request(0)}).to_string()]);
     gateway.process.signal(Signal::CONT);
-    assert_eq!(gateway_gaps(&gateway), 1.0);
+    assert_eq!(wait_for_gap(&gateway), 1.0);
     assert_eq!(past_resyncs(&mut ann, 1)[0]["n"], 0);
     stream.add(&["payload", r#"{"method": "disconnect", "payload": {"user": "ann"}}"#]);
     assert_eq!(ann.disconnect_code(), 3503);
@@ -55,14 +56,8 @@ fn entries_that_were_trimmed_unread_are_a_gap_on_every_node_and_in_every_history
     let second = node(&stream, settings);
     let heard = past_resyncs(&mut ann, 2);
     assert_eq!([&heard[0]["n"], &heard[1]["n"]], [4, 5]);
-    assert_eq!(gateway_gaps(&second), 1.0);
+    assert_eq!(wait_for_gap(&second), 1.0);
     crate::engine::resume(&edge, "bob", &bob.connect["subs"]["#bob"]).expect("resync");
-}
-
-fn gateway_gaps(gateway: &Gateway) -> f64 {
-    wait_for("a gap", || {
-        Some(gateway.metric("doorbell_consumer_gaps_total")).filter(|&it| it > 0.0)
-    })
 }
 
 /// The data of the next events. A client is told of a gap at a set pace, so perhaps between them.
@@ -113,7 +108,20 @@ impl Stream {
 
 impl Source for Stream {
     fn start() -> Self {
-        Self(Broker::running(BrokerKind::Redis))
+        let mut broker = Broker::stopped(BrokerKind::Redis);
+        broker.start_with(DURABLE);
+        Self(broker)
+    }
+
+    fn restart(&mut self, meanwhile: impl FnOnce()) {
+        self.0.stop();
+        meanwhile();
+        self.0.start_with(DURABLE);
+        eventually("the data is loaded", || self.0.redis_cli("PING") == "PONG");
+    }
+
+    fn send_document(&self, document: Value) {
+        self.add(&["payload", &document.to_string()]);
     }
 
     fn address(&self) -> SocketAddr {
@@ -144,3 +152,5 @@ impl Source for Stream {
         self.run("XGROUP", ("SETID", "events", "group", 0))
     }
 }
+
+const DURABLE: &[&str] = &["--appendonly", "yes", "--appenddirname", "data", "--appendfsync", "no"];

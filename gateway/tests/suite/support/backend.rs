@@ -74,13 +74,18 @@ impl Call {
     }
 
     /// Responds with no body, and headers given as `Name: value`.
-    pub fn respond_with_headers(mut self, status: u16, headers: &[&str]) {
-        let lines = [headers, &["Connection: close", "Content-Length: 0"]].concat().join("\r\n");
-        self.stream.write_all(format!("HTTP/1.1 {status} \r\n{lines}\r\n\r\n").as_bytes()).unwrap();
+    pub fn respond_with_headers(self, status: u16, headers: &[&str]) {
+        self.respond_fully(status, headers, b"");
     }
 
-    pub fn respond(mut self, status: u16, body: &str) {
-        let head = format!("HTTP/1.1 {status} \r\nConnection: close\r\nContent-Length");
-        self.stream.write_all(format!("{head}: {}\r\n\r\n{body}", body.len()).as_bytes()).unwrap();
+    pub fn respond(self, status: u16, body: &str) {
+        self.respond_fully(status, &[], body.as_bytes());
+    }
+
+    pub fn respond_fully(mut self, status: u16, headers: &[&str], body: &[u8]) {
+        let length = format!("Content-Length: {}", body.len());
+        let lines = [headers, &["Connection: close", &length]].concat().join("\r\n");
+        let head = format!("HTTP/1.1 {status} \r\n{lines}\r\n\r\n");
+        self.stream.write_all(&[head.as_bytes(), body].concat()).unwrap();
     }
 }

@@ -1,12 +1,11 @@
 //! A real NATS or Redis server that can be stopped and started again on the same port.
 
-use std::net::{Ipv4Addr, SocketAddr, TcpStream};
+use std::net::{SocketAddr, TcpStream};
 use std::process::Command;
 
-use socket2::{Domain, Socket, Type};
 use tempfile::TempDir;
 
-use super::{Certificate, Gateway, Process, Raw, Value, eventually, json};
+use super::{Certificate, Gateway, Port, Process, Raw, Value, eventually, json};
 
 /// `scripts/install-test-tools` builds it. The `nats-server` on the path is Debian's, which is 2.9.
 const CURRENT_NATS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/tools/nats-server");
@@ -22,9 +21,7 @@ pub struct Broker {
     kind: BrokerKind,
     process: Option<Process>,
     folder: TempDir,
-    /// Bound but not listening. It keeps the port from other tests while the server is down, and
-    /// `SO_REUSEADDR` lets the server bind beside it.
-    _reservation: Socket,
+    _port: Port,
 }
 
 impl Broker {
@@ -35,11 +32,14 @@ impl Broker {
     }
 
     pub fn stopped(kind: BrokerKind) -> Self {
-        let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
-        socket.set_reuse_address(true).unwrap();
-        socket.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into()).unwrap();
-        let address = socket.local_addr().unwrap().as_socket().unwrap();
-        Self { address, kind, process: None, folder: TempDir::new().unwrap(), _reservation: socket }
+        let port = Port::reserve();
+        Self {
+            address: port.address,
+            kind,
+            process: None,
+            folder: TempDir::new().unwrap(),
+            _port: port,
+        }
     }
 
     pub fn start(&mut self) {

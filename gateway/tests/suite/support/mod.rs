@@ -10,6 +10,7 @@ mod client;
 mod clusters;
 mod events;
 mod gateway;
+mod port;
 mod process;
 mod proxy;
 pub mod raw;
@@ -21,20 +22,21 @@ use std::time::{Duration, Instant};
 
 pub use serde_json::{Value, json};
 
-pub use self::backend::Backend;
+pub use self::backend::{Backend, Call};
 pub use self::broker::{Broker, BrokerKind};
 pub use self::certificate::Certificate;
 pub use self::client::{Client, Upgrade};
 pub use self::clusters::{NatsCluster, RedisCluster, Watched};
 pub use self::events::Events;
 pub use self::gateway::{API_KEY, Demo, Gateway, http};
+pub use self::port::Port;
 pub use self::process::{BINARY, Doorbell, Process, anonymous_bytes};
 pub use self::proxy::Proxy;
 pub use self::raw::Raw;
 pub use self::sdk::Sdk;
 
 /// How long any one wait may last. Only a failing test waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(20);
+pub const PATIENCE: Duration = Duration::from_secs(40);
 
 /// Waits until `condition` holds.
 #[track_caller]

@@ -73,7 +73,8 @@ impl From<Command> for node::Request {
 macro_rules! content {
     ($it:ident) => {{
         let (data, tags, version) = ($it.data, $it.tags, $it.version);
-        let publication = Publication { data, tags, version, ..Publication::default() };
+        let publication =
+            Publication { data, tags, version, wants_delta: $it.delta, ..Publication::default() };
         let (skip_history, idempotency_key, version_epoch) =
             ($it.skip_history, $it.idempotency_key, $it.version_epoch);
         let content = Content {

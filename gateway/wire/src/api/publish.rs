@@ -23,6 +23,7 @@ pub struct PublishRequest {
     tags: BTreeMap<String, String>,
     skip_history: bool,
     idempotency_key: String,
+    delta: bool,
     version: u64,
     version_epoch: String,
     coalesce_key: String,
@@ -45,7 +46,14 @@ impl PublishRequest {
     fn content(self) -> (Content, String) {
         let Self { data, tags, version, skip_history, idempotency_key, version_epoch, .. } = self;
         let (info, is_known_json) = (self.info.map(|info| Box::new(info.into())), true);
-        let publication = Publication { data, info, tags, version, ..Publication::default() };
+        let publication = Publication {
+            data,
+            info,
+            tags,
+            version,
+            wants_delta: self.delta,
+            ..Publication::default()
+        };
         let content = Content {
             publication,
             is_known_json,
@@ -76,6 +84,8 @@ pub fn encode_for_bus(run: &[Publish]) -> serde_json::Result<Vec<u8>> {
         publication: api::Publication,
         #[serde(skip_serializing_if = "is_default")]
         skip_history: bool,
+        #[serde(skip_serializing_if = "is_default")]
+        delta: bool,
         #[serde(skip_serializing_if = "str::is_empty")]
         idempotency_key: &'a str,
         #[serde(skip_serializing_if = "str::is_empty")]
@@ -93,6 +103,7 @@ pub fn encode_for_bus(run: &[Publish]) -> serde_json::Result<Vec<u8>> {
         channels: run.iter().map(|publish| publish.channel.as_str()).collect(),
         publication: content.publication.clone().into(),
         skip_history: content.skip_history,
+        delta: content.publication.wants_delta,
         idempotency_key: &content.idempotency_key,
         version_epoch: &content.version_epoch,
         coalesce_key: &content.coalesce_key,

@@ -1,6 +1,7 @@
 //! Centrifugo's client protocol, so that its SDKs work unchanged. `proto/client.proto` has the
 //! messages.
 
+mod deltas;
 pub(crate) mod pushes;
 mod replies;
 mod requests;
@@ -18,6 +19,12 @@ use crate::http::{BINARY, Refusal, parameter};
 use crate::options::Endpoints;
 use crate::schema::client;
 use crate::{Endpoint, Format, Framing};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Encoding {
+    Json,
+    Protobuf,
+}
 
 pub(crate) fn endpoint(request: &Request, path: &str, endpoints: &Endpoints) -> Option<Endpoint> {
     let Endpoints { websocket, uni_websocket, .. } = endpoints;

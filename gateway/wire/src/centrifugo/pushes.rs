@@ -1,21 +1,19 @@
 //! From an event, or a session's message, to a push.
 
-use doorbell_core::session::{Ending, GapCause, Message};
-use doorbell_core::{Disconnect, Event, EventKind, Publication};
+use doorbell_core::session::{Ending, Form, GapCause, Message};
+use doorbell_core::{Disconnect, Event, EventKind, Position, Publication};
 use serde::Serialize;
 
-use super::replies;
+use super::{Encoding, deltas, replies};
 use crate::schema::client::push::Body;
-use crate::schema::client::{
-    self, ConnectPush, ConnectResult, PresenceChange, Push, SubscribeResult,
-};
+use crate::schema::client::{self, ConnectPush, PresenceChange, Push, SubscribeResult};
 
 /// `None` for a message that can only be a reply. `names_user` adds the user to a greeting.
-pub fn of(message: Message, names_user: bool) -> Option<Push> {
+pub fn of(message: Message, names_user: bool, encoding: Encoding) -> Option<Push> {
     let (channel, body) = match message {
         Message::Connected(mut connected) => {
             let user = if names_user { std::mem::take(&mut connected.user) } else { String::new() };
-            let result = ConnectResult::from(*connected);
+            let result = replies::connect_result(*connected, encoding);
             let push = ConnectPush {
                 client: result.client,
                 version: result.version,
@@ -32,7 +30,7 @@ pub fn of(message: Message, names_user: bool) -> Option<Push> {
         }
         Message::Subscribed(channel, subscribed) => {
             let SubscribeResult { recoverable, epoch, offset, positioned, data, .. } =
-                (*subscribed).into();
+                replies::subscribe_result(*subscribed, encoding);
             let push = client::SubscribePush { recoverable, epoch, offset, positioned, data };
             (channel, Body::Subscribe(push))
         }
@@ -59,13 +57,24 @@ pub fn of(message: Message, names_user: bool) -> Option<Push> {
     Some(Push { channel, body: Some(body) })
 }
 
-pub fn of_event(event: &Event) -> Push {
+pub fn of_event(event: &Event, epoch: u32, form: Form, encoding: Encoding) -> Push {
     let body = match event.kind.clone() {
-        EventKind::Publication(publication) => Body::Pub(publication.into()),
+        EventKind::Publication(publication) => {
+            Body::Pub(with_epoch(deltas::publication(publication, form, encoding), epoch))
+        }
         EventKind::Join(info) => Body::Join(PresenceChange { info: Some((*info).into()) }),
         EventKind::Leave(info) => Body::Leave(PresenceChange { info: Some((*info).into()) }),
     };
     Push { channel: event.channel.to_string(), body: Some(body) }
+}
+
+/// Names the epoch on a history's first event. A client that subscribed to the empty history may have
+/// been told another. An `epoch` of zero is unknown.
+pub fn with_epoch(mut publication: client::Publication, epoch: u32) -> client::Publication {
+    if publication.offset == 1 && epoch != 0 {
+        publication.epoch = Position { offset: 1, epoch }.epoch_text();
+    }
+    publication
 }
 
 pub fn of_disconnect(disconnect: &Disconnect) -> Push {

@@ -3,19 +3,22 @@
 use doorbell_core::Gathered;
 use doorbell_core::session::{Connected, Message, Recovery, Subscribed};
 
+use super::pushes::with_epoch;
+use super::{Encoding, deltas};
 use crate::schema::client::reply::Body;
 use crate::schema::client::{self, Empty};
 use crate::schema::{each, each_value};
 
 /// `None` for a message that answers no command.
-pub fn of(message: Message, has_frame_pings: bool) -> Option<Body> {
+pub fn of(message: Message, has_frame_pings: bool, encoding: Encoding) -> Option<Body> {
     Some(match message {
         Message::Connected(connected) => {
-            let result = client::ConnectResult::from(*connected);
+            let pong = connected.wants_pongs && !has_frame_pings;
+            let result = connect_result(*connected, encoding);
             let ping = if has_frame_pings { 0 } else { result.ping };
-            Body::Connect(client::ConnectResult { ping, pong: !has_frame_pings, ..result })
+            Body::Connect(client::ConnectResult { ping, pong, ..result })
         }
-        Message::Subscribed(_, subscribed) => Body::Subscribe((*subscribed).into()),
+        Message::Subscribed(_, made) => Body::Subscribe(subscribe_result(*made, encoding)),
         Message::Unsubscribed(..) => Body::Unsubscribe(Empty {}),
         Message::Refreshed(ttl) => {
             Body::Refresh(client::RefreshResult { expires: ttl.is_some(), ttl: ttl.unwrap_or(0) })
@@ -27,7 +30,11 @@ pub fn of(message: Message, has_frame_pings: bool) -> Option<Body> {
         }
         Message::PresenceStats(stats) => Body::PresenceStats(stats.into()),
         Message::History(page) => Body::History(client::HistoryResult {
-            publications: each(page.publications),
+            publications: page
+                .publications
+                .into_iter()
+                .map(|it| with_epoch(it.into(), page.top.epoch))
+                .collect(),
             epoch: page.top.epoch_text(),
             offset: page.top.offset,
         }),
@@ -41,39 +48,39 @@ pub fn expiry(ttl: Option<u32>) -> client::Expiry {
     client::Expiry { expires: ttl.is_some(), ttl: ttl.unwrap_or(0) }
 }
 
-impl From<Connected> for client::ConnectResult {
-    fn from(connected: Connected) -> Self {
-        let (session, node) = connected.session.unwrap_or_default();
-        Self {
-            client: connected.client,
-            version: env!("CARGO_PKG_VERSION").into(),
-            expires: connected.ttl.is_some(),
-            ttl: connected.ttl.unwrap_or(0),
-            data: connected.data,
-            subs: each_value(connected.subscriptions),
-            ping: connected.ping_interval.as_secs_f64().ceil() as u32,
-            pong: false,
-            session,
-            node,
-            time: connected.server_time.map_or(0, |time| time.as_millis() as i64),
-        }
+pub fn connect_result(connected: Connected, encoding: Encoding) -> client::ConnectResult {
+    let (session, node) = connected.session.unwrap_or_default();
+    let subs = connected.subscriptions.into_iter();
+    client::ConnectResult {
+        client: connected.client,
+        version: env!("CARGO_PKG_VERSION").into(),
+        expires: connected.ttl.is_some(),
+        ttl: connected.ttl.unwrap_or(0),
+        data: connected.data,
+        subs: subs.map(|(channel, made)| (channel, subscribe_result(made, encoding))).collect(),
+        ping: connected.ping_interval.as_secs_f64().ceil() as u32,
+        pong: false,
+        session,
+        node,
+        time: connected.server_time.map_or(0, |time| time.as_millis() as i64),
     }
 }
-
-impl From<Subscribed> for client::SubscribeResult {
-    fn from(subscribed: Subscribed) -> Self {
-        let Subscribed { ttl, data, position, is_recoverable, recovery, missed } = subscribed;
-        Self {
-            expires: ttl.is_some(),
-            ttl: ttl.unwrap_or(0),
-            recoverable: is_recoverable,
-            epoch: position.map(|at| at.epoch_text()).unwrap_or_default(),
-            publications: each(missed),
-            recovered: recovery == Recovery::Recovered,
-            offset: position.map_or(0, |at| at.offset),
-            positioned: position.is_some(),
-            data,
-            was_recovering: recovery != Recovery::NotAsked,
-        }
+pub fn subscribe_result(subscribed: Subscribed, encoding: Encoding) -> client::SubscribeResult {
+    let Subscribed { ttl, data, position, is_recoverable, recovery, missed, has_deltas } =
+        subscribed;
+    let missed = if has_deltas { deltas::recovered(missed, encoding) } else { each(missed) };
+    let epoch = position.map_or(0, |at| at.epoch);
+    client::SubscribeResult {
+        expires: ttl.is_some(),
+        ttl: ttl.unwrap_or(0),
+        recoverable: is_recoverable,
+        epoch: position.map(|at| at.epoch_text()).unwrap_or_default(),
+        publications: missed.into_iter().map(|it| with_epoch(it, epoch)).collect(),
+        recovered: recovery == Recovery::Recovered,
+        offset: position.map_or(0, |at| at.offset),
+        positioned: position.is_some(),
+        data,
+        was_recovering: recovery != Recovery::NotAsked,
+        delta: has_deltas,
     }
 }

@@ -1,7 +1,7 @@
 //! From an SDK's command to a session's request.
 
 use doorbell_core::session::{ConnectRequest, Request, Resume, SubscribeRequest};
-use doorbell_core::{Disconnect, Error, Fault, GivenPosition, HistoryRequest};
+use doorbell_core::{Disconnect, Error, Fault, GivenPosition, HistoryRequest, TagFilter};
 
 use crate::schema::client::{self, Command};
 
@@ -27,6 +27,8 @@ fn read(command: Command) -> Result<Request, Fault> {
                 wants_position: it.positioned,
                 wants_recovery: it.recoverable,
                 wants_joins: it.join_leave,
+                wants_deltas: it.delta == FOSSIL,
+                filter: it.tf.map(|root| TagFilter::new(root.into())),
             }))
         }
         Command { unsubscribe: Some(it), .. } => Request::Unsubscribe(required(it.channel)?),
@@ -56,8 +58,10 @@ impl From<client::ConnectRequest> for ConnectRequest {
     fn from(request: client::ConnectRequest) -> Self {
         let client::ConnectRequest { token, data, mut subs, name, version, headers } = request;
         let personal = subs.remove("").as_ref().and_then(resume);
+        let deltas =
+            subs.iter().filter(|(_, it)| it.delta == FOSSIL).map(|it| it.0.clone()).collect();
         let channels = subs.into_iter().map(|(name, it)| (name, resume(&it))).collect();
-        Self { token, data, name, version, headers, channels, personal, ..Self::default() }
+        Self { token, data, name, version, headers, channels, deltas, personal, ..Self::default() }
     }
 }
 
@@ -69,13 +73,13 @@ fn resume(request: &client::SubscribeRequest) -> Option<Resume> {
 /// Answers for the features that are left out, each as its SDK expects of a server without it.
 fn refuse_unsupported(request: &client::SubscribeRequest) -> Result<(), Fault> {
     let error = match request.r#type {
-        // Deltas are an offer: without a word of them in the result, the SDK takes whole payloads.
-        _ if !["", "fossil"].contains(&request.delta.as_str()) => Err(Disconnect::bad_request())?,
-        // Ignoring a filter would deliver what the client asked not to see.
-        _ if request.tf.is_some() => Error::invalid("filters on tags are not supported"),
+        _ if !["", FOSSIL].contains(&request.delta.as_str()) => Err(Disconnect::bad_request())?,
         0 => return Ok(()),
         1..=3 => Error::permission_denied().because("map subscriptions are not supported"),
         _ => Error::not_available().because("shared polls are not supported"),
     };
     Err(error.into())
 }
+
+/// The one format of deltas.
+const FOSSIL: &str = "fossil";

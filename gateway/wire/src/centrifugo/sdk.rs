@@ -1,10 +1,12 @@
 //! The protocol of the SDKs: commands and replies, in JSON or in Protobuf.
 
-use doorbell_core::session::{CursorUse, GapPolicy, Message, Phase, Profile, RequestId, Requests};
+use doorbell_core::session::{
+    CursorUse, Form, GapPolicy, Message, Phase, Profile, Request, RequestId, Requests,
+};
 use doorbell_core::{Disconnect, Event, json};
 use prost::Message as _;
 
-use super::{pushes, replies, requests};
+use super::{Encoding, pushes, replies, requests};
 use crate::http::{Arrival, Head, Refusal, parameter};
 use crate::options::{Endpoints, WebSocket};
 use crate::schema::client::reply::Body;
@@ -32,6 +34,10 @@ impl Sdk {
             }
         };
         std::iter::from_fn(next).take(COMMANDS_MAX + 1)
+    }
+
+    fn encoding(&self) -> Encoding {
+        if self.is_protobuf { Encoding::Protobuf } else { Encoding::Json }
     }
 
     fn write(&self, id: Option<RequestId>, body: Body, size: usize) -> Option<Vec<u8>> {
@@ -91,20 +97,30 @@ impl Protocol for Sdk {
             };
             Some((RequestId::new(command.id), requests::of(command)))
         };
-        let requests: Requests = self.split(message).map(read).collect::<Option<_>>()?;
+        let mut requests = Requests::new();
+        for request in self.split(message).map(read) {
+            // The commands before a malformed one are answered, and then the connection is closed.
+            let is_malformed = request.is_none();
+            let closing = || (None, Request::Invalid(Disconnect::bad_request().into()));
+            requests.push(request.unwrap_or_else(closing));
+            if is_malformed {
+                break;
+            }
+        }
         (1..=COMMANDS_MAX).contains(&requests.len()).then_some(requests)
     }
 
     fn encode(&self, id: Option<RequestId>, message: Message) -> Option<Vec<u8>> {
         let body = match id {
-            Some(_) => replies::of(message, self.has_frame_pings)?,
-            None => Body::Push(pushes::of(message, false)?),
+            Some(_) => replies::of(message, self.has_frame_pings, self.encoding())?,
+            None => Body::Push(pushes::of(message, false, self.encoding())?),
         };
         self.write(id, body, 0)
     }
 
-    fn encode_event(&self, event: &Event) -> Option<Vec<u8>> {
-        self.write(None, Body::Push(pushes::of_event(event)), pushes::size_of_event(event))
+    fn encode_event(&self, event: &Event, epoch: u32, form: Form) -> Option<Vec<u8>> {
+        let push = pushes::of_event(event, epoch, form, self.encoding());
+        self.write(None, Body::Push(push), pushes::size_of_event(event))
     }
 
     fn encode_disconnect(&self, disconnect: &Disconnect) -> Option<Vec<u8>> {

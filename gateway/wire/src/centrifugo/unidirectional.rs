@@ -1,11 +1,11 @@
 //! The unidirectional protocol: one connect request from the client, and then only pushes.
 
 use doorbell_core::session::{
-    CursorUse, GapPolicy, Message, Phase, Profile, Request, RequestId, Requests, SignIn,
+    CursorUse, Form, GapPolicy, Message, Phase, Profile, Request, RequestId, Requests, SignIn,
 };
 use doorbell_core::{Disconnect, Event};
 
-use super::{connect_parameter, connect_request, pushes};
+use super::{Encoding, connect_parameter, connect_request, pushes};
 use crate::http::{Arrival, Head, Refusal};
 use crate::options::WebSocket;
 use crate::{Framing, Protocol};
@@ -53,11 +53,14 @@ impl Protocol for Unidirectional {
     }
 
     fn encode(&self, _: Option<RequestId>, message: Message) -> Option<Vec<u8>> {
-        pushes::to_json(&pushes::of(message, false)?, 0)
+        pushes::to_json(&pushes::of(message, false, Encoding::Json)?, 0)
     }
 
-    fn encode_event(&self, event: &Event) -> Option<Vec<u8>> {
-        pushes::to_json(&pushes::of_event(event), pushes::size_of_event(event))
+    fn encode_event(&self, event: &Event, epoch: u32, form: Form) -> Option<Vec<u8>> {
+        pushes::to_json(
+            &pushes::of_event(event, epoch, form, Encoding::Json),
+            pushes::size_of_event(event),
+        )
     }
 
     fn encode_disconnect(&self, disconnect: &Disconnect) -> Option<Vec<u8>> {

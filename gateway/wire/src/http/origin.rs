@@ -1,10 +1,10 @@
 //! Which pages may connect.
 
-use wildmatch::WildMatchPattern;
+use doorbell_core::Glob;
 
-/// The allowed origins, as patterns in which `*` is any run of characters.
+/// The allowed origins, as patterns.
 pub struct Origins {
-    patterns: Vec<WildMatchPattern<'*', '\0'>>,
+    patterns: Vec<Glob>,
     /// The list has a lone `*`.
     any: bool,
 }
@@ -21,10 +21,8 @@ pub enum Origin {
 impl Origins {
     pub fn new(allowed: &[String]) -> Self {
         let patterns = allowed.iter().filter(|pattern| *pattern != "*");
-        let compile = |pattern: &String| {
-            WildMatchPattern::new(as_browsers_write(&pattern.to_ascii_lowercase()))
-        };
-        Self { patterns: patterns.map(compile).collect(), any: allowed.iter().any(|p| p == "*") }
+        let patterns = patterns.filter_map(|pattern| compile(pattern)).collect();
+        Self { patterns, any: allowed.iter().any(|p| p == "*") }
     }
 
     /// Why no browser's origin can match `pattern`, if none can.
@@ -39,15 +37,22 @@ impl Origins {
         let host = match pattern.split_once("://") {
             Some(("ws" | "wss", _)) => return Some("it is the page's, so it begins with http"),
             Some((_, host)) => host,
-            None if pattern.starts_with('*') || pattern.starts_with("http*") => pattern,
+            None if pattern.starts_with(['*', '{']) || pattern.starts_with("http*") => pattern,
             None if pattern == "null" => return None,
             None => return Some("it has no scheme, such as https://"),
         };
-        let is_of_host = |mark: char| mark.is_ascii_alphanumeric() || "*-._:[]".contains(mark);
+        let is_of_host = |mark: char| {
+            mark.is_ascii_alphanumeric()
+                || "*?-._:[]{}".contains(mark)
+                || (mark == ',' && host.contains('{'))
+        };
+        if compile(pattern).is_none() {
+            return Some("a '{' is not closed");
+        }
         host.trim_end_matches('/').chars().find(|&mark| !is_of_host(mark)).map(|mark| match mark {
             '/' => "an origin has no path",
             '\u{80}'.. => "a browser sends such a name in its xn-- form",
-            _ => "each entry is one origin, and its only wildcard is *",
+            _ => "each entry is one origin, and its wildcards are *, ? and {a,b}",
         })
     }
 
@@ -66,6 +71,11 @@ impl Origins {
             Origin::Refused
         }
     }
+}
+
+/// Brackets are plain here, since they enclose an IPv6 address.
+fn compile(pattern: &str) -> Option<Glob> {
+    Glob::new(&as_browsers_write(&pattern.to_ascii_lowercase()).replace('[', r"\["))
 }
 
 /// Without a slash at its end, or the port that its scheme implies.
@@ -111,6 +121,9 @@ mod tests {
             ("http://app.example:443", "http://app.example", Refused),
             ("https://app.*:443", "https://app.example:8443", Refused),
             ("https://*.example", "https://a.b.example", Trusted),
+            ("https://{app,www}?.example", "https://www2.example", Trusted),
+            ("https://{app,www}?.example", "https://dev2.example", Refused),
+            ("http://[::1]:*", "http://[::1]:3000", Trusted),
             ("* https://app.example", "https://app.example", Trusted),
             ("* https://app.example", "https://other.test", Tolerated),
         ] {

@@ -6,12 +6,12 @@ mod opening;
 
 use doorbell_core::options::KIB;
 use doorbell_core::session::{
-    CursorUse, GapPolicy, Message, Profile, Request, RequestId, Requests,
+    CursorUse, Form, GapPolicy, Message, Profile, Request, RequestId, Requests,
 };
 use doorbell_core::{Disconnect, Event, EventId, json};
 use serde::{Deserialize, Serialize};
 
-use crate::centrifugo::{Unidirectional, pushes};
+use crate::centrifugo::{Encoding, Unidirectional, pushes};
 use crate::http::{Arrival, Head, Refusal};
 use crate::options::WebSocket;
 use crate::schema::api;
@@ -86,17 +86,17 @@ impl Protocol for Notify {
     }
 
     fn encode(&self, _: Option<RequestId>, message: Message) -> Option<Vec<u8>> {
-        pushes::to_json(&pushes::of(message, true)?, 0)
+        pushes::to_json(&pushes::of(message, true, Encoding::Json)?, 0)
     }
 
-    fn encode_event(&self, event: &Event) -> Option<Vec<u8>> {
+    fn encode_event(&self, event: &Event, _: u32, form: Form) -> Option<Vec<u8>> {
         /// The API's form of a publication has `b64data` where the data is not JSON.
         #[derive(Serialize)]
         struct Binary<'a> {
             channel: &'a str,
             r#pub: api::Publication,
         }
-        Unidirectional.encode_event(event).or_else(|| {
+        Unidirectional.encode_event(event, 0, form).or_else(|| {
             let mut r#pub = api::Publication::from(event.publication()?.clone());
             // A client has no say in who else is in its channels, so it gets the rest of the event.
             for info in r#pub.info.iter_mut().flat_map(|it| [&mut it.conn_info, &mut it.chan_info])

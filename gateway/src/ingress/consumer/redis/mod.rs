@@ -7,15 +7,17 @@ use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use bytes::Bytes;
 use doorbell_cluster::redis::{Commands, Connector};
+use doorbell_core::Command;
+use doorbell_core::options::Options;
 use parking_lot::Mutex;
 use redis::{Value, cmd, from_redis_value};
 use tokio::time::sleep;
 
 use super::format::{Fields, Format};
 use super::intake::{Intake, Message};
+use super::options::RedisStream;
 use super::unacknowledged::Unacknowledged;
 use super::{POLL_INTERVAL, Reader, answer};
-use crate::ingress::options::RedisStream;
 
 struct Stream {
     connector: Arc<Connector>,
@@ -43,14 +45,14 @@ pub fn readers(config: &RedisStream) -> Result<Vec<Box<dyn Reader>>> {
     let is_long = config.visibility_timeout > POLL_INTERVAL;
     ensure!(is_long, "redis_stream.visibility_timeout must be over {POLL_INTERVAL:?}");
     let connector = Arc::new(Connector::new(&config.servers).context("redis_stream.address")?);
-    let reader = |key: &String| -> Box<dyn Reader> {
+    let reader = |key: &String| -> Result<Box<dyn Reader>> {
+        let data = config.publication_data_mode.clone();
+        let format = Format::new("redis_stream", &config.method_value, data, &config.mapping)?;
         let (connector, key, config) = (connector.clone(), key.clone(), config.clone());
-        let (method, data_mode) =
-            (config.method_value.clone(), config.publication_data_mode.clone());
-        let (format, (progress, untold_loss)) = (Format { method, data_mode }, Default::default());
-        Box::new(Stream { connector, key, config, format, progress, untold_loss })
+        let (progress, untold_loss) = Default::default();
+        Ok(Box::new(Stream { connector, key, config, format, progress, untold_loss }))
     };
-    Ok(config.streams.iter().map(reader).collect())
+    config.streams.iter().map(reader).collect()
 }
 
 #[async_trait]
@@ -157,7 +159,7 @@ impl Stream {
         let (mut ids, mut messages) = (Vec::new(), Vec::new());
         for entry in entries {
             let (id, fields): (String, Vec<Vec<u8>>) = from_redis_value(entry)?;
-            messages.push(self.message(&id, &fields));
+            messages.push(self.message(&id, &fields, &intake.options()));
             ids.push(id);
         }
         let (done, had_any) = (intake.deliver(messages).await?, !ids.is_empty());
@@ -166,7 +168,7 @@ impl Stream {
     }
 
     /// `entry` has names and values in turn.
-    fn message(&self, id: &str, entry: &[Vec<u8>]) -> Message {
+    fn message(&self, id: &str, entry: &[Vec<u8>], options: &Options) -> Message {
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         let (mut fields, mut body) = (Fields::new(), None);
         for [name, value] in entry.as_chunks::<2>().0 {
@@ -177,9 +179,9 @@ impl Stream {
             }
         }
         let missing =
-            || doorbell_core::Command::invalid(format!("{} is missing", self.config.payload_value));
-        let command = body.map_or_else(missing, |body| self.format.parse(&fields, body));
-        Message { id: format!("{}/{id}", self.key), command }
+            || vec![Command::invalid(format!("{} is missing", self.config.payload_value))];
+        let commands = body.map_or_else(missing, |body| self.format.parse(&fields, body, options));
+        Message { id: format!("{}/{id}", self.key), commands }
     }
 }
 

@@ -1,4 +1,7 @@
-//! From another system's document to publish requests.
+//! From another system's document to events, for ingest and for consumers.
+
+mod template;
+mod text;
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
@@ -6,35 +9,53 @@ use std::collections::{BTreeMap, HashSet};
 use anyhow::{Context, Result, ensure};
 use doorbell_core::json::{self, ITEMS_MAX};
 use doorbell_core::options::Options;
-use doorbell_core::{CHANNEL_BYTES_MAX, ChannelName, Content};
+use doorbell_core::{CHANNEL_BYTES_MAX, ChannelName, Content, section};
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
+use template::Template;
+use text::{decode_mime, mend_cut_characters};
 use wildmatch::WildMatch;
 
-use super::options::Ingest;
-use super::text::{decode_mime, mend_cut_characters};
-use crate::ingress::template::Template;
+section! {
+    /// Fields are named by paths, with dots.
+    Rules {
+        /// A template, such as `#{user}`.
+        channel: String,
+        /// The list whose items are the events. Empty means the body, be it one event or a list.
+        each: String,
+        /// Patterns that an event's fields must match.
+        filter: BTreeMap<String, String>,
+        /// Empty means all of them.
+        fields: Vec<String>,
+        /// Published fields that hold a mail header, in MIME's encoding.
+        mime_fields: Vec<String>,
+        /// For the values that go into the channel's name.
+        lowercase: bool,
+        /// These three are templates.
+        idempotency_key: String,
+        coalesce_key: String,
+        coalesce_version: String,
+    }
+}
 
 pub type Event = (ChannelName, Content);
 /// An error is what the sender is told.
 pub type Mapped<T> = Result<T, String>;
 
-/// An entry of `ingest`, with its preset filled in.
+/// Rules that have been checked.
 pub struct Mapping {
-    rules: Ingest,
+    rules: Rules,
     channel: Template,
     idempotency_key: Option<Template>,
-    /// An event that lacks its fields is refused. Those of a preset are not insisted on.
-    needs_idempotency_key: bool,
+    /// Whether an event that lacks the fields of that template is refused.
+    pub needs_idempotency_key: bool,
     coalesce_key: Option<Template>,
     coalesce_version: Option<Template>,
 }
 
 impl Mapping {
-    pub fn new(entry: &Ingest, options: &Options) -> Result<Self> {
-        let rules = entry.with_preset(options);
-        ensure!(!rules.key.is_empty(), "it needs a key");
-        ensure!(rules.key.iter().all(|key| !key.is_empty()), "one of its keys is empty");
+    /// An error begins with the key that is at fault.
+    pub fn new(rules: Rules) -> Result<Self> {
         let mut names = HashSet::new();
         for name in rules.fields.iter().map(|path| last_name(path)) {
             ensure!(names.insert(name), "fields: two of them end in {name:?}");
@@ -43,7 +64,7 @@ impl Mapping {
             channel: Template::parse(&rules.channel).context("channel")?,
             idempotency_key: Template::parse_optional(&rules.idempotency_key)
                 .context("idempotency_key")?,
-            needs_idempotency_key: !entry.idempotency_key.is_empty(),
+            needs_idempotency_key: !rules.idempotency_key.is_empty(),
             coalesce_key: Template::parse_optional(&rules.coalesce_key).context("coalesce_key")?,
             coalesce_version: Template::parse_optional(&rules.coalesce_version)
                 .context("coalesce_version")?,

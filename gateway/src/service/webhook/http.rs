@@ -1,17 +1,17 @@
-//! Questions about a client that the backend answers.
+//! A webhook's call over HTTP, in JSON.
 
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow};
 use doorbell_core::json::{self, Reader, is_default, nullable, payload};
-use doorbell_core::options::{ErrorCode, Proxy};
+use doorbell_core::options::{ErrorCode, StatusTransform};
 use doorbell_core::session::{BackendResult, Granted, WebhookCall};
 use doorbell_core::{Claims, Content, Disconnect, Error, Fault, Payload, Publication};
-use http::{HeaderValue, header};
+use http::{HeaderValue, StatusCode, header};
+use reqwest::Client;
 use serde::{Deserialize, Serialize};
 
-use super::Backend;
-use super::outbound::{self, Outbound};
+use crate::service::outbound;
 
 /// What a webhook is told. Empty fields are left out.
 #[derive(Serialize)]
@@ -41,27 +41,15 @@ struct Rest {
     skip_history: bool,
     tags: BTreeMap<String, String>,
     idempotency_key: String,
+    delta: bool,
     version: u64,
     version_epoch: String,
 }
 
-impl Backend {
-    pub(super) async fn call_webhook(&self, call: WebhookCall) -> BackendResult {
-        let (client, user) = (call.client.clone(), call.user.clone().unwrap_or_default());
-        let answer = self.count("a webhook", &client, &user, ask(&self.outbound, call).await);
-        answer.ok_or_else(Error::internal)?
-    }
-}
-
-/// An outer error is a failure to get any answer.
-async fn ask(outbound: &Outbound, mut call: WebhookCall) -> Result<BackendResult> {
-    let (proxy, is_for_stranger) = (&call.proxy, call.user.is_none());
+pub async fn ask(client: &Client, call: WebhookCall) -> Result<BackendResult> {
+    let (proxy, (encoding, data, b64data)) = (&call.proxy, call.encoded_data());
     let mut headers = call.headers.for_proxy(proxy);
     headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    let (encoding, b64data) = match proxy.binary_encoding {
-        true => ("binary", payload::to_base64(&std::mem::take(&mut call.data))),
-        false => ("json", String::new()),
-    };
     let names = ["name", "version", "channel", "method", "b64data"];
     let texts =
         names.into_iter().zip([call.name, call.version, call.channel, call.method, b64data]);
@@ -73,17 +61,26 @@ async fn ask(outbound: &Outbound, mut call: WebhookCall) -> Result<BackendResult
         user: call.user,
         texts: texts.filter(|(_, text)| !text.is_empty()).collect(),
         channels: call.channels,
-        data: call.data,
-        meta: if proxy.include_connection_meta { call.meta } else { Payload::new() },
+        data,
+        meta: call.meta,
     });
     let body = body.context("the client's data is not JSON, so the proxy needs binary_encoding")?;
-    let request =
-        |client: &reqwest::Client| client.post(proxy.endpoint.expose()).headers(headers).body(body);
-    let response = outbound.call(proxy.timeout, is_for_stranger, request).await?;
+    let body = Payload::from(body);
+    let transform = |status: StatusCode| {
+        proxy.http.status_to_code_transforms.iter().find(|it| status == it.status_code)
+    };
+    // The other redirects would turn the POST into a GET.
+    let follows =
+        |status: StatusCode| matches!(status.as_u16(), 307 | 308) && transform(status).is_none();
+    let request = |url| client.post(url).headers(headers.clone()).body(body.clone());
+    let response = outbound::fetch_following(proxy.endpoint.expose(), follows, request).await?;
     match response.status().as_u16() {
         200 => read_answer(response.body()),
-        401 | 403 if call.is_refresh => Ok(Ok(None)),
-        status => transform(proxy, status).ok_or_else(|| outbound::failure(&response))?.map(Err),
+        401 | 403 if call.kind.is_refresh() => Ok(Ok(None)),
+        _ => transform(response.status())
+            .map(meaning)
+            .ok_or_else(|| outbound::failure(&response))
+            .map(Err),
     }
 }
 
@@ -110,20 +107,19 @@ fn read_answer(body: &[u8]) -> Result<BackendResult> {
         .and_then(|it| reader.read_if_known(it))
         .map_err(undecodable("answer"))?
     {
-        Body { disconnect: Some(disconnect), .. } => checked(disconnect).map(Err),
+        Body { disconnect: Some(disconnect), .. } => Ok(Err(disconnect.into())),
         Body { error: Some(error), .. } => Ok(Err(error.into())),
         Body { result: Some(result), .. } => {
             let (mut claims, rest) =
                 read_result(reader, result.get().as_bytes()).map_err(undecodable("result"))?;
             claims.user = rest.user.into();
-            claims.decode_base64()?;
             let content = Content {
                 publication: Publication {
                     tags: rest.tags,
                     version: rest.version,
+                    wants_delta: rest.delta,
                     ..Default::default()
                 },
-
                 skip_history: rest.skip_history,
                 idempotency_key: rest.idempotency_key,
                 version_epoch: rest.version_epoch,
@@ -143,20 +139,12 @@ fn read_result(reader: &Reader, json: &[u8]) -> serde_json::Result<(Claims, Rest
     }
 }
 
-/// What the operator has made `status` mean, if anything.
-fn transform(proxy: &Proxy, status: u16) -> Option<Result<Fault>> {
-    let transforms = &proxy.http.status_to_code_transforms;
-    let found = transforms.iter().find(|transform| transform.status_code == status)?;
-    let (ErrorCode { code, message, temporary }, to) =
-        (found.to_error.clone(), &found.to_disconnect);
-    Some(match code {
-        0 => checked(Disconnect { code: to.code, reason: to.reason.clone() }),
-        _ => Ok(Error { code, message, temporary, ..Error::default() }.into()),
-    })
-}
-
-fn checked(disconnect: Disconnect) -> Result<Fault> {
-    let code = disconnect.code;
-    anyhow::ensure!(Disconnect::CODES.contains(&code), "{code} is not a disconnect code");
-    Ok(disconnect.into())
+/// What the operator has made a status mean.
+fn meaning(StatusTransform { to_error, to_disconnect: to, .. }: &StatusTransform) -> Fault {
+    match to_error.clone() {
+        ErrorCode { code: 0, .. } => Disconnect { code: to.code, reason: to.reason.clone() }.into(),
+        ErrorCode { code, message, temporary } => {
+            Error { code, message, temporary, ..Error::default() }.into()
+        }
+    }
 }

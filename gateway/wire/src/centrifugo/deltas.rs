@@ -1,0 +1,42 @@
+//! Publications as a subscriber gets them who takes deltas.
+
+use doorbell_core::json::payload::is_not_json;
+use doorbell_core::session::Form;
+use doorbell_core::{Payload, Publication, delta};
+
+use super::Encoding;
+use crate::schema::client;
+
+pub fn publication(
+    publication: Publication,
+    form: Form,
+    encoding: Encoding,
+) -> client::Publication {
+    let plain = client::Publication::from(publication);
+    let (data, delta) = match form {
+        Form::Plain => return plain,
+        // It cannot be written, just as it could not without deltas.
+        _ if encoding == Encoding::Json && is_not_json(&plain.data) => return plain,
+        Form::Whole => (plain.data.clone(), false),
+        Form::Patch(patch) => (patch, true),
+    };
+    let data = match encoding {
+        Encoding::Protobuf => data,
+        // Whole or not, the bytes go inside a string, so that the client has them exactly.
+        Encoding::Json => {
+            serde_json::Value::from(String::from_utf8_lossy(&data)).to_string().into()
+        }
+    };
+    client::Publication { data, delta, ..plain }
+}
+
+/// The first is whole. Each other is a patch on the one before it, where that is shorter.
+pub fn recovered(missed: Vec<Publication>, encoding: Encoding) -> Vec<client::Publication> {
+    let mut previous: Option<Payload> = None;
+    let next = |it: Publication| {
+        let patch =
+            previous.replace(it.data.clone()).and_then(|base| delta::patch(&base, &it.data));
+        publication(it, patch.map_or(Form::Whole, Form::Patch), encoding)
+    };
+    missed.into_iter().map(next).collect()
+}
