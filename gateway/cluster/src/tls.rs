@@ -14,6 +14,16 @@ use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, Signatur
 
 /// Reads the files that `tls` names. An error begins with the key that is at fault.
 pub fn client_config(tls: &ClientTls) -> Result<ClientConfig> {
+    build(tls, !tls.insecure_skip_verify)
+}
+
+/// For a login that is bound to the certificate. Even a server whose certificate is not verified
+/// must then prove that it has the key, or it could show another's and relay the login.
+pub fn client_config_for_channel_binding(tls: &ClientTls) -> Result<ClientConfig> {
+    build(tls, true)
+}
+
+fn build(tls: &ClientTls, checks_key: bool) -> Result<ClientConfig> {
     let provider = Arc::new(default_provider());
     let chain: Option<Arc<dyn ServerCertVerifier>> = match tls.server_ca_pem.as_str() {
         _ if tls.insecure_skip_verify => None,
@@ -28,7 +38,8 @@ pub fn client_config(tls: &ClientTls) -> Result<ClientConfig> {
     };
     let name = Some(tls.server_name.clone()).filter(|name| !name.is_empty());
     let name = name.map(ServerName::try_from).transpose().context("server_name")?;
-    let verifier = Verifier { chain, name, algorithms: provider.signature_verification_algorithms };
+    let algorithms = provider.signature_verification_algorithms;
+    let verifier = Verifier { chain, name, checks_key, algorithms };
     let builder = (ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()?)
     .dangerous()
@@ -55,6 +66,8 @@ struct Verifier {
     chain: Option<Arc<dyn ServerCertVerifier>>,
     /// Takes the place of the host's name.
     name: Option<ServerName<'static>>,
+    /// Without it, the certificate is not parsed, so one of X.509's first version will do.
+    checks_key: bool,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
@@ -78,9 +91,9 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        match self.chain {
-            Some(_) => verify_tls12_signature(message, certificate, signature, &self.algorithms),
-            None => Ok(HandshakeSignatureValid::assertion()),
+        match self.checks_key {
+            true => verify_tls12_signature(message, certificate, signature, &self.algorithms),
+            false => Ok(HandshakeSignatureValid::assertion()),
         }
     }
 
@@ -90,10 +103,9 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        match self.chain {
-            Some(_) => verify_tls13_signature(message, certificate, signature, &self.algorithms),
-            // It would prove nothing, and the certificate may be of a version that cannot be parsed.
-            None => Ok(HandshakeSignatureValid::assertion()),
+        match self.checks_key {
+            true => verify_tls13_signature(message, certificate, signature, &self.algorithms),
+            false => Ok(HandshakeSignatureValid::assertion()),
         }
     }
 

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use doorbell_core::limit::{Replies, Reservation};
 use doorbell_core::session::{ChannelPage, PagesRead, PositionRead};
-use doorbell_core::{ClientInfo, Error, Gathered, HistoryRequest, Page, Presence, Query};
+use doorbell_core::{
+    ClientInfo, Error, Gathered, HistoryRequest, Page, Presence, Query, Retention, TagFilter,
+};
 use futures_util::future::{poll_immediate, try_join_all};
 use tokio::time::timeout;
 
@@ -44,9 +46,13 @@ impl Executor {
     /// has missed in each.
     pub(super) async fn read_positions(&self, reads: &[PositionRead], room: usize) -> PagesRead {
         let read = |index: usize, bytes_max| async move {
-            let PositionRead { id, channel, retention, query, .. } = &reads[index];
+            let PositionRead { id, channel, retention, query, filter, .. } = &reads[index];
             let (sequence, query) = (self.shared.hub.sequence(*id), Query { bytes_max, ..*query });
-            Ok(ChannelPage { page: self.log.read(channel, *retention, query).await?, sequence })
+            let page = match filter {
+                Some(filter) => self.find_newest(channel, *retention, query, filter).await?,
+                None => self.log.read(channel, *retention, query).await?,
+            };
+            Ok(ChannelPage { page, sequence })
         };
         if reads.iter().all(|read| read.query.limit == 0) {
             return Ok((try_join_all((0..reads.len()).map(|index| read(index, 0))).await?, None));
@@ -62,6 +68,35 @@ impl Executor {
         };
         let (pages, reservation) = self.read_pages(reads.len(), read, ceiling).await?;
         Ok((pages, Some(reservation)))
+    }
+
+    /// Looks through what `query` reaches, in reverse and in parts that fit its bytes, for the first
+    /// event that matches. The page is too large only if a single event is.
+    async fn find_newest(
+        &self,
+        channel: &str,
+        retention: Retention,
+        mut query: Query,
+        filter: &TagFilter,
+    ) -> Result<Page, Error> {
+        let (mut left, mut part, mut first_top) = (query.limit, FIRST_PART, None);
+        loop {
+            let limit = part.min(left);
+            let mut page = self.log.read(channel, retention, Query { limit, ..query }).await?;
+            if page.is_too_large && limit > 1 {
+                part = limit.div_ceil(4);
+                continue;
+            }
+            let top = *first_top.get_or_insert(page.top);
+            let is_same_history = page.top.is_in(&top.epoch_text());
+            (left, query.since) = (left - limit, page.publications.last().map(|it| it.offset));
+            let is_last = left == 0 || page.publications.len() < limit || !is_same_history;
+            let found = page.publications.drain(..).find(|it| filter.matches(&it.tags));
+            if found.is_some() || is_last {
+                let publications = found.filter(|_| is_same_history).into_iter().collect();
+                return Ok(Page { publications, top, ..page });
+            }
+        }
     }
 
     /// Answers a client's request for presence. Its size is known only once it is gathered, so it
@@ -126,4 +161,6 @@ impl Executor {
 const GROWTH: usize = Replies::SIZES[1] / Replies::SIZES[0];
 /// What an event with a few tags takes beyond its own bytes.
 const EVENT_OVERHEAD_BYTES: usize = 2048;
+/// How many events a search reads at a time, while they are small.
+const FIRST_PART: usize = 32;
 const WAIT_MAX: Duration = Duration::from_secs(3);

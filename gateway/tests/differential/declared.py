@@ -26,7 +26,7 @@ DECLARED = {
     "filters: 20 levels": "A filter has at most 16 levels",
     "deltas: *, first": "names its epoch with deltas too",
     "deltas: *, after one that was not stored": "is sent whole after one that was not stored",
-    "deltas: *, live after empty recovery": "after a recovery that had no events",
+    "deltas: *, live after *recovery": "and after a recovery",
     "deltas: with a filter": "With both a filter and deltas",
     "keys: a user from a header": "named by `user_id_http_header` hears",
 }

@@ -148,8 +148,8 @@ export const steps = {
       await until(() => publications.length >= payloads.length);
       await host.equal(publications.map(({ data }) => decode(data)), payloads);
     }
-    // Only the first of all, and the first that was recovered, come whole.
-    await host.equal(ann.subscription.deltaStats().numDeltaPayloads, 4);
+    // Three come whole: the first of all, the first that was recovered, and the first after those.
+    await host.equal(ann.subscription.deltaStats().numDeltaPayloads, 3);
   },
 
   async "a private channel and a bad token are refused for good"({ host, connect, create }) {

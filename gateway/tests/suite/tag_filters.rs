@@ -80,6 +80,21 @@ fn recovery_is_decided_on_all_events_and_then_filtered() {
 }
 
 #[test]
+fn the_newest_match_is_found_behind_more_than_fits_in_a_reply() {
+    let mut settings = settings();
+    settings["channel.namespaces"][0]["history_size"] = 100.into();
+    settings["limits.reply_bytes"] = (1 << 20).into();
+    let gateway = Gateway::with(settings);
+    for n in 1..=70 {
+        let (data, tags) = ("a".repeat(20_000), json!({"k": n.to_string()}));
+        gateway.api("publish", json!({"channel": "cache:a", "data": data, "tags": tags}));
+    }
+    let request = json!({"channel": "cache:a", "tf": leaf("lt", "3"), "recover": true});
+    let result = Sdk::sign_in(&gateway, "ann").call("subscribe", request);
+    assert_eq!(result["publications"][0]["offset"], 2);
+}
+
+#[test]
 fn a_faulty_or_oversized_filter_is_refused_after_the_permission() {
     let gateway = Gateway::with(settings());
     let mut ann = Sdk::sign_in(&gateway, "ann");

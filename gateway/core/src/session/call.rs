@@ -138,6 +138,8 @@ pub struct PositionRead {
     pub query: Query,
     /// If `query` is for a replay, the epoch that the client was in.
     pub epoch: Option<String>,
+    /// If set, only the newest event that matches it is wanted, among those that `query` reaches.
+    pub filter: Option<crate::TagFilter>,
 }
 
 pub struct ChannelPage {

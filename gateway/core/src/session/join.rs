@@ -9,7 +9,7 @@ use super::admit::Greeting;
 use super::cursors::{send_with_cursor, take_missed};
 use super::permission::{ChannelAccess, Right};
 use super::sequence::Pending;
-use super::view::{Base, View};
+use super::view::View;
 use super::{
     Call, ChannelPage, Context, Expiry, Flags, Flow, Joined, Message, PagesRead, PositionRead,
     Recovery, Resume, Session, SubscribeRequest, Subscribed, Ttl,
@@ -127,19 +127,21 @@ impl NewSubscription {
     /// What to read of the history, if anything.
     fn read(&self, id: ChannelId, limit: usize) -> Option<PositionRead> {
         let retention = self.retention.filter(|_| self.flags.contains(Flags::POSITIONED))?;
-        let (mut query, mut epoch) = (Query::default(), None);
+        let (mut query, mut epoch, mut filter) = (Query::default(), None, None);
         match self.recovery.zip(self.resume.as_ref()) {
             Some((RecoveryMode::Stream, Resume { since, .. })) => {
                 (query.since, query.limit, epoch) =
                     (Some(since.offset), limit, Some(since.epoch.clone()))
             }
             Some((RecoveryMode::Cache, _)) => {
-                let is_filtered = matches!(self.view, Some(View::Filtered(_)));
-                (query.limit, query.reverse) = (if is_filtered { limit } else { 1 }, true)
+                (query.limit, query.reverse) = (1, true);
+                if let Some(View::Filtered(own)) = &self.view {
+                    (query.limit, filter) = (limit, Some(own.clone()));
+                }
             }
             None => {}
         }
-        Some(PositionRead { id, channel: self.channel.clone(), retention, query, epoch })
+        Some(PositionRead { id, channel: self.channel.clone(), retention, query, epoch, filter })
     }
 
     /// What the client is told. `room` is how many bytes may still be replayed.
@@ -158,9 +160,6 @@ impl NewSubscription {
         let Page { mut publications, top, .. } = page;
         let read = publications.len() as u64;
         publications.retain(|it| self.view.as_ref().is_none_or(|view| view.shows(it)));
-        if mode == RecoveryMode::Cache {
-            publications.truncate(1);
-        }
 
         let (since, bytes) = (&resume.since, publications.iter().map(Publication::size).sum());
         let is_up_to_date =
@@ -274,13 +273,6 @@ impl Session {
                 self.take_position(*channel, read, &mut join.held);
             }
             let result = new.result(cx.ttl(new.expiry), read.map(|read| read.page), &mut room)?;
-            if let Some((last, at)) =
-                result.missed.last().zip(result.position).filter(|_| result.has_deltas)
-            {
-                let base =
-                    Base::keep(cx, crate::Position { offset: last.offset, ..at }, &last.data);
-                self.set_view(*channel, Some(View::Deltas(base)));
-            }
             Ok((std::mem::take(&mut new.channel), result))
         };
         join.subscriptions.iter_mut().map(result).collect()

@@ -42,7 +42,7 @@ pub enum Form {
 
 impl Base {
     /// `None` if the next publication is to be sent whole.
-    pub(super) fn keep(cx: &Context, position: Position, payload: &[u8]) -> Option<Arc<Self>> {
+    fn keep(cx: &Context, position: Position, payload: &[u8]) -> Option<Arc<Self>> {
         let (ledger, bytes) = (&cx.shared.limits.delta_bases, size_of::<Self>() + payload.len());
         let fits = payload.len() <= delta::PAYLOAD_BYTES_MAX
             && ledger.bytes() + bytes <= cx.options.limits.delta_bytes;

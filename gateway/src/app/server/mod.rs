@@ -106,6 +106,7 @@ async fn serve(config: Config, reread: &Reread<'_>, demo: Option<Demo<'_>>) -> R
         () = stop() => {}
     }
     server.gateway.ingress.executor.reporter.finish().await;
+    server.consumers.await_leaving().await;
     if let Some(link) = &server.gateway.cluster.link {
         link.leave().await;
     }
@@ -150,6 +151,7 @@ impl Server {
         // A caller that stalls in a request, or is gone without a word, would never leave.
         let patience = self.gateway.settings.get().config.shutdown.timeout;
         let _ = timeout(patience, async { tokio::join!(ports, sockets) }).await;
+        self.consumers.await_leaving().await;
         tracing::info!("the old process ends");
     }
 

@@ -61,9 +61,10 @@ impl Intake {
     /// before any other. Fails once the engine has long taken nothing.
     pub async fn deliver(&mut self, messages: Vec<Message>) -> Result<Vec<Vec<Watch>>> {
         let mut done: Vec<_> = messages.iter().map(|_| Vec::new()).collect();
-        let empty = messages.iter().filter(|message| message.commands.is_empty()).count();
+        let is_empty: Vec<_> = messages.iter().map(|it| it.commands.is_empty()).collect();
         let steps = messages.into_iter().enumerate().flat_map(|(index, it)| self.steps(index, it));
-        for wave in waves(steps.collect()) {
+        let (mut ends, mut stalled) = (Vec::new(), None);
+        'waves: for wave in waves(steps.collect()) {
             let executor = self.ingress.executor.clone();
             let results =
                 executor.execute(wave.iter().map(|it| it.command.clone()).collect()).await;
@@ -75,19 +76,28 @@ impl Intake {
                     let told = executor.execute(resyncs(&command, &result)).await;
                     outage = told.into_iter().filter_map(Result::err).find(Error::is_internal);
                 }
-                match (outage, errors().next()) {
-                    (Some(outage), _) => {
-                        done.truncate(message);
-                        return self.stall(&outage.cause).await.map(|()| done);
-                    }
-                    (_, Some(error)) => self.pass_over(shortened(&id), shortened(&error.cause)),
-                    (_, None) => _ = self.ingress.metrics.consumed.inc(),
+                if outage.is_some() {
+                    done.truncate(message);
+                    stalled = outage;
+                    break 'waves;
                 }
-                self.stalled_since = None;
+                ends.push((message, errors().next().map(|error| (id, error.clone()))));
                 done[message].extend(self.watches(&command, &result));
             }
         }
+        // A message that was done in part starts again, so that part is neither progress nor counted.
+        for (_, refusal) in ends.into_iter().filter(|(message, _)| *message < done.len()) {
+            self.stalled_since = None;
+            match refusal {
+                Some((id, error)) => self.pass_over(shortened(&id), shortened(&error.cause)),
+                None => _ = self.ingress.metrics.consumed.inc(),
+            }
+        }
+        let empty = is_empty[..done.len()].iter().filter(|&&it| it).count();
         self.ingress.metrics.consumer_filtered.inc_by(empty as u64);
+        if let Some(outage) = stalled {
+            self.stall(&outage.cause).await?;
+        }
         Ok(done)
     }
 

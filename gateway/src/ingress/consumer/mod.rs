@@ -37,6 +37,11 @@ pub struct Consumers(Vec<(String, Arc<dyn Reader>)>);
 trait Reader: Send + Sync {
     /// Connects, and feeds `intake` until something breaks.
     async fn read(&self, intake: &mut Intake) -> Result<Infallible>;
+
+    /// Whether a `read` that was dropped has yet to tell the broker how far it came.
+    fn is_leaving(&self) -> bool {
+        false
+    }
 }
 
 impl Consumers {
@@ -54,6 +59,16 @@ impl Consumers {
     pub fn start(&self, ingress: &Ingress) -> JoinSet<Infallible> {
         let task = |(name, reader)| supervise(name, reader, ingress.clone());
         self.0.iter().cloned().map(task).collect()
+    }
+
+    /// Gives readers that have been stopped a moment to take leave of their brokers.
+    pub async fn await_leaving(&self) {
+        let left = async {
+            while self.0.iter().any(|(_, reader)| reader.is_leaving()) {
+                sleep(POLL_INTERVAL / 25).await;
+            }
+        };
+        let _ = timeout(LEAVING_MAX, left).await;
     }
 }
 
@@ -100,4 +115,5 @@ const TAKEOVER: Duration = Duration::from_secs(5);
 /// How long one read waits for a message, and how often a node that stands by asks for the lease.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const SILENCE_MAX: Duration = Duration::from_secs(10);
+const LEAVING_MAX: Duration = Duration::from_secs(2);
 const RECONNECT_DELAY: Duration = Duration::from_secs(1);

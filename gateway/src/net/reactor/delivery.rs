@@ -73,7 +73,13 @@ impl<N: Network> Reactor<N> {
         message: Option<Bytes>,
         mark: Option<Cursor>,
     ) -> Status {
-        let message = message.ok_or_else(Disconnect::inappropriate_protocol)?;
+        let Some(message) = message else {
+            doorbell_core::throttled!(
+                warn,
+                "closed a JSON client, for which there was a payload that is not JSON"
+            );
+            return Err(Disconnect::inappropriate_protocol());
+        };
         match mark {
             _ if wire.framing == Framing::Poll => {
                 self.polls.due.entry(id).or_default().push(message)

@@ -46,6 +46,27 @@ fn records_that_were_deleted_unread_are_a_gap_and_other_holes_are_not() {
     let second = node(&kafka, json!({}));
     assert_eq!(wait_for_gap(&second), 1.0);
     second.wait_for_metric(super::CONSUMED, 1);
+
+    // The group passes a transaction's mark, and a stop waits for the last commit.
+    writer.begin_transaction().unwrap();
+    let end = kafka.end() + 2;
+    kafka.produce_by(&writer, 0, &[METHOD], Some(&request(4)));
+    writer.commit_transaction(PATIENCE).unwrap();
+    eventually("the transaction's end is marked", || kafka.end() == end);
+    kafka.wait_until_acknowledged();
+    let mut process = second.process;
+    process.signal(rustix::process::Signal::TERM);
+    assert!(process.wait().success());
+
+    // To the group, this is a partition that has come back shorter. Only a group that its member
+    // has left takes an outsider's commit.
+    kafka.watcher.commit(&first_partition_at(1000), CommitMode::Sync).unwrap();
+    let third = node(&kafka, json!({"limits.request_body_size": 500}));
+    assert_eq!(wait_for_gap(&third), 1.0);
+    kafka.produce(&[METHOD], Some(&json!({"channel": "a", "data": "a".repeat(500)}).to_string()));
+    third.process.wait_for_log("over limits.request_body_size");
+    kafka.wait_until_acknowledged();
+    assert_eq!(third.metric("doorbell_consumer_gaps_total"), 1.0);
 }
 
 #[test]

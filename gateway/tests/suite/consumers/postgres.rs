@@ -61,6 +61,32 @@ fn large_rows_late_commits_and_reused_ids_lose_nothing() {
     assert_hears(&mut ann, 3..4);
     postgres.run(&format!("INSERT INTO {TABLE} VALUES (-1, 'publish', '{}')", request(4)));
     assert_hears(&mut ann, 4..5);
+    postgres.run(&format!(
+        r"ALTER TABLE {TABLE} ALTER payload TYPE text;
+          INSERT INTO {TABLE} VALUES (DEFAULT, E'\xe9', E'\xe9')"
+    ));
+    postgres.send(5);
+    assert_hears(&mut ann, 5..6);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; run scripts/test"]
+fn a_row_that_cannot_be_deleted_is_a_failure() {
+    let postgres = Postgres::start();
+    postgres.redeliver(|| postgres.send(0));
+    node(&postgres, json!({})).process.wait_for_log("a policy or a trigger keeps them");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; run scripts/test"]
+fn a_node_without_its_engine_gives_up_though_a_document_begins_with_a_bad_item() {
+    let (postgres, nowhere) = (Postgres::start(), Port::reserve());
+    let mut settings = postgres.settings(json!({"each": "changes", "channel": "#{to}"}));
+    settings["bus.url"] = format!("redis://{}", nowhere.address).into();
+    postgres.send_document(json!({"changes": [{}, {"to": "ann"}]}));
+    let gateway = launch(&postgres, settings);
+    gateway.process.wait_for_log("the engine takes nothing");
+    assert_eq!(gateway.metric("doorbell_consumer_invalid_total"), 0.0);
 }
 
 #[test]
@@ -188,7 +214,7 @@ impl Source for Postgres {
         [folder.path(), &keys].iter().for_each(|path| chown(path, other_user(), None).unwrap());
         let (runtime, port) = (runtime(), Port::reserve());
         let mut postgres = Self { client: None, runtime, port, certificate, process: None, folder };
-        let flags = "-D data -U postgres -A trust -E UTF8 --no-locale --no-sync".split(' ');
+        let flags = "-D data -U postgres -A trust -E SQL_ASCII --no-locale --no-sync".split(' ');
         assert!(Process::spawn(postgres.program("initdb").args(flags)).wait().success());
         postgres.spawn();
         postgres.run(&format!(

@@ -30,13 +30,18 @@ pub fn publication(
     client::Publication { data, delta, ..plain }
 }
 
-/// The first is whole. Each other is a patch on the one before it, where that is shorter.
+/// The first is whole. Each other is a patch on the one before it, where that is shorter, until
+/// [`RECOVERED_BYTES_MAX`] have been compared.
 pub fn recovered(missed: Vec<Publication>, encoding: Encoding) -> Vec<client::Publication> {
-    let mut previous: Option<Payload> = None;
+    let (mut previous, mut bytes) = (None::<Payload>, 0);
     let next = |it: Publication| {
-        let patch =
-            previous.replace(it.data.clone()).and_then(|base| delta::patch(&base, &it.data));
+        bytes += it.data.len();
+        let base = previous.replace(it.data.clone()).filter(|_| bytes <= RECOVERED_BYTES_MAX);
+        let patch = base.and_then(|base| delta::patch(&base, &it.data));
         publication(it, patch.map_or(Form::Whole, Form::Patch), encoding)
     };
     missed.into_iter().map(next).collect()
 }
+
+/// These patches are made on a reactor, for one client.
+const RECOVERED_BYTES_MAX: usize = 32 << 10;

@@ -1,16 +1,18 @@
 //! librdkafka: how it is set up, what it reports, and how it is closed.
 
 use std::ops::Deref;
-use std::sync::Once;
+use std::sync::{Arc, Once};
 
 use anyhow::{Context, Result, bail, ensure};
 use doorbell_core::options::{KIB, read_pem};
 use doorbell_core::{is_name, throttled};
 use parking_lot::Mutex;
 use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, Rebalance, StreamConsumer};
-use rdkafka::error::KafkaError;
-use rdkafka::{ClientConfig, ClientContext};
+use rdkafka::consumer::{
+    BaseConsumer, CommitMode, Consumer, ConsumerContext, Rebalance, StreamConsumer,
+};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 
 use crate::ingress::consumer::SILENCE_MAX;
 use crate::ingress::consumer::options::Kafka;
@@ -21,21 +23,55 @@ pub struct Member(Option<StreamConsumer<Observer>>);
 /// Hears what the library reports apart from records.
 pub struct Observer {
     consumer: String,
+    /// Held until the library has closed.
+    _token: Arc<()>,
     first_assignment: Once,
     last_error: Mutex<Option<String>>,
-    loss: Mutex<Option<String>>,
+    losses: Mutex<Vec<Loss>>,
+}
+
+/// The group's offset is no longer in a partition.
+pub struct Loss {
+    topic: String,
+    partition: i32,
+    pub cause: String,
 }
 
 impl Member {
-    pub async fn join(settings: &ClientConfig, topics: &[String], consumer: &str) -> Result<Self> {
-        let (settings, (last_error, loss)) = (settings.clone(), Default::default());
-        let observer =
-            Observer { consumer: consumer.into(), first_assignment: Once::new(), last_error, loss };
+    pub async fn join(
+        settings: &ClientConfig,
+        topics: &[String],
+        consumer: &str,
+        token: Arc<()>,
+    ) -> Result<Self> {
+        let (settings, (last_error, losses)) = (settings.clone(), Default::default());
+        let observer = Observer {
+            consumer: consumer.into(),
+            _token: token,
+            first_assignment: Once::new(),
+            last_error,
+            losses,
+        };
         // It reads the system's certificates, and waits for its threads to start.
         let create = move || settings.create_with_context(observer).map(|it| Self(Some(it)));
         let member = tokio::task::spawn_blocking(create).await??;
         member.subscribe(&topics.iter().map(String::as_str).collect::<Vec<_>>())?;
         Ok(member)
+    }
+
+    /// Moves the group to the oldest record of each partition that had a loss, and leaves. The
+    /// library commits only forward and only after a record, so it would find the same loss again.
+    pub async fn start_over(self, losses: Vec<Loss>) -> Result<()> {
+        let commit = move || {
+            let mut oldest = TopicPartitionList::new();
+            for Loss { topic, partition, .. } in losses {
+                let (first, _) = self.fetch_watermarks(&topic, partition, SILENCE_MAX)?;
+                oldest.add_partition_offset(&topic, partition, Offset::Offset(first))?;
+            }
+            self.store_offsets(&oldest)?;
+            Ok(self.commit(&oldest, CommitMode::Sync)?)
+        };
+        tokio::task::spawn_blocking(commit).await?
     }
 }
 
@@ -61,9 +97,19 @@ impl Observer {
         self.last_error.lock().take().unwrap_or_else(|| error.to_string())
     }
 
-    /// Says how records were lost, if any were since the last call.
-    pub fn take_loss(&self) -> Option<String> {
-        self.loss.lock().take()
+    /// Those since the last call.
+    pub fn take_losses(&self) -> Vec<Loss> {
+        std::mem::take(&mut self.losses.lock())
+    }
+}
+
+impl Loss {
+    /// The library's log has the only sign that it has gone on from another offset than the group's.
+    /// It comes before the records that follow. A gap in offsets is no sign, since compaction and
+    /// transactions leave those too.
+    fn from_log(line: &str) -> Option<Self> {
+        let (topic, partition) = line.split_once("]: offset reset")?.0.split_once(" [")?;
+        Some(Self { topic: topic.into(), partition: partition.parse().ok()?, cause: line.into() })
     }
 }
 
@@ -71,18 +117,19 @@ impl ClientContext for Observer {
     fn log(&self, _: RDKafkaLogLevel, facility: &str, line: &str) {
         // Each line begins with the name of a thread of the library's.
         let cause = line.split_once("]: ").map_or(line, |(_, rest)| rest);
-        match facility {
-            // This is the only sign that it has gone on from another offset than the group's. It
-            // comes before the records that follow. A gap in offsets is none, since compaction and
-            // transactions leave those too.
-            "OFFSET" if cause.contains("offset reset") => *self.loss.lock() = Some(cause.into()),
-            "CONFWARN" => {}
+        match (facility, Loss::from_log(cause)) {
+            ("OFFSET", Some(loss)) => self.losses.lock().push(loss),
+            // A failed connection comes as an error too.
+            ("CONFWARN" | "FAIL", _) => {}
             _ => throttled!(warn, consumer = self.consumer, cause, "trouble with Kafka"),
         }
     }
 
-    fn error(&self, _: KafkaError, reason: &str) {
-        *self.last_error.lock() = Some(reason.into());
+    fn error(&self, error: KafkaError, reason: &str) {
+        // That all are down comes after each one's own cause, which says more.
+        if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
+            *self.last_error.lock() = Some(reason.into());
+        }
     }
 }
 

@@ -5,14 +5,14 @@ use std::ops::Deref;
 use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, Result, bail};
-use doorbell_cluster::tls::client_config;
+use doorbell_cluster::tls::{client_config, client_config_for_channel_binding};
 use doorbell_core::options::{ClientTls, Secret};
 use doorbell_core::throttled;
 use percent_encoding::percent_decode_str;
 use regex::Regex;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
-use tokio_postgres::config::SslMode;
+use tokio_postgres::config::{ChannelBinding, SslMode};
 use tokio_postgres::{AsyncMessage, Client, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
@@ -33,7 +33,9 @@ impl Connector {
     /// The keys of `section` win over what `dsn` says of TLS.
     pub fn new(dsn: &Secret, section: &ClientTls) -> Result<Self> {
         let (rest, options) = take_own_options(dsn.expose());
-        let (mut tls, mut mode) = (ClientTls::default(), "prefer".to_owned());
+        let trusts_system = options.contains(&("sslrootcert", "system".into()));
+        let mut mode = if trusts_system { "verify-full" } else { "prefer" }.to_owned();
+        let mut tls = ClientTls::default();
         for (name, value) in options {
             match name {
                 "sslmode" => mode = value,
@@ -47,6 +49,9 @@ impl Connector {
         }
         let (mode, is_verified) = match mode.as_str() {
             _ if section.is_on() => (SslMode::Require, true),
+            "disable" | "allow" | "prefer" if trusts_system => {
+                bail!("sslrootcert=system needs sslmode=verify-full")
+            }
             "disable" => (SslMode::Disable, false),
             "allow" | "prefer" => (SslMode::Prefer, tls.enabled),
             "require" => (SslMode::Require, tls.enabled),
@@ -54,7 +59,7 @@ impl Connector {
             _ => bail!("sslmode must be disable, prefer, require, verify-ca or verify-full"),
         };
         tls.insecure_skip_verify = !is_verified;
-        let tls = client_config(if section.is_on() { section } else { &tls }).context("tls")?;
+        let tls = if section.is_on() { section } else { &tls };
         // The parser's own message could quote the password.
         let config = rest.parse::<Config>().ok().filter(|it| !it.get_hosts().is_empty());
         let mut config = config.context(FORMS)?;
@@ -62,7 +67,11 @@ impl Connector {
             config.application_name("doorbell");
         }
         config.ssl_mode(mode);
-        Ok(Self { config, tls: MakeRustlsConnect::new(tls) })
+        let tls = match config.get_channel_binding() {
+            ChannelBinding::Require => client_config_for_channel_binding(tls),
+            _ => client_config(tls),
+        };
+        Ok(Self { config, tls: MakeRustlsConnect::new(tls.context("tls")?) })
     }
 
     /// `notified` is told of each notification that comes on the connection.
@@ -98,13 +107,15 @@ fn take_own_options(dsn: &str) -> (String, Vec<(&str, String)>) {
     static PAIR: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"(\w+)\s*=\s*(?:'((?:\\.|[^'\\])*)'|(\S*))").expect("the pattern is valid")
     });
+    static URL: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"^(postgres(?:ql)?://(?:[^@/]*@)?[^?]*)\??(.*)").expect("the pattern is valid")
+    });
     let is_own = |name: &str| {
         ["sslmode", "sslrootcert", "sslcert", "sslkey"].contains(&name) || name.starts_with("pool_")
     };
     let (mut kept, mut own) = (Vec::new(), Vec::new());
-    if dsn.starts_with("postgres://") || dsn.starts_with("postgresql://") {
-        let (start, query) =
-            dsn.rsplit_once('?').filter(|it| !it.1.contains('@')).unwrap_or((dsn, ""));
+    if let Some(url) = URL.captures(dsn) {
+        let (_, [start, query]) = url.extract();
         for pair in query.split('&') {
             match pair.split_once('=').filter(|(name, _)| is_own(name)) {
                 Some((name, it)) => {
@@ -113,7 +124,8 @@ fn take_own_options(dsn: &str) -> (String, Vec<(&str, String)>) {
                 None => kept.push(pair),
             }
         }
-        return (format!("{start}?{}", kept.join("&")), own);
+        // The library takes the first `@`, wherever it is, for the end of the password.
+        return (format!("{start}?{}", kept.join("&").replace('@', "%40")), own);
     }
     for pair in PAIR.captures_iter(dsn) {
         let text = |index| pair.get(index).map(|found| found.as_str());
@@ -127,3 +139,24 @@ fn take_own_options(dsn: &str) -> (String, Vec<(&str, String)>) {
 
 const FORMS: &str = "it must look like postgresql://USER:PASSWORD@HOST:PORT/DATABASE or \
                      host=HOST user=USER dbname=DATABASE, with no options but libpq's usual ones";
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_form_of_a_demand_for_tls_is_lost() {
+        let config =
+            |dsn: &str| Connector::new(&dsn.into(), &Default::default()).map(|it| it.config);
+        for dsn in [
+            "postgresql://u:p?@h/db?sslmode=require&application_name=a@b",
+            "postgresql://h/db?application_name=a@b&sslmode=require",
+            "host=h application_name=a@b sslrootcert=system",
+        ] {
+            let config = config(dsn).unwrap();
+            assert_eq!(config.get_ssl_mode(), SslMode::Require, "{dsn}");
+            assert_eq!(config.get_application_name(), Some("a@b"), "{dsn}");
+        }
+        assert!(config("host=h sslrootcert=system sslmode=prefer").is_err());
+    }
+}

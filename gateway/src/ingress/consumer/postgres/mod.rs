@@ -148,7 +148,7 @@ impl Outbox {
         let message = |Row { id, transaction, method, payload }| {
             let fields = Fields::from([(METHOD.into(), method)]);
             let commands = match payload {
-                Some(payload) => self.format.parse(&fields, String::into(payload), &options),
+                Some(payload) => self.format.parse(&fields, payload, &options),
                 None => {
                     vec![Command::invalid("the payload is null, or over limits.request_body_size")]
                 }

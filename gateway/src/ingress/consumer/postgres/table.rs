@@ -1,6 +1,7 @@
 //! The statements on the outbox table. None is prepared by name, so they pass through a pooler.
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
 use tokio_postgres::Client;
 use tokio_postgres::types::{ToSql, Type};
 
@@ -23,7 +24,7 @@ pub struct Row {
     pub transaction: String,
     pub method: String,
     /// `None` if it is null or too large.
-    pub payload: Option<String>,
+    pub payload: Option<Bytes>,
 }
 
 impl<'a> Table<'a> {
@@ -35,7 +36,9 @@ impl<'a> Table<'a> {
         let (partitions, rows_max) =
             (config.num_partitions.into(), config.partition_select_limit.into());
         let table = Self { client, name, partitions, rows_max, has_method };
-        table.read(-1, &[], 0).await?;
+        let form =
+            "the outbox must be a table, and no view, with the columns that the manual shows";
+        table.read(-1, &[], 0).await.context(form)?;
         table.query(&format!("DELETE FROM {} WHERE false", table.name), &[]).await?;
         Ok(table)
     }
@@ -51,9 +54,10 @@ impl<'a> Table<'a> {
     }
 
     pub async fn partitions_with_rows(&self) -> Result<Vec<i32>> {
+        // Asked for an equal partition, the planner may scan the whole table for each empty one.
         let query = format!(
-            "SELECT number FROM generate_series(0, $1 - 1) AS numbers(number)
-             WHERE (SELECT true FROM {} WHERE partition = numbers.number LIMIT 1)",
+            "SELECT number FROM generate_series(0, $1 - 1) AS numbers(number) WHERE number =
+             (SELECT partition FROM {} WHERE partition >= numbers.number ORDER BY partition LIMIT 1)",
             self.name
         );
         let rows = self.query(&query, &[(&self.partitions, Type::INT4)]).await?;
@@ -69,6 +73,9 @@ impl<'a> Table<'a> {
         bytes_max: usize,
     ) -> Result<(Vec<Row>, bool)> {
         let method = if self.has_method { "method" } else { "null" };
+        // A database in SQL_ASCII holds any bytes. As text, one bad row would fail the whole query.
+        let encoding =
+            "CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END";
         let query = format!(
             "WITH head AS (
                  SELECT id, xmin::text AS writer, coalesce({method}::text, '') AS method, payload::text AS body
@@ -78,7 +85,8 @@ impl<'a> Table<'a> {
                      OVER (ORDER BY id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS bytes_before
                  FROM head
              )
-             SELECT id::int8, writer, method, CASE WHEN octet_length(body) <= $4 THEN body END, found
+             SELECT id::int8, writer, convert_to(method, {encoding}),
+                 CASE WHEN octet_length(body) <= $4 THEN convert_to(body, {encoding}) END, found
              FROM sized WHERE coalesce(bytes_before, 0) <= $4 ORDER BY id",
             self.name
         );
@@ -93,16 +101,27 @@ impl<'a> Table<'a> {
         let found: i64 = rows.first().map_or(0, |row| row.get(4));
         let row = |row: &tokio_postgres::Row| {
             let (id, transaction) = (row.try_get(0)?, row.try_get(1)?);
-            Ok(Row { id, transaction, method: row.try_get(2)?, payload: row.try_get(3)? })
+            let method = String::from_utf8_lossy(row.try_get(2)?).into();
+            let payload = row.try_get::<_, Option<&[u8]>>(3)?.map(Bytes::copy_from_slice);
+            Ok(Row { id, transaction, method, payload })
         };
         let has_more = found == self.rows_max || found > rows.len() as i64;
         Ok((rows.iter().map(row).collect::<Result<_>>()?, has_more))
     }
 
+    /// Fails if any of them stays, since it would be read again without end.
     pub async fn delete(&self, ids: &[i64]) -> Result<()> {
-        if !ids.is_empty() {
-            let statement = format!("DELETE FROM {} WHERE id = ANY($1)", self.name);
-            self.query(&statement, &[(&ids, Type::INT8_ARRAY)]).await?;
+        let rows = format!("FROM {} WHERE id = ANY($1)", self.name);
+        let values: &Values = &[(&ids, Type::INT8_ARRAY)];
+        if !ids.is_empty()
+            && self.query(&format!("DELETE {rows} RETURNING 1"), values).await?.len() < ids.len()
+        {
+            let kept = self.query(&format!("SELECT {rows}"), values).await?;
+            ensure!(
+                kept.is_empty(),
+                "DELETE leaves rows in {}: a policy or a trigger keeps them",
+                self.name
+            );
         }
         Ok(())
     }
