@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 import socket
 import subprocess
 import sys
@@ -63,6 +64,7 @@ DOORBELL = (
 )
 HEARTBEATS = (("DOORBELL_CLIENT_PING_INTERVAL", "1s"), ("DOORBELL_CLIENT_PONG_TIMEOUT", "900ms"))
 BUN = ("{root}/bench/bun/node_modules/.bin/bun", "{root}/bench/bun/server.ts", "{port}", "{secret}")
+NODE = shutil.which("node") or "node"
 NGINX = ("/usr/sbin/nginx", "-p", ".", "-c", "nginx.conf")
 DOORBELL_TLS = (
     "DOORBELL_HTTP_SERVER_INTERNAL_PORT={port}",
@@ -90,6 +92,19 @@ SERVERS = {
         "Doorbell with receipts, against Doorbell",
         ("env", *DOORBELL_RECEIPTS, *DOORBELL, "--port={port}"),
         has_reports=True,
+    ),
+    "doorbell-socketio": Server(
+        "Doorbell, Socket.IO clients",
+        ("env", "DOORBELL_SOCKETIO_ENABLED=true", *DOORBELL, "--port={port}"),
+        heartbeat_env=HEARTBEATS,
+        dialect="socket-io",
+    ),
+    "socketio": Server(
+        "Socket.IO on Node.js",
+        (NODE, "--expose-gc", "{root}/bench/socketio/server.js", "{port}", "{secret}"),
+        prepare=("scripts/install-test-tools", "socketio"),
+        dialect="socket-io",
+        has_garbage=True,
     ),
     "bun": Server("Bun", BUN, prepare=("scripts/install-test-tools", "bun"), has_garbage=True),
     "gobwas": Server(

@@ -58,6 +58,17 @@ fn idle_sdk_connection_with_a_channel_of_its_own_stays_within_its_budget() {
 
 #[test]
 #[ignore = "needs 18,100 descriptors; run scripts/test"]
+fn idle_socketio_connection_with_a_room_of_its_own_stays_within_its_budget() {
+    let _turn = DESCRIPTORS.lock();
+    let mut settings = history();
+    settings["socketio.enabled"] = true.into();
+    let slope = idle_slope(Endpoint::SocketIo, settings);
+    println!("Socket.IO with one room: {slope:.0} bytes a connection");
+    assert!(slope <= BYTES_PER_SDK_CONNECTION_MAX);
+}
+
+#[test]
+#[ignore = "needs 18,100 descriptors; run scripts/test"]
 fn history_costs_nothing_until_there_is_an_event() {
     let _turn = DESCRIPTORS.lock();
     let [without, with] = [json!({}), history()].map(|with| idle_slope(Endpoint::Notify, with));
@@ -115,6 +126,8 @@ enum Endpoint {
     Notify,
     /// Each client subscribes to a channel that is named like its user.
     Sdk,
+    /// Each client's token names such a channel.
+    SocketIo,
 }
 
 impl Crowd {
@@ -135,6 +148,13 @@ impl Crowd {
                 self.clients.push_back((user, client));
             }
             for (_, client) in self.clients.range_mut(first_new..) {
+                if self.endpoint == Endpoint::SocketIo {
+                    assert_eq!(client.response().status, 101);
+                    assert!(
+                        client.frame().1.starts_with(b"0{") && client.frame().1.starts_with(b"40")
+                    );
+                    continue;
+                }
                 client.expect_connected();
                 if self.endpoint == Endpoint::Sdk {
                     client.expect("subscribe");
@@ -160,6 +180,11 @@ impl Crowd {
             let commands = raw::frame(raw::FIN | raw::TEXT, format!("{connect}\n{subscribe}"));
             return (user, client, commands);
         }
+        if self.endpoint == Endpoint::SocketIo {
+            client.send(raw::get("/socket.io/?EIO=4&transport=websocket", raw::UPGRADE_HEADERS));
+            let auth = json!({"token": token::with(json!({"sub": user, "channels": [user]}))});
+            return (user, client, raw::frame(raw::FIN | raw::TEXT, format!("40{auth}")));
+        }
         if !number.is_multiple_of(20) {
             return (user.clone(), client, raw::upgrade(&token::of(&user)).into());
         }
@@ -180,6 +205,7 @@ impl Crowd {
         let data = "x".repeat(payload_bytes);
         let (mark, end) = match self.endpoint {
             Endpoint::Notify => ("#", &b"x\"}}"[..]),
+            Endpoint::SocketIo => ("", &b"\"]"[..]),
             Endpoint::Sdk => ("", &b"x\"}}}"[..]),
         };
         for batch in self.clients.make_contiguous().chunks_mut(BATCH) {

@@ -23,6 +23,14 @@ pub struct Client {
     head: Option<Vec<u8>>,
     decoder: Decoder,
     events: usize,
+    socketio_connect: Option<String>,
+}
+
+/// How one user signs in.
+pub struct Target {
+    pub path: String,
+    /// The first packet of a client that speaks Socket.IO.
+    pub socketio_connect: Option<String>,
 }
 
 pub enum Heard {
@@ -37,7 +45,7 @@ impl Client {
         address: SocketAddr,
         tls: Option<Box<ClientConnection>>,
         user: usize,
-        target: &str,
+        target: &Target,
     ) -> Result<Self> {
         let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
         // A reset leaves nothing in TIME_WAIT to slow the next server down.
@@ -46,7 +54,7 @@ impl Client {
         socket.bind(&SocketAddr::from(([127, 0, 1, 1 + (user % 32) as u8], 0)).into())?;
         socket.connect(&address.into())?;
         let mut request = Vec::new();
-        ClientHandshake::new(NONCE).write_request("localhost", target, &[], &mut request);
+        ClientHandshake::new(NONCE).write_request("localhost", &target.path, &[], &mut request);
         socket.set_nonblocking(true)?;
         let stream = TcpStream::from_std(socket.into());
         let mut client = Self {
@@ -56,6 +64,7 @@ impl Client {
             head: Some(Vec::new()),
             decoder: Decoder::default(),
             events: 0,
+            socketio_connect: target.socketio_connect.clone(),
         };
         client.send(&request)?;
         Ok(client)
@@ -108,12 +117,12 @@ impl Client {
         }
         while let Some(frame) = self.decoder.decode(&mut input, &RULES)? {
             match frame {
+                Frame::Text(text) if self.socketio_connect.is_some() => {
+                    self.handle_packet(&text, hear)?
+                }
                 Frame::Text(text) => match serde_json::from_str(&text)? {
                     Push { r#pub: Some(Publication { data, id }), .. } => {
-                        let is_mine = data.to.is_none_or(|user| user == self.user);
-                        let due = self.events;
-                        ensure!(is_mine && data.seq == due, "got {data:?} in place of event {due}");
-                        self.events += 1;
+                        self.count(&data)?;
                         if let Some(id) = id {
                             self.send_frame(
                                 Opcode::Text,
@@ -132,6 +141,35 @@ impl Client {
                 other => bail!("got {other:?}"),
             }
         }
+        Ok(())
+    }
+
+    fn handle_packet(&mut self, packet: &str, hear: &mut impl FnMut(Heard)) -> Result<()> {
+        match packet.split_at(packet.find(['[', '{']).unwrap_or(packet.len())) {
+            ("0", _) => {
+                let connect =
+                    self.socketio_connect.as_mut().map(std::mem::take).unwrap_or_default();
+                self.send_frame(Opcode::Text, connect.as_bytes())?
+            }
+            ("2", _) => {
+                self.send_frame(Opcode::Text, b"3")?;
+                hear(Heard::Ping);
+            }
+            ("40", _) => hear(Heard::Greeting),
+            ("42", arguments) => {
+                let (IgnoredAny, event) = serde_json::from_str(arguments)?;
+                self.count(&event)?;
+                hear(Heard::Event(event));
+            }
+            _ => bail!("got {packet}"),
+        }
+        Ok(())
+    }
+
+    fn count(&mut self, event: &Event) -> Result<()> {
+        let (is_mine, due) = (event.to.is_none_or(|user| user == self.user), self.events);
+        ensure!(is_mine && event.seq == due, "got {event:?} in place of event {due}");
+        self.events += 1;
         Ok(())
     }
 }

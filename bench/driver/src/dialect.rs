@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 pub enum Dialect {
     /// Doorbell's `/api/batch`.
     Batch,
+    /// The same, with clients that speak Socket.IO.
+    SocketIo,
     /// A request for each event, pipelined. Clients get no greeting.
     Nchan,
     /// The floor's lines.
@@ -16,7 +18,7 @@ impl Dialect {
     /// The HTTP requests that publish `events`.
     pub fn requests(self, events: &[Event], key: &str) -> Vec<String> {
         match self {
-            Self::Batch => {
+            Self::Batch | Self::SocketIo => {
                 let command = |event: &Event| {
                     let (channel, data) = (event.channel(), event.data());
                     format!(r#"{{"publish":{{"channel":"{channel}","data":{data}}}}}"#)

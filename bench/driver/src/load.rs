@@ -14,7 +14,7 @@ use rustix::time::{
 use rustls::ClientConfig;
 use serde_json::json;
 
-use crate::client::{Client, Heard};
+use crate::client::{Client, Heard, Target};
 use crate::dialect::{self, Dialect, Event, SHARED_CHANNEL};
 use crate::endpoint::Endpoint;
 use crate::publisher::Publisher;
@@ -30,8 +30,8 @@ pub struct Load<'a> {
     buffer: Vec<u8>,
     epoch: Instant,
     last_activity: Instant,
-    /// Each user's request target, signed beforehand so that signing does not pace the connects.
-    targets: Vec<String>,
+    /// Each user's, signed beforehand so that signing does not pace the connects.
+    targets: Vec<Target>,
     clients: Vec<Client>,
     publishers: Vec<Publisher>,
     subscribed: usize,
@@ -50,7 +50,7 @@ pub enum Audience {
 
 impl<'a> Load<'a> {
     pub fn new(options: &'a Options, users: usize, audience: Audience) -> Result<Self> {
-        let targets = (0..users).map(|user| target(user, audience, &options.secret));
+        let targets = (0..users).map(|user| target(user, audience, options));
         Ok(Self {
             options,
             audience,
@@ -231,8 +231,8 @@ impl<'a> Load<'a> {
     }
 }
 
-/// Every server gets the same request. Those that check no token believe the other parameters.
-fn target(user: usize, audience: Audience, secret: &str) -> Result<String> {
+/// Every server of one protocol gets the same request. Those that check no token believe the other parameters.
+fn target(user: usize, audience: Audience, options: &Options) -> Result<Target> {
     let id = dialect::user_id(user);
     let mut claims = json!({ "sub": id, "exp": jsonwebtoken::get_current_timestamp() + 3600 });
     let mut query = format!("user={id}");
@@ -240,9 +240,15 @@ fn target(user: usize, audience: Audience, secret: &str) -> Result<String> {
         claims["channels"] = json!([SHARED_CHANNEL]);
         query += &format!("&channel={SHARED_CHANNEL}");
     }
-    let key = EncodingKey::from_secret(secret.as_bytes())?;
+    let key = EncodingKey::from_secret(options.secret.as_bytes())?;
     let token = jsonwebtoken::encode(&Header::default(), &claims, &key)?;
-    Ok(format!("/notify?{query}&token={token}"))
+    Ok(match options.dialect {
+        Dialect::SocketIo => Target {
+            path: "/socket.io/?EIO=4&transport=websocket".into(),
+            socketio_connect: Some(format!("40{}", json!({"token": token}))),
+        },
+        _ => Target { path: format!("/notify?{query}&token={token}"), socketio_connect: None },
+    })
 }
 
 /// Within every server's listen backlog.

@@ -27,6 +27,8 @@ mod peers;
 mod receiver;
 mod setup;
 
+use std::collections::BTreeSet;
+
 use async_trait::async_trait;
 pub use cause::cause_of;
 pub use coalescing::{Coalescer, Watch};
@@ -46,6 +48,9 @@ pub trait Peers: Send + Sync {
 
     /// Takes a client's message to the node that holds its stream, and waits for no response.
     async fn forward(&self, forward: Forward) -> Result<(), Error>;
+
+    /// The ids of the other nodes that can be reached now.
+    fn others(&self) -> BTreeSet<String>;
 
     /// Tells a channel's members of a join or a leave. It never blocks, and keeps the order.
     fn announce(&self, event: Event);

@@ -1,5 +1,6 @@
 //! The peers of a node that is alone, which are also how any node carries out its own share.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -57,6 +58,10 @@ impl Peers for LocalPeers {
             return Err(Error::not_found().because("no such node, or it has no such session"));
         }
         self.apply(Command::Forward(forward.into())).await.map(drop)
+    }
+
+    fn others(&self) -> BTreeSet<String> {
+        BTreeSet::new()
     }
 
     fn announce(&self, Event { channel, kind }: Event) {

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use doorbell_core::hub::Batch;
 use doorbell_core::{Event, EventKind, Position, Publication};
-use doorbell_wire::schema::client::PresenceChange;
+use doorbell_wire::schema::client::{self, PresenceChange};
 use doorbell_wire::schema::node::node_message::Body;
 use doorbell_wire::schema::node::{ChannelOnly, NodeMessage};
 use prost::Message;
@@ -19,7 +19,9 @@ use crate::{Coalescer, MemoryLog};
 pub fn body(event: Event) -> Vec<u8> {
     let wants_delta = event.publication().is_some_and(|it| it.wants_delta);
     let body = Some(match event.kind {
-        EventKind::Publication(publication) => Body::Publication(publication.into()),
+        EventKind::Publication(publication) => {
+            Body::Publication(client::Publication::stored(publication))
+        }
         EventKind::Join(info) => Body::Join(PresenceChange { info: Some((*info).into()) }),
         EventKind::Leave(info) => Body::Leave(PresenceChange { info: Some((*info).into()) }),
     });
@@ -37,7 +39,7 @@ fn into_event(message: NodeMessage, offset: u64) -> Result<Event> {
     let info = |change: PresenceChange| Box::new(change.info.unwrap_or_default().into());
     let kind = match body {
         Some(Body::Publication(it)) => {
-            EventKind::Publication(Publication { offset, wants_delta, ..it.into() })
+            EventKind::Publication(Publication { offset, wants_delta, ..it.restore() })
         }
         Some(Body::Join(change)) => EventKind::Join(info(change)),
         Some(Body::Leave(change)) => EventKind::Leave(info(change)),

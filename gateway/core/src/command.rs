@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::options::Options;
+use crate::rooms::Room;
 use crate::{
     CHANNEL_BYTES_MAX, ChannelName, Claims, Content, Disconnect, Error, GivenPosition, Glob,
     HistoryRequest, Payload, Revocation,
@@ -45,6 +46,8 @@ pub struct UserCommand {
     pub client: Option<String>,
     /// Narrows it to the connection with this session id.
     pub session: Option<String>,
+    /// If it is set, the command is for this room's members instead, whoever they are.
+    pub room: Option<Room>,
     pub action: Action,
 }
 
@@ -69,13 +72,15 @@ pub struct Logout {
     pub issued_at: u64,
 }
 
-/// What a client says by a request of its own, because its stream goes only one way.
+/// A message for one connection, on whichever node: what its client says by a request of its own.
 #[derive(Clone)]
 pub struct Forward {
     /// Names the node that holds the stream, and proves that it issued `session`.
     pub ticket: String,
     pub session: String,
     pub message: Payload,
+    /// It is another connection that says it, and not a client.
+    pub is_relay: bool,
 }
 
 impl Command {
@@ -136,6 +141,15 @@ impl Command {
 }
 
 impl Forward {
+    /// `address` is what [`Ids::address`](crate::Ids::address) has made.
+    pub fn to(address: &str, message: Payload, is_relay: bool) -> Self {
+        let (ticket, session) = address.split_once('_').unwrap_or_default();
+        Self { ticket: ticket.into(), session: session.into(), message, is_relay }
+    }
+
+    pub fn address(&self) -> String {
+        format!("{}_{}", self.ticket, self.session)
+    }
     pub fn node(&self) -> &str {
         self.ticket.split_once('.').map_or(&self.ticket, |(node, _)| node)
     }
@@ -143,7 +157,11 @@ impl Forward {
 
 impl UserCommand {
     pub fn disconnect(user: String, logout: Logout) -> Self {
-        Self { user, client: None, session: None, action: Action::Disconnect(logout) }
+        Self { user, client: None, session: None, room: None, action: Action::Disconnect(logout) }
+    }
+
+    pub fn for_room(room: Room, action: Action) -> Self {
+        Self { user: String::new(), client: None, session: None, room: Some(room), action }
     }
 
     /// A command must never reach more connections than its sender meant it to.
@@ -154,8 +172,9 @@ impl UserCommand {
         if let Action::Disconnect(logout) = &mut self.action {
             logout.issued_at = now;
         }
+        let is_narrowed = self.client.is_some() || self.session.is_some() || self.room.is_some();
         let cause = match &self.action {
-            _ if self.user.is_empty() && self.client.is_none() && self.session.is_none() => {
+            _ if self.user.is_empty() && !is_narrowed => {
                 "user is missing or empty; an anonymous connection needs its client or session"
             }
             Action::Subscribe { grant, .. } if grant.expiry().is_some_and(|at| at <= now) => {

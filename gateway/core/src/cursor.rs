@@ -46,6 +46,17 @@ impl Cursor {
         }
     }
 
+    /// Takes each of `other`'s positions, unless it is known to be the earlier one.
+    pub fn catch_up_with(&mut self, other: Self) {
+        for (key, position) in other.0 {
+            match self.0.iter_mut().find(|(found, _)| *found == key) {
+                Some((_, own)) if own.epoch == position.epoch && own.offset > position.offset => {}
+                Some((_, own)) => *own = position,
+                None => self.0.push((key, position)),
+            }
+        }
+    }
+
     /// Sets the offset of a channel that it has.
     pub fn move_to(&mut self, channel: &str, offset: u64) {
         if let Some(position) = self.get(channel) {

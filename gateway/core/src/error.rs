@@ -54,6 +54,13 @@ errors! {
     unrecoverable_position 112 "unrecoverable position",
 }
 
+impl Disconnect {
+    /// Whether the client is to stay away.
+    pub fn is_final(&self) -> bool {
+        matches!(self.code, 3500..4000 | 4500..)
+    }
+}
+
 impl Error {
     pub fn invalid(cause: impl ToString) -> Self {
         Self::bad_request().because(cause)

@@ -7,6 +7,7 @@ use std::time::Duration;
 use crate::json::payload;
 use crate::limit::ITEM_BYTES;
 use crate::options::Options;
+use crate::rooms::{EVERYONE, Except};
 use crate::{Error, EventId, Retention};
 
 /// A channel's name. Up to 24 bytes it needs no allocation.
@@ -44,6 +45,7 @@ pub struct Publication {
     pub coalesced: u32,
     /// Its publisher lets it go as a patch, to those who take deltas.
     pub wants_delta: bool,
+    pub except: Except,
 }
 
 /// What other clients are shown of a client.
@@ -112,7 +114,7 @@ impl Publication {
     pub fn size(&self) -> usize {
         let tags: usize = self.tags.iter().map(|(key, value)| key.len() + value.len()).sum();
         let info = self.info.as_ref().map_or(0, |info| info.conn_info.len() + info.chan_info.len());
-        self.data.len() + tags + info
+        self.data.len() + tags + info + size_of_val(&*self.except.0)
     }
 
     /// An upper estimate of the memory that it takes.
@@ -152,10 +154,15 @@ impl Publish {
             );
             return Err(Error::invalid(cause));
         }
-        let retention = options.retention(namespace).filter(|_| !content.skip_history);
-        let id = namespace.has_receipts().then(|| match content.idempotency_key.as_str() {
-            "" => EventId::random(),
-            key => EventId::of_key(channel, key),
+        // Nobody has a position in it, or could be named as having missed one of its events.
+        let is_tracked = channel != EVERYONE;
+        let retention =
+            options.retention(namespace).filter(|_| is_tracked && !content.skip_history);
+        let id = (is_tracked && namespace.has_receipts()).then(|| {
+            match content.idempotency_key.as_str() {
+                "" => EventId::random(),
+                key => EventId::of_key(channel, key),
+            }
         });
         let window = namespace.coalesce_window;
         let is_coalesced = !window.is_zero() && !content.coalesce_key.is_empty();

@@ -20,6 +20,7 @@ pub struct NodeIdentity(pub [u8; 64]);
 pub struct Ids {
     pub node: String,
     clients: EncryptingKey,
+    clients_inverse: DecryptingKey,
     sessions: EncryptingKey,
     sessions_inverse: DecryptingKey,
     /// Other nodes are given it, to check this node's tickets.
@@ -42,11 +43,13 @@ impl Ids {
         let key = |part| UnboundCipherKey::new(&AES_128, identity.part(part)).expect("it fits");
         // One block under ECB is the bare permutation, which is all that is wanted.
         let cipher = |part| EncryptingKey::ecb(key(part)).expect("AES has an ECB mode");
+        let inverse = |part| DecryptingKey::ecb(key(part)).expect("AES has an ECB mode");
         Self {
             node: uuid::Builder::from_random_bytes(*identity.part(0)).into_uuid().to_string(),
             clients: cipher(1),
             sessions: cipher(2),
-            sessions_inverse: DecryptingKey::ecb(key(2)).expect("AES has an ECB mode"),
+            clients_inverse: inverse(1),
+            sessions_inverse: inverse(2),
             // No connection has this number.
             ticket_key: encrypt(&cipher(2), u128::MAX).into_bytes(),
         }
@@ -66,9 +69,18 @@ impl Ids {
 
     /// The connection that has this session id. A guess passes once in 2^64.
     pub fn connection(&self, session: &str) -> Option<ConnectionId> {
-        let mut block = Uuid::try_parse(session).ok()?.into_bytes();
-        self.sessions_inverse.decrypt(&mut block, DecryptionContext::None).ok()?;
-        ConnectionId::from_bits(u128::from_le_bytes(block).try_into().ok()?)
+        decrypt(&self.sessions_inverse, session)
+    }
+
+    /// The same for a client id.
+    pub fn connection_of_client(&self, client: &str) -> Option<ConnectionId> {
+        decrypt(&self.clients_inverse, client)
+    }
+
+    /// A secret by which any node can reach the connection. It is its ticket and its session id.
+    pub fn address(&self, connection: ConnectionId) -> String {
+        let session = self.session(connection);
+        format!("{}_{session}", self.ticket(&session))
     }
 
     /// `NODE.TAG`: proof, which any node can check, that this node issued `session`. Without it, a
@@ -86,6 +98,12 @@ pub fn is_valid_ticket(key: &[u8; 16], ticket: &str, session: &str) -> bool {
 
 fn tag(key: &[u8; 16], session: &str) -> u64 {
     SipHasher24::new_with_key(key).hash(session.as_bytes())
+}
+
+fn decrypt(cipher: &DecryptingKey, id: &str) -> Option<ConnectionId> {
+    let mut block = Uuid::try_parse(id).ok()?.into_bytes();
+    cipher.decrypt(&mut block, DecryptionContext::None).ok()?;
+    ConnectionId::from_bits(u128::from_le_bytes(block).try_into().ok()?)
 }
 
 fn encrypt(cipher: &EncryptingKey, block: u128) -> Uuid {

@@ -17,6 +17,7 @@ pub mod metrics;
 pub mod online;
 pub mod options;
 pub mod random;
+pub mod rooms;
 pub mod session;
 
 mod claims;

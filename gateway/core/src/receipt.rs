@@ -54,6 +54,11 @@ impl EventId {
         Self::of_key("", &self.to_string())
     }
 
+    /// Stands for the id where a protocol has room only for a number that JavaScript can hold.
+    pub fn number(self) -> u64 {
+        self.low >> 16
+    }
+
     pub fn parse(text: &str) -> Option<Self> {
         let bits = u128::from_str_radix(text, 16).ok().filter(|_| text.len() == 32)?;
         Some(Self { high: NonZeroU64::new((bits >> 64) as u64)?, low: bits as u64 })

@@ -58,6 +58,9 @@ impl Gateway {
     ) -> Self {
         let (config, mut registry) = (&settings.config, Registry::with_prefix("doorbell"));
         registry.register_collector(Box::new(system::System(net::TcpMemory::open())));
+        if config.endpoints.socketio.enabled {
+            hub.open_rooms(Ids::new(identity));
+        }
         let shared = Arc::new(Shared {
             hub,
             ids: Ids::new(identity),

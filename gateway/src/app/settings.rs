@@ -23,6 +23,7 @@ pub struct Settings {
 impl Settings {
     /// `loopback_only` serves only requests whose `Host` is a loopback name.
     pub fn new(mut config: Config, loopback_only: bool) -> Result<Self> {
+        config.endpoints.socketio = config.socketio.endpoint.clone();
         config.endpoints.fill_default_paths();
         let Config { client, channel, rpc, proxies, limits, http_api, grpc_api, ingest, .. } =
             config.clone();

@@ -11,6 +11,7 @@ mod keys;
 pub mod logout;
 mod mapping;
 pub mod options;
+pub mod socketio;
 
 use std::sync::Arc;
 

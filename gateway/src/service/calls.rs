@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use doorbell_core::session::{Call, CallResult, Message, PositionRead, Progress, Services};
-use doorbell_core::{Command, Event, PresenceStats, Receipt};
+use doorbell_core::{Command, Event, Forward, PresenceStats, Receipt};
 use futures_util::FutureExt;
 
 use super::{Backend, Executor};
@@ -33,6 +33,10 @@ impl Services for SessionCalls {
 
     fn announce(&self, event: Event) {
         self.executor.gate.announce(event);
+    }
+
+    fn forward(&self, message: Forward, bounce: Option<Forward>) {
+        self.executor.forwarder.forward(message, bounce);
     }
 
     fn acknowledge(&self, receipt: Receipt) {

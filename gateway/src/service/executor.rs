@@ -11,6 +11,7 @@ use doorbell_core::{
     Published, Report, clock, throttled,
 };
 
+use super::forwarding::Forwarder;
 use super::gate::Gate;
 use super::this_node::{CHANNELS_MAX, ThisNode};
 use super::{Reporter, users};
@@ -19,10 +20,11 @@ pub struct Executor {
     pub shared: Arc<Shared>,
     pub options: Current<Options>,
     pub gate: Gate,
+    pub forwarder: Forwarder,
     pub reporter: Arc<Reporter>,
     pub coalescer: Arc<Coalescer>,
     pub(super) log: Arc<dyn Log>,
-    peers: Arc<dyn Peers>,
+    pub peers: Arc<dyn Peers>,
     this_node: Arc<ThisNode>,
 }
 
@@ -46,6 +48,7 @@ impl Executor {
     ) -> Self {
         let (shared, options) = (this_node.shared.clone(), this_node.options.clone());
         Self {
+            forwarder: Forwarder::new(shared.clone(), peers.clone()),
             shared,
             options,
             gate: Gate::new(peers.clone()),

@@ -4,6 +4,7 @@
 mod backend;
 mod calls;
 mod executor;
+mod forwarding;
 mod gate;
 mod outbound;
 mod reading;

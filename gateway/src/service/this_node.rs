@@ -12,7 +12,7 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
 use tokio::time::{sleep, timeout};
 
-use super::{Options, SavedRevocations, users};
+use super::{Options, SavedRevocations, forwarding, users};
 
 pub struct ThisNode {
     pub shared: Arc<Shared>,
@@ -110,10 +110,7 @@ impl ThisNode {
         if input.bytes() > options.limits.partial_input_bytes {
             Err(Error::too_many_requests().because("this node is at limits.partial_input_bytes"))?;
         }
-        if let Some(connection) = self.shared.ids.connection(&forward.session) {
-            let charge = input.charge(forward.message.len());
-            self.shared.hub.forward(connection, forward.message.to_vec(), charge);
-        }
+        forwarding::deliver(&self.shared, forward);
         Ok(())
     }
 }

@@ -146,6 +146,7 @@ fn version_2() -> (Vec<u8>, Vec<Body>) {
             unused_generation: 1,
             sockets: vec![ann, bob],
             payloads,
+            outgoing: vec![],
         }),
         Body::Commit(Commit { announcements: vec![Bytes::from_static(b"v")], ..Commit::default() }),
     ];
@@ -235,6 +236,7 @@ fn messages() -> Vec<Body> {
             unused_generation: 10,
             sockets: sockets(),
             payloads: vec![],
+            outgoing: vec![],
         }),
         Body::State(store),
         Body::End(Empty {}),
@@ -277,6 +279,7 @@ fn sockets() -> Vec<Socket> {
         request: Some(ConnectRequest { name: "n".into(), ..ConnectRequest::default() }),
         cursor: "1.".into(),
         site: None,
+        backend_overrules_token: false,
     };
     let unlisted = Subscription { flags: 0, ..listening("\0#bob") };
     let bob = Session {

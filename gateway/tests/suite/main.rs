@@ -72,6 +72,7 @@ mod rooms;
 mod sdk;
 mod session_check;
 mod session_end;
+mod socketio;
 mod spelling;
 mod state;
 mod status;

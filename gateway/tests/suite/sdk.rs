@@ -126,25 +126,25 @@ fn run_with_gateway(script: &mut Command) {
         .env("API_KEY", API_KEY));
 }
 
-fn run(script: &mut Command) {
+pub fn run(script: &mut Command) {
     let output = script.output().expect("scripts/install-test-tools has run");
     let report = [output.stdout, output.stderr].concat();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&report));
 }
 
-fn node(file: &str) -> Command {
+pub fn node(file: &str) -> Command {
     let mut command = Command::new("node");
     command.arg(file).current_dir(format!("{ROOT}/gateway/tests/js"));
     command
 }
 
-fn python(module: &str) -> Command {
+pub fn python(module: &str) -> Command {
     let mut command = Command::new(format!("{ROOT}/target/tools/python/bin/python"));
     command.args(["-m", "unittest", module]).current_dir(format!("{ROOT}/gateway/tests/python"));
     command
 }
 
-fn printed_url(server: &Process) -> String {
+pub fn printed_url(server: &Process) -> String {
     wait_for("the server's address", || {
         let stdout = server.stdout();
         let (line, _) = stdout.split_once('\n')?;

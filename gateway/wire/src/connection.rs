@@ -1,13 +1,13 @@
 //! The bytes that a message becomes on one kind of connection.
 
 use bytes::Bytes;
-use doorbell_core::Disconnect;
 use doorbell_core::hub::Post;
-use doorbell_core::session::{CursorUse, Form, Message, Profile, RequestId};
+use doorbell_core::session::{CursorUse, Form, Message, Phase, Profile, RequestId};
+use doorbell_core::{Cursor, Disconnect};
 use ws_codec::{HEADER_BYTES_MAX, Opcode, Role, Rules};
 
 use crate::options::{Options, WebSocket};
-use crate::{Format, Protocol};
+use crate::{Format, Protocol, socketio};
 
 /// A kind of connection: a protocol, and what carries it. Equal wires share an event's bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -28,12 +28,21 @@ pub enum Framing {
     Poll,
     /// A request that brings receipts, and is answered by a status alone.
     Receipts,
+    /// Engine.IO's long polling. The session outlasts its requests, and its messages wait for them.
+    Polled,
 }
 
 impl Framing {
     /// The order is part of the handover format.
-    pub const ALL: [Self; 6] =
-        [Self::WebSocket, Self::Deflated, Self::Sse, Self::Stream, Self::Poll, Self::Receipts];
+    pub const ALL: [Self; 7] = [
+        Self::WebSocket,
+        Self::Deflated,
+        Self::Sse,
+        Self::Stream,
+        Self::Poll,
+        Self::Receipts,
+        Self::Polled,
+    ];
 
     pub fn is_websocket(self) -> bool {
         matches!(self, Self::WebSocket | Self::Deflated)
@@ -45,7 +54,7 @@ impl Framing {
     }
 
     pub(crate) fn title(self) -> &'static str {
-        ["websocket", "websocket", "sse", "http_stream", "poll", "receipts"][self as usize]
+        ["websocket", "websocket", "sse", "http_stream", "poll", "receipts", "poll"][self as usize]
     }
 }
 
@@ -58,8 +67,19 @@ impl Wire {
         self.protocol().profile(self.framing)
     }
 
-    /// An event's bytes, which are made once for all who share this wire.
-    pub fn event(self, post: &Post, form: Form, options: &Options) -> Option<Bytes> {
+    /// An event's bytes. They are made once for all who share this wire, unless `cursor` goes in them.
+    pub fn event(
+        self,
+        post: &Post,
+        form: Form,
+        cursor: Option<&Cursor>,
+        options: &Options,
+    ) -> Option<Bytes> {
+        if let Some(cursor) = cursor.filter(|it| self.embeds(it)) {
+            let bare =
+                Self { framing: Framing::Polled, ..self }.event(post, form, None, options)?;
+            return Some(self.frame(self.protocol().add_cursor(&bare, cursor), options));
+        }
         let form_number = match form {
             Form::Plain => 0,
             Form::Whole => 1,
@@ -70,16 +90,29 @@ impl Wire {
         post.encoded(key, |event| Some(self.frame(encode(event)?, options)))
     }
 
-    pub fn message(self, id: Option<RequestId>, what: Message, options: &Options) -> Option<Bytes> {
+    pub fn message(
+        self,
+        id: Option<RequestId>,
+        what: Message,
+        cursor: Option<&Cursor>,
+        options: &Options,
+    ) -> Option<Bytes> {
         let encoded = match what {
             Message::Replayed(event) => self.protocol().encode_event(&event, 0, Form::Plain),
             message => self.protocol().encode(id, message),
         };
-        Some(self.frame(encoded?, options))
+        Some(match cursor.filter(|it| self.embeds(it)) {
+            Some(cursor) => self.frame(self.protocol().add_cursor(&encoded?, cursor), options),
+            None => self.frame(encoded?, options),
+        })
     }
 
     /// Whether `post` is sent with a cursor, which is each client's own.
     pub fn needs_cursor(self, post: &Post) -> bool {
+        if self.format == Format::SocketIo {
+            return post.epoch != 0
+                || post.body.publication().is_some_and(socketio::may_end_in_text);
+        }
         let is_stored_and_sse = post.epoch != 0 && self.framing == Framing::Sse;
         is_stored_and_sse && self.profile().cursor == CursorUse::WithEachEvent
     }
@@ -104,16 +137,19 @@ impl Wire {
     }
 
     pub fn pong(self, payload: &[u8]) -> Bytes {
-        frame(Opcode::Pong, payload)
+        let mut out = Vec::new();
+        ws_codec::write_frame(Opcode::Pong, payload, None, &mut out);
+        out.into()
     }
 
     /// The last bytes of a connection that we end.
-    pub fn disconnect(self, disconnect: &Disconnect, options: &Options) -> Bytes {
+    pub fn disconnect(self, disconnect: &Disconnect, phase: Phase, options: &Options) -> Bytes {
         let (by_message, by_frame) = match self.framing.is_websocket() {
             true => self.protocol().ends_websocket_with(self.websocket(options)),
             false => (true, false),
         };
-        let message = by_message.then(|| self.protocol().encode_disconnect(disconnect)).flatten();
+        let message =
+            by_message.then(|| self.protocol().encode_disconnect(disconnect, phase)).flatten();
         let message = message.map(|message| self.frame(message, options));
         let close =
             by_frame.then(|| self.close(Some((disconnect.code as u16, &disconnect.reason))));
@@ -131,30 +167,45 @@ impl Wire {
         self.protocol().websocket(&options.endpoints)
     }
 
+    /// Whether `cursor` goes inside a message, and not beside it as in server-sent events.
+    fn embeds(self, cursor: &Cursor) -> bool {
+        self.framing != Framing::Sse && cursor.channels() > 0
+    }
+
     /// JSON here has no line break, in a payload or out of one, so no text can become a line of a
     /// stream's own syntax.
-    fn frame(self, mut message: Vec<u8>, options: &Options) -> Bytes {
-        let opcode = if self.protocol().is_binary() { Opcode::Binary } else { Opcode::Text };
-        let options = self.websocket(options);
+    pub fn frame(self, mut message: Vec<u8>, options: &Options) -> Bytes {
         match self.framing {
-            Framing::Deflated if message.len() >= options.compression_min_size => {
-                let (level, mut out) = (options.compression_level, Vec::new());
-                ws_codec::write_deflated_frame(opcode, &message, level, &mut out);
+            _ if message.is_empty() => Bytes::new(),
+            Framing::WebSocket | Framing::Deflated => {
+                let options = self.websocket(options);
+                let deflates = |size| {
+                    self.framing == Framing::Deflated && size >= options.compression_min_size
+                };
+                let mut out = Vec::with_capacity(if deflates(message.len()) {
+                    0
+                } else {
+                    HEADER_BYTES_MAX + message.len()
+                });
+                self.protocol().split_for_websocket(&message, &mut |opcode, part| match deflates(
+                    part.len(),
+                ) {
+                    true => ws_codec::write_deflated_frame(
+                        opcode,
+                        part,
+                        options.compression_level,
+                        &mut out,
+                    ),
+                    false => ws_codec::write_frame(opcode, part, None, &mut out),
+                });
                 out.into()
             }
-            Framing::WebSocket | Framing::Deflated => frame(opcode, &message),
             Framing::Sse => [b"data: ", &message[..], b"\n\n"].concat().into(),
-            Framing::Stream if opcode == Opcode::Text => {
+            Framing::Stream if !self.protocol().is_binary() => {
                 message.push(b'\n');
                 message.into()
             }
-            Framing::Stream | Framing::Poll | Framing::Receipts => message.into(),
+            Framing::Stream | Framing::Poll | Framing::Receipts | Framing::Polled => message.into(),
         }
     }
-}
-
-fn frame(opcode: Opcode, payload: &[u8]) -> Bytes {
-    let mut out = Vec::with_capacity(HEADER_BYTES_MAX + payload.len());
-    ws_codec::write_frame(opcode, payload, None, &mut out);
-    out.into()
 }

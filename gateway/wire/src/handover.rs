@@ -55,6 +55,7 @@ impl From<Snapshot> for Session {
             headers: headers.real.iter().map(header).collect(),
             emulated_headers: headers.emulated.iter().map(header).collect(),
             header_user,
+            backend_overrules_token: request.as_ref().is_some_and(|it| it.backend_overrules_token),
             request: request.map(|request| save_request(*request)),
             cursor: cursor.map(|cursor| cursor.to_string()).unwrap_or_default(),
         }
@@ -99,7 +100,10 @@ impl From<Session> for Snapshot {
                     emulated: restore(saved.emulated_headers),
                 },
                 header_user: saved.header_user,
-                request: saved.request.map(|request| Box::new(request.into())),
+                request: saved.request.map(|request| {
+                    let backend_overrules_token = saved.backend_overrules_token;
+                    Box::new(ConnectRequest { backend_overrules_token, ..request.into() })
+                }),
                 cursor: Cursor::parse(&saved.cursor),
                 device: None,
             },
@@ -135,7 +139,7 @@ impl Socket {
     }
 }
 
-/// A request that waits for its token is good only for its positions.
+/// A request that waits for the client's first message is good only for its token and its positions.
 fn save_request(request: ConnectRequest) -> client::ConnectRequest {
     let save = |(channel, resume): (String, Option<Resume>)| {
         let Resume { since, is_required } = resume?;
@@ -144,7 +148,11 @@ fn save_request(request: ConnectRequest) -> client::ConnectRequest {
         Some((channel, client::SubscribeRequest { recover: true, offset, epoch, flag, ..empty }))
     };
     let all = request.channels.into_iter().chain([(String::new(), request.personal)]);
-    client::ConnectRequest { subs: all.filter_map(save).collect(), ..Default::default() }
+    client::ConnectRequest {
+        token: request.token,
+        subs: all.filter_map(save).collect(),
+        ..Default::default()
+    }
 }
 
 /// The bits of a session's `state`.

@@ -13,6 +13,7 @@ pub mod http;
 pub mod notify;
 pub mod options;
 pub mod schema;
+pub mod socketio;
 pub mod webhook;
 
 mod connection;
@@ -20,4 +21,4 @@ mod protocol;
 
 pub use connection::{Framing, Wire};
 pub use options::Options;
-pub use protocol::{Endpoint, Format, Protocol};
+pub use protocol::{Endpoint, Format, Protocol, Receipts};

@@ -45,6 +45,9 @@ section! {
         uni_sse: HttpStream,
         uni_http_stream: HttpStream,
         emulation: Emulation,
+        /// The configuration has it in the section `socketio`, beside keys that are not ours.
+        #[serde(skip)]
+        socketio: WebSocket,
     }
 
     Notify {
@@ -101,6 +104,9 @@ impl Endpoints {
             if path.is_empty() {
                 *path = format!("/connection/{section}");
             }
+        }
+        if self.socketio.handler_prefix.is_empty() {
+            self.socketio.handler_prefix = "/socket.io".into();
         }
     }
 }

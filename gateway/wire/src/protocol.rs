@@ -1,17 +1,20 @@
 //! What a client protocol has to provide, and the list of those that there are.
 
+use std::borrow::Cow;
+
 use doorbell_core::session::{Form, Message, Phase, Profile, RequestId, Requests};
-use doorbell_core::{Disconnect, Event, EventId};
-use ws_codec::Request;
+use doorbell_core::{Cursor, Disconnect, Event, EventId};
+use ws_codec::{Opcode, Request};
 
 use crate::centrifugo::{self, Sdk, Unidirectional};
 use crate::http::{Arrival, Head, Refusal};
 use crate::notify::{self, Notify};
 use crate::options::{Endpoints, WebSocket};
+use crate::socketio::SocketIo;
 use crate::{Framing, Wire};
 
 /// Translates between a client's bytes and its session. An encoder returns `None` if a payload is
-/// binary and the protocol cannot carry that.
+/// binary and the protocol cannot carry that, and no bytes if the protocol has nothing to say.
 pub trait Protocol: Sync {
     fn profile(&self, framing: Framing) -> Profile;
 
@@ -39,10 +42,13 @@ pub trait Protocol: Sync {
         false
     }
 
-    /// Whether its clients acknowledge events by name. If not, a pong is the receipt for all that
-    /// was sent before its ping.
-    fn has_receipts(&self) -> bool {
-        false
+    /// What a binary WebSocket message stands for, where that is not its own bytes.
+    fn read_binary<'a>(&self, message: Cow<'a, [u8]>) -> Cow<'a, [u8]> {
+        message
+    }
+
+    fn receipts(&self) -> Receipts {
+        Receipts::ByPong
     }
 
     /// The events that `message` acknowledges, if it is a usual receipt. That is not worth a trip to
@@ -60,7 +66,17 @@ pub trait Protocol: Sync {
     /// asked for deltas.
     fn encode_event(&self, event: &Event, epoch: u32, form: Form) -> Option<Vec<u8>>;
 
-    fn encode_disconnect(&self, disconnect: &Disconnect) -> Option<Vec<u8>>;
+    /// Puts a cursor into a message, unless that is the framing's job.
+    fn add_cursor(&self, message: &[u8], _cursor: &Cursor) -> Vec<u8> {
+        message.into()
+    }
+
+    fn encode_disconnect(&self, disconnect: &Disconnect, phase: Phase) -> Option<Vec<u8>>;
+
+    /// Calls `write` with each WebSocket message that `message` goes as.
+    fn split_for_websocket(&self, message: &[u8], write: &mut dyn FnMut(Opcode, &[u8])) {
+        write(if self.is_binary() { Opcode::Binary } else { Opcode::Text }, message)
+    }
 
     /// Whether a WebSocket is ended by a message with the reason, and whether by a close frame.
     fn ends_websocket_with(&self, options: &WebSocket) -> (bool, bool);
@@ -83,6 +99,16 @@ pub trait Protocol: Sync {
     }
 }
 
+/// How a protocol's clients say that they have had an event.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Receipts {
+    ById,
+    /// By the [number](EventId::number) that came with it.
+    ByNumber,
+    /// A pong is the receipt for all that was sent before its ping.
+    ByPong,
+}
+
 /// A protocol and its variant, in the one byte that a connection has for it.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Format {
@@ -93,6 +119,7 @@ pub enum Format {
     Protobuf,
     JsonWithFramePings,
     ProtobufWithFramePings,
+    SocketIo,
 }
 
 /// What a request's path leads to.
@@ -107,14 +134,23 @@ pub struct Endpoint {
 
 impl Format {
     /// The order is part of the handover format.
-    pub const ALL: [Self; 6] = {
+    pub const ALL: [Self; 7] = {
         use Format::*;
-        [Notify, Unidirectional, Json, Protobuf, JsonWithFramePings, ProtobufWithFramePings]
+        [
+            Notify,
+            Unidirectional,
+            Json,
+            Protobuf,
+            JsonWithFramePings,
+            ProtobufWithFramePings,
+            SocketIo,
+        ]
     };
 
     pub fn protocol(self) -> &'static dyn Protocol {
         match self {
             Self::Notify => &Notify,
+            Self::SocketIo => &SocketIo,
             Self::Unidirectional => &Unidirectional,
             Self::Json => &Sdk { is_protobuf: false, has_frame_pings: false },
             Self::Protobuf => &Sdk { is_protobuf: true, has_frame_pings: false },

@@ -62,13 +62,25 @@ macro_rules! publications {
         impl From<$theirs> for core::Publication {
             fn from(it: $theirs) -> Self {
                 let (info, id) = (it.info.map(|info| Box::new(info.into())), core::EventId::parse(&it.id));
-                Self { data: it.data, info, offset: it.offset, tags: it.tags, version: it.version, id, coalesced: it.coalesced, wants_delta: false }
+                Self { data: it.data, info, offset: it.offset, tags: it.tags, version: it.version, id, coalesced: it.coalesced, ..Self::default() }
             }
         }
     )*};
 }
 
 publications!(api::Publication, client::Publication);
+
+/// A publication as it is stored, with what clients are not shown.
+impl client::Publication {
+    pub fn stored(mut publication: core::Publication) -> Self {
+        Self { except: std::mem::take(&mut publication.except.0).into(), ..publication.into() }
+    }
+
+    pub fn restore(mut self) -> core::Publication {
+        let except = core::rooms::Except(std::mem::take(&mut self.except).into());
+        core::Publication { except, ..self.into() }
+    }
+}
 
 impl From<client::FilterNode> for core::FilterNode {
     fn from(client::FilterNode { op, key, cmp, val, vals, nodes }: client::FilterNode) -> Self {

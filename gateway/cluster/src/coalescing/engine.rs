@@ -19,6 +19,7 @@ use doorbell_core::{
     Coalescing, Command, Content, Error, Position, Publication, Publish, Published, Stamp, journal,
     throttled,
 };
+use doorbell_wire::schema::client;
 use doorbell_wire::schema::node::node_message::Body;
 use doorbell_wire::schema::node::{self, HeldEvent};
 use parking_lot::{Mutex, MutexGuard};
@@ -123,7 +124,7 @@ impl Coalescer {
     pub(crate) fn hear_held(&self, event: HeldEvent) -> Result<()> {
         let Route::Engine(nodes) = &self.route else { return Ok(()) };
         let said = event.coalescing.context("a held event has no key")?;
-        let publication = event.publication.unwrap_or_default().into();
+        let publication = event.publication.unwrap_or_default().restore();
         let publication = Publication { wants_delta: event.wants_delta, ..publication };
         let (key, id, rank) = (Key::new(&event.channel, &said.key), publication.id, rank_of(&said));
         let content = Content {
@@ -214,7 +215,7 @@ impl Coalescer {
         let event = HeldEvent {
             channel: publish.channel.to_string(),
             coalescing: describe(&publish, link),
-            publication: Some(publish.publication(0).into()),
+            publication: Some(client::Publication::stored(publish.publication(0))),
             wants_delta: publish.content.publication.wants_delta,
             skip_history: publish.content.skip_history,
         };

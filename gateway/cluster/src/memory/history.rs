@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use doorbell_core::{ChannelName, Page, Position, Publication, Publish, Query, Retention};
-use doorbell_wire::schema::{each, handover as saved};
+use doorbell_wire::schema::{client, handover as saved};
 use hashlink::LinkedHashMap;
 
 use crate::log::IDEMPOTENCY_TTL;
@@ -162,7 +162,12 @@ impl Shard {
             channel: channel.to_string(),
             offset: history.top.offset,
             epoch: history.top.epoch,
-            publications: each(history.publications.iter().cloned()),
+            publications: history
+                .publications
+                .iter()
+                .cloned()
+                .map(client::Publication::stored)
+                .collect(),
             publications_ms: left(history.publications_expire),
             position_ms: left(history.expires),
             version: history.version.0,
@@ -184,7 +189,11 @@ impl Shard {
     pub fn restore_history(&mut self, saved: saved::History, now: Instant) {
         let history = History {
             top: Position { offset: saved.offset, epoch: saved.epoch },
-            publications: each(saved.publications),
+            publications: saved
+                .publications
+                .into_iter()
+                .map(client::Publication::restore)
+                .collect(),
             last_used: now,
             publications_expire: now + Duration::from_millis(saved.publications_ms),
             expires: now + Duration::from_millis(saved.position_ms),

@@ -9,6 +9,7 @@ mod recent;
 mod requests;
 
 use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -180,6 +181,10 @@ impl Peers for BrokerPeers {
         }
         let request = Body::Request(Command::Forward(forward.into()).into());
         self.link.send(Some(&node), vec![request]).await
+    }
+
+    fn others(&self) -> BTreeSet<String> {
+        self.link.heartbeats.lock().roster.in_reach()
     }
 
     fn announce(&self, event: Event) {

@@ -19,7 +19,7 @@ pub struct RecentCommands {
 
 struct Entry {
     encoded: Vec<u8>,
-    /// `None` for a logout, which nothing undoes.
+    /// `None` for a logout or a room's command, which nothing is known to undo.
     target: Option<Target>,
 }
 
@@ -122,6 +122,7 @@ impl RecentCommands {
 impl Target {
     fn of(command: &UserCommand) -> Option<Self> {
         let channel = match &command.action {
+            _ if command.room.is_some() => return None,
             Action::Subscribe { channel, .. } | Action::Unsubscribe { channel } => {
                 Some(channel.clone())
             }
@@ -159,7 +160,13 @@ mod tests {
             }
             false => Action::Unsubscribe { channel: "a".into() },
         };
-        UserCommand { user: "ann".into(), client: client.map(Into::into), session: None, action }
+        UserCommand {
+            user: "ann".into(),
+            client: client.map(Into::into),
+            session: None,
+            room: None,
+            action,
+        }
     }
 
     fn offer(recent: &mut RecentCommands, order: u64, joins: bool, client: Option<&str>) -> bool {

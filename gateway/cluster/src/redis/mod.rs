@@ -11,7 +11,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, bail};
-use redis::aio::MultiplexedConnection;
+use redis::aio::{MultiplexedConnection, PubSub};
 use redis::cluster::ClusterClient;
 use redis::cluster_async::ClusterConnection;
 use redis::{
@@ -132,6 +132,11 @@ impl Commands {
             Some(mut cluster) => call.invoke_async(&mut cluster).await,
             None => self.watch(call.invoke_async(&mut self.direct.clone()).await),
         }
+    }
+
+    /// Opens another connection to the same server, for subscribing.
+    pub async fn subscriber(&self) -> RedisResult<PubSub> {
+        self.server.get_async_pubsub().await
     }
 
     fn watch<T>(&self, result: RedisResult<T>) -> RedisResult<T> {

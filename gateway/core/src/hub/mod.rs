@@ -15,9 +15,9 @@ mod shard;
 
 use std::collections::HashSet;
 use std::num::NonZeroUsize;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
 use compact_str::format_compact;
 pub use id::{ChannelId, ConnectionId};
@@ -37,7 +37,8 @@ use tokio::sync::oneshot;
 use crate::alias::is_alias;
 use crate::limit::{Charge, Ledger};
 use crate::options::Options;
-use crate::{ChannelName, Event, EventId, EventKind, UserCommand};
+use crate::rooms::EVERYONE;
+use crate::{ChannelName, Event, EventId, EventKind, Ids, UserCommand};
 
 pub struct Hub {
     shards: Box<[Mutex<Shard>]>,
@@ -49,6 +50,8 @@ pub struct Hub {
     observers: Observers,
     /// Apart from the shards, so that a large reading holds up no event.
     present: Box<[Mutex<Present>]>,
+    /// Set if there are [rooms](crate::rooms), to tell which names are those of connections.
+    room_ids: OnceLock<Ids>,
 }
 
 impl Hub {
@@ -62,7 +65,13 @@ impl Hub {
             gaps: AtomicU32::new(0),
             observers: Observers::default(),
             present: (0..SHARDS).map(|_| Mutex::default()).collect(),
+            room_ids: OnceLock::new(),
         }
+    }
+
+    /// Has events and commands reach the [rooms](crate::rooms) that nobody joins.
+    pub fn open_rooms(&self, ids: Ids) {
+        self.room_ids.get_or_init(|| ids);
     }
 
     /// Makes `member` hear every event published to `name` from now on. Only the member's own
@@ -164,8 +173,14 @@ impl Hub {
     }
 
     /// Has the connections of the user with that personal channel carry out `command`. If its
-    /// user is an alias, it reaches those who have that alias.
+    /// user is an alias, it reaches those who have that alias, and if it has a room, that room's members.
     pub fn command(&self, personal: &str, command: UserCommand) -> Done {
+        if let Some(name) = command.room.as_ref().map(|room| room.name.clone()) {
+            let (_done, done) = oneshot::channel();
+            self.batch()
+                .post(&name, 0, || Body::Command(Arc::new(ForUser { what: command, _done })));
+            return done;
+        }
         self.observers.tell(Observation::Command(personal, &command));
         let alias = is_alias(&command.user).then(|| command.user.clone());
         self.post_to_user(personal, alias.as_deref(), command, Body::Command)
@@ -187,10 +202,12 @@ impl Hub {
         self.batch().post(channel, 0, || Body::Resync);
     }
 
-    /// Hands a connection a message that its client sent by a request of its own.
-    pub fn forward(&self, id: ConnectionId, message: Vec<u8>, charge: Charge) {
+    /// Hands a connection a message that its client sent by a request of its own, or another
+    /// connection's relay.
+    pub fn forward(&self, id: ConnectionId, message: Vec<u8>, is_relay: bool, charge: Charge) {
         if let Some(mailbox) = self.mailboxes.get(id.reactor()) {
-            mailbox.push(Delivery::Message(id.socket(), message, charge));
+            let delivery = if is_relay { Delivery::Relay } else { Delivery::Message };
+            mailbox.push(delivery(id.socket(), message, charge));
             mailbox.wake();
         }
     }
@@ -259,6 +276,17 @@ impl Hub {
         ((hash >> 32) as usize % SHARDS, hash)
     }
 
+    /// Where to post, if `name` is a room that nobody joins.
+    fn unjoined_targets(&self, name: &str) -> Option<Vec<Target>> {
+        let (ids, reactors) = (self.room_ids.get()?, self.mailboxes.len());
+        match name {
+            EVERYONE => Some((0..reactors).map(Target::Roster).collect()),
+            _ => Some(vec![Target::Member(
+                ids.connection_of_client(name).filter(|it| it.reactor() < reactors)?,
+            )]),
+        }
+    }
+
     fn shard(&self, channel: ChannelId) -> MutexGuard<'_, Shard> {
         self.shards[channel.shard()].lock()
     }
@@ -273,7 +301,8 @@ pub struct Batch<'a> {
 impl Batch<'_> {
     /// Whether a member or an observer would hear of an event in `name`.
     pub fn is_heard(&self, name: &str) -> bool {
-        self.hub.find(name).is_some() || self.hub.observers.want(name)
+        let hub = self.hub;
+        hub.find(name).is_some() || hub.observers.want(name) || hub.unjoined_targets(name).is_some()
     }
 
     /// Posts an event to the members of `name`. If nobody would hear, `kind` is never called.
@@ -284,6 +313,10 @@ impl Batch<'_> {
     fn post(&mut self, name: &str, epoch: u32, body: impl FnOnce() -> Body) {
         let (number, hash) = self.hub.locate(name);
         let mut shard = self.hub.shards[number].lock();
+        if let Some(targets) = self.hub.unjoined_targets(name) {
+            let post = Arc::new(Post::new(body(), 0, ChannelId::UNJOINED, 0, self.hub));
+            return targets.into_iter().for_each(|target| self.push(target, &post));
+        }
         let index = shard.find(name, hash);
         if index.is_none() && !self.hub.observers.want(name) {
             return;
@@ -296,14 +329,16 @@ impl Batch<'_> {
         let channel = ChannelId::new(number, index);
         let post = Arc::new(Post::new(body, epoch, channel, shard.sequence, self.hub));
         shard.sequence += 1;
-        shard.for_each_target(index, |target| {
-            let (reactor, delivery) = match target {
-                Target::Member(id) => (id.reactor(), Delivery::Direct(id.socket(), post.clone())),
-                Target::Roster(reactor) => (reactor, Delivery::Roster(post.clone())),
-            };
-            self.hub.mailboxes[reactor].push(delivery);
-            self.reactors_to_wake |= 1 << reactor;
-        });
+        shard.for_each_target(index, |target| self.push(target, &post));
+    }
+
+    fn push(&mut self, target: Target, post: &Arc<Post>) {
+        let (reactor, delivery) = match target {
+            Target::Member(id) => (id.reactor(), Delivery::Direct(id.socket(), post.clone())),
+            Target::Roster(reactor) => (reactor, Delivery::Roster(post.clone())),
+        };
+        self.hub.mailboxes[reactor].push(delivery);
+        self.reactors_to_wake |= 1 << reactor;
     }
 }
 
@@ -335,10 +370,13 @@ impl<M: From<Delivery> + Send> Mailbox for Inbox<M> {
 pub enum Delivery {
     /// For one member.
     Direct(SocketId, Arc<Post>),
-    /// For all on this reactor's roster of the post's channel.
+    /// For all on this reactor's roster of the post's channel. Everyone is on that of
+    /// [`ChannelId::UNJOINED`].
     Roster(Arc<Post>),
     /// What a client said by a request apart from its stream.
     Message(SocketId, Vec<u8>, Charge),
+    /// What another socket of the same client has to say to this one.
+    Relay(SocketId, Vec<u8>, Charge),
 }
 
 /// One connection's place in one channel. The channel, which is never zero, is kept first, so that

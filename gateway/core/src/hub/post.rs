@@ -83,9 +83,16 @@ impl Post {
 
     /// Whether both are publications, and a member that takes this one will take `next` after it.
     pub fn leads_to(&self, next: &Self) -> bool {
-        self.position().zip(next.position()).is_some_and(|(this, next)| {
-            this.epoch == next.epoch && next.offset == this.offset + u64::from(this.offset > 0)
-        })
+        let is_for_all = !self.has_exceptions() && !next.has_exceptions();
+        is_for_all
+            && self.position().zip(next.position()).is_some_and(|(this, next)| {
+                this.epoch == next.epoch && next.offset == this.offset + u64::from(this.offset > 0)
+            })
+    }
+
+    /// Whether it is a publication that some members are not to get.
+    pub fn has_exceptions(&self) -> bool {
+        self.body.publication().is_some_and(|it| !it.except.is_empty())
     }
 
     /// The time since it reached the hub. It is for metrics: no decision may depend on it.
@@ -105,7 +112,7 @@ impl Body {
         own + ENVELOPE_BYTES
     }
 
-    pub(crate) fn publication(&self) -> Option<&Publication> {
+    pub fn publication(&self) -> Option<&Publication> {
         let Self::Event(event) = self else { return None };
         event.publication()
     }

@@ -1,6 +1,6 @@
 //! Letting in a client whose identity is known: its first subscriptions, and its greeting.
 
-use super::cursors::{send_with_cursor, take_missed};
+use super::cursors::{apply_cursor, send_with_cursor, take_missed};
 use super::events::GapsTold;
 use super::join::{NewSubscription, Purpose};
 use super::permission::ChannelAccess;
@@ -38,6 +38,8 @@ pub struct Greeting {
     device: Option<Box<Details>>,
     /// A poll that goes on from its cursor is not a new connection, as its client sees it.
     is_continued_poll: bool,
+    /// What the client calls its earlier session, if that had just the channels that this one has.
+    earlier: Option<String>,
 }
 
 impl Session {
@@ -67,9 +69,11 @@ impl Session {
         }
         let has_personal = client.subscribe_to_user_personal_channel.enabled || cx.profile.is_inbox;
         let automatic = (has_personal && !claims.user.is_empty()).then_some(personal.as_str());
+        let (earlier, cursor) = request.earlier.take().unzip();
+        let cursor = cursor.or(self.rare_mut().details.cursor.take());
         let mut subscriptions = first_subscriptions(cx, &mut claims, request, automatic, authority)
             .map_err(|fault| cx.refuse(&user, fault.clone(), fault.cause()))?;
-        let has_whole_cursor = self.apply_cursor(cx, &mut subscriptions)?;
+        let has_whole_cursor = apply_cursor(cx, cursor, &mut subscriptions)?;
         if client.user_connection_limit > 0 && !claims.user.is_empty() {
             let permit =
                 shared.limits.tally.take_for_user(&claims.user, client.user_connection_limit);
@@ -92,8 +96,14 @@ impl Session {
         self.check_revocation(cx, &claims, authority == Authority::Token)?;
 
         let is_continued_poll = has_whole_cursor && cx.profile.cursor == CursorUse::BetweenPolls;
-        let greeting =
-            Greeting { user: claims.user.into(), data: claims.data, device, is_continued_poll };
+        let earlier = earlier.filter(|_| has_whole_cursor);
+        let greeting = Greeting {
+            user: claims.user.into(),
+            data: claims.data,
+            device,
+            is_continued_poll,
+            earlier,
+        };
         let admission = Admission { subscriptions, greeting };
         if automatic.is_none() || !client.subscribe_to_user_personal_channel.single_connection {
             return self.enter(cx, admission);
@@ -147,6 +157,8 @@ impl Session {
                 server_time: client.connect_include_server_time.then_some(cx.unix_now),
                 session: session.map(|session| (session.clone(), ids.ticket(&session))),
                 subscriptions,
+                cursor: cursor.clone(),
+                recovered: greeting.earlier.filter(|_| !has_gap),
             };
             cx.effects.extend(cursor.clone().map(Effect::Cursor));
             let _ = cx.reply(Message::Connected(connected.into()));

@@ -9,8 +9,8 @@ use crate::json::payload;
 use crate::limit::{Charge, Reservation};
 use crate::options::Proxy;
 use crate::{
-    Claims, Disconnect, Error, Event, Fault, HistoryRequest, Page, Payload, Publish, Query,
-    Receipt, Retention, TokenError, UserCommand,
+    Claims, Disconnect, Error, Event, Fault, Forward, HistoryRequest, Page, Payload, Publish,
+    Query, Receipt, Retention, TokenError, UserCommand,
 };
 
 /// Carries out the calls of sessions. No method may block.
@@ -23,6 +23,10 @@ pub trait Services: Send + Sync {
     fn announce(&self, event: Event);
 
     fn acknowledge(&self, receipt: Receipt);
+
+    /// Takes a message to a connection of any node, behind those that were given before it. If it
+    /// cannot be sent, `bounce` is delivered instead, which is for a connection of this node.
+    fn forward(&self, message: Forward, bounce: Option<Forward>);
 }
 
 /// How far a call has come.

@@ -53,11 +53,31 @@ impl Session {
         self.conclude(cx, flow)
     }
 
+    /// Takes on the credentials with which the client began on another socket.
+    pub fn handle_switch(&mut self, cx: &mut Context, details: Details) -> Status {
+        let opening = Opening { details, ..Opening::default() };
+        self.charge(cx, opening.footprint())?;
+        let own = &mut self.rare_mut().details;
+        *own = Details { device: own.device.take(), ..opening.details };
+        Ok(())
+    }
+
     pub(super) fn connect(&mut self, cx: &mut Context, mut request: Box<ConnectRequest>) -> Flow {
         if self.phase != Phase::New {
             return Err(Disconnect::bad_request().into());
         }
         self.phase = Phase::SigningIn;
+        // The HTTP request may have had a token, for a client that connects by a message without one.
+        if let Some(opened) = self.rare_mut().details.request.take() {
+            request.backend_overrules_token = match request.token.is_empty() {
+                true => opened.backend_overrules_token,
+                // It may be a token of the site's own, which only the webhook can read.
+                false => cx.options.connect_proxy().is_some(),
+            };
+            if request.token.is_empty() {
+                request.token = opened.token;
+            }
+        }
         let emulated = request.headers.iter();
         let emulated = emulated.filter_map(|(name, value)| headers::pair(name, value.as_bytes()));
         self.rare_mut().details.headers.emulated = emulated.collect();

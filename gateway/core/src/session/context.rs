@@ -47,6 +47,8 @@ pub struct Profile {
     pub is_inbox: bool,
     /// Every channel with history is recoverable, and what was missed comes as ordinary events.
     pub always_recovers: bool,
+    /// Events and commands for [rooms](crate::rooms) reach it.
+    pub has_rooms: bool,
     pub on_gap: GapPolicy,
     pub cursor: CursorUse,
     /// The client is told its session id, by which other requests can name its connection.
@@ -97,6 +99,10 @@ pub enum Effect {
     /// The client answered a heartbeat.
     Pong,
     Acknowledge(Box<Receipt>),
+    /// The client has had the event with this [number](crate::EventId::number).
+    AcknowledgeNumber(u64),
+    /// The client says that it is leaving.
+    Leave,
     /// The client came only to acknowledge, and has done so.
     Finish,
     /// The client cannot poll, because one of its channels has no history.

@@ -1,42 +1,21 @@
 //! Cursors, by which a client without WebSocket comes back to where it was.
 
 use super::join::NewSubscription;
-use super::{Context, CursorUse, Effect, Flags, Joined, Message, Resume, Session};
+use super::{Context, CursorUse, Effect, Flags, Joined, Message, Resume, Session, Subscription};
 use crate::{Cursor, Disconnect, Event, EventKind, GivenPosition};
 
 impl Session {
     /// Where a client that is in stands, in each channel that has history.
     pub fn cursor(&self, cx: &Context) -> Option<Cursor> {
         let mut cursor = self.is_open().then(Cursor::default)?;
-        for subscription in self.subscriptions().filter(|found| found.has(Flags::POSITIONED)) {
+        // A client with rooms is told whether it has recovered all of them. So if it can recover any,
+        // its cursor names the others too.
+        let is_positioned = |found: &Subscription| found.has(Flags::POSITIONED);
+        let names_all = cx.profile.has_rooms && self.subscriptions().any(|it| is_positioned(&it));
+        for subscription in self.subscriptions().filter(|it| names_all || is_positioned(it)) {
             cursor.set(&cx.shared.hub.name(subscription.channel()), subscription.position);
         }
         Some(cursor)
-    }
-
-    /// Has `subscriptions` start from the request's cursor, and returns whether it names just these.
-    pub(super) fn apply_cursor(
-        &mut self,
-        cx: &mut Context,
-        subscriptions: &mut [NewSubscription],
-    ) -> Result<bool, Disconnect> {
-        if cx.profile.cursor == CursorUse::BetweenPolls {
-            if subscriptions.iter().any(|new| new.recovery.is_none()) {
-                cx.effects.push(Effect::RefusePoll);
-                return Err(Disconnect::not_available());
-            }
-            // Each poll is a session, but its client neither comes nor goes.
-            subscriptions.iter_mut().for_each(|new| new.flags.remove(Flags::ANNOUNCED));
-        }
-        let Some(cursor) = self.rare_mut().details.cursor.take() else { return Ok(false) };
-        for new in &mut *subscriptions {
-            // No history has the default position's epoch, so that channel is not recovered.
-            let position = cursor.get(&new.channel).unwrap_or_default();
-            let since = GivenPosition { offset: position.offset, epoch: position.epoch_text() };
-            new.resume = Some(Resume { since, is_required: false });
-        }
-        let knows_all = subscriptions.iter().all(|new| cursor.get(&new.channel).is_some());
-        Ok(knows_all && cursor.channels() == subscriptions.len())
     }
 
     /// The cursor from before the missed events of `made`, if each event is sent with a cursor.
@@ -48,6 +27,31 @@ impl Session {
         }
         Some(cursor)
     }
+}
+
+/// Has `subscriptions` start from the client's cursor, and returns whether it names just these.
+pub(super) fn apply_cursor(
+    cx: &mut Context,
+    cursor: Option<Cursor>,
+    subscriptions: &mut [NewSubscription],
+) -> Result<bool, Disconnect> {
+    if cx.profile.cursor == CursorUse::BetweenPolls {
+        if subscriptions.iter().any(|new| new.recovery.is_none()) {
+            cx.effects.push(Effect::RefusePoll);
+            return Err(Disconnect::not_available());
+        }
+        // Each poll is a session, but its client neither comes nor goes.
+        subscriptions.iter_mut().for_each(|new| new.flags.remove(Flags::ANNOUNCED));
+    }
+    let Some(cursor) = cursor else { return Ok(false) };
+    for new in &mut *subscriptions {
+        // No history has the default position's epoch, so that channel is not recovered.
+        let position = cursor.get(&new.channel).unwrap_or_default();
+        let since = GivenPosition { offset: position.offset, epoch: position.epoch_text() };
+        new.resume = Some(Resume { since, is_required: false });
+    }
+    let knows_all = subscriptions.iter().all(|new| cursor.get(&new.channel).is_some());
+    Ok(knows_all && cursor.channels() == subscriptions.len())
 }
 
 /// Takes the missed publications out of the results, to be sent as ordinary events.

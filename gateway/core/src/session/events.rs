@@ -7,8 +7,9 @@ use super::{
     Context, CursorUse, Effect, Ending, Flags, Flow, GapCause, GapPolicy, Message, Session, Status,
     Subscription, View,
 };
-use crate::hub::{Body, Post};
+use crate::hub::{Body, ChannelId, Membership, Post};
 use crate::journal::{Entry, Kind};
+use crate::rooms::Except;
 use crate::{Disconnect, Position};
 
 /// The answer of the fast path, which has no context and no effects.
@@ -48,9 +49,11 @@ impl GapsTold {
 impl Session {
     /// Decides on a post, and counts it as given if it is to be sent.
     pub fn accept(&mut self, post: &Post) -> Verdict {
-        // Whether the site must be asked first depends on the time, and a delta on the options.
-        let is_slow =
-            self.site().is_some() || matches!(self.view(post.channel), Some(View::Deltas(_)));
+        // Whether the site must be asked first depends on the time, a delta on the options, and an
+        // exception on the channels' names.
+        let is_slow = self.site().is_some()
+            || post.has_exceptions()
+            || matches!(self.view(post.channel), Some(View::Deltas(_)));
         if is_slow { Verdict::Consider } else { self.take_next(post) }
     }
 
@@ -116,6 +119,12 @@ impl Session {
         match &post.body {
             Body::Resync if self.subscription_for(post).is_none() => {}
             Body::Resync => return self.run_in_turn(cx, Input::Gap(GapCause::Overload)),
+            Body::Command(command) if let Some(room) = &command.what.room => {
+                let is_member = cx.profile.has_rooms && self.subscription_for(post).is_some();
+                if is_member && !self.is_excepted(cx, &room.except) {
+                    return self.handle_command(cx, command);
+                }
+            }
             Body::Command(_) | Body::Lookup(_) | Body::Receipts(_)
                 if !self.is_addressed_by(post) => {}
             Body::Command(command) => return self.handle_command(cx, command),
@@ -200,7 +209,9 @@ impl Session {
             self.expect_new_epochs();
             verdict = self.take_next(post);
         }
-        if verdict == Verdict::Send {
+        let is_excepted =
+            || post.body.publication().is_some_and(|it| self.is_excepted(cx, &it.except));
+        if verdict == Verdict::Send && !is_excepted() {
             if cx.profile.cursor == CursorUse::WithEachEvent {
                 cx.effects.extend(self.cursor(cx).map(Effect::Cursor));
             }
@@ -236,7 +247,19 @@ impl Session {
     }
 
     pub(super) fn subscription_for(&self, post: &Post) -> Option<Subscription> {
-        self.subscription(post.channel).filter(|found| found.was_listening_for(post))
+        match post.channel {
+            channel @ ChannelId::UNJOINED => {
+                let membership = Membership { channel, roster_slot: None, since: 0 };
+                self.is_open().then(|| Subscription::new(membership))
+            }
+            channel => self.subscription(channel).filter(|found| found.was_listening_for(post)),
+        }
+    }
+
+    /// Whether the session is in one of the rooms that are left out.
+    pub(super) fn is_excepted(&self, cx: &Context, except: &Except) -> bool {
+        let mut names = self.subscriptions().map(|found| cx.shared.hub.name(found.channel()));
+        !except.is_empty() && (names.any(|name| except.has(&name)) || except.has(&cx.client_id()))
     }
 
     /// Whether `post` was sent to this session's user or alias while the session was there.

@@ -11,8 +11,8 @@ use super::permission::{ChannelAccess, Right};
 use super::sequence::Pending;
 use super::view::View;
 use super::{
-    Call, ChannelPage, Context, Expiry, Flags, Flow, Joined, Message, PagesRead, PositionRead,
-    Recovery, Resume, Session, SubscribeRequest, Subscribed, Ttl,
+    Call, ChannelPage, Context, Effect, Expiry, Flags, Flow, Joined, Message, PagesRead,
+    PositionRead, Recovery, Resume, Session, SubscribeRequest, Subscribed, Ttl,
 };
 use crate::hub::{ChannelId, Post};
 use crate::options::RecoveryMode;
@@ -252,6 +252,9 @@ impl Session {
             Purpose::Unasked => {
                 let (mut cursor, missed) = (self.cursor_before(cx, &made), take_missed(&mut made));
                 for (channel, result) in made {
+                    cx.effects.extend(
+                        cursor.clone().filter(|_| cx.profile.has_rooms).map(Effect::Cursor),
+                    );
                     cx.push(Message::Subscribed(channel, result.into()));
                 }
                 send_with_cursor(cx, &mut cursor, missed);
@@ -272,7 +275,9 @@ impl Session {
             if let Some(read) = &read {
                 self.take_position(*channel, read, &mut join.held);
             }
-            let result = new.result(cx.ttl(new.expiry), read.map(|read| read.page), &mut room)?;
+            let mut result =
+                new.result(cx.ttl(new.expiry), read.map(|read| read.page), &mut room)?;
+            result.missed.retain(|publication| !self.is_excepted(cx, &publication.except));
             Ok((std::mem::take(&mut new.channel), result))
         };
         join.subscriptions.iter_mut().map(result).collect()

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use crate::limit::ITEM_BYTES;
 use crate::{
-    Error, Event, EventId, Fault, Gathered, GivenPosition, HistoryRequest, Page, Payload, Position,
-    Presence, PresenceStats, Publication, TagFilter,
+    Cursor, Error, Event, EventId, Fault, Gathered, GivenPosition, HistoryRequest, Page, Payload,
+    Position, Presence, PresenceStats, Publication, TagFilter,
 };
 
 /// What a client calls a request by, where its protocol has replies.
@@ -35,6 +35,12 @@ pub enum Request {
     Rpc(String, Payload),
     Pong,
     Acknowledge(Vec<EventId>),
+    /// For the event with this [number](EventId::number).
+    AcknowledgeNumber(u64),
+    Leave,
+    /// It asks for something that is not served. The cause is for the log, and the bytes are the
+    /// protocol's own answer.
+    Unserved(String, Vec<u8>),
     /// The protocol has found fault with it. It is answered in its turn.
     Invalid(Fault),
 }
@@ -54,6 +60,8 @@ pub struct ConnectRequest {
     pub deltas: BTreeSet<String>,
     /// Where it left off in its personal channel, whose name it may not know.
     pub personal: Option<Resume>,
+    /// Where it left off in all its channels, with what it calls the session that it had then.
+    pub earlier: Option<(String, Cursor)>,
     /// Set if the client signs in only to acknowledge these events.
     pub receipts: Option<Vec<EventId>>,
 }
@@ -95,6 +103,8 @@ pub enum Message {
     RpcResult(Payload),
     /// Events may have been missed, so the client should read its state again.
     Resync(GapCause),
+    /// The answer of a [`Request::Unserved`].
+    Verbatim(Vec<u8>),
     Error(Error),
 }
 
@@ -109,6 +119,10 @@ pub struct Connected {
     /// Its session id and that id's ticket, if its profile asks for them.
     pub session: Option<(String, String)>,
     pub subscriptions: Joined,
+    /// Where the client starts, if it keeps a cursor.
+    pub cursor: Option<Cursor>,
+    /// What it called its earlier session, if it is to get all that it has missed since.
+    pub recovered: Option<String>,
 }
 
 /// Channels that were just joined, each with what the client is told of it.
@@ -173,6 +187,15 @@ impl Message {
 }
 
 impl GapCause {
+    /// What a client is told.
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::History => "history",
+            Self::Broker => "bus",
+            Self::Overload => "overload",
+            Self::SessionCheck => "session",
+        }
+    }
     pub fn words(self) -> &'static str {
         match self {
             Self::History => "the history does not have all that was missed",
@@ -210,6 +233,7 @@ impl ConnectRequest {
             .sum();
         let receipts = size_of_val(self.receipts.as_deref().unwrap_or_default());
         let texts = self.data.len() + self.name.len() + self.version.len();
-        texts + resume(&self.personal) + items + receipts
+        let earlier = self.earlier.as_ref().map_or(0, |(name, at)| name.len() + at.footprint());
+        texts + resume(&self.personal) + earlier + items + receipts
     }
 }

@@ -11,7 +11,8 @@ impl Session {
     pub fn acknowledge(&self, cx: &mut Context, events: Vec<EventId>) {
         cx.spend((events.len() / IDS_PER_WORK) as u32);
         let names = self.subscriptions().map(|found| cx.shared.hub.name(found.channel()));
-        let channels = names.map(|name| channel_digest(&name)).collect();
+        let own_room = cx.profile.has_rooms.then(|| cx.client_id().into());
+        let channels = names.chain(own_room).map(|name| channel_digest(&name)).collect();
         let client = Some(cx.shared.ids.client_id(cx.id));
         let receipt = Receipt { events, channels, user: self.user(cx), client };
         cx.effects.push(Effect::Acknowledge(receipt.into()));

@@ -8,13 +8,21 @@ use super::{
     WebhookKind,
 };
 use crate::limit::work;
-use crate::{Content, Disconnect, Error, HistoryRequest, Payload, Publish};
+use crate::{Content, Disconnect, Error, HistoryRequest, Payload, Publish, throttled};
 
 impl Session {
     pub(super) fn execute(&mut self, cx: &mut Context, request: Request) -> Flow {
         match request {
             Request::Connect(request) => self.connect(cx, request),
             Request::Token(token) => self.take_token(cx, token),
+            Request::Leave => {
+                cx.effects.push(Effect::Leave);
+                Ok(())
+            }
+            Request::Unserved(cause, answer) => {
+                throttled!(info, client = cx.client_id(), "refused a client's request: {cause}");
+                cx.reply(Message::Verbatim(answer))
+            }
             _ if !self.is_open() => Err(Disconnect::bad_request().into()),
             Request::Refresh(token) => self.refresh(cx, token),
             Request::Subscribe(request) => {
@@ -37,6 +45,10 @@ impl Session {
             }
             Request::Acknowledge(events) => {
                 self.acknowledge(cx, events);
+                Ok(())
+            }
+            Request::AcknowledgeNumber(number) => {
+                cx.effects.push(Effect::AcknowledgeNumber(number));
                 Ok(())
             }
             Request::Invalid(fault) => Err(fault),

@@ -13,7 +13,8 @@ use super::{
     SiteCall,
 };
 use crate::headers::PackedHeaders;
-use crate::hub::{Body, Post};
+use crate::hub::{Body, ChannelId, Post};
+use crate::rooms::EVERYONE;
 use crate::{Action, Claims, Disconnect, Error};
 
 /// Times are Unix milliseconds.
@@ -178,7 +179,8 @@ impl Session {
     fn is_private_event(&self, cx: &Context, post: &Post) -> bool {
         let Body::Event(event) = &post.body else { return false };
         let is_for_us = event.publication().is_some() && self.subscription_for(post).is_some();
-        is_for_us && self.is_private(cx, &event.channel)
+        let is_for_us_alone = post.channel == ChannelId::UNJOINED && event.channel != EVERYONE;
+        is_for_us && (is_for_us_alone || self.is_private(cx, &event.channel))
     }
 
     /// A personal channel, or one that the site has granted.

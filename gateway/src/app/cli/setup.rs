@@ -32,7 +32,7 @@ pub fn init(path: &Path) -> Result<()> {
 
 pub fn check(loaded: Loaded, prints_settings: bool) -> Result<()> {
     loaded.warnings().for_each(|warning| eprintln!("warning: {warning}"));
-    Consumers::new(&loaded.config.consumers)?;
+    Consumers::new(&loaded.config.consumers, &loaded.config.socketio.redis)?;
     let settings = Settings::new(loaded.config, false)?;
     settings.check_certificate()?;
     settings.broker()?;

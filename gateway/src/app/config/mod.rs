@@ -22,12 +22,12 @@ mod yaml;
 use doorbell_cluster::options::{Bus, Engine};
 use doorbell_core::options::{Channels, Client, Journal, Limits, Proxy, Reports, Rpc};
 use doorbell_core::section;
-use doorbell_wire::options::Endpoints;
+use doorbell_wire::options::{Endpoints, WebSocket};
 pub use flags::Flags;
 pub use load::{Loaded, load};
 use serde::{Deserialize, Serialize};
 
-use crate::ingress::consumer::Consumer;
+use crate::ingress::consumer::{Consumer, Emitted};
 use crate::ingress::ingest::Ingest;
 use crate::ingress::options::{GrpcApi, HttpApi};
 use crate::net::options::{HttpServer, Runtime, Shutdown, Upgrade};
@@ -45,6 +45,7 @@ section! {
         proxies: Vec<Proxy>,
         #[serde(flatten)]
         endpoints: Endpoints,
+        socketio: SocketIo,
         ingest: Vec<Ingest>,
         bus: Bus,
         engine: Engine,
@@ -62,6 +63,12 @@ section! {
         pid_file: String,
         /// Empty means `$STATE_DIRECTORY`, or else `doorbell-state` in the working folder.
         state_dir: String,
+    }
+
+    SocketIo {
+        #[serde(flatten)]
+        endpoint: WebSocket,
+        redis: Emitted,
     }
 
     Node {

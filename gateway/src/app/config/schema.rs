@@ -66,6 +66,8 @@ fn keep_showable(value: &mut Value, schema: &Value) {
 const MEANINGLESS: &[(&str, &[&str])] = &[
     ("/websocket", &["enabled", "disable_disconnect_push", "disable_closing_handshake"]),
     ("/uni_websocket", &["disabled"]),
+    ("/socketio", &["disabled", "disable_disconnect_push", "disable_closing_handshake"]),
+    ("/socketio/redis", &["cluster_address"]),
     ("/client/token", &["enabled"]),
     ("/client/subscription_token", &["issuers"]),
     ("/client/proxy/connect", &["name"]),

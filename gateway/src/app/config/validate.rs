@@ -88,6 +88,10 @@ impl Config {
             client.wants_pongs() || !self.channel.all().any(ChannelOptions::has_receipts),
             "ack_timeout needs a client.pong_timeout above zero, since an SDK's pong is its receipt"
         );
+        ensure!(
+            client.wants_pongs() || !self.socketio.endpoint.enabled,
+            "socketio.enabled needs a client.pong_timeout above zero, since its clients are told it"
+        );
         if let url = client.session_check.url.expose()
             && !url.is_empty()
         {
@@ -127,6 +131,8 @@ impl Config {
              to gRPC. To let anyone who reaches the port call the API, set grpc_api.insecure"
         );
         self.http_api.check_keys(&grpc.key)?;
+        let is_valid = self.socketio.endpoint.enabled || !self.socketio.redis.is_on();
+        ensure!(is_valid, "socketio.redis needs socketio.enabled");
         let mut names = HashSet::new();
         for name in self.consumers.iter().filter(|it| it.enabled).map(|it| &it.name) {
             ensure!(!name.is_empty() && names.insert(name), "consumers: each needs its own name");
@@ -162,20 +168,22 @@ impl Config {
             ("uni_http_stream.handler_prefix", &self.endpoints.uni_http_stream.handler_prefix),
             ("emulation.handler_prefix", &self.endpoints.emulation.handler_prefix),
         ];
-        let monitors = [
+        let socketio = &self.endpoints.socketio.handler_prefix;
+        let routed = [
             ("health.handler_prefix", &self.health.handler_prefix),
             ("prometheus.handler_prefix", &self.prometheus.handler_prefix),
             ("init.handler_prefix", &self.init.handler_prefix),
+            ("socketio.handler_prefix", socketio),
         ];
-        for (index, (key, path)) in monitors.into_iter().enumerate() {
-            if let Some((other, _)) = monitors[..index].iter().find(|(_, other)| *other == path) {
+        for (index, (key, path)) in routed.into_iter().enumerate() {
+            if let Some((other, _)) = routed[..index].iter().find(|(_, other)| *other == path) {
                 bail!("{other} and {key} must differ");
             }
             let is_taken = path.split('/').nth(1).is_some_and(|it| FIXED_ROUTES.contains(&it))
                 || paths.iter().any(|&(key, other)| other == path && !key.starts_with("http_api"));
             ensure!(!is_taken, "{key}: another route has the path {path}");
         }
-        for (key, path) in paths.into_iter().chain(monitors).filter(|(_, path)| !path.is_empty()) {
+        for (key, path) in paths.into_iter().chain(routed).filter(|(_, path)| !path.is_empty()) {
             let is_path =
                 path.starts_with('/') && path[1..].split('/').all(|it| is_name(it, "-_."));
             ensure!(is_path, "{key} must be a path such as /a/b, with no slash at its end");

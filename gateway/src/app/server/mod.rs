@@ -5,7 +5,6 @@ mod routes;
 mod start;
 mod supervisor;
 
-use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,7 +22,7 @@ use tokio::time::{sleep, timeout};
 
 use super::Gateway;
 use super::config::Config;
-use crate::ingress::consumer::Consumers;
+use crate::ingress::consumer::{Consumers, Consuming};
 use crate::net::internal::Retired;
 use crate::upgrade::Process;
 
@@ -33,8 +32,7 @@ struct Server {
     /// The task that answers the last calls of the process that this one replaced.
     old_process: Option<JoinHandle<()>>,
     consumers: Consumers,
-    /// They stop when this is aborted or dropped.
-    consuming: JoinSet<Infallible>,
+    consuming: Option<Consuming>,
     /// The servers of the internal and gRPC ports, which end some time after `retired` is sent.
     ports: JoinSet<()>,
     retired: Option<Retired>,
@@ -127,11 +125,8 @@ impl Server {
 
     /// Returns the process that has taken this one's place, unless the upgrade failed.
     async fn hand_over(&mut self) -> Option<Pid> {
-        let Some(successor) = self.process.hand_over(|| self.consuming = JoinSet::new()).await
-        else {
-            if self.consuming.is_empty() {
-                self.consuming = self.consumers.start(&self.gateway.ingress);
-            }
+        let Some(successor) = self.process.hand_over(|| self.consuming = None).await else {
+            self.consuming.get_or_insert_with(|| self.consumers.start(&self.gateway.ingress));
             let written = PidFile::draft(&self.gateway.settings.get().config.pid_file)
                 .and_then(PidFile::publish);
             written.unwrap_or_else(|error| tracing::error!("{error:#}"));
@@ -161,7 +156,7 @@ impl Server {
         self.gateway.cluster.coalescer.stop_holding().await;
         limits.health.start_draining();
         // What comes from now on waits in its broker for a node that is staying.
-        self.consuming.abort_all();
+        self.consuming.iter_mut().for_each(|it| it.durable.abort_all());
         let drained = self.await_none(Descriptors::clients);
         if timeout(self.gateway.settings.get().config.shutdown.timeout, drained).await.is_err() {
             tracing::warn!("shutdown.timeout has passed");

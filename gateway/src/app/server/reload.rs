@@ -43,7 +43,7 @@ fn keep_fixed(mut new: Config, old: &Config) -> Config {
         http_server.internal_address, http_server.internal_port, http_server.tls.enabled,
         http_api.disabled, http_api.external, http_api.handler_prefix,
         health.handler_prefix, prometheus.handler_prefix, init,
-        endpoints.sse.enabled, endpoints.http_stream.enabled, endpoints.emulation,
+        endpoints.sse.enabled, endpoints.http_stream.enabled, endpoints.emulation, socketio,
         client.subscribe_to_user_personal_channel.personal_channel_namespace,
         channel.namespace_boundary, channel.user_boundary,
         limits.socket_send_buffer, limits.history_bytes, limits.reply_bytes, limits.webhook_calls, limits.request_body_size,

@@ -9,7 +9,7 @@ use axum::routing::get;
 use http::{HeaderMap, StatusCode, Uri, header};
 
 use crate::app::{Gateway, status};
-use crate::ingress::{api, emulation, ingest, logout};
+use crate::ingress::{api, emulation, ingest, logout, socketio};
 
 /// What the public port serves besides its clients, and what moves to an internal port if there is one.
 pub fn public_and_internal(gateway: &Arc<Gateway>) -> (Router, Router) {
@@ -20,6 +20,7 @@ pub fn public_and_internal(gateway: &Arc<Gateway>) -> (Router, Router) {
     ];
     let empty_object = get(async || ([(header::CONTENT_TYPE, "application/json")], "{}"));
     let mut public = emulation::routes(ingress.executor.clone(), &config.endpoints)
+        .merge(socketio::routes(ingress.executor.clone(), &config.endpoints.socketio))
         .merge(logout::routes(ingress.clone(), gateway.backend.clone()))
         .route("/doorbell.js", get((headers, include_str!("../../../../client/doorbell.js"))));
     if config.init.enabled {

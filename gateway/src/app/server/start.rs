@@ -41,7 +41,8 @@ impl Server {
             Err(error) if predecessor.is_none() => tracing::error!("{error}"),
             checked => checked?,
         }
-        let (broker, consumers) = (settings.broker()?, Consumers::new(&config.consumers)?);
+        let (broker, consumers) =
+            (settings.broker()?, Consumers::new(&config.consumers, &config.socketio.redis)?);
         let (grpc, net) = (&config.grpc_api, &settings.net);
         let grpc = (grpc.address.as_str(), grpc.enabled.then_some(grpc.port));
         let listeners = Listeners::bind(net, grpc, inherited)?;
@@ -59,6 +60,9 @@ impl Server {
         tokio::spawn(cluster.memory.clone().sweep());
         tokio::spawn(cluster.coalescer.clone().keep_releasing());
         tokio::spawn(this_node.clone().tend_revocations());
+        let executor = ingress.executor.clone();
+        tokio::spawn(async move { executor.forwarder.run().await });
+        consumers.listen(ingress, predecessor.is_none() && cluster.link.is_none()).await;
 
         let (public, private) = routes::public_and_internal(&gateway);
         let public = public.merge(demo.map(|demo| demo(address, &gateway)).unwrap_or_default());
@@ -104,7 +108,7 @@ impl Server {
             ports.spawn(internal::serve(listener, inherited, private, retirement));
         }
         tracing::info!(%address, reactors = config.runtime.reactors, "listening");
-        let (consuming, retired) = (consumers.start(ingress), Some(retired));
+        let (consuming, retired) = (Some(consumers.start(ingress)), Some(retired));
         Ok(Self { gateway, process, old_process, consumers, consuming, ports, retired })
     }
 }

@@ -117,11 +117,15 @@ impl Intake {
         throttled!(warn, consumer = self.consumer, cause, "cannot consume; retrying");
     }
 
+    pub fn count_gap(&self, cause: &str) {
+        self.ingress.metrics.consumer_gaps.inc();
+        throttled!(error, consumer = self.consumer, cause, "messages were lost in the broker");
+    }
+
     /// Tells every client, on every node, that the broker has dropped messages that no node had
     /// carried out. Call it once reading can go on, and before the loss is acknowledged.
     pub async fn report_gap(&mut self, cause: &str) -> Result<()> {
-        self.ingress.metrics.consumer_gaps.inc();
-        throttled!(error, consumer = self.consumer, cause, "messages were lost in the broker");
+        self.count_gap(cause);
         while let Err(error) = self.ingress.executor.execute_one(Command::ResyncAll).await {
             self.stall(&error.cause).await?;
         }

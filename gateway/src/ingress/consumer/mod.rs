@@ -4,6 +4,7 @@
 //! idempotency key. So two nodes that overlap send the engine the same sequence, and it keeps one
 //! copy, in order. A lease only saves them from doing the work twice.
 
+mod emitter;
 mod format;
 mod intake;
 mod jetstream;
@@ -23,15 +24,27 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
+use emitter::Emitter;
 use intake::Intake;
-pub use options::Consumer;
+pub use options::{Consumer, Emitted};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::Ingress;
 
 /// The enabled consumers, checked but not yet connected.
-pub struct Consumers(Vec<(String, Arc<dyn Reader>)>);
+pub struct Consumers {
+    durable: Vec<(String, Arc<dyn Reader>)>,
+    emitter: Option<Arc<Emitter>>,
+}
+
+/// Consuming goes on until this is dropped.
+#[derive(Default)]
+pub struct Consuming {
+    /// What they have not read waits in its broker, so a node that drains may stop them.
+    pub durable: JoinSet<Infallible>,
+    _emitter: JoinSet<Infallible>,
+}
 
 #[async_trait]
 trait Reader: Send + Sync {
@@ -45,26 +58,37 @@ trait Reader: Send + Sync {
 }
 
 impl Consumers {
-    pub fn new(consumers: &[Consumer]) -> Result<Self> {
+    pub fn new(consumers: &[Consumer], emitted: &Emitted) -> Result<Self> {
         let mut all = Vec::new();
         for consumer in consumers.iter().filter(|consumer| consumer.enabled) {
             let name = &consumer.name;
             let readers = readers(consumer).with_context(|| format!("consumers, {name:?}"))?;
             all.extend(readers.into_iter().map(|reader| (name.clone(), reader.into())));
         }
-        Ok(Self(all))
+        let emitter = emitted.is_on().then(|| Emitter::new(emitted).map(Arc::new));
+        Ok(Self { durable: all, emitter: emitter.transpose().context("socketio.redis")? })
     }
 
-    /// Consumes until the result is dropped.
-    pub fn start(&self, ingress: &Ingress) -> JoinSet<Infallible> {
+    /// Begins to hear what no broker keeps. `is_first` says that no other process can have heard it so far.
+    pub async fn listen(&self, ingress: &Ingress, is_first: bool) {
+        if let Some(emitter) = &self.emitter {
+            emitter.clone().listen(ingress.clone(), is_first).await;
+        }
+    }
+
+    pub fn start(&self, ingress: &Ingress) -> Consuming {
         let task = |(name, reader)| supervise(name, reader, ingress.clone());
-        self.0.iter().cloned().map(task).collect()
+        let emitter = self.emitter.clone().map(|it| (emitter::NAME.into(), it as Arc<dyn Reader>));
+        Consuming {
+            durable: self.durable.iter().cloned().map(task).collect(),
+            _emitter: emitter.into_iter().map(task).collect(),
+        }
     }
 
     /// Gives readers that have been stopped a moment to take leave of their brokers.
     pub async fn await_leaving(&self) {
         let left = async {
-            while self.0.iter().any(|(_, reader)| reader.is_leaving()) {
+            while self.durable.iter().any(|(_, reader)| reader.is_leaving()) {
                 sleep(POLL_INTERVAL / 25).await;
             }
         };

@@ -22,6 +22,14 @@ section! {
         mongodb: MongoDb,
     }
 
+    /// Where Socket.IO's emitters and servers publish.
+    Emitted {
+        #[serde(flatten)]
+        servers: Redis,
+        /// What their channels' names begin with.
+        key: String = "socket.io".into(),
+    }
+
     RedisStream {
         #[serde(flatten)]
         servers: Redis,
@@ -138,5 +146,11 @@ impl From<DataHeaders> for DataFields {
             coalesce_key_value: headers.coalesce_key_header,
             tags_value_prefix: headers.tags_header_prefix,
         }
+    }
+}
+
+impl Emitted {
+    pub fn is_on(&self) -> bool {
+        self.servers != Redis::default()
     }
 }

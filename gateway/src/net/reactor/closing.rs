@@ -33,7 +33,8 @@ impl<N: Network> Reactor<N> {
             Framing::Receipts => return self.answer_receipts(id, Some(disconnect)),
             _ => {}
         }
-        let last = connection.wire.disconnect(disconnect, &self.options.wire);
+        let last =
+            connection.wire.disconnect(disconnect, connection.session.phase(), &self.options.wire);
         self.close_with(id, [last], label, Some(disconnect));
     }
 
@@ -43,7 +44,8 @@ impl<N: Network> Reactor<N> {
         self.poller.discard_unsent(id);
         let given =
             status.map(|(code, reason)| Disconnect { code: code.into(), reason: reason.into() });
-        self.close_with(id, [wire.close(status)], label, given.as_ref());
+        let last = wire.framing.is_websocket().then(|| wire.close(status));
+        self.close_with(id, Vec::from_iter(last), label, given.as_ref());
     }
 
     /// A client that falls too far behind gets the events that were sent so far, in order, and is
@@ -55,8 +57,7 @@ impl<N: Network> Reactor<N> {
         if piles_up_pongs || !self.charge_stranger(id, self.unsent_bytes(id)) {
             return self.drop_connection(id, "slow");
         }
-        let core = &self.options.core;
-        let share = core.limits.unsent_bytes / self.options.runtime.reactors;
+        let (core, share) = (&self.options.core, self.unsent_bytes_max());
         if waiting_bytes <= core.client.queue_max_size && self.output_bytes() <= share {
             return;
         }
@@ -105,6 +106,7 @@ impl<N: Network> Reactor<N> {
         self.polls.origins.remove(&id);
         self.shared.limits.descriptors.count_close(connection.stage.is_client());
         self.forget_stranger(id);
+        self.forget_home(id);
     }
 
     /// `given` is the code and the reason that `last` has for the client.
@@ -115,10 +117,14 @@ impl<N: Network> Reactor<N> {
         label: Label,
         given: Option<&Disconnect>,
     ) {
-        if self.end_session(id, label, given) {
-            self.poller.send_pieces(id, last.into());
-            self.linger(id, Stage::Closing);
+        if !self.end_session(id, label, given) {
+            return;
         }
+        if self.wire(id).is_some_and(|wire| wire.framing == Framing::Polled) {
+            return self.close_home(id, last.into());
+        }
+        self.poller.send_pieces(id, last.into());
+        self.linger(id, Stage::Closing);
     }
 
     /// Returns whether there was a session to end.
@@ -128,6 +134,7 @@ impl<N: Network> Reactor<N> {
             let (code, reason) = (given.map_or(0, |it| it.code), words(label, given));
             self.with_session(id, |session, cx| session.record_close(cx, code, reason));
         }
+        self.forget_visitor(id);
         let ended = self.close_session(id);
         if ended {
             metrics::count(&self.metrics.closed, label);
@@ -154,8 +161,13 @@ impl<N: Network> Reactor<N> {
     }
 
     /// The most memory that all sockets' unsent bytes can take.
-    fn output_bytes(&self) -> usize {
-        self.poller.output().held() + self.poller.network().all_unsent_bytes()
+    pub(super) fn output_bytes(&self) -> usize {
+        self.poller.output().held() + self.poller.network().all_unsent_bytes() + self.polling.bytes
+    }
+
+    /// This reactor's share of `limits.unsent_bytes`.
+    pub(super) fn unsent_bytes_max(&self) -> usize {
+        self.options.core.limits.unsent_bytes / self.options.runtime.reactors
     }
 
     fn is_crowded(&self) -> bool {

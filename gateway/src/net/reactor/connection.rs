@@ -2,8 +2,8 @@
 
 use doorbell_core::limit::Charge;
 use doorbell_core::session::Session;
-use doorbell_wire::Wire;
 use doorbell_wire::http::Unfinished;
+use doorbell_wire::{Framing, Wire};
 use poller::Tick;
 use ws_codec::Decoder;
 
@@ -28,6 +28,8 @@ pub enum Stage {
     Responding,
     /// The router has the request, and there will be no other.
     RespondingLast,
+    /// A poll that waits for the packets of a polled session, until `due` at most.
+    Polling,
     /// Between two requests.
     KeptAlive,
     /// A client that has until `due` to say who it is.
@@ -67,6 +69,11 @@ impl Connection {
         self.parked
             || self.session.is_busy()
             || matches!(self.stage, Stage::Responding | Stage::RespondingLast | Stage::Interrupted)
+    }
+
+    /// The socket of a polled session only holds its place, and its end means nothing.
+    pub fn is_read(&self) -> bool {
+        !self.is_paused() && self.wire.framing != Framing::Polled
     }
 
     /// Whether it has signed in, or shown the API key in the request that `partial` holds.

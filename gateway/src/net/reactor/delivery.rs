@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Bytes;
-use doorbell_core::hub::{Body, Delivery, Post};
+use doorbell_core::hub::{Body, ChannelId, Delivery, Post};
 use doorbell_core::session::{Form, Status, Verdict};
 use doorbell_core::{Cursor, Disconnect};
 use doorbell_wire::{Framing, Wire};
@@ -22,11 +22,15 @@ impl<N: Network> Reactor<N> {
             }
             Delivery::Roster(event) => self.start_fanout(event),
             Delivery::Message(id, message, _charge) => self.handle_emulated(id, message),
+            Delivery::Relay(id, relay, _charge) => self.handle_relay(id, relay),
         }
     }
 
     pub(super) fn deliver(&mut self, id: SocketId, event: &Arc<Post>) {
         let Some(Connection { wire, session, .. }) = self.poller.get_mut(id) else { return };
+        if event.channel == ChannelId::UNJOINED && !wire.profile().has_rooms {
+            return;
+        }
         // A cursor is made from the whole session, which the fast path does not look at.
         let (wire, is_fast) = (*wire, !wire.needs_cursor(event));
         match if is_fast { session.accept(event) } else { Verdict::Consider } {
@@ -58,7 +62,7 @@ impl<N: Network> Reactor<N> {
         mark: Option<Cursor>,
     ) -> Status {
         self.delivered += 1;
-        self.send(id, wire, wire.event(post, form, &self.options.wire), mark)?;
+        self.send(id, wire, wire.event(post, form, mark.as_ref(), &self.options.wire), mark)?;
         if let Body::Event(event) = &post.body {
             self.note_event(id, event);
         }
@@ -80,7 +84,9 @@ impl<N: Network> Reactor<N> {
             );
             return Err(Disconnect::inappropriate_protocol());
         };
-        match mark {
+        match mark.filter(|_| wire.framing == Framing::Sse) {
+            _ if message.is_empty() => {}
+            _ if wire.framing == Framing::Polled => self.queue_at_home(id, message, false),
             _ if wire.framing == Framing::Poll => {
                 self.polls.due.entry(id).or_default().push(message)
             }

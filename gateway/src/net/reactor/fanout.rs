@@ -105,7 +105,7 @@ impl<N: Network> Reactor<N> {
     pub(super) fn finish_fanouts(&mut self) {
         while let Some(channel) = self.fanouts.turns.pop_front() {
             let mut walk = self.fanouts.walks.remove(&channel).expect("a turn is a walk's");
-            let members = self.rosters.get(channel).map_or(0, |roster| roster.len());
+            let members = self.members(channel);
             let bytes: usize = walk.events.iter().map(|(_, event)| event.body.size()).sum();
             if members * bytes > AT_ONCE_BYTES_MAX {
                 walk.events.iter_mut().for_each(|(deadline, _)| *deadline = self.now());
@@ -123,15 +123,15 @@ impl<N: Network> Reactor<N> {
             walk.plan_round(|event| self.is_noted(event));
         }
         let overdue = walk.events[0].0 <= self.now();
-        let members = self.rosters.get(channel).map_or(0, |roster| roster.len());
+        let members = self.members(channel);
         let kernel_bytes = walk.round_bytes + SEGMENT_OVERHEAD_BYTES;
         let governed = !overdue && members * kernel_bytes > UNGOVERNED_BYTES_MAX;
         let mut written = 0;
-        while let Some(roster) = self.rosters.get(channel).filter(|it| walk.next_slot < it.end()) {
+        while let Some(member) = self.member(channel, walk.next_slot) {
             if budget.time == 0 || (governed && budget.bytes == 0) {
                 return written;
             }
-            let member = roster.get(walk.next_slot).copied();
+
             walk.next_slot += 1;
             budget.time = budget.time.saturating_sub(SLOT_COST);
             let Some(id) = member else { continue };
@@ -159,17 +159,36 @@ impl<N: Network> Reactor<N> {
         written
     }
 
+    fn members(&self, channel: ChannelId) -> usize {
+        match channel {
+            ChannelId::UNJOINED => self.poller.sockets(),
+            _ => self.rosters.get(channel).map_or(0, |roster| roster.len()),
+        }
+    }
+
+    /// Who has that slot of the channel's roster, if anyone. `None` beyond the roster's end.
+    fn member(&self, channel: ChannelId, slot: u32) -> Option<Option<SocketId>> {
+        if channel != ChannelId::UNJOINED {
+            let roster = self.rosters.get(channel).filter(|it| slot < it.end())?;
+            return Some(roster.get(slot).copied());
+        }
+        let has_rooms = |&id: &SocketId| self.wire(id).is_some_and(|it| it.profile().has_rooms);
+        (slot < self.poller.slots_end()).then(|| self.poller.occupant(slot).filter(has_rooms))
+    }
+
     /// Sends a round as one shared piece, to a member that would take each of its events as it is.
     fn deliver_joined(&mut self, id: SocketId, walk: &mut Walk) -> Option<()> {
         let (joined, connection) = (walk.joined.as_mut()?, self.poller.get_mut(id)?);
         let (wire, first, last) =
             (connection.wire, &walk.events[0].1, &walk.events[walk.round - 1].1);
-        if wire.framing == Framing::Poll || wire.needs_cursor(first) {
+        if matches!(wire.framing, Framing::Poll | Framing::Polled) {
             return None;
         }
         let index = joined.iter().position(|(found, _)| *found == wire).unwrap_or_else(|| {
-            let encode =
-                |(_, event): &(_, Arc<Post>)| wire.event(event, Form::Plain, &self.options.wire);
+            let encode = |(_, event): &(_, Arc<Post>)| {
+                (!wire.needs_cursor(event))
+                    .then(|| wire.event(event, Form::Plain, None, &self.options.wire))?
+            };
             let frames: Option<Vec<_>> = walk.events.range(..walk.round).map(encode).collect();
             joined.push((wire, frames.map(|frames| frames.concat().into())));
             joined.len() - 1

@@ -13,6 +13,7 @@ use doorbell_wire::schema::each;
 use doorbell_wire::schema::handover::{ConnectionBatch, Socket};
 use doorbell_wire::{Format, Framing, Wire};
 use poller::{Network, SocketId, Tick};
+use prost::Message;
 use zeroize::Zeroizing;
 
 use super::connection::{Connection, Partial, Stage};
@@ -69,6 +70,7 @@ impl<N: Network> Reactor<N> {
         }
         self.finish_fanouts();
         self.answer_polls();
+        self.serve_homes();
 
         let (mut slots, mut payloads) = (0..self.poller.slots_end(), Payloads::default());
         if self.poller.output().pieces > 0 {
@@ -79,9 +81,14 @@ impl<N: Network> Reactor<N> {
         // It never grows, which would leave a copy behind.
         let mut keys = Zeroizing::new(Vec::with_capacity(SOCKETS_PER_BATCH * Records::SAVED_BYTES));
         let unused_generation = self.poller.unused_generation();
+        let mut outbox = self.polling.outbox.clone().into_iter();
         loop {
             let mut batch = ConnectionBatch { unused_generation, ..ConnectionBatch::default() };
             let (mut ids, mut bytes) = (Vec::new(), 0);
+            while let Some(outgoing) = (bytes < BATCH_BYTES).then(|| outbox.next()).flatten() {
+                bytes += outgoing.encoded_len();
+                batch.outgoing.push(outgoing);
+            }
             keys.clear();
             while ids.len() < SOCKETS_PER_BATCH && bytes < BATCH_BYTES {
                 let Some(id) = slots.find_map(|slot| self.movable(slot)) else { break };
@@ -89,13 +96,14 @@ impl<N: Network> Reactor<N> {
                 let unsent = self.poller.unsent_pieces(id).map(save).collect();
                 let layer = self.poller.network().save(id, &mut keys);
                 let socket = Socket { unsent, layer, ..self.save(id) };
-                bytes += socket.input.len() + self.poller.unsent_bytes(id);
+                bytes += socket.input.len() + socket.held.len() + self.poller.unsent_bytes(id);
+                bytes += socket.polling.as_ref().map_or(0, |it| it.encoded_len());
                 ids.push(id);
                 batch.sockets.push(socket);
             }
             let sockets = ids.iter().filter_map(|&id| self.poller.socket(id)).collect();
             send(Packed { batch, keys: &keys, sockets })?;
-            if slots.is_empty() {
+            if slots.is_empty() && outbox.len() == 0 {
                 return Ok(());
             }
         }
@@ -113,6 +121,7 @@ impl<N: Network> Reactor<N> {
         ensure!(sockets.len() == batch.sockets.len(), "descriptors have run out");
         self.poller.start_generations_at(batch.unused_generation);
         payloads.extend(batch.payloads);
+        self.polling.outbox.extend(batch.outgoing);
         for (saved, socket) in batch.sockets.into_iter().zip(sockets) {
             self.restore(saved, socket, &mut keys, payloads)?;
         }
@@ -138,6 +147,7 @@ impl<N: Network> Reactor<N> {
                 self.drop_connection(id, "shutdown");
             }
         }
+        (self.polling, self.held) = Default::default();
         self.thaw(Phase::Retired);
     }
 
@@ -146,8 +156,8 @@ impl<N: Network> Reactor<N> {
         for slot in 0..self.poller.slots_end() {
             let Some(id) = self.poller.occupant(slot) else { continue };
             match self.poller.get(id).map(|found| (found.stage, found.wire.framing)) {
-                // Its answer needs the session's cursor.
-                Some((Stage::Interrupted, Framing::Poll | Framing::Receipts)) => {
+                // Its answer needs the session's cursor, or its client could still send it something.
+                Some((Stage::Interrupted, Framing::Poll | Framing::Receipts | Framing::Polled)) => {
                     self.disconnect(id, &Disconnect::shutdown())
                 }
                 Some((Stage::Interrupted, _)) => {
@@ -214,7 +224,7 @@ impl<N: Network> Reactor<N> {
             let begun = partial.decoder.unfinished(&wire.rules(&self.options.wire));
             [&begun[..], &partial.unparsed].concat()
         });
-        let is_http = matches!(stage, Stage::Request | Stage::KeptAlive);
+        let is_http = matches!(stage, Stage::Request | Stage::KeptAlive | Stage::Polling);
         let peer = is_http.then(|| self.poller.peer(id)).flatten();
         let origin = self.polls.origins.get(&id).map(|origin| origin.as_bytes().to_vec());
         let awaited = self.receipts.awaited.get(&id);
@@ -233,6 +243,8 @@ impl<N: Network> Reactor<N> {
             origin: origin.unwrap_or_default().into(),
             life_ms: self.time_to(self.max_age_due(id)),
             session: session.map(Into::into),
+            held: self.held.get(&id).map(|(held, _)| held.clone().into()).unwrap_or_default(),
+            polling: self.save_polling(id),
             ..Socket::default()
         }
     }
@@ -270,6 +282,14 @@ impl<N: Network> Reactor<N> {
         if !saved.input.is_empty() {
             self.park(id);
         }
+        if !saved.held.is_empty() {
+            let charge = self.shared.limits.input.charge(saved.held.len());
+            self.held.insert(id, (saved.held.into(), charge));
+        }
+        if let Some(polling) = saved.polling {
+            self.restore_polling(id, polling);
+            self.update_pause(id);
+        }
         if saved.pinged_events.len() + saved.unpinged_events.len() > 0 {
             let (pinged, unpinged) = (each(saved.pinged_events), each(saved.unpinged_events));
             self.receipts.awaited.insert(id, Awaited { pinged, unpinged });
@@ -281,7 +301,8 @@ impl<N: Network> Reactor<N> {
         let mut frames = payloads::frames(&saved.unsent, payloads)?;
         frames.extend(saved.unsent_frames.into_iter().map(|frame| vec![frame]));
         // With nothing left to send, the other process has already ended the stream.
-        let is_finishing = stage.is_ending() && !frames.is_empty();
+        let is_finishing =
+            (stage.is_ending() || wire.framing == Framing::Polled) && !frames.is_empty();
         frames.into_iter().for_each(|pieces| self.poller.send_pieces(id, pieces));
         if is_finishing {
             self.poller.finish(id);
@@ -292,11 +313,11 @@ impl<N: Network> Reactor<N> {
     }
 
     /// In milliseconds, where zero is never.
-    fn time_to(&self, due: Tick) -> u64 {
+    pub(super) fn time_to(&self, due: Tick) -> u64 {
         if due == Tick::NEVER { 0 } else { ((due - self.now()).as_millis() as u64).max(1) }
     }
 
-    fn tick_in(&self, ms: u64) -> Tick {
+    pub(super) fn tick_in(&self, ms: u64) -> Tick {
         if ms == 0 { Tick::NEVER } else { self.now() + Duration::from_millis(ms) }
     }
 }
@@ -310,7 +331,7 @@ fn named<T: Copy>(table: &[T], number: u32) -> Result<T> {
 }
 
 /// The order is part of the handover format.
-const STAGES: [Stage; 8] = [
+const STAGES: [Stage; 9] = [
     Stage::Open,
     Stage::Pinged,
     Stage::Greeting,
@@ -319,6 +340,7 @@ const STAGES: [Stage; 8] = [
     Stage::Closing,
     Stage::Dismissed,
     Stage::Interrupted,
+    Stage::Polling,
 ];
 
 /// The most descriptors that Linux passes in one message.

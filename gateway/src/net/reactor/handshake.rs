@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use doorbell_core::limit::Budget;
+use doorbell_wire::Framing;
 
 use doorbell_wire::http::{
     Arrival, Finished, Refusal, Route, Unfinished, may_hold_head, response_pieces, route,
@@ -44,7 +45,16 @@ impl<N: Network> Reactor<N> {
 
     pub(super) fn handle_response(&mut self, id: SocketId, response: &http::Response<Bytes>) {
         let Some(connection) = self.poller.get(id).filter(|it| it.is_paused()) else { return };
-        let keep_alive = connection.stage == Stage::Responding && !self.is_leaving();
+        self.respond(id, response, connection.stage == Stage::Responding);
+    }
+
+    pub(super) fn respond(
+        &mut self,
+        id: SocketId,
+        response: &http::Response<Bytes>,
+        keep_alive: bool,
+    ) {
+        let keep_alive = keep_alive && !self.is_leaving();
         self.charge_stranger(id, 0);
         self.poller.send_pieces(id, response_pieces(response, keep_alive));
         if keep_alive {
@@ -79,6 +89,7 @@ impl<N: Network> Reactor<N> {
         let Some((length, route)) = route(input, &self.options.wire)? else { return Ok(0) };
         match route {
             Route::Client(arrival) => self.open(id, arrival)?,
+            Route::Poll(poll) => self.open_poll(id, poll),
             Route::Answered(response) => {
                 self.poller.send(id, response);
                 self.dismiss(id);
@@ -125,14 +136,18 @@ impl<N: Network> Reactor<N> {
             device.address = self.client_address(id, &arrival).map(|it| it.to_canonical());
             arrival.opening.details.device = Some(device);
         }
-        let Arrival { response, wire, opening, message, origin, .. } = arrival;
+        let Arrival { response, wire, opening, message, origin, switches_from, .. } = arrival;
         let Some(connection) = self.poller.get_mut(id) else { return Ok(()) };
         connection.wire = wire;
         permit.into_iter().for_each(|permit| connection.session.hold(permit));
-        match wire.framing.is_one_response() {
-            true => self.polls.origins.extend(origin.map(|origin| (id, origin))),
-            false => self.poller.send(id, response.into()),
+        match wire.framing {
+            Framing::Poll | Framing::Receipts => {
+                self.polls.origins.extend(origin.map(|origin| (id, origin)))
+            }
+            Framing::Polled => self.open_home(id, origin.as_ref()),
+            _ => self.poller.send(id, response.into()),
         }
+        switches_from.into_iter().for_each(|home| self.open_probe(id, home));
         self.metrics.opened.inc();
         self.shared.limits.descriptors.count_client();
         self.enter(id, Stage::Greeting, self.options.core.client.stale_close_delay);

@@ -9,12 +9,13 @@ use std::mem;
 use doorbell_core::Disconnect;
 use doorbell_core::limit::{Budget, work};
 use doorbell_core::session::Phase;
+use doorbell_wire::Format;
 use doorbell_wire::http::Refusal;
 use poller::{Network, Received, SocketId};
 use ws_codec::{Decoder, Event};
 
 use super::Reactor;
-use super::connection::{Connection, Partial, Stage};
+use super::connection::{Partial, Stage};
 
 impl<N: Network> Reactor<N> {
     pub(super) fn read(&mut self, id: SocketId) {
@@ -38,7 +39,7 @@ impl<N: Network> Reactor<N> {
 
     /// Tells the poller whether to report the connection as readable.
     pub(super) fn update_pause(&mut self, id: SocketId) {
-        let paused = self.poller.get(id).is_some_and(Connection::is_paused);
+        let paused = self.poller.get(id).is_some_and(|it| !it.is_read());
         self.poller.set_paused(id, paused);
     }
 
@@ -109,7 +110,7 @@ impl<N: Network> Reactor<N> {
         }
     }
 
-    fn input_budget(&self, is_known: bool) -> Budget {
+    pub(super) fn input_budget(&self, is_known: bool) -> Budget {
         self.shared.limits.budget(is_known, &self.options.core.limits)
     }
 
@@ -135,6 +136,11 @@ impl<N: Network> Reactor<N> {
                     let used =
                         self.read_request(id, &mut partial.request, input, mem::take(&mut seen));
                     input = &mut mem::take(&mut input)[used..];
+                }
+                // It is read only to notice a hang-up. No client sends a request behind a poll.
+                Stage::Polling => {
+                    self.end_visit(id);
+                    return length;
                 }
                 stage if stage.is_live() && !connection.wire.framing.is_websocket() => {
                     return length;
@@ -164,7 +170,7 @@ impl<N: Network> Reactor<N> {
         let message = match decoder.decode(input, &wire.rules(&self.options.wire)) {
             Ok(Some(Event::Text(Cow::Borrowed(text)))) => Cow::Borrowed(text.as_bytes()),
             Ok(Some(Event::Text(Cow::Owned(text)))) => Cow::Owned(text.into_bytes()),
-            Ok(Some(Event::Binary(bytes))) => bytes,
+            Ok(Some(Event::Binary(bytes))) => wire.protocol().read_binary(bytes),
             Ok(Some(Event::Ping(payload))) => {
                 self.poller.send_urgent(id, wire.pong(&payload));
                 return self.spend(id, 1);
@@ -200,6 +206,11 @@ impl<N: Network> Reactor<N> {
     pub(super) fn handle_message(&mut self, id: SocketId, message: Cow<[u8]>) {
         let Some(connection) = self.poller.get(id) else { return };
         let (protocol, phase) = (connection.wire.protocol(), connection.session.phase());
+        let is_socketio = connection.wire.format == Format::SocketIo;
+        if is_socketio && self.is_visitor(id) {
+            self.spend(id, work::of_message(1, message.len()));
+            return self.handle_visitor_message(id, &message);
+        }
         if protocol.is_pong(&message) && self.handle_pong(id) {
             return;
         }
@@ -207,6 +218,8 @@ impl<N: Network> Reactor<N> {
         self.spend(id, work::of_message(requests, message.len()));
         if let Some(events) = protocol.read_receipt(&message).filter(|_| phase == Phase::Open) {
             self.acknowledge(id, events);
+        } else if is_socketio {
+            self.handle_packets(id, &message);
         } else if requests > 0 {
             self.drive(id, |session, cx| session.handle_message(cx, message.into_owned()));
         }

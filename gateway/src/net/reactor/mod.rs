@@ -13,9 +13,11 @@ mod fairness;
 mod fanout;
 mod handover;
 mod handshake;
+mod held;
 mod input;
 mod mail;
 mod payloads;
+mod polling;
 mod polls;
 mod receipts;
 mod replies;
@@ -71,6 +73,8 @@ pub struct Reactor<N: Network> {
     sweeps: Sweeps,
     fairness: Fairness,
     polls: Polls,
+    polling: polling::Polling,
+    held: held::Held,
     receipts: Receipts,
     strangers: Strangers,
     replies: Vec<replies::Unsent>,
@@ -136,6 +140,8 @@ impl<N: Network> Reactor<N> {
             sweeps: Sweeps::default(),
             fairness: Fairness::default(),
             polls: Polls::default(),
+            polling: Default::default(),
+            held: Default::default(),
             receipts: Receipts::default(),
             strangers: Strangers::default(),
             replies: Vec::new(),
@@ -186,6 +192,7 @@ impl<N: Network> Reactor<N> {
         self.ping_for_receipts();
         self.flush();
         self.release_replies();
+        self.send_relays();
         self.update_overload();
         self.report();
     }

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use bytes::Bytes;
 use doorbell_core::Disconnect;
+use doorbell_core::session::Phase;
 use doorbell_wire::http::{Refusal, poll_response, receipts_response};
 use http::HeaderValue;
 use poller::{Network, SocketId};
@@ -46,7 +47,8 @@ impl<N: Network> Reactor<N> {
         let origin = self.polls.origins.remove(&id);
         let Some(wire) = self.wire(id) else { return };
         let Some(cursor) = self.with_session(id, |session, cx| session.cursor(cx)) else { return };
-        messages.extend(reason.map(|reason| wire.disconnect(reason, &self.options.wire)));
+        messages
+            .extend(reason.map(|reason| wire.disconnect(reason, Phase::Open, &self.options.wire)));
         let cursor = cursor.map(|cursor| cursor.to_string()).unwrap_or_default();
         let response = poll_response(messages, &cursor, origin.as_ref());
         self.close_with(id, response, reason.map_or(POLLED, Disconnect::label), reason);

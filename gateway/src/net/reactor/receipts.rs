@@ -1,10 +1,10 @@
-//! What follows the writing of an event: its entry in the journal, and for a protocol that has no
-//! receipts, the ping whose answer stands for one.
+//! What follows the writing of an event: its entry in the journal, and the wait for a receipt that
+//! will not name it. That is a pong, or a number.
 
 use std::collections::HashMap;
 
 use doorbell_core::{Event, EventId, Publication};
-use doorbell_wire::Wire;
+use doorbell_wire::Receipts::{ById, ByNumber, ByPong};
 use poller::{Network, SocketId};
 
 use super::Reactor;
@@ -18,6 +18,7 @@ pub struct Receipts {
     due: Vec<SocketId>,
 }
 
+/// Where receipts come by number, each pong moves the events on, and so an event is forgotten at its second.
 #[derive(Default)]
 pub struct Awaited {
     /// They went before the ping that is under way.
@@ -44,8 +45,7 @@ impl<N: Network> Reactor<N> {
             self.with_session(id, |session, cx| session.record_written(cx, channel, publication));
         }
         let Some(event) = publication.id else { return };
-        let has_pong_receipts = |wire: Wire| wire.has_pongs() && !wire.protocol().has_receipts();
-        if self.wire(id).is_some_and(has_pong_receipts) {
+        if self.wire(id).is_some_and(|it| it.has_pongs() && it.protocol().receipts() != ById) {
             let unpinged = &mut self.receipts.awaited.entry(id).or_default().unpinged;
             self.receipts.due.extend(unpinged.is_empty().then_some(id));
             unpinged.extend((unpinged.len() < UNPINGED_MAX).then_some(event));
@@ -62,6 +62,7 @@ impl<N: Network> Reactor<N> {
             // A client that is behind is pinged once it has caught up, or it would time out.
             let is_free = |stage| stage == Stage::Open && !self.poller.is_blocked(id);
             let wire = self.poller.get(id).filter(|it| is_free(it.stage)).map(|it| it.wire);
+            let wire = wire.filter(|it| it.protocol().receipts() == ByPong);
             if let Some((wire, awaited)) = wire.zip(self.receipts.awaited.get_mut(&id)) {
                 awaited.pinged = std::mem::take(&mut awaited.unpinged);
                 // Unlike a heartbeat, this ping must not overtake.
@@ -73,6 +74,10 @@ impl<N: Network> Reactor<N> {
 
     pub(super) fn take_pong_as_receipt(&mut self, id: SocketId) {
         let Some(Awaited { pinged, unpinged }) = self.receipts.awaited.remove(&id) else { return };
+        if self.wire(id).is_some_and(|it| it.protocol().receipts() == ByNumber) {
+            let rest = Awaited { pinged: unpinged, unpinged: Vec::new() };
+            return self.receipts.awaited.extend((!rest.pinged.is_empty()).then_some((id, rest)));
+        }
         if !unpinged.is_empty() {
             self.receipts.awaited.insert(id, Awaited { pinged: Vec::new(), unpinged });
             self.receipts.due.push(id);
@@ -80,6 +85,18 @@ impl<N: Network> Reactor<N> {
         for events in pinged.chunks(EventId::PER_MESSAGE_MAX) {
             self.acknowledge(id, events.into());
         }
+    }
+
+    pub(super) fn acknowledge_number(&mut self, id: SocketId, number: u64) {
+        let Some(Awaited { pinged, unpinged }) = self.receipts.awaited.get_mut(&id) else { return };
+        let take = |all: &mut Vec<EventId>| {
+            Some(all.remove(all.iter().position(|it| it.number() == number)?))
+        };
+        let Some(event) = take(pinged).or_else(|| take(unpinged)) else { return };
+        if pinged.is_empty() && unpinged.is_empty() {
+            self.receipts.awaited.remove(&id);
+        }
+        self.acknowledge(id, vec![event]);
     }
 
     pub(super) fn acknowledge(&mut self, id: SocketId, events: Vec<EventId>) {

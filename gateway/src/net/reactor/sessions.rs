@@ -58,6 +58,7 @@ impl<N: Network> Reactor<N> {
     /// Has a session give up all that it holds. Returns whether there was one.
     pub(super) fn close_session(&mut self, id: SocketId) -> bool {
         self.receipts.awaited.remove(&id);
+        self.take_held(id);
         let mut effects = Vec::new();
         let closed = self.with_effects(id, &mut effects, Session::handle_close);
         for effect in effects {
@@ -129,7 +130,8 @@ impl<N: Network> Reactor<N> {
                 for (channel, publication) in message.replayed() {
                     self.note_written(id, channel, publication);
                 }
-                let bytes = wire.message(request, message, &self.options.wire);
+                let bytes =
+                    wire.message(request, message, carried.cursor.as_ref(), &self.options.wire);
                 self.send(id, wire, bytes, carried.cursor.take())?
             }
             Effect::Event(post, form) => {
@@ -164,6 +166,8 @@ impl<N: Network> Reactor<N> {
             Effect::Pong if self.handle_pong(id) || !self.options.core.client.wants_pongs() => {}
             Effect::Pong => return Err(Disconnect::bad_request()),
             Effect::Acknowledge(receipt) => self.services.acknowledge(*receipt),
+            Effect::AcknowledgeNumber(number) => self.acknowledge_number(id, number),
+            Effect::Leave => self.close_frame(id, Some((1000, "")), "client"),
             Effect::Finish => self.answer_receipts(id, None),
             Effect::RefusePoll => self.refuse_poll(id),
         }

@@ -32,7 +32,10 @@ impl<N: Network> Reactor<N> {
         let Some(connection) = self.poller.get(id) else { return };
         let expiry = connection.session.deadline(&self.options.core);
         let expiry = expiry.map_or(Tick::NEVER, |moment| self.clock.tick_after(moment));
-        let due = connection.due.min(expiry).min(connection.message_due());
+        let mut due = connection.due.min(expiry).min(connection.message_due());
+        if connection.wire.framing == Framing::Polled {
+            due = due.min(self.switch_due(id).unwrap_or(Tick::NEVER));
+        }
         self.poller.set_timer(id, due.min(self.max_age_due(id)));
     }
 
@@ -55,7 +58,10 @@ impl<N: Network> Reactor<N> {
     }
 
     pub(super) fn max_age_due(&self, id: SocketId) -> Tick {
-        let is_in = |found: &Connection| matches!(found.stage, Stage::Open | Stage::Pinged);
+        let is_in = |found: &Connection| {
+            found.session.phase() == doorbell_core::session::Phase::Open
+                && matches!(found.stage, Stage::Open | Stage::Pinged)
+        };
         let end = self.max_age_dues.get(id.slot() as usize);
         *end.filter(|_| self.poller.get(id).is_some_and(is_in)).unwrap_or(&Tick::NEVER)
     }
@@ -77,12 +83,17 @@ impl<N: Network> Reactor<N> {
         if self.max_age_due(id) <= now {
             return self.dismiss_client(id, "max_age");
         }
+        if self.wire(id).is_some_and(|it| it.framing == Framing::Polled)
+            && self.switch_due(id).is_some_and(|due| due <= now)
+        {
+            self.stop_awaiting_switch(id);
+        }
         let Some(connection) = self.poller.get(id) else { return };
         let deadline = connection.session.deadline(&self.options.core);
         let expired = deadline.is_some_and(|at| at <= self.clock.unix());
         let late = connection.due <= now
             && matches!(connection.stage, Stage::Request | Stage::Greeting | Stage::Pinged);
-        if (expired || late || connection.message_due() <= now) && !connection.is_paused() {
+        if (expired || late || connection.message_due() <= now) && connection.is_read() {
             // What we are waiting for may be in the kernel, behind other sockets' readiness.
             self.read(id);
         }
@@ -98,11 +109,17 @@ impl<N: Network> Reactor<N> {
                 _ => return self.close_frame(id, Some(MESSAGE_TIMEOUT), "message_timeout"),
             }
         }
+        let is_early = connection.due > now;
+        let has_input = connection.partial.as_ref().is_some_and(|it| !it.is_empty());
         match stage {
-            _ if connection.due > now => self.arm_timer(id),
+            _ if is_early => self.arm_timer(id),
+            _ if self.is_visitor(id) => self.end_visit(id),
             Stage::Open if wire.framing == Framing::Poll => return self.answer_poll(id, None),
             Stage::Open => {
-                self.poller.send_urgent(id, wire.heartbeat());
+                match wire.framing {
+                    Framing::Polled => self.queue_at_home(id, wire.heartbeat(), true),
+                    _ => self.poller.send_urgent(id, wire.heartbeat()),
+                }
                 match wire.has_pongs() && wants_pong {
                     true => self.enter(id, Stage::Pinged, pong_timeout),
                     // A peer that is gone is found when the kernel gives up on these bytes.
@@ -113,7 +130,7 @@ impl<N: Network> Reactor<N> {
             _ if paused && stage != Stage::KeptAlive => self.enter(id, stage, grace),
             Stage::Pinged => self.disconnect(id, &Disconnect::no_pong()),
             Stage::Greeting => self.disconnect(id, &Disconnect::stale()),
-            Stage::Request if connection.partial.as_ref().is_some_and(|it| !it.is_empty()) => {
+            Stage::Request if has_input => {
                 let cause = "the request was not complete within limits.handshake_timeout";
                 self.refuse(id, &Refusal::new(StatusCode::REQUEST_TIMEOUT, "timeout", cause));
             }

@@ -1,6 +1,7 @@
 //! Between the API's requests and the core's commands. Nodes pass commands on in the API's form too.
 
 use doorbell_core::json::payload;
+use doorbell_core::rooms::{Except, Room};
 use doorbell_core::{
     Action, Claims, Command, Content, Disconnect, Forward, HistoryRequest, Logout, Payload,
     Publication, UserCommand, clock,
@@ -18,13 +19,23 @@ impl From<api::Command> for Command {
 
 impl From<node::Request> for Command {
     fn from(request: node::Request) -> Self {
+        let forward = |client::EmulationRequest { node, session, data }, is_relay| {
+            Self::Forward(Forward { ticket: node, session, message: data, is_relay }.into())
+        };
         match request.command {
-            Some(request::Command::Api(command)) => command.into(),
+            Some(request::Command::Api(command)) => {
+                let mut command = Self::from(command);
+                if let (Self::User(command), Some(node::Room { name, except })) =
+                    (&mut command, request.room)
+                {
+                    command.room = Some(Room { name, except: Except(except.into()) });
+                }
+                command
+            }
             Some(request::Command::ResyncChannel(channel)) => Self::Resync(channel.into()),
             Some(request::Command::ResyncAll(_)) => Self::ResyncAll,
-            Some(request::Command::Forward(client::EmulationRequest { node, session, data })) => {
-                Self::Forward(Forward { ticket: node, session, message: data }.into())
-            }
+            Some(request::Command::Forward(it)) => forward(it, false),
+            Some(request::Command::Relay(it)) => forward(it, true),
             _ => Self::unknown(),
         }
     }
@@ -40,9 +51,18 @@ impl From<Command> for node::Request {
             Command::Forward(it) => {
                 let (node, session, data) = (it.ticket, it.session, it.message);
                 let request = client::EmulationRequest { node, session, data };
-                return other(request::Command::Forward(request));
+                let kind =
+                    if it.is_relay { request::Command::Relay } else { request::Command::Forward };
+                return other(kind(request));
             }
-            Command::User(command) => write_user_command(*command, &mut out),
+            Command::User(mut command) => {
+                let room = command
+                    .room
+                    .take()
+                    .map(|it| node::Room { name: it.name, except: it.except.0.into() });
+                write_user_command(*command, &mut out);
+                return Self { room, ..other(request::Command::Api(out)) };
+            }
             Command::Presence(channel) | Command::PresenceStats(channel) => {
                 out.presence = Some(api::PresenceRequest { channel: channel.into() }.into())
             }
@@ -98,7 +118,9 @@ macro_rules! for_user {
         }
         let [client, session] =
             [$it.client, $it.session].map(|id| Some(id).filter(|id| !id.is_empty()));
-        Command::User(UserCommand { user: $it.user, client, session, action: $action }.into())
+        Command::User(
+            UserCommand { user: $it.user, client, session, room: None, action: $action }.into(),
+        )
     }};
 }
 

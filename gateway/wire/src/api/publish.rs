@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use doorbell_core::json::{is_default, nullable, payload};
+use doorbell_core::rooms::Except;
 use doorbell_core::{ChannelName, Command, Content, EventId, Payload, Publication, Publish};
 use serde::{Deserialize, Serialize};
 
@@ -32,6 +33,8 @@ pub struct PublishRequest {
     info: Option<api::ClientInfo>,
     /// For each channel, when a node relays a publish to channels with receipts.
     event_ids: Vec<String>,
+    /// When a node relays a publish that some rooms' members are not to get.
+    except_digests: Vec<u64>,
 }
 
 impl PublishRequest {
@@ -46,12 +49,14 @@ impl PublishRequest {
     fn content(self) -> (Content, String) {
         let Self { data, tags, version, skip_history, idempotency_key, version_epoch, .. } = self;
         let (info, is_known_json) = (self.info.map(|info| Box::new(info.into())), true);
+        let (wants_delta, except) = (self.delta, Except(self.except_digests.into()));
         let publication = Publication {
             data,
             info,
             tags,
             version,
-            wants_delta: self.delta,
+            wants_delta,
+            except,
             ..Publication::default()
         };
         let content = Content {
@@ -96,6 +101,8 @@ pub fn encode_for_bus(run: &[Publish]) -> serde_json::Result<Vec<u8>> {
         coalesce_version: u64,
         #[serde(skip_serializing_if = "is_default")]
         event_ids: Vec<String>,
+        #[serde(skip_serializing_if = "<[_]>::is_empty")]
+        except_digests: &'a [u64],
     }
     let with_ids = run.iter().rposition(|publish| publish.id.is_some()).map_or(0, |last| last + 1);
     let content = &run[0].content;
@@ -108,6 +115,7 @@ pub fn encode_for_bus(run: &[Publish]) -> serde_json::Result<Vec<u8>> {
         version_epoch: &content.version_epoch,
         coalesce_key: &content.coalesce_key,
         coalesce_version: content.coalesce_version,
+        except_digests: &content.publication.except.0,
         event_ids: run[..with_ids].iter().map(|publish| EventId::text(publish.id)).collect(),
     })
 }

@@ -57,7 +57,12 @@ pub fn read_emulation(body: &[u8], is_binary: bool) -> Option<Forward> {
         // In JSON the commands are inside a string.
         request.data = serde_json::from_slice::<String>(&request.data).ok()?.into();
     }
-    Some(Forward { ticket: request.node, session: request.session, message: request.data })
+    Some(Forward {
+        ticket: request.node,
+        session: request.session,
+        message: request.data,
+        is_relay: false,
+    })
 }
 
 /// The connect request in a URL, if it has one.

@@ -1,6 +1,6 @@
 //! From an event, or a session's message, to a push.
 
-use doorbell_core::session::{Ending, Form, GapCause, Message};
+use doorbell_core::session::{Ending, Form, Message};
 use doorbell_core::{Disconnect, Event, EventKind, Position, Publication};
 use serde::Serialize;
 
@@ -44,13 +44,7 @@ pub fn of(message: Message, names_user: bool, encoding: Encoding) -> Option<Push
         }
         Message::Refreshed(ttl) => (String::new(), Body::Refresh(replies::expiry(ttl))),
         Message::Resync(cause) => {
-            let reason = match cause {
-                GapCause::History => "history",
-                GapCause::Broker => "bus",
-                GapCause::Overload => "overload",
-                GapCause::SessionCheck => "session",
-            };
-            (String::new(), Body::Resync(client::Resync { reason: reason.into() }))
+            (String::new(), Body::Resync(client::Resync { reason: cause.reason().into() }))
         }
         _ => return None,
     };

@@ -40,7 +40,7 @@ pub fn of(message: Message, has_frame_pings: bool, encoding: Encoding) -> Option
         }),
         Message::RpcResult(data) => Body::Rpc(client::RpcResult { data }),
         Message::Error(error) => Body::Error(error.into()),
-        Message::Replayed(_) | Message::Resync(_) => return None,
+        Message::Replayed(_) | Message::Resync(_) | Message::Verbatim(_) => return None,
     })
 }
 

@@ -54,6 +54,7 @@ impl Protocol for Sdk {
         Profile {
             is_inbox: false,
             always_recovers: false,
+            has_rooms: false,
             on_gap: GapPolicy::Resubscribe,
             cursor: CursorUse::Never,
             has_session_id: !framing.is_websocket(),
@@ -123,7 +124,7 @@ impl Protocol for Sdk {
         self.write(None, Body::Push(push), pushes::size_of_event(event))
     }
 
-    fn encode_disconnect(&self, disconnect: &Disconnect) -> Option<Vec<u8>> {
+    fn encode_disconnect(&self, disconnect: &Disconnect, _: Phase) -> Option<Vec<u8>> {
         self.write(None, Body::Push(pushes::of_disconnect(disconnect)), 0)
     }
 

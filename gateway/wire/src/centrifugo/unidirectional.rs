@@ -17,6 +17,7 @@ impl Protocol for Unidirectional {
         Profile {
             is_inbox: false,
             always_recovers: false,
+            has_rooms: false,
             on_gap: GapPolicy::ResubscribeOrResync,
             cursor: CursorUse::Never,
             has_session_id: true,
@@ -63,7 +64,7 @@ impl Protocol for Unidirectional {
         )
     }
 
-    fn encode_disconnect(&self, disconnect: &Disconnect) -> Option<Vec<u8>> {
+    fn encode_disconnect(&self, disconnect: &Disconnect, _: Phase) -> Option<Vec<u8>> {
         pushes::to_json(&pushes::of_disconnect(disconnect), 0)
     }
 

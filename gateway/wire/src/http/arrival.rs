@@ -19,6 +19,8 @@ pub struct Arrival {
     pub message: Option<Vec<u8>>,
     /// The page that may read the response, where it is not a WebSocket's.
     pub origin: Option<HeaderValue>,
+    /// The address of the polled session whose client wants to switch to this WebSocket.
+    pub switches_from: Option<String>,
     /// The hops that proxies report, the nearest last.
     forwarded: Vec<Hop>,
 }
@@ -27,7 +29,7 @@ pub struct Arrival {
 type Hop = Option<IpAddr>;
 
 impl Arrival {
-    pub(super) fn new(head: Head, wire: Wire, response: Vec<u8>) -> Result<Self, Refusal> {
+    pub(crate) fn new(head: Head, wire: Wire, response: Vec<u8>) -> Result<Self, Refusal> {
         let Head { request, origin, options } = head;
         let has_journal = options.core.journal.size > 0;
         let needs_address = has_journal || options.core.limits.address_connection_limit > 0;
@@ -49,7 +51,15 @@ impl Arrival {
             Details { user_agent: shortened(&named).into(), ..Details::default() }.into()
         });
 
-        let mut arrival = Self { response, wire, opening, message: None, origin: None, forwarded };
+        let mut arrival = Self {
+            response,
+            wire,
+            opening,
+            message: None,
+            origin: None,
+            switches_from: None,
+            forwarded,
+        };
         wire.protocol().open(head, &mut arrival)?;
         Ok(arrival)
     }

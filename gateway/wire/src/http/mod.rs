@@ -6,15 +6,17 @@ mod origin;
 mod plain;
 mod refusal;
 mod route;
-mod stream;
-mod websocket;
+pub(crate) mod stream;
+pub(crate) mod websocket;
 
 use std::borrow::Cow;
 
 pub use arrival::Arrival;
 pub use origin::{Origin, Origins};
+pub(crate) use plain::keeps_alive;
 pub use plain::{Finished, Unfinished, may_hold_head, response_pieces};
 pub use refusal::Refusal;
+pub(crate) use route::Routed;
 pub use route::{Route, route};
 pub use stream::{BINARY, allow_origin, poll_response, receipts_response};
 

@@ -34,7 +34,7 @@ pub enum Finished {
 }
 
 impl Unfinished {
-    pub(super) fn for_router(request: &Request, target: &str, options: &Options) -> Routed {
+    pub(crate) fn for_router(request: &Request, target: &str, options: &Options) -> Routed {
         let start = http::Request::builder().method(request.method()).uri(target);
         let head = request.headers().fold(start, |head, (name, value)| head.header(name, value));
         let head = head.body(()).map_err(Refusal::bad_request)?;
@@ -45,7 +45,7 @@ impl Unfinished {
             Caller::Backend | Caller::Signer => options.core.limits.request_body_size,
             Caller::Stranger => options.core.limits.request_body_size.min(KEYLESS_BODY_BYTES_MAX),
         };
-        let keep_alive = request.minor_version() > 0 && !request.has_token("connection", "close");
+        let keep_alive = keeps_alive(request);
         let has_key = caller == Caller::Backend;
         Self::route(request, Purpose::Router { head, keep_alive }, has_key, limit)
     }
@@ -94,6 +94,10 @@ impl Unfinished {
             }
         }
     }
+}
+
+pub fn keeps_alive(request: &Request) -> bool {
+    request.minor_version() > 0 && !request.has_token("connection", "close")
 }
 
 /// Whether `bytes` hold the blank line that ends a head. Asking this of each new piece, rather than

@@ -21,12 +21,22 @@ pub struct Refusal {
     origin: Option<HeaderValue>,
     /// It answers a request for server-sent events.
     is_for_events: bool,
+    /// What the client is sent in place of the cause, where its protocol has an error of its own.
+    json: Option<Box<str>>,
 }
 
 impl Refusal {
     pub fn new(status: StatusCode, reason: &'static str, cause: impl ToString) -> Self {
         let cause = cause.to_string();
-        Self { status, reason, cause, allowed_methods: "GET", origin: None, is_for_events: false }
+        Self {
+            status,
+            reason,
+            cause,
+            allowed_methods: "GET",
+            origin: None,
+            is_for_events: false,
+            json: None,
+        }
     }
 
     pub fn bad_request(cause: impl ToString) -> Self {
@@ -55,6 +65,10 @@ impl Refusal {
         Self { is_for_events: framing == Framing::Sse, ..self }
     }
 
+    pub fn in_json(self, json: String) -> Self {
+        Self { json: Some(json.into()), ..self }
+    }
+
     pub fn head_too_large(cause: impl ToString) -> Self {
         Self::new(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, "header_size", cause)
     }
@@ -77,6 +91,9 @@ impl Refusal {
         let cause = &self.cause;
         let (status, kind, body) = match is_temporary && self.is_for_events {
             true => (StatusCode::OK, EVENTS, format!(": {cause}\nretry: {wait_ms}\n\n")),
+            false if let Some(json) = &self.json => {
+                (self.status, "application/json", json.to_string())
+            }
             false => (self.status, "text/plain; charset=utf-8", format!("{cause}\n")),
         };
         let response = Response::builder()

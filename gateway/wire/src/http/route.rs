@@ -5,7 +5,7 @@ use http::StatusCode;
 use ws_codec::{Request, RequestError};
 
 use super::{Arrival, Head, Origin, Refusal, Unfinished, stream, websocket};
-use crate::{Endpoint, Options};
+use crate::{Endpoint, Options, socketio};
 
 #[expect(clippy::large_enum_variant, reason = "a box would be an allocation for every client")]
 pub enum Route {
@@ -13,11 +13,13 @@ pub enum Route {
     Client(Arrival),
     /// A request whose body is to be read, and which is then a client or the router's.
     Unfinished(Box<Unfinished>),
+    /// A request for the next packets of a polled session.
+    Poll(socketio::Poll),
     /// A request that is fully answered by this.
     Answered(Bytes),
 }
 
-pub(super) type Routed = Result<Route, Refusal>;
+pub type Routed = Result<Route, Refusal>;
 
 /// Reads the head at the start of `input`. Returns its length and route, or `None` if it is not
 /// all there yet.
@@ -46,6 +48,11 @@ fn choose(request: &Request, options: &Options) -> Routed {
     let path = target.split_once('?').map_or(target, |(path, _)| path);
 
     let Some(endpoint) = Endpoint::find(request, path, &options.endpoints) else {
+        if socketio::has_path(path, &options.endpoints) {
+            let head = Head { request, origin: check_origin(request, options)?, options };
+            return socketio::route(head, target)
+                .map_err(|it| it.readable_by(request.header("origin")));
+        }
         // Of the router's paths, only this one is called by pages.
         if path == options.endpoints.emulation.handler_prefix && options.endpoints.has_emulation() {
             check_origin(request, options)?;

@@ -51,19 +51,19 @@ pub fn poll_response(messages: Vec<Bytes>, cursor: &str, page: Option<&HeaderVal
 
 /// The response to a request that brought receipts. `failure` is why they were not taken.
 pub fn receipts_response(failure: Option<&Disconnect>, page: Option<&HeaderValue>) -> Bytes {
-    let Some(Disconnect { code, reason }) = failure else {
+    let Some(failure) = failure else {
         let mut response = Response::new(());
         *response.status_mut() = StatusCode::NO_CONTENT;
         allow_origin(response.headers_mut(), page);
         return encode_head(&response, None, false).into();
     };
-    let is_verdict = matches!(code, 3500..4000 | 4500..) || *code == Disconnect::expired().code;
+    let is_verdict = failure.is_final() || failure.code == Disconnect::expired().code;
     let status =
         if is_verdict { StatusCode::UNAUTHORIZED } else { StatusCode::SERVICE_UNAVAILABLE };
-    Refusal::new(status, "receipts", reason).readable_by(page).encode()
+    Refusal::new(status, "receipts", &failure.reason).readable_by(page).encode()
 }
 
-pub(super) fn preflight(request: &Request, methods: &'static str) -> Bytes {
+pub fn preflight(request: &Request, methods: &'static str) -> Bytes {
     let value = |name| request.header(name).and_then(|value| HeaderValue::try_from(value).ok());
     let mut response = Response::new(());
     *response.status_mut() = StatusCode::NO_CONTENT;
@@ -86,7 +86,12 @@ pub fn allow_origin(headers: &mut HeaderMap, origin: Option<&HeaderValue>) {
 }
 
 fn head(media_type: &'static str, origin: Option<&HeaderValue>, length: Option<usize>) -> Vec<u8> {
-    let mut response = Response::new(());
+    encode_head(&uncached(media_type, origin, ()), length, false)
+}
+
+/// A response that no cache may keep, and no proxy hold back.
+pub fn uncached<B>(media_type: &'static str, origin: Option<&HeaderValue>, body: B) -> Response<B> {
+    let mut response = Response::new(body);
     for (name, value) in [
         ("content-type", media_type),
         ("x-content-type-options", "nosniff"),
@@ -98,7 +103,7 @@ fn head(media_type: &'static str, origin: Option<&HeaderValue>, length: Option<u
         response.headers_mut().insert(name, HeaderValue::from_static(value));
     }
     allow_origin(response.headers_mut(), origin);
-    encode_head(&response, length, false)
+    response
 }
 
 pub const BINARY: &str = "application/octet-stream";

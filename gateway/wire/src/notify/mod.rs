@@ -2,11 +2,11 @@
 //!
 //! Its messages have the shape of Centrifugo's pushes. A client can send a token, and receipts.
 
-mod opening;
+pub(crate) mod opening;
 
 use doorbell_core::options::KIB;
 use doorbell_core::session::{
-    CursorUse, Form, GapPolicy, Message, Profile, Request, RequestId, Requests,
+    CursorUse, Form, GapPolicy, Message, Phase, Profile, Request, RequestId, Requests,
 };
 use doorbell_core::{Disconnect, Event, EventId, json};
 use serde::{Deserialize, Serialize};
@@ -15,7 +15,7 @@ use crate::centrifugo::{Encoding, Unidirectional, pushes};
 use crate::http::{Arrival, Head, Refusal};
 use crate::options::WebSocket;
 use crate::schema::api;
-use crate::{Endpoint, Format, Framing, Protocol};
+use crate::{Endpoint, Format, Framing, Protocol, Receipts};
 
 pub struct Notify;
 
@@ -68,8 +68,8 @@ impl Protocol for Notify {
         Ok(())
     }
 
-    fn has_receipts(&self) -> bool {
-        true
+    fn receipts(&self) -> Receipts {
+        Receipts::ById
     }
 
     fn read_receipt(&self, message: &[u8]) -> Option<Vec<EventId>> {
@@ -109,8 +109,8 @@ impl Protocol for Notify {
         })
     }
 
-    fn encode_disconnect(&self, disconnect: &Disconnect) -> Option<Vec<u8>> {
-        Unidirectional.encode_disconnect(disconnect)
+    fn encode_disconnect(&self, disconnect: &Disconnect, phase: Phase) -> Option<Vec<u8>> {
+        Unidirectional.encode_disconnect(disconnect, phase)
     }
 
     fn ends_websocket_with(&self, _: &WebSocket) -> (bool, bool) {

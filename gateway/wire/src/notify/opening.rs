@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use doorbell_core::session::{Opening, Resume, SignIn};
+use doorbell_core::session::{ConnectRequest, Details, Opening, Resume, SignIn};
 use doorbell_core::{Cursor, GivenPosition, headers};
 use ws_codec::Request;
 
@@ -10,7 +10,8 @@ use crate::centrifugo::connect_parameter;
 use crate::http::{Arrival, Head, Origin, Refusal, parameter};
 use crate::{Framing, Options};
 
-pub fn read(Head { request, origin, options }: Head, arrival: &mut Arrival) -> Result<(), Refusal> {
+pub fn read(head: Head, arrival: &mut Arrival) -> Result<(), Refusal> {
+    let Head { request, options, .. } = head;
     let (core, framing) = (&options.core, arrival.wire.framing);
     if framing == Framing::Poll && core.required_retention(&core.personal_channel("")).is_err() {
         return Err(Refusal::poll_needs_history());
@@ -22,14 +23,12 @@ pub fn read(Head { request, origin, options }: Head, arrival: &mut Arrival) -> R
     }
     details.cursor = cursor(request, framing)?;
 
-    let has_backend = core.connect_proxy().is_some() || details.headers.has_cookies_to_check(core);
+    let has_backend = has_backend(core, details);
     let by_message = parameter(request, "auth").is_some_and(|auth| auth == "message");
     if by_message {
         connect.token.clear();
-    } else if let Some(token) = parameter(request, "token").or_else(|| bearer(request)) {
-        connect.token = token.into();
-    } else if let Some(token) = cookie(request, options).filter(|_| origin == Origin::Trusted) {
-        (connect.token, connect.backend_overrules_token) = (token.into(), has_backend);
+    } else {
+        read_token(head, has_backend, &mut connect);
     }
     *sign_in = match !by_message && (has_backend || !connect.token.is_empty()) {
         true => SignIn::Now,
@@ -38,6 +37,24 @@ pub fn read(Head { request, origin, options }: Head, arrival: &mut Arrival) -> R
     };
     details.request = Some(connect);
     Ok(())
+}
+
+/// Whether there is a backend that could say who the client is.
+pub fn has_backend(options: &doorbell_core::options::Options, details: &Details) -> bool {
+    options.connect_proxy().is_some() || details.headers.has_cookies_to_check(options)
+}
+
+/// Takes the token of the query, of the `Authorization` header or of the cookie, if there is one.
+pub fn read_token(
+    Head { request, origin, options }: Head,
+    has_backend: bool,
+    connect: &mut ConnectRequest,
+) {
+    if let Some(token) = parameter(request, "token").or_else(|| bearer(request)) {
+        connect.token = token.into();
+    } else if let Some(token) = cookie(request, options).filter(|_| origin == Origin::Trusted) {
+        (connect.token, connect.backend_overrules_token) = (token.into(), has_backend);
+    }
 }
 
 fn bearer<'a>(request: &Request<'a>) -> Option<Cow<'a, str>> {
