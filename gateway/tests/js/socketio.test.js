@@ -46,6 +46,7 @@ test("no event is lost, repeated or reordered across a switch or an upgrade", as
   );
 
   console.log("upgrade");
+  /** @type {number[]} */
   const sent = [];
   while (!clients.every(({ heard }) => heard.some(([name]) => name === "upgraded"))) {
     emitter.to("stream").emit("n", sent.length);
