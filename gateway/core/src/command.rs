@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::options::Options;
-use crate::rooms::Room;
+use crate::rooms::{EVERYONE, Room};
 use crate::{
     CHANNEL_BYTES_MAX, ChannelName, Claims, Content, Disconnect, Error, GivenPosition, Glob,
     HistoryRequest, Payload, Revocation,
@@ -131,6 +131,9 @@ impl Command {
                 let cause =
                     "the pattern has a bracket or a brace that is not closed, or is too long";
                 return Err(Error::invalid(cause));
+            }
+            Self::Resync(channel) if channel == EVERYONE => {
+                return Err(Error::invalid("the channel's name is reserved"));
             }
             Self::Resync(channel) => _ = options.checked_namespace(channel)?,
             Self::RemoveHistory(channel) => _ = options.required_retention(channel)?,

@@ -73,6 +73,8 @@ pub struct Content {
     pub coalesce_version: u64,
     /// On a bus, the id for each channel, as the node that took the publish has given them.
     pub relayed_ids: Vec<String>,
+    /// It may go to [`EVERYONE`]. The name alone is not enough, since it could be a user's text.
+    pub is_for_everyone: bool,
 }
 
 /// A publication that has been checked against the options of the one channel that it is for.
@@ -146,6 +148,9 @@ impl Publish {
     pub fn new(channel: &str, content: &Arc<Content>, options: &Options) -> Result<Self, Error> {
         let namespace = options.checked_namespace(channel)?;
         content.flaw.as_ref().map_or(Ok(()), |flaw| Err(Error::invalid(flaw)))?;
+        if channel == EVERYONE && !content.is_for_everyone {
+            return Err(Error::invalid("the channel's name is reserved"));
+        }
         options.check_payload(namespace, content)?;
         let keys = [&content.idempotency_key, &content.version_epoch, &content.coalesce_key];
         if keys.iter().any(|key| key.len() > KEY_BYTES_MAX) {

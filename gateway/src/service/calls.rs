@@ -1,6 +1,7 @@
 //! What sessions ask for, done wherever that costs least: at once, on a worker, or on the control
 //! plane.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use doorbell_core::session::{Call, CallResult, Message, PositionRead, Progress, Services};
@@ -37,6 +38,10 @@ impl Services for SessionCalls {
 
     fn forward(&self, message: Forward, bounce: Option<Forward>) {
         self.executor.forwarder.forward(message, bounce);
+    }
+
+    fn other_nodes(&self) -> Arc<BTreeSet<String>> {
+        self.executor.forwarder.others.get()
     }
 
     fn acknowledge(&self, receipt: Receipt) {

@@ -1,15 +1,18 @@
 //! Messages from a reactor's socket to another socket, on this node or on any other.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use doorbell_cluster::Peers;
 use doorbell_core::limit::{Charge, ITEM_BYTES, Ledger};
+use doorbell_core::options::Current;
 use doorbell_core::session::Shared;
 use doorbell_core::{Forward, throttled};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio::time::timeout;
 
 pub struct Forwarder {
     shared: Arc<Shared>,
@@ -18,6 +21,8 @@ pub struct Forwarder {
     waiting: Mutex<BTreeMap<String, Vec<Waiting>>>,
     ledger: Arc<Ledger>,
     arrived: Notify,
+    /// The other nodes that are in reach.
+    pub others: Current<BTreeSet<String>>,
 }
 
 struct Waiting {
@@ -29,7 +34,7 @@ struct Waiting {
 impl Forwarder {
     pub(super) fn new(shared: Arc<Shared>, peers: Arc<dyn Peers>) -> Self {
         let (waiting, ledger, arrived) = Default::default();
-        Self { shared, peers, waiting, ledger, arrived }
+        Self { shared, peers, waiting, ledger, arrived, others: Current::new(Arc::default()) }
     }
 
     /// It never blocks. If `message` cannot be sent, `bounce` is delivered on this node.
@@ -56,14 +61,15 @@ impl Forwarder {
     /// Sends what is for other nodes, for ever. One session's messages go one after the other.
     pub async fn run(&self) {
         let send = async |all: Vec<Waiting>| {
-            let mut has_failed = false;
+            let mut has_failed = !self.others.get().contains(all[0].message.node());
             for Waiting { message, bounce, .. } in all {
                 has_failed = has_failed || self.peers.forward(message).await.is_err();
                 self.bounce(bounce.filter(|_| has_failed));
             }
         };
         loop {
-            self.arrived.notified().await;
+            let _ = timeout(ROSTER_CHECK_INTERVAL, self.arrived.notified()).await;
+            self.others.set(self.peers.others().into());
             let waiting = std::mem::take(&mut *self.waiting.lock());
             join_all(waiting.into_values().map(send)).await;
         }
@@ -82,4 +88,5 @@ pub(super) fn deliver(shared: &Shared, forward: &Forward) -> bool {
     true
 }
 
+const ROSTER_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 const WAITING_BYTES_MAX: usize = 32 << 20;

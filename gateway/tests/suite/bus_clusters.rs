@@ -72,7 +72,10 @@ fn caller_that_turns_to_another_node_does_not_overtake_itself_on_a_slow_route() 
 #[ignore = "needs redis-server; run scripts/test"]
 fn caller_that_turns_to_another_node_does_not_overtake_itself_on_redis_cluster() {
     let redis = RedisCluster::start();
-    let on = |server: &Broker| node(&json!({"bus.redis.cluster_address": [server.address]}));
+    // The client answers no ping while the test publishes.
+    let on = |server: &Broker| {
+        node(&json!({"bus.redis.cluster_address": [server.address], "client.ping_interval": "10m"}))
+    };
     let nodes = redis.servers.each_ref().map(on);
     nodes.iter().for_each(|node| wait_until_met(node, 3));
     let mut ann = member(&nodes[2], "ann", "plain:a");

@@ -38,8 +38,10 @@ pub struct Greeting {
     device: Option<Box<Details>>,
     /// A poll that goes on from its cursor is not a new connection, as its client sees it.
     is_continued_poll: bool,
-    /// What the client calls its earlier session, if that had just the channels that this one has.
+    /// What the client calls its earlier session.
     earlier: Option<String>,
+    /// Its earlier session had other channels.
+    has_other_channels: bool,
 }
 
 impl Session {
@@ -96,13 +98,14 @@ impl Session {
         self.check_revocation(cx, &claims, authority == Authority::Token)?;
 
         let is_continued_poll = has_whole_cursor && cx.profile.cursor == CursorUse::BetweenPolls;
-        let earlier = earlier.filter(|_| has_whole_cursor);
+        let has_other_channels = earlier.is_some() && !has_whole_cursor;
         let greeting = Greeting {
             user: claims.user.into(),
             data: claims.data,
             device,
             is_continued_poll,
             earlier,
+            has_other_channels,
         };
         let admission = Admission { subscriptions, greeting };
         if automatic.is_none() || !client.subscribe_to_user_personal_channel.single_connection {
@@ -133,7 +136,8 @@ impl Session {
         cx.shared.online.greet(&greeting.user);
         let (client, ids, as_events) =
             (&cx.options.client, &cx.shared.ids, cx.profile.always_recovers);
-        let has_gap = subscriptions.iter().any(|(_, made)| made.recovery == Recovery::Failed);
+        let has_gap = greeting.has_other_channels
+            || subscriptions.iter().any(|(_, made)| made.recovery == Recovery::Failed);
         let mut cursor = self.cursor_before(cx, &subscriptions);
         let missed = if as_events { take_missed(&mut subscriptions) } else { Vec::new() };
         if !greeting.is_continued_poll {

@@ -12,6 +12,8 @@ use crate::{
     Claims, Disconnect, Error, Event, Fault, Forward, HistoryRequest, Page, Payload, Publish,
     Query, Receipt, Retention, TokenError, UserCommand,
 };
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
 /// Carries out the calls of sessions. No method may block.
 pub trait Services: Send + Sync {
@@ -27,6 +29,9 @@ pub trait Services: Send + Sync {
     /// Takes a message to a connection of any node, behind those that were given before it. If it
     /// cannot be sent, `bounce` is delivered instead, which is for a connection of this node.
     fn forward(&self, message: Forward, bounce: Option<Forward>);
+
+    /// The ids of the other nodes that were in reach a moment ago.
+    fn other_nodes(&self) -> Arc<BTreeSet<String>>;
 }
 
 /// How far a call has come.

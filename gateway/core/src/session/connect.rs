@@ -64,7 +64,14 @@ impl Session {
 
     pub(super) fn connect(&mut self, cx: &mut Context, mut request: Box<ConnectRequest>) -> Flow {
         if self.phase != Phase::New {
-            return Err(Disconnect::bad_request().into());
+            // Socket.IO's client does this when its token comes late. It must be left free to come back.
+            let is_excused = cx.profile.has_rooms;
+            return Err(if is_excused {
+                Disconnect::reconnect()
+            } else {
+                Disconnect::bad_request()
+            }
+            .into());
         }
         self.phase = Phase::SigningIn;
         // The HTTP request may have had a token, for a client that connects by a message without one.

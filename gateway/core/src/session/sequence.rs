@@ -309,6 +309,10 @@ impl Context<'_> {
             103 => Disconnect::permission_denied(),
             109 | 110 => Disconnect::expired(),
             111 => Disconnect::too_many_requests(),
+            // The backend's own refusal.
+            400.. if self.profile.has_rooms && !error.temporary => {
+                Disconnect { reason: error.message.clone(), ..Disconnect::permission_denied() }
+            }
             _ => Disconnect::internal_error(),
         }
     }

@@ -132,6 +132,12 @@ impl Session {
         self.records().filter(|found| found.has(Flags::LISTENING))
     }
 
+    /// Its places on the rosters of large channels.
+    pub fn roster_slots(&self) -> impl Iterator<Item = (ChannelId, u32)> {
+        self.subscriptions()
+            .filter_map(|it| Some((it.channel(), it.membership.roster_slot?.index())))
+    }
+
     /// Every channel that the session is in, listening or not. The user's own comes first.
     pub(super) fn records(&self) -> impl Iterator<Item = Subscription> {
         let others =

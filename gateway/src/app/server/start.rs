@@ -60,8 +60,7 @@ impl Server {
         tokio::spawn(cluster.memory.clone().sweep());
         tokio::spawn(cluster.coalescer.clone().keep_releasing());
         tokio::spawn(this_node.clone().tend_revocations());
-        let executor = ingress.executor.clone();
-        tokio::spawn(async move { executor.forwarder.run().await });
+
         consumers.listen(ingress, predecessor.is_none() && cluster.link.is_none()).await;
 
         let (public, private) = routes::public_and_internal(&gateway);
@@ -92,6 +91,9 @@ impl Server {
         };
         process.reporter_task =
             Some(tokio::spawn(ingress.executor.reporter.clone().run()).abort_handle());
+        // Even with Socket.IO turned off, an upgrade may have brought some of its clients.
+        let executor = ingress.executor.clone();
+        tokio::spawn(async move { executor.forwarder.run().await });
         process.reactors.each(Live::serve).await;
 
         let (mut ports, (retired, retirement)) = (JoinSet::new(), watch::channel(None));

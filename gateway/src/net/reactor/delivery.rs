@@ -31,6 +31,10 @@ impl<N: Network> Reactor<N> {
         if event.channel == ChannelId::UNJOINED && !wire.profile().has_rooms {
             return;
         }
+        if matches!(event.body, Body::Command(_)) && wire.profile().has_rooms {
+            self.catch_up_with_fanouts(id);
+            return self.drive(id, |session, cx| session.handle_post(cx, event));
+        }
         // A cursor is made from the whole session, which the fast path does not look at.
         let (wire, is_fast) = (*wire, !wire.needs_cursor(event));
         match if is_fast { session.accept(event) } else { Verdict::Consider } {

@@ -34,6 +34,8 @@ struct Walk {
     round: usize,
     round_bytes: usize,
     next_slot: u32,
+    /// Slots whose members have been given events out of turn, and how many from the first.
+    ahead: HashMap<u32, usize>,
     /// Present if the round may go as one piece. It has that piece for each wire that has had it.
     joined: Option<Vec<(Wire, Option<Bytes>)>>,
 }
@@ -97,6 +99,22 @@ impl<N: Network> Reactor<N> {
         }
     }
 
+    /// Gives one member all that is on its way to it. Whether an event leaves a client out depends
+    /// on all its rooms, so a command that may change those must come after the earlier events.
+    pub(super) fn catch_up_with_fanouts(&mut self, id: SocketId) {
+        let Some(connection) = self.poller.get(id).filter(|_| self.has_fanouts()) else { return };
+        let mut owed = Vec::new();
+        for (channel, slot) in
+            connection.session.roster_slots().chain([(ChannelId::UNJOINED, id.slot())])
+        {
+            if let Some(walk) = self.fanouts.walks.get_mut(&channel) {
+                owed.extend(walk.owed(slot).cloned());
+                walk.ahead.insert(slot, walk.events.len());
+            }
+        }
+        owed.iter().for_each(|post| self.deliver(id, post));
+    }
+
     pub(super) fn has_fanouts(&self) -> bool {
         !self.fanouts.turns.is_empty()
     }
@@ -132,18 +150,20 @@ impl<N: Network> Reactor<N> {
                 return written;
             }
 
+            let given = walk.given_out_of_turn(walk.next_slot);
             walk.next_slot += 1;
             budget.time = budget.time.saturating_sub(SLOT_COST);
             let Some(id) = member else { continue };
             if overdue {
-                if walk.round().fold(false, |missed, post| self.skip(id, post) | missed) {
+                if walk.round().skip(given).fold(false, |missed, post| self.skip(id, post) | missed)
+                {
                     self.metrics.fanout_abandoned.inc();
                     self.restart_resync();
                 }
                 continue;
             }
-            if self.deliver_joined(id, walk).is_none() {
-                walk.round().for_each(|post| self.deliver(id, post));
+            if given > 0 || self.deliver_joined(id, walk).is_none() {
+                walk.round().skip(given).for_each(|post| self.deliver(id, post));
             }
             budget.time = budget.time.saturating_sub(WRITE_COST + walk.round_bytes);
             if governed {
@@ -155,6 +175,10 @@ impl<N: Network> Reactor<N> {
         for (_, event) in walk.events.drain(..walk.round) {
             self.metrics.delivery_delay_seconds.observe(event.age(now).as_secs_f64());
         }
+        walk.ahead.retain(|_, given| {
+            *given = given.saturating_sub(walk.round);
+            *given > 0
+        });
         walk.next_slot = 0;
         written
     }
@@ -204,12 +228,19 @@ impl<N: Network> Reactor<N> {
 impl UnderWay for Fanouts {
     fn owed(&self, channel: ChannelId, slot: RosterSlot) -> Vec<Arc<Post>> {
         let Some(walk) = self.walks.get(&channel) else { return Vec::new() };
-        let given = if slot.index() < walk.next_slot { walk.round } else { 0 };
-        walk.events.range(given..).map(|(_, event)| event.clone()).collect()
+        walk.owed(slot.index()).cloned().collect()
     }
 }
 
 impl Walk {
+    fn owed(&self, slot: u32) -> impl Iterator<Item = &Arc<Post>> {
+        let given = if slot < self.next_slot { self.round } else { 0 };
+        self.events.range(given.max(self.given_out_of_turn(slot))..).map(|(_, event)| event)
+    }
+
+    fn given_out_of_turn(&self, slot: u32) -> usize {
+        if self.ahead.is_empty() { 0 } else { self.ahead.get(&slot).copied().unwrap_or(0) }
+    }
     /// An event that `is_noted` is looked at for each member, and so is not joined with others.
     fn plan_round(&mut self, is_noted: impl Fn(&Event) -> bool) {
         (self.round, self.round_bytes) = (0, 0);

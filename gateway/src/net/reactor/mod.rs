@@ -181,6 +181,9 @@ impl<N: Network> Reactor<N> {
             // Timers come after reads, so that an answer that has arrived beats its deadline.
             self.fire_timers();
             self.sweep(passed);
+            if !passed.is_zero() {
+                self.notice_lost_nodes();
+            }
         }
         // For what the requests that were just read have published.
         self.read_mail();

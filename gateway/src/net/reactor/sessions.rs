@@ -5,7 +5,7 @@ use std::mem;
 use doorbell_core::limit::Budget;
 use doorbell_core::session::{CallResult, Charges, Context, Effect, Progress, Session, Status};
 use doorbell_core::{Cursor, Disconnect};
-use doorbell_wire::Wire;
+use doorbell_wire::{Format, Wire};
 use futures_util::FutureExt;
 use poller::{Network, SocketId};
 
@@ -164,6 +164,8 @@ impl<N: Network> Reactor<N> {
                 self.enter(id, Stage::Open, interval.mul_f64(0.5 + fastrand::f64() / 2.0));
             }
             Effect::Pong if self.handle_pong(id) || !self.options.core.client.wants_pongs() => {}
+            // Its clients are pinged again while they are paused.
+            Effect::Pong if wire.format == Format::SocketIo => {}
             Effect::Pong => return Err(Disconnect::bad_request()),
             Effect::Acknowledge(receipt) => self.services.acknowledge(*receipt),
             Effect::AcknowledgeNumber(number) => self.acknowledge_number(id, number),

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use doorbell_core::Disconnect;
-use doorbell_wire::Framing;
 use doorbell_wire::http::Refusal;
+use doorbell_wire::{Format, Framing, Wire};
 use http::StatusCode;
 use poller::{Network, SocketId, Tick};
 
@@ -78,6 +78,13 @@ impl<N: Network> Reactor<N> {
         true
     }
 
+    fn send_heartbeat(&mut self, id: SocketId, wire: Wire) {
+        match wire.framing {
+            Framing::Polled => self.queue_at_home(id, wire.heartbeat(), true),
+            _ => self.poller.send_urgent(id, wire.heartbeat()),
+        }
+    }
+
     fn handle_timer(&mut self, id: SocketId) {
         let now = self.now();
         if self.max_age_due(id) <= now {
@@ -116,15 +123,17 @@ impl<N: Network> Reactor<N> {
             _ if self.is_visitor(id) => self.end_visit(id),
             Stage::Open if wire.framing == Framing::Poll => return self.answer_poll(id, None),
             Stage::Open => {
-                match wire.framing {
-                    Framing::Polled => self.queue_at_home(id, wire.heartbeat(), true),
-                    _ => self.poller.send_urgent(id, wire.heartbeat()),
-                }
+                self.send_heartbeat(id, wire);
                 match wire.has_pongs() && wants_pong {
                     true => self.enter(id, Stage::Pinged, pong_timeout),
                     // A peer that is gone is found when the kernel gives up on these bytes.
                     false => self.enter(id, Stage::Open, self.options.core.client.ping_interval),
                 }
+            }
+            // Its client gives up unless it is pinged, though its last pong is still unread.
+            Stage::Pinged if paused && wire.format == Format::SocketIo => {
+                self.send_heartbeat(id, wire);
+                self.enter(id, stage, grace);
             }
             // A paused socket is not read, so its client cannot be blamed for silence.
             _ if paused && stage != Stage::KeptAlive => self.enter(id, stage, grace),

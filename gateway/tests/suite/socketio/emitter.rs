@@ -61,6 +61,32 @@ fn an_upgrade_loses_nothing_a_bad_message_is_passed_and_a_cut_link_is_a_gap() {
     node.wait_for_metric("doorbell_consumer_gaps_total", 1);
 }
 
+#[test]
+#[ignore = "needs redis-server; run scripts/test"]
+fn one_node_without_redis_is_no_gap() {
+    let redis = store(BrokerKind::Redis);
+    let start = |address| {
+        let mut keys = settings(engine_at(BrokerKind::Redis, redis.address));
+        keys["socketio.redis.address"] = json!([address]);
+        let node = crate::engine::node(&keys);
+        node.process.wait_for_log("consuming");
+        node
+    };
+    let link = Proxy::to(redis.address);
+    let (_leader, other) = (start(redis.address), start(link.address));
+    let mut ann = sign_in(&other, "ann", &["plain:a"]);
+    link.freeze();
+    emit(&redis, "plain:a", 0..1);
+    other.wait_for_metric("doorbell_consumer_failures_total", 1);
+    link.cut();
+    link.thaw();
+    let subscriptions = || redis.redis_cli("CLIENT LIST").matches("psub=3").count();
+    eventually("the node has subscribed again", || subscriptions() == 2);
+    emit(&redis, "plain:a", 1..50);
+    (0..50).for_each(|n| assert_contains(&ann.text(), &format!(r#"["n",{n}"#)));
+    assert_eq!(other.metric("doorbell_consumer_gaps_total"), 0.0);
+}
+
 fn emit(redis: &Broker, room: &str, numbers: std::ops::Range<u32>) {
     let list = |items: Vec<rmpv::Value>| rmpv::Value::Array(items);
     let map = |key: &str, items| rmpv::Value::Map(vec![(key.into(), list(items))]);

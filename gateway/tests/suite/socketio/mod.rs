@@ -20,6 +20,36 @@ fn an_event_is_named_by_its_tag() {
 }
 
 #[test]
+fn a_name_alone_does_not_reach_everyone_and_no_command_overtakes_what_does() {
+    let slow = json!({"limits.kernel_tcp_bytes": 1, "limits.fanout_min_rate": 400_000, "runtime.reactors": 1});
+    let gateway = Gateway::with(settings(slow));
+    let mut all: Vec<_> = (0..12).map(|n| sign_in(&gateway, &n.to_string(), &[])).collect();
+    let mut request = json!({"channel": "\0everyone", "data": "a".repeat(60_000)});
+    assert_eq!(gateway.api("publish", request.clone())["error"]["code"], 107);
+    request["for_everyone"] = true.into();
+    gateway.api("publish", request.clone());
+    gateway.api("disconnect", json!({"user": "11"}));
+    gateway.api("subscribe", json!({"user": "10", "channel": "a"}));
+    request["data"] = 1.into();
+    gateway.api("publish", request);
+    for (index, client) in all.iter_mut().enumerate() {
+        assert!(client.text().len() > 60_000);
+        assert_eq!(client.text(), if index == 11 { "41" } else { r#"42["message",1]"# });
+    }
+}
+
+#[test]
+fn a_client_that_comes_back_without_one_of_its_rooms_is_told_to_resync() {
+    let history = json!({"channel.without_namespace": {"history_size": 9, "history_ttl": "1h"}});
+    let gateway = Gateway::with(settings(history));
+    let open = |auth: &str| connect(gateway.upgrade(WEBSOCKET).open(), auth);
+    let greeting: Value = open(&auth("ann", &["a"])).text()[2..].parse().unwrap();
+    let mut again = open(&json!({"token": token::of("ann"), "pid": greeting["pid"]}).to_string());
+    assert!(!again.text().contains(greeting["pid"].as_str().unwrap()));
+    assert_contains(&again.text(), "resync");
+}
+
+#[test]
 fn a_client_signs_in_as_one_of_notify_does_and_a_revoked_one_is_told_why() {
     let gateway = Gateway::with(settings(json!({})));
     let token = token::with(json!({"sub": "ann", "iat": token::now() - 9}));
@@ -51,6 +81,42 @@ fn what_is_not_served_is_refused_in_the_protocols_way_and_ends_no_other_connecti
     gateway.publish("#ann", 1);
     assert_eq!(ann.text(), r#"42["message",1]"#);
     assert_eq!(Gateway::start().upgrade(WEBSOCKET).status(), 404);
+}
+
+#[test]
+fn a_backends_refusal_is_final_and_neither_a_second_connect_nor_a_slow_call_is() {
+    let backend = Backend::start();
+    let gateway = Gateway::with(settings(json!({
+        "client.proxy.connect": {"enabled": true, "endpoint": backend.url("/connect"), "timeout": "30s"},
+        "rpc.proxy": {"endpoint": backend.url("/rpc"), "timeout": "30s"},
+        "rpc.without_namespace.proxy_enabled": true,
+        "client.ping_interval": "1s",
+        "client.pong_timeout": "990ms",
+    })));
+    let mut refused = connect(gateway.upgrade(WEBSOCKET).open(), r#"{"token":"opaque"}"#);
+    backend.expect("/connect").answer(json!({"error": {"code": 403, "message": "banned"}}));
+    assert_contains(&refused.text(), r#""message":"banned""#);
+
+    let mut twice = sign_in(&gateway, "bob", &[]);
+    twice.send("40");
+    let last = std::iter::repeat_with(|| twice.socket.read().unwrap())
+        .find(|it| it.to_text().ok() != Some("2"));
+    assert!(last.unwrap().is_close());
+
+    let mut ann = sign_in(&gateway, "ann", &[]);
+    ann.send(r#"421["slow"]"#);
+    let call = backend.expect("/rpc");
+    for _ in 0..3 {
+        assert_eq!(ann.text(), "2");
+        ann.send("3");
+    }
+    call.answer(json!({"result": {}}));
+    assert_eq!(std::iter::repeat_with(|| ann.text()).find(|it| it != "2").unwrap(), "431[]");
+    gateway.publish("#ann", 1);
+    assert_eq!(
+        std::iter::repeat_with(|| ann.text()).find(|it| it != "2").unwrap(),
+        r#"42["message",1]"#
+    );
 }
 
 #[test]

@@ -76,6 +76,7 @@ fn a_session_ends_rather_than_lose_a_packet() {
     let nats = store(BrokerKind::Nats);
     let mut keys = settings(engine_at(BrokerKind::Nats, nats.address));
     keys["client.queue_max_size"] = 10_000.into();
+    keys["client.ping_interval"] = "10m".into();
     let [home, other] = &cluster(&keys);
     let closed =
         |reason| home.wait_for_metric(&format!(r#"doorbell_closed_total{{reason="{reason}"}}"#), 1);
@@ -97,6 +98,10 @@ fn a_session_ends_rather_than_lose_a_packet() {
     assert_eq!(session.poll(other), None);
     assert_eq!(Polled("made-up".into()).poll(other), None);
     assert_eq!(other.post(&Polled("made-up".into()).target(), "3").status(), 400);
+
+    let session = Polled::sign_in(home, other);
+    home.process.signal(rustix::process::Signal::KILL);
+    assert_eq!([session.poll(other), session.poll(other)], [None, None]);
 }
 
 #[test]

@@ -35,6 +35,8 @@ pub struct PublishRequest {
     event_ids: Vec<String>,
     /// When a node relays a publish that some rooms' members are not to get.
     except_digests: Vec<u64>,
+    /// When a node relays a publish for all of Socket.IO's clients.
+    for_everyone: bool,
 }
 
 impl PublishRequest {
@@ -68,6 +70,7 @@ impl PublishRequest {
             coalesce_key: self.coalesce_key,
             coalesce_version: self.coalesce_version,
             relayed_ids: self.event_ids,
+            is_for_everyone: self.for_everyone,
             flaw: None,
         };
         (content, self.b64data)
@@ -103,6 +106,8 @@ pub fn encode_for_bus(run: &[Publish]) -> serde_json::Result<Vec<u8>> {
         event_ids: Vec<String>,
         #[serde(skip_serializing_if = "<[_]>::is_empty")]
         except_digests: &'a [u64],
+        #[serde(skip_serializing_if = "is_default")]
+        for_everyone: bool,
     }
     let with_ids = run.iter().rposition(|publish| publish.id.is_some()).map_or(0, |last| last + 1);
     let content = &run[0].content;
@@ -116,6 +121,7 @@ pub fn encode_for_bus(run: &[Publish]) -> serde_json::Result<Vec<u8>> {
         coalesce_key: &content.coalesce_key,
         coalesce_version: content.coalesce_version,
         except_digests: &content.publication.except.0,
+        for_everyone: content.is_for_everyone,
         event_ids: run[..with_ids].iter().map(|publish| EventId::text(publish.id)).collect(),
     })
 }

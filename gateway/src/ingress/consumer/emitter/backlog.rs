@@ -100,27 +100,39 @@ impl Backlog {
         }
     }
 
+    /// Starts the wait for a leader's mark again, since this node has not been listening for one.
+    pub fn wait_again(&mut self) {
+        self.last_led = Instant::now();
+    }
+
+    /// Has this node wait like any other. Another may have led since it last made a mark.
+    pub fn step_back(&mut self) {
+        (self.leader, self.last_led) = (None, Instant::now());
+    }
+
     /// Whether this node is to carry out the first items now. Nodes with lower ids are first in
     /// line, and one that lacks messages comes after all the others.
     pub fn is_turn_of(&self, node: &str, others: &BTreeSet<String>, is_subscribed: bool) -> bool {
         let lacks_next = matches!(self.items.front(), Some((_, Item::Break { .. })));
         let rank = others.iter().filter(|other| other.as_str() < node).count().min(RANK_MAX);
         match (lacks_next, self.leader.as_deref() == Some(node)) {
-            // A loss is told once it is over.
-            (true, _) if !is_subscribed => false,
+            (false, true) => true,
+            // It could not hear a leader. And a loss is told once it is over.
+            _ if !is_subscribed => false,
             (true, true) if others.is_empty() => true,
             (true, _) => self.last_led.elapsed() > 2 * TAKEOVER + STAGGER * rank as u32,
-            (false, true) => true,
             (false, false) => self.last_led.elapsed() > TAKEOVER + STAGGER * rank as u32,
         }
     }
 
-    /// A break alone, or else a batch that has none.
+    /// A break or a request alone, or else a batch that has neither. A request has no idempotency
+    /// key, so a mark must follow it at once.
     pub fn first(&self) -> Vec<(String, Item)> {
         let mut bytes = 0;
         let fits = |(_, item): &&(String, Item)| {
             bytes += item.bytes();
-            bytes <= BATCH_BYTES && !matches!(item, Item::Break { .. })
+            bytes <= BATCH_BYTES
+                && !matches!(item, Item::Break { .. } | Item::Message { is_request: true, .. })
         };
         let count = self.items.iter().take_while(fits).count();
         self.items.iter().take(count.max(1)).cloned().collect()
@@ -175,7 +187,7 @@ fn new_id() -> String {
 }
 
 /// How long a leader may make no mark.
-const TAKEOVER: Duration = Duration::from_millis(1500);
+pub const TAKEOVER: Duration = Duration::from_millis(1500);
 const STAGGER: Duration = Duration::from_millis(250);
 const RANK_MAX: usize = 4;
 /// With more than this waiting, all of it is given up.

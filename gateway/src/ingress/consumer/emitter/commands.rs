@@ -73,7 +73,7 @@ fn emit(Packet { data, nsp }: Packet, targets: Targets) -> Result<Vec<Command>> 
         [only] => only.get().to_owned().into(),
         several => serde_json::to_vec(several)?.into(),
     });
-    content.is_known_json = true;
+    (content.is_known_json, content.is_for_everyone) = (true, targets.rooms.is_empty());
     let list = (arguments.len() != 1).then_some(ARGUMENTS_TAG);
     let tags = [(EVENT_TAG, &*name)].into_iter().chain(list);
     content.publication.tags = tags.map(|(key, value)| (key.into(), value.into())).collect();
@@ -121,6 +121,8 @@ impl Targets {
     fn rooms(&self) -> Result<Vec<&str>> {
         ensure!(self.rooms.len() <= ROOMS_MAX, "it names over {ROOMS_MAX} rooms");
         ensure!(self.except.len() <= EXCEPT_MAX, "it leaves out over {EXCEPT_MAX} rooms");
+        let is_hidden = |Name(name): &Name| name.starts_with('\0');
+        ensure!(!self.rooms.iter().any(is_hidden), "a room's name begins with a zero byte");
         let named = self.rooms.iter().map(|Name(name)| name.as_str());
         Ok(named.chain(self.rooms.is_empty().then_some(EVERYONE)).collect())
     }

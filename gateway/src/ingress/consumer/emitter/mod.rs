@@ -10,12 +10,14 @@ mod commands;
 mod msgpack;
 
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::pin::pin;
+use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
-use backlog::{Backlog, Item, Mark};
+use backlog::{Backlog, Item, Mark, TAKEOVER};
+use doorbell_cluster::Peers;
 use doorbell_cluster::redis::{Commands, Connector};
 use doorbell_core::{Command, is_name};
 use futures_util::StreamExt;
@@ -37,13 +39,31 @@ pub struct Emitter {
     /// For marks. It is there while the subscription is.
     link: Mutex<Option<Arc<Commands>>>,
     heard: Notify,
+    logged: Once,
+}
+
+/// What a leader has just done.
+#[derive(Clone, Copy, PartialEq)]
+enum Step {
+    /// The other nodes should hear of it at once.
+    News,
+    Idle,
+    /// The engine took nothing.
+    Stalled,
 }
 
 impl Emitter {
     pub fn new(Emitted { servers, key }: &Emitted) -> Result<Self> {
         ensure!(is_name(key, "-_.:/@{}"), "key must be letters, digits and any of -_.:/@{{}}");
         let (backlog, link, heard) = Default::default();
-        Ok(Self { connector: Connector::new(servers)?, key: key.clone(), backlog, link, heard })
+        Ok(Self {
+            connector: Connector::new(servers)?,
+            key: key.clone(),
+            backlog,
+            link,
+            heard,
+            logged: Once::new(),
+        })
     }
 
     /// Fills the backlog from now on. It waits a moment, until it is sure to have missed nothing.
@@ -76,6 +96,7 @@ impl Emitter {
             answer(subscriber.psubscribe(pattern)).await?;
         }
         let (node, peers) = (&ingress.executor.shared.ids.node, &ingress.executor.peers);
+        self.backlog.lock().wait_again();
         if is_first {
             self.backlog.lock().begin_as_leader(node);
         }
@@ -106,8 +127,8 @@ impl Emitter {
         }
     }
 
-    /// Carries out what is first in the backlog. Returns whether the other nodes should hear of it at once.
-    async fn lead(&self, intake: &mut Intake, node: &str) -> Result<bool> {
+    /// Carries out what is first in the backlog.
+    async fn lead(&self, intake: &mut Intake, node: &str) -> Result<Step> {
         let (options, batch) = (intake.options(), self.backlog.lock().first());
         if let Some((id, Item::Break { is_start })) = batch.first() {
             let resync = intake.ingress.executor.execute_one(Command::ResyncAll).await;
@@ -118,7 +139,7 @@ impl Emitter {
                 intake.count_gap("no node heard Redis, or this one fell too far behind it");
             }
             self.backlog.lock().finish(id, node);
-            return Ok(true);
+            return Ok(Step::News);
         }
         let message = |(id, item): &(String, Item)| match item {
             Item::Message { is_request, body } => Some(Message {
@@ -131,12 +152,64 @@ impl Emitter {
         let first_left = messages.get(intake.deliver(messages.clone()).await?.len());
         let done: Vec<_> =
             batch.iter().take_while(|(id, _)| first_left.is_none_or(|it| it.id != *id)).collect();
-        // A node that gets nothing done makes no marks, and so gives way.
-        match done.last() {
-            Some((id, _)) => self.backlog.lock().finish(id, node),
-            None => return Ok(false),
+        let Some((last, _)) = done.last() else {
+            return Ok(if batch.is_empty() { Step::Idle } else { Step::Stalled });
+        };
+        self.backlog.lock().finish(last, node);
+        Ok(if done.iter().all(|(_, it)| matches!(it, Item::Progress)) {
+            Step::Idle
+        } else {
+            Step::News
+        })
+    }
+
+    /// Tells the other nodes how far this one has come, if it can.
+    async fn mark(&self, node: &str) -> Result<Instant> {
+        let (link, done) = (self.link.lock().clone(), self.backlog.lock().done());
+        if let Some(link) = link {
+            self.publish(&link, &Mark::new(node, Some(done))).await?;
         }
-        Ok(done.iter().any(|(_, item)| !matches!(item, Item::Progress)))
+        Ok(Instant::now())
+    }
+
+    /// Leads for as long as it is this node's turn.
+    async fn keep_leading(&self, intake: &mut Intake, node: &str) -> Result<()> {
+        let (peers, mut last_mark, mut step) =
+            (intake.ingress.executor.peers.clone(), Instant::now(), Step::Idle);
+        while self.is_turn_of(node, &*peers) {
+            if last_mark.elapsed() > TAKEOVER && !peers.others().is_empty() {
+                self.backlog.lock().step_back();
+                break;
+            }
+            // One step may take long. A node that gets nothing done makes no marks, and so gives way.
+            let mut leading = pin!(self.lead(intake, node));
+            step = loop {
+                match timeout(MARK_INTERVAL, &mut leading).await {
+                    Ok(step) => break step?,
+                    Err(_) if step == Step::Stalled => {}
+                    Err(_) => last_mark = self.mark(node).await?,
+                }
+            };
+            if step == Step::News || (step == Step::Idle && last_mark.elapsed() >= MARK_INTERVAL) {
+                last_mark = self.mark(node).await?;
+            }
+            self.log_once_whole();
+            if self.backlog.lock().is_empty() {
+                let _ = timeout(MARK_INTERVAL / 4, self.heard.notified()).await;
+            }
+        }
+        Ok(())
+    }
+
+    fn is_turn_of(&self, node: &str, peers: &dyn Peers) -> bool {
+        let is_subscribed = self.link.lock().is_some();
+        self.backlog.lock().is_turn_of(node, &peers.others(), is_subscribed)
+    }
+
+    fn log_once_whole(&self) {
+        if !self.logged.is_completed() && self.backlog.lock().is_whole() {
+            self.logged.call_once(|| tracing::info!(consumer = NAME, "consuming"));
+        }
     }
 
     async fn publish(&self, link: &Commands, mark: &Mark) -> Result<()> {
@@ -153,28 +226,10 @@ impl Emitter {
 impl Reader for Emitter {
     async fn read(&self, intake: &mut Intake) -> Result<Infallible> {
         let executor = intake.ingress.executor.clone();
-        let (node, mut last_mark, mut is_logged) =
-            (&executor.shared.ids.node, Instant::now(), false);
         loop {
-            let link = self.link.lock().clone();
-            let leads =
-                self.backlog.lock().is_turn_of(node, &executor.peers.others(), link.is_some());
-            let is_news = leads && self.lead(intake, node).await?;
-            let (is_empty, is_whole, done) = {
-                let backlog = self.backlog.lock();
-                (backlog.is_empty(), backlog.is_whole(), backlog.done())
-            };
-            if is_whole && !std::mem::replace(&mut is_logged, true) {
-                tracing::info!(consumer = NAME, "consuming");
-            }
-            let is_due = is_news || (is_empty && last_mark.elapsed() >= MARK_INTERVAL);
-            if let Some(link) = link.filter(|_| leads && is_due) {
-                last_mark = Instant::now();
-                self.publish(&link, &Mark::new(node, Some(done))).await?;
-            }
-            if is_empty || !leads {
-                let _ = timeout(MARK_INTERVAL / 4, self.heard.notified()).await;
-            }
+            self.keep_leading(intake, &executor.shared.ids.node).await?;
+            self.log_once_whole();
+            sleep(MARK_INTERVAL / 8).await;
         }
     }
 }

@@ -13,9 +13,11 @@ mod home;
 mod saved;
 mod visitor;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
 use doorbell_core::Forward;
+use doorbell_core::hub::ConnectionId;
 use doorbell_wire::schema::client::Empty;
 use doorbell_wire::schema::handover::relay::Body;
 use doorbell_wire::schema::handover::{Outgoing, Relay};
@@ -37,6 +39,8 @@ pub struct Polling {
     pub bytes: usize,
     /// What this turn has for other sockets. During an upgrade it waits, and moves with the sockets.
     pub outbox: Vec<Outgoing>,
+    /// As they were at the last tick.
+    other_nodes: Arc<BTreeSet<String>>,
 }
 
 const GONE: Body = Body::Gone(Empty {});
@@ -65,6 +69,27 @@ impl<N: Network> Reactor<N> {
             let gone = || Relay { from: to.clone(), body: Some(GONE) }.encode_to_vec().into();
             let bounce = (!from.is_empty()).then(|| Forward::to(&from, gone(), true));
             self.services.forward(Forward::to(&to, message, is_relay), bounce);
+        }
+    }
+
+    /// Tells the sockets whose other halves were on a node that has left, died or been cut off.
+    pub(super) fn notice_lost_nodes(&mut self) {
+        let Polling { homes, visitors, outbox, other_nodes, .. } = &mut self.polling;
+        let now = self.services.other_nodes();
+        let before = std::mem::replace(other_nodes, now.clone());
+        if before.is_subset(&now) {
+            return;
+        }
+        let of_homes = homes.iter().flat_map(|(id, it)| {
+            [&it.poll, &it.probe, &it.pipe].into_iter().flatten().map(move |to| (id, to))
+        });
+        for (&id, other) in visitors.iter().map(|(id, it)| (id, &it.home)).chain(of_homes) {
+            if before.difference(&now).any(|node| other.starts_with(node)) {
+                let to = self.shared.ids.address(ConnectionId::new(self.index, id));
+                let message =
+                    Relay { from: other.clone(), body: Some(GONE) }.encode_to_vec().into();
+                outbox.push(Outgoing { to, message, is_relay: true, from: String::new() });
+            }
         }
     }
 
