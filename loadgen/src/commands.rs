@@ -1,6 +1,6 @@
 //! Each command, from its arguments to what it prints and writes.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{Write, stdout};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -30,11 +30,10 @@ pub async fn run(arguments: &RunArguments) -> Result<Outcome> {
     let report = run::run(&plan, &interrupted, |progress| line.show("", progress)).await?;
     drop(line);
 
-    let mut summary = Vec::new();
-    display::write_summary(&report, &mut summary)?;
-    outputs.write(&report, &html::run_page(&report, str::from_utf8(&summary)?))?;
+    let summary = display::summary(&report);
+    outputs.write(&report, &html::run_page(&report, &summary))?;
     histogram_log.write(&report.histogram_log)?;
-    stdout().write_all(&summary)?;
+    write!(stdout(), "{summary}")?;
     Ok(report.outcome)
 }
 
@@ -67,9 +66,9 @@ pub async fn size(arguments: &SizeArguments) -> Result<Outcome> {
     drop(line);
     sizing.conclude(&plan, target, layout, heartbeat)?;
 
-    let summary = sizing.to_string();
+    let summary = sizing.summary();
     outputs.write(&sizing, &html::size_page(&sizing, &summary))?;
-    stdout().write_all(summary.as_bytes())?;
+    write!(stdout(), "{summary}")?;
     Ok(sizing.outcome)
 }
 
@@ -79,7 +78,7 @@ pub fn doctor(arguments: &DoctorArguments) -> Result<Outcome> {
     let burst = arguments.burst.unwrap_or(connections / limits::CONNECTIONS_PER_BURST);
     let demand = Demand { side, connections, gateways, sources, burst, buffered_bytes };
     let checks = Limits::read()?.check(&demand);
-    write!(stdout(), "{}", limits::Table(&checks))?;
+    write!(stdout(), "{}", limits::table(&checks))?;
     Ok(if checks.iter().any(Check::binds) { Outcome::Failed } else { Outcome::Passed })
 }
 
@@ -130,20 +129,22 @@ impl Outputs {
     }
 }
 
-/// A file, if one was asked for. It is opened first, so that a wrong path costs no long run.
-struct Output(Option<(File, PathBuf)>);
+/// A file, if one was asked for. It is tried first, so that a wrong path costs no long run, but it
+/// keeps what it has until there is a new report.
+struct Output(Option<PathBuf>);
 
 impl Output {
     fn create(path: Option<&Path>) -> Result<Self> {
-        let Some(path) = path else { return Ok(Self(None)) };
-        let file =
-            File::create(path).with_context(|| format!("cannot create {}", path.display()))?;
-        Ok(Self(Some((file, path.into()))))
+        if let Some(path) = path {
+            let opened = File::options().create(true).append(true).open(path);
+            opened.with_context(|| format!("cannot create {}", path.display()))?;
+        }
+        Ok(Self(path.map(Into::into)))
     }
 
     fn write(self, bytes: &[u8]) -> Result<()> {
-        let Some((mut file, path)) = self.0 else { return Ok(()) };
-        file.write_all(bytes).with_context(|| format!("cannot write {}", path.display()))
+        let Some(path) = self.0 else { return Ok(()) };
+        fs::write(&path, bytes).with_context(|| format!("cannot write {}", path.display()))
     }
 }
 

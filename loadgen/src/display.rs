@@ -1,14 +1,14 @@
-//! What a person sees: a progress bar during a run, and a table after it.
-
-use std::io::{self, Write};
+//! What a person sees: a progress bar during a run, and a summary after it.
 
 use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::latency::Percentiles;
 use crate::metrics::Sample;
+use crate::outcome::Outcome;
 use crate::record::Phase;
 use crate::report::{Deliveries, Phases, Report};
 use crate::run::Progress;
+use crate::summary::{Summary, Table};
 
 /// Drawn on standard error if that is a terminal, and cleared when dropped.
 pub struct ProgressLine(ProgressBar);
@@ -43,20 +43,29 @@ impl ProgressLine {
     }
 }
 
-pub fn write_summary(report: &Report, out: &mut impl Write) -> io::Result<()> {
-    for (label, text) in counts(report).into_iter().chain(costs(report)) {
-        writeln!(out, "{label:<14}{text}")?;
+pub fn summary(report: &Report) -> Summary {
+    let meaning = match report.outcome {
+        Outcome::Passed => {
+            Some("Every client connected, and every event arrived once and in order.")
+        }
+        Outcome::Inconclusive => {
+            Some("The generator was the limit, so this does not count against the gateways:")
+        }
+        Outcome::Aborted => Some("The set-up is wrong, so nothing was learnt about the gateways:"),
+        Outcome::Failed | Outcome::Interrupted => None,
+    };
+    Summary {
+        outcome: report.outcome,
+        verdict: meaning.map(String::from).into_iter().chain(report.problems.clone()).collect(),
+        warnings: report.warnings.clone(),
+        tables: vec![
+            report.about.table(),
+            Table::of_facts("Counts", counts(report)),
+            latencies(report),
+            Table::of_facts("Costs", costs(report)),
+            phases(report),
+        ],
     }
-    write_phases(report, out)?;
-    write_latencies(report, out)?;
-    writeln!(out)?;
-    for warning in &report.warnings {
-        writeln!(out, "warning: {warning}")?;
-    }
-    for problem in &report.problems {
-        writeln!(out, "problem: {problem}")?;
-    }
-    writeln!(out, "{:?}", report.outcome)
 }
 
 fn counts(report: &Report) -> Vec<(&'static str, String)> {
@@ -132,41 +141,39 @@ fn costs(report: &Report) -> Vec<(&'static str, String)> {
         .collect()
 }
 
-fn write_phases(report: &Report, out: &mut impl Write) -> io::Result<()> {
+fn phases(report: &Report) -> Table {
     let Phases { connect, events, broadcast } = report.phases;
-    writeln!(
-        out,
-        "\n{:<17}{:>12}{:>20}{:>20}",
-        "Phase", "seconds", "server cores", "generator cores"
-    )?;
-    for (label, cost) in [("Connect", Some(connect)), ("Events", events), ("Broadcast", broadcast)]
-    {
-        let Some(cost) = cost else { continue };
+    let all = [("Connect", Some(connect)), ("Events", events), ("Broadcast", broadcast)];
+    let rows = all.into_iter().filter_map(|(label, cost)| {
+        let cost = cost?;
         let [server, generator] = [cost.server_cpu_seconds, Some(cost.generator_cpu_seconds)]
             .map(|used| used.map_or("-".into(), |used| format!("{:.3}", used / cost.seconds)));
-        writeln!(out, "{label:<17}{:>12.1}{server:>20}{generator:>20}", cost.seconds)?;
-    }
-    Ok(())
+        Some(vec![label.into(), format!("{:.1}", cost.seconds), server, generator])
+    });
+    Table::of_figures("Phases", &["", "seconds", "server cores", "generator cores"], rows)
 }
 
-fn write_latencies(report: &Report, out: &mut impl Write) -> io::Result<()> {
+fn latencies(report: &Report) -> Table {
     let rows = [
         ("Personal event", Some(report.latency_ms)),
+        ("Publish call", Some(report.publishing.call_ms)),
         ("Broadcast", report.broadcast.as_ref().map(|it| it.latency_ms)),
         ("Connect", Some(report.connections.connect_ms)),
         ("Storm reconnect", report.storm.as_ref().map(|it| it.reconnect_ms)),
         ("Churn reconnect", report.churn.as_ref().map(|it| it.reconnect_ms)),
         ("Own schedule lag", Some(report.generator.schedule_lag_ms)),
+        ("Wait for a call", Some(report.publishing.wait_ms)),
         ("Own read lag", Some(report.generator.read_lag_ms)),
     ];
-    let headings = ["p50", "p90", "p99", "p99.9", "max"].map(|it| format!("{it:>10}")).concat();
-    writeln!(out, "\n{:<17}{:>12}{headings}", "Milliseconds", "count")?;
-    for (label, row) in rows {
-        let Some(it) = row.filter(|it| it.count > 0) else { continue };
-        let cells = [it.p50, it.p90, it.p99, it.p999, it.max].map(|it| format!("{it:>10.2}"));
-        writeln!(out, "{label:<17}{:>12}{}", HumanCount(it.count).to_string(), cells.concat())?;
-    }
-    Ok(())
+    let rows = rows.into_iter().filter_map(|(label, row)| {
+        let it = row.filter(|it| it.count > 0)?;
+        let cells = [it.p50, it.p90, it.p99, it.p999, it.max].map(|ms| match ms {
+            ..10.0 => format!("{ms:.2}"),
+            _ => format!("{ms:.0}"),
+        });
+        Some([label.into(), HumanCount(it.count).to_string()].into_iter().chain(cells).collect())
+    });
+    Table::of_figures("Milliseconds", &["", "count", "p50", "p90", "p99", "p99.9", "max"], rows)
 }
 
 const BAR_STEPS: u64 = 1000;

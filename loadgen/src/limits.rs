@@ -1,7 +1,5 @@
 //! The kernel's limits, and which of them a load would meet. Nothing here changes one.
 
-use std::fmt;
-
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 use indicatif::HumanCount;
@@ -10,6 +8,7 @@ use rustix::process::{Resource, getrlimit};
 use serde::Serialize;
 
 use crate::plan::Plan;
+use crate::summary::Table;
 
 /// What a load asks of one host.
 #[derive(Clone, Copy)]
@@ -117,6 +116,9 @@ impl Limits {
         if demand.side != Side::Generator {
             let needed = per_gateway + DESCRIPTORS_RESERVED;
             let burst = u64::from(demand.burst).div_ceil(gateways);
+            // No process may be given more than `fs.nr_open`, so that must cover what is advised.
+            let is_short = self.descriptors.is_some_and(|current| current < needed);
+            let advised = if is_short { with_room(needed) } else { needed };
             checks.extend([
                 self.descriptors.map(|current| {
                     let enough =
@@ -127,7 +129,7 @@ impl Limits {
                     );
                     Check { name: "descriptors (ulimit -Hn)", current, needed, remedy }
                 }),
-                setting("fs.nr_open", self.nr_open, needed),
+                setting("fs.nr_open", self.nr_open, advised),
                 setting("net.core.somaxconn", self.somaxconn, burst),
                 setting("net.ipv4.tcp_max_syn_backlog", self.syn_backlog, burst),
             ]);
@@ -163,7 +165,7 @@ impl Check {
         self.needed > self.current
     }
 
-    fn share_used(&self) -> f64 {
+    pub fn share_used(&self) -> f64 {
         self.needed as f64 / self.current.max(1) as f64
     }
 }
@@ -172,25 +174,23 @@ pub fn sort_tightest_first(checks: &mut [Check]) {
     checks.sort_by(|a, b| b.share_used().total_cmp(&a.share_used()));
 }
 
-/// Checks as a table, and then what to change.
-pub struct Table<'a>(pub &'a [Check]);
-
-impl fmt::Display for Table<'_> {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(out, "{:<32}{:>14}{:>14}{:>9}", "Limit", "now", "needed", "used")?;
-        for check in self.0 {
-            let [current, needed] = [check.current, check.needed].map(|count| match count {
-                UNLIMITED.. => "unlimited".into(),
-                _ => HumanCount(count).to_string(),
-            });
-            let percent = check.share_used() * 100.0;
-            writeln!(out, "{:<32}{current:>14}{needed:>14}{percent:>8.0}%", check.name)?;
-        }
-        if !self.0.iter().any(Check::binds) {
-            return writeln!(out, "\nNone of these needs raising.");
-        }
-        writeln!(out, "\nRaise these first:")?;
-        self.0.iter().filter(|it| it.binds()).try_for_each(|it| writeln!(out, "  {}", it.remedy))
+/// The checks, and then what to change.
+pub fn table(checks: &[Check]) -> Table {
+    let row = |check: &Check| {
+        let [current, needed] = [check.current, check.needed].map(|count| match count {
+            UNLIMITED.. => "unlimited".into(),
+            _ => HumanCount(count).to_string(),
+        });
+        vec![check.name.into(), current, needed, format!("{:.0}%", check.share_used() * 100.0)]
+    };
+    let remedies: Vec<_> =
+        checks.iter().filter(|it| it.binds()).map(|it| it.remedy.clone()).collect();
+    let lead =
+        if remedies.is_empty() { "None of these needs raising." } else { "Raise these first:" };
+    let notes = [lead.into()].into_iter().chain(remedies).collect();
+    Table {
+        notes,
+        ..Table::of_figures("Limits", &["", "now", "needed", "used"], checks.iter().map(row))
     }
 }
 
@@ -252,5 +252,20 @@ mod tests {
         assert_eq!(binding(Side::Generator, 1, Some(9)), [conntrack]);
         let watches = "sysctl -w fs.epoll.max_user_watches=500000";
         assert_eq!(binding(Side::Both, 11, None), [conntrack, watches]);
+
+        let (connections, gateways, sources) = (1_000_000, 1, None);
+        let million = Demand {
+            side: Side::Gateway,
+            connections,
+            gateways,
+            sources,
+            burst: 0,
+            buffered_bytes: 0,
+        };
+        let checks = limits.check(&million);
+        assert!(checks[0].remedy.starts_with("LimitNOFILE=1251000"));
+        assert!(
+            checks.iter().any(|it| it.name == "fs.nr_open" && it.binds() && it.needed == 1_251_000)
+        );
     }
 }

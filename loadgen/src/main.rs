@@ -9,6 +9,7 @@
 
 #![forbid(unsafe_code)]
 
+mod about;
 mod cli;
 mod clock;
 mod commands;
@@ -29,6 +30,7 @@ mod record;
 mod report;
 mod run;
 mod size;
+mod summary;
 mod tally;
 mod tls;
 mod token;

@@ -9,6 +9,8 @@ use serde::Serialize;
 pub enum Outcome {
     Passed,
     Failed,
+    /// What was missed may be the generator's doing, and not the gateways'.
+    Inconclusive,
     /// The set-up is wrong, so nothing was learnt about the gateways.
     Aborted,
     Interrupted,
@@ -20,6 +22,7 @@ impl Outcome {
             Self::Passed => 0,
             Self::Failed => 1,
             Self::Aborted => 2,
+            Self::Inconclusive => 3,
             Self::Interrupted => 130,
         })
     }

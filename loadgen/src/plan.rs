@@ -60,7 +60,9 @@ impl Plan {
         within("--processes", self.processes.unwrap_or(1), 1..=PROCESSES_MAX)?;
         Claims::default().sign(&self.secret)?;
         match &self.route {
-            Route::Api { publishers, .. } => within("--publishers", *publishers, 1..=1000)?,
+            Route::Api { publishers, .. } => {
+                within("--publishers", publishers.unwrap_or(1), 1..=10_000)?
+            }
             Route::Bus { subject, .. } => {
                 let is_word = !subject.is_empty() && !subject.contains(char::is_whitespace);
                 ensure!(is_word, "--subject must be one word");
@@ -104,6 +106,15 @@ impl Plan {
     /// Whether any client speaks TLS.
     pub fn has_tls(&self) -> bool {
         self.gateways.iter().any(|gateway| gateway.url.scheme() == "wss")
+    }
+
+    /// The most calls that one gateway has under way. Each takes a descriptor at both ends.
+    pub fn calls_max(&self) -> u32 {
+        match self.route {
+            Route::Api { publishers: Some(given), .. } => given,
+            Route::Api { .. } => (8192 / self.gateways.len() as u32).min(256),
+            Route::Bus { .. } => 1,
+        }
     }
 
     pub fn publishes(&self) -> bool {
@@ -155,7 +166,7 @@ pub enum Route {
     /// A personal event goes to the gateway that holds its user. A broadcast goes to all, unless
     /// they are `clustered` and pass it on themselves.
     Api {
-        publishers: u32,
+        publishers: Option<u32>,
         clustered: bool,
     },
     Bus {

@@ -49,7 +49,7 @@ async fn attempt(plan: &Plan, gateway: &Gateway, awaited: &mut &str) -> Result<R
     let connect = start.elapsed();
 
     *awaited = "cannot publish: no answer (check --api or --bus)";
-    let mut sink = Sink::open(plan, gateway, &client).await.context("cannot publish")?;
+    let sink = Sink::open(plan, gateway, &client).await.context("cannot publish")?;
     let (stamp, mut request) = (Stamp { to: Some(0), seq: 0, due: Moment::now() }, Vec::new());
     names.write_request(&stamp, 0, &mut request);
     let answer = sink.send(vec![request]).await.context("cannot publish")?;

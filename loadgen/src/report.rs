@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use crate::about::About;
 use crate::latency::Percentiles;
 use crate::metrics::Sample;
 use crate::outcome::Outcome;
@@ -17,6 +18,7 @@ pub struct Report {
     pub problems: Vec<String>,
     /// Why a figure is missing, or says more of the generator than of the gateways.
     pub warnings: Vec<String>,
+    pub about: About,
     pub connections: Connections,
     pub events: Events,
     /// Of personal events, from the moment each was due to its arrival.
@@ -48,6 +50,7 @@ impl Report {
                 .iter()
                 .map(|cause| format!("no metrics: {cause}"))
                 .collect(),
+            about: About::of(plan),
             connections: Connections::new(plan, &record),
             events: Events {
                 published: account.personal_total(),
@@ -77,6 +80,11 @@ impl Report {
                 failures: account.failures.clone(),
                 unanswered: account.pending,
                 throttled: account.throttled,
+                seconds: account
+                    .first_personal
+                    .map_or(0.0, |first| (account.last_personal - first).as_secs_f64()),
+                wait_ms: account.waits.summary(),
+                call_ms: account.calls.summary(),
             },
             server: Server::new(plan, &record, &phases),
             generator: Generator::new(&record, account),
@@ -188,6 +196,11 @@ pub struct Publishing {
     pub unanswered: u64,
     /// Calls that were answered 429 and made again.
     pub throttled: u64,
+    /// From when the first personal event was due until the last was answered.
+    pub seconds: f64,
+    /// How long after it was due each personal event was sent, and how long its call then took.
+    pub wait_ms: Percentiles,
+    pub call_ms: Percentiles,
 }
 
 #[derive(Serialize)]

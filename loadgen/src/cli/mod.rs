@@ -133,12 +133,14 @@ pub struct ProbeArguments {
 
 const RUN_EXIT_CODES: &str = "Exit codes:
   0    every client connected, and every event arrived once and in order
-  1    a shortfall, a lost, repeated or reordered event, or a missed --max-p99
+  1    a shortfall, a lost, repeated or reordered event, or a missed --rate or --max-p99
   2    the run could not be made: a wrong flag, URL, key or secret
+  3    inconclusive: the generator was the limit
   130  interrupted; the report covers the run so far";
 
 const SIZE_EXIT_CODES: &str = "Exit codes:
-  0    every step passed
-  1    a step failed; the answer rests on those before it
+  0    every step passed, and this host fits the target
+  1    this host does not fit, or a step failed; the answer rests on those before it
   2    nothing could be measured: a wrong flag, URL, key or secret
+  3    inconclusive: the generator was the limit in a step
   130  interrupted; the report covers the steps so far";

@@ -57,10 +57,10 @@ pub struct Setup {
     /// Publish in /api/batch calls of this many events, all due at the same moment
     #[arg(long, conflicts_with = "bus", value_name = "N", help_heading = "Publishing")]
     batch: Option<u32>,
-    /// API calls under way at once, for each gateway
-    #[arg(long, default_value_t = 8, conflicts_with = "bus", value_name = "N")]
+    /// The most API calls under way at once, for each gateway [default: as many as it takes, up to 256]
+    #[arg(long, conflicts_with = "bus", value_name = "N")]
     #[arg(help_heading = "Publishing")]
-    publishers: u32,
+    publishers: Option<u32>,
     /// The gateways relay API calls to each other, so a broadcast goes to one alone
     #[arg(long, conflicts_with = "bus", help_heading = "Publishing")]
     clustered: bool,

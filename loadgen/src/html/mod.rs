@@ -3,13 +3,12 @@
 mod plot;
 
 use self::plot::{Axis, Plot};
-use crate::outcome::Outcome;
+
 use crate::record::Second;
 use crate::report::Report;
 use crate::size::{Sizing, Step};
-
-/// `summary` is the text that the terminal gets.
-pub fn run_page(report: &Report, summary: &str) -> String {
+use crate::summary::{Summary, Table};
+pub fn run_page(report: &Report, summary: &Summary) -> String {
     let series = |read: fn(&Second) -> Option<f64>| -> Vec<_> {
         report.timeline.iter().filter_map(|it| Some((it.at, read(it)?))).collect()
     };
@@ -35,10 +34,10 @@ pub fn run_page(report: &Report, summary: &str) -> String {
             .line("gateways", series(|it| it.server_cpu_cores))
             .line("generator", series(|it| Some(it.generator_cpu_cores))),
     ];
-    page("Doorbell load report", report.outcome, summary, &plots)
+    page("Doorbell load report", summary, &plots)
 }
 
-pub fn size_page(sizing: &Sizing, summary: &str) -> String {
+pub fn size_page(sizing: &Sizing, summary: &Summary) -> String {
     let series = |read: fn(&Step) -> f64| -> Vec<_> {
         let loaded = sizing.steps.iter().filter(|step| step.load.rate > 0);
         loaded.map(|step| (step.load.connections.into(), read(step))).collect()
@@ -51,11 +50,13 @@ pub fn size_page(sizing: &Sizing, summary: &str) -> String {
         by_load("Measured CPU, cores").line("gateways", series(|it| it.footprint.cores)),
         by_load("Measured latency, ms").line("p99", series(|it| it.p99_ms)),
     ];
-    page("Doorbell sizing", sizing.outcome, summary, &plots)
+    page("Doorbell sizing", summary, &plots)
 }
 
-fn page(title: &str, outcome: Outcome, summary: &str, plots: &[Plot]) -> String {
-    let summary = summary.replace('&', "&amp;").replace('<', "&lt;");
+fn page(title: &str, summary: &Summary, plots: &[Plot]) -> String {
+    let (outcome, verdict) = (summary.outcome, elements("p", &summary.verdict));
+    let warnings = elements("li", summary.warnings.iter().map(|it| format!("Warning: {it}")));
+    let tables: String = summary.tables.iter().map(table).collect();
     let plots: String = plots.iter().filter(|it| !it.is_empty()).map(Plot::to_string).collect();
     format!(
         r#"<!doctype html>
@@ -65,12 +66,32 @@ fn page(title: &str, outcome: Outcome, summary: &str, plots: &[Plot]) -> String 
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <title>{title}: {outcome:?}</title>
 <style>{STYLE}</style>
-<h1>{title} <span class="{outcome:?}">{outcome:?}</span></h1>
-<pre>{summary}</pre>
-<main>{plots}</main>
+<h1>{title}</h1>
+<header class="{outcome:?}"><h2>{outcome:?}</h2>{verdict}<ul>{warnings}</ul></header>
+<main>{tables}{plots}</main>
 </html>
 "#
     )
+}
+
+fn table(Table { title, headings, rows, notes }: &Table) -> String {
+    let kind = if headings.is_empty() { "facts" } else { "figures" };
+    let row = |row: &Vec<_>| {
+        format!("<tr>{}{}</tr>", elements("th", &row[..1]), elements("td", &row[1..]))
+    };
+    let (title, headings, notes) =
+        (elements("caption", [title]), elements("th", headings), elements("p", notes));
+    let rows: String = rows.iter().map(row).collect();
+    format!(
+        "<section><table class=\"{kind}\">{title}<thead>{headings}</thead><tbody>{rows}</table>{notes}</section>\n"
+    )
+}
+
+/// Each text in an element of its own.
+fn elements(name: &str, texts: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let escaped =
+        texts.into_iter().map(|it| it.as_ref().replace('&', "&amp;").replace('<', "&lt;"));
+    escaped.map(|text| format!("<{name}>{text}</{name}>")).collect()
 }
 
 const STYLE: &str = include_str!("style.css");
@@ -81,7 +102,14 @@ mod tests {
 
     #[test]
     fn what_a_server_said_stays_text() {
-        let page = page("Report", Outcome::Failed, "closed with </pre><script>&", &[]);
-        assert!(page.contains("<pre>closed with &lt;/pre>&lt;script>&amp;</pre>"));
+        let said = || "closed with </p><script>&".to_owned();
+        let tables = vec![Table::of_facts("Counts", [("Retries", said())])];
+        let outcome = crate::outcome::Outcome::Failed;
+        let page = page(
+            "Report",
+            &Summary { outcome, verdict: vec![said()], warnings: vec![said()], tables },
+            &[],
+        );
+        assert_eq!(page.matches("closed with &lt;/p>&lt;script>&amp;<").count(), 3);
     }
 }

@@ -4,6 +4,7 @@
 //! to a millisecond to every latency. Calls then queue on lanes. An event carries the moment it
 //! was due, so the time it spends there counts, and a stall shows in every event that it delayed.
 
+mod lane;
 mod schedule;
 mod sink;
 
@@ -17,8 +18,9 @@ use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
+use self::lane::{Cargo, Lane, Queued};
 use self::schedule::Lanes;
 pub use self::schedule::Schedule;
 pub use self::sink::{Answer, Sink};
@@ -31,7 +33,7 @@ use crate::tally::Causes;
 /// Dropping it abandons whatever is still queued.
 #[derive(Default)]
 pub struct Publisher {
-    lanes: Vec<mpsc::Sender<Vec<Stamp>>>,
+    lanes: Vec<mpsc::Sender<Queued>>,
     tasks: JoinSet<()>,
     releasing: Option<JoinHandle<()>>,
     /// Dropping this wakes and ends that thread.
@@ -56,6 +58,12 @@ pub struct Account {
     pub throttled: u64,
     /// How late each call was released.
     pub lag: Latencies,
+    /// How long after it was due each personal event was sent, and how long its call then took.
+    pub waits: Latencies,
+    pub calls: Latencies,
+    /// When the first personal event was due, and when the last was answered.
+    pub first_personal: Option<Moment>,
+    pub last_personal: Moment,
 }
 
 impl Account {
@@ -88,7 +96,7 @@ impl Publisher {
         let (lanes, gateways) = (Lanes::of(plan), plan.gateways.len() as u32);
         let open = async |number: u32| {
             let gateway = &plan.gateways[(number % gateways) as usize];
-            let mut sink = Sink::open(plan, gateway, client).await?;
+            let sink = Sink::open(plan, gateway, client).await?;
             if number < gateways {
                 let stamp = Stamp { to: Some(plan.connections), seq: 0, due: Moment::now() };
                 let mut request = Vec::new();
@@ -114,7 +122,10 @@ impl Publisher {
             let (sender, calls) =
                 mpsc::channel(QUEUED_EVENTS_MAX / plan.batch.unwrap_or(1) as usize);
             let (names, account) = (names.clone(), publisher.account.clone());
-            publisher.tasks.spawn(Lane { sink, cargo, payload_bytes, names, account }.carry(calls));
+            let calls_max = plan.calls_max() as usize;
+            publisher
+                .tasks
+                .spawn(Lane { sink, cargo, calls_max, payload_bytes, names, account }.carry(calls));
             publisher.lanes.push(sender);
         }
         Ok(publisher)
@@ -151,7 +162,7 @@ impl Publisher {
 
 fn release(
     schedule: Schedule,
-    lanes: &[mpsc::Sender<Vec<Stamp>>],
+    lanes: &[mpsc::Sender<Queued>],
     account: &Mutex<Account>,
     stopped: &std_mpsc::Receiver<()>,
 ) {
@@ -162,11 +173,14 @@ fn release(
         {
             let mut account = account.lock();
             account.lag.record(call.due.elapsed());
+            if call.stamps.iter().any(|stamp| stamp.to.is_some()) {
+                account.first_personal.get_or_insert(call.due);
+            }
             account.pending += (call.stamps.len() * call.lanes.len()) as u64;
         }
         for lane in call.lanes {
-            if let Err(mpsc::error::TrySendError::Full(stamps)) =
-                lanes[lane as usize].try_send(call.stamps.clone())
+            if let Err(mpsc::error::TrySendError::Full((_, stamps))) =
+                lanes[lane as usize].try_send((call.line, call.stamps.clone()))
             {
                 account.lock().fail(stamps.len(), "publishing fell too far behind".into());
             }
@@ -174,64 +188,6 @@ fn release(
     }
 }
 
-struct Lane {
-    sink: Sink,
-    cargo: Cargo,
-    payload_bytes: usize,
-    names: Names,
-    account: Arc<Mutex<Account>>,
-}
-
-enum Cargo {
-    /// Users below `measured` are measured, and the rest are slow.
-    Personal { measured: u32 },
-    /// The lane's place among the broadcast lanes, and the measured clients that it reaches.
-    Broadcast { index: u32, audience: u32 },
-}
-
-impl Lane {
-    async fn carry(mut self, mut queue: mpsc::Receiver<Vec<Stamp>>) {
-        let mut calls = Vec::new();
-        while queue.recv_many(&mut calls, self.sink.pipeline_depth()).await > 0 {
-            let stamps: Vec<_> = calls.drain(..).flatten().collect();
-            match self.send(&stamps).await {
-                Ok(()) => self.note_taken(&stamps),
-                Err(error) => self.account.lock().fail(stamps.len(), format!("{error:#}")),
-            }
-        }
-    }
-
-    async fn send(&mut self, stamps: &[Stamp]) -> Result<()> {
-        let request = |stamp| {
-            let mut request = Vec::with_capacity(self.payload_bytes + 128);
-            self.names.write_request(stamp, self.payload_bytes, &mut request);
-            request
-        };
-        while let Answer::Busy = self.sink.send(stamps.iter().map(request).collect()).await? {
-            self.account.lock().throttled += 1;
-            sleep(BUSY_PAUSE).await;
-        }
-        Ok(())
-    }
-
-    fn note_taken(&self, stamps: &[Stamp]) {
-        let (mut account, count) = (self.account.lock(), stamps.len() as u64);
-        account.pending -= count;
-        match self.cargo {
-            Cargo::Personal { measured } => {
-                let slow = stamps.iter().filter(|stamp| stamp.to >= Some(measured)).count() as u64;
-                account.personal += count - slow;
-                account.personal_to_slow += slow;
-            }
-            Cargo::Broadcast { index, audience } => {
-                account.broadcasts[index as usize] += count;
-                account.broadcast_deliveries += count * u64::from(audience);
-            }
-        }
-    }
-}
-
-/// For each lane. An event that finds its lane full counts as a failure to publish.
+/// For each lane, which holds as many again. An event that finds its lane full is a failure to publish.
 const QUEUED_EVENTS_MAX: usize = 1_000_000;
 const OPEN_TIMEOUT: Duration = Duration::from_secs(5);
-const BUSY_PAUSE: Duration = Duration::from_millis(20);

@@ -1,8 +1,8 @@
 //! Which event is due when, for whom, and on which lane. No clock or network appears here.
 //!
-//! Order is promised only per publisher and channel, so each channel keeps to one lane, which
-//! makes one call at a time. User `u` is on lane `u % personal`, and broadcasts have lanes of their
-//! own after those, so that a large one never holds up a personal event on our side.
+//! Order is promised only for calls that follow each other, so each user keeps to one line, which
+//! makes one call at a time. User `u` is on line `u % lines`, and line `l` on lane `l % personal`.
+//! Broadcasts have lanes of their own, so that a large one never holds up a personal event on our side.
 
 use std::ops::Range;
 
@@ -15,17 +15,22 @@ use crate::plan::{Broadcasts, Plan, Role, Route};
 pub struct Lanes {
     pub personal: u32,
     pub broadcast: u32,
+    /// Of personal events, on all lanes together.
+    lines: u32,
 }
 
 impl Lanes {
     pub fn of(plan: &Plan) -> Self {
         let gateways = plan.gateways.len() as u32;
         match plan.route {
-            Route::Api { publishers, clustered } => Self {
-                personal: gateways * publishers,
-                broadcast: if clustered { 1 } else { gateways },
-            },
-            Route::Bus { .. } => Self { personal: 1, broadcast: 1 },
+            Route::Api { clustered, .. } => {
+                let users = plan.connections.div_ceil(gateways);
+                // A batch is drawn from one line, which must have users enough that few come twice.
+                let lines = plan.batch.map_or(users, |events| (users / events / 10).max(8));
+                let broadcast = if clustered { 1 } else { gateways };
+                Self { personal: gateways, broadcast, lines: lines * gateways }
+            }
+            Route::Bus { .. } => Self { personal: 1, broadcast: 1, lines: 1 },
         }
     }
 }
@@ -34,6 +39,7 @@ impl Lanes {
 pub struct Call {
     pub due: Moment,
     pub lanes: Range<u32>,
+    pub line: u32,
     pub stamps: Vec<Stamp>,
 }
 
@@ -74,17 +80,18 @@ impl Schedule {
     }
 
     fn personal_call(&mut self, due: Moment) -> Call {
-        let (users, stride) = (self.sent.len() as u32, self.lanes.personal);
-        // Drawn by way of a user, so that a lane is as likely as its users are many.
-        let lane = fastrand::u32(..users) % stride;
+        let (users, stride) = (self.sent.len() as u32, self.lanes.lines);
+        // Drawn by way of a user, so that a line is as likely as its users are many.
+        let line = fastrand::u32(..users) % stride;
         let stamp = |_| {
-            let user = lane + stride * fastrand::u32(..(users - lane).div_ceil(stride));
+            let user = line + stride * fastrand::u32(..(users - line).div_ceil(stride));
             let seq = self.sent[user as usize];
             self.sent[user as usize] += 1;
             Stamp { to: Some(user), seq, due }
         };
         let stamps = self.events.by_ref().take(self.batch as usize).map(stamp).collect();
-        Call { due, lanes: lane..lane + 1, stamps }
+        let lane = line % self.lanes.personal;
+        Call { due, lanes: lane..lane + 1, line, stamps }
     }
 
     fn broadcast_call(&mut self, due: Moment) -> Call {
@@ -92,9 +99,9 @@ impl Schedule {
         let numbers =
             self.broadcasts_sent..self.broadcasts.count.min(self.broadcasts_sent + together);
         self.broadcasts_sent = numbers.end;
-        let Lanes { personal, broadcast } = self.lanes;
+        let Lanes { personal, broadcast, .. } = self.lanes;
         let stamps = numbers.map(|seq| Stamp { to: None, seq, due }).collect();
-        Call { due, lanes: personal..personal + broadcast, stamps }
+        Call { due, lanes: personal..personal + broadcast, line: 0, stamps }
     }
 }
 
@@ -121,11 +128,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn calls_come_on_time_and_each_user_is_numbered_on_one_lane() {
+    fn calls_come_on_time_and_each_user_is_numbered_on_one_line() {
         let (start, millis) = (Moment::default(), Duration::from_millis);
         let schedule = Schedule {
             start,
-            lanes: Lanes { personal: 4, broadcast: 2 },
+            lanes: Lanes { personal: 2, broadcast: 2, lines: 4 },
             batch: 10,
             rate: 100,
             events: 0..35,
@@ -147,7 +154,8 @@ mod tests {
         let mut counts = std::collections::HashMap::new();
         for call in &calls {
             for stamp in &call.stamps {
-                assert_eq!(call.lanes, stamp.to.map_or(4..6, |user| user % 4..user % 4 + 1));
+                let place = stamp.to.map_or((2..4, 0), |user| (user % 2..user % 2 + 1, user % 4));
+                assert_eq!((call.lanes.clone(), call.line), place);
                 let count = counts.entry(stamp.to).or_insert(0);
                 assert_eq!(std::mem::replace(count, stamp.seq + 1), stamp.seq);
             }

@@ -64,7 +64,7 @@ impl Sink {
         }
     }
 
-    pub async fn send(&mut self, requests: Vec<Vec<u8>>) -> Result<Answer> {
+    pub async fn send(&self, requests: Vec<Vec<u8>>) -> Result<Answer> {
         match self {
             Self::Api { client, url, is_batch } => {
                 let body = if *is_batch { batch(&requests) } else { requests.concat() };
@@ -79,9 +79,9 @@ impl Sink {
             Self::Redis { connection, subject } => {
                 let mut pipeline = redis::pipe();
                 for request in requests {
-                    pipeline.publish(&*subject, request);
+                    pipeline.publish(subject, request);
                 }
-                let listeners: Vec<u64> = pipeline.query_async(connection).await?;
+                let listeners: Vec<u64> = pipeline.query_async(&mut connection.clone()).await?;
                 ensure!(!listeners.contains(&0), "no gateway listens on Redis (check --subject)");
             }
         }

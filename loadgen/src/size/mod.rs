@@ -10,10 +10,12 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use indicatif::HumanCount;
 use serde::Serialize;
 
 pub use self::layout::{Layout, Node, Proxy, ProxyPlace};
 pub use self::model::{Footprint, Load, Model, Step};
+use crate::about::About;
 use crate::limits::{
     BUFFERED_BYTES, CONNECTIONS_PER_BURST, Check, Demand, Limits, Side, sort_tightest_first,
 };
@@ -28,10 +30,14 @@ pub struct Sizing {
     pub outcome: Outcome,
     pub problems: Vec<String>,
     pub warnings: Vec<String>,
+    /// Its load is that of the highest step.
+    pub about: About,
     /// Whether the clients spoke TLS, whose cost is then in every figure.
     pub tls: bool,
     /// Everything in here was measured.
     pub steps: Vec<Step>,
+    /// Steps that ended too early to be measured, as when not all clients could connect.
+    pub unmeasured: Vec<Load>,
     /// Missing, as is the answer, unless two loaded steps and the idle one passed.
     pub model: Option<Model>,
     pub answer: Option<Answer>,
@@ -64,7 +70,9 @@ pub async fn measure(
         problems: Vec::new(),
         warnings: Vec::new(),
         tls: plan.has_tls(),
+        about: About::of(plan),
         steps: Vec::new(),
+        unmeasured: Vec::new(),
         model: None,
         answer: None,
     };
@@ -100,6 +108,7 @@ impl Sizing {
         layout: Layout,
         heartbeat: Option<Duration>,
     ) -> Result<()> {
+        self.about = About::of(plan);
         let Some((model, top)) = Model::fit(&self.steps) else {
             self.problems.push("too few different steps passed to fit a model".into());
             if self.outcome == Outcome::Passed {
@@ -146,6 +155,16 @@ impl Sizing {
             (!is_local, "run doctor on the gateways' hosts for their kernels' limits"),
         ];
         self.warnings.extend(caveats.iter().filter(|it| it.0).map(|it| it.1.into()));
+        if let Some(Check { name, current, needed, .. }) = limits.first().filter(|it| it.binds()) {
+            self.problems.push(format!(
+                "{name} is {} here, and the target needs {}",
+                HumanCount(*current),
+                HumanCount(*needed)
+            ));
+            if matches!(self.outcome, Outcome::Passed | Outcome::Inconclusive) {
+                self.outcome = Outcome::Failed;
+            }
+        }
         self.model = Some(model);
         self.answer = Some(Answer { target, extrapolated, footprint, layout, node, proxy, limits });
         Ok(())
@@ -158,7 +177,7 @@ impl Sizing {
         self.problems.extend(report.problems.iter().map(name));
         self.warnings.extend(report.warnings.iter().map(name));
         let passed = report.outcome == Outcome::Passed;
-        if !passed {
+        if !passed && self.outcome != Outcome::Failed {
             self.outcome = report.outcome;
         }
         let load = Load { connections, rate, gateways: plan.gateways.len() as u32 };
@@ -170,6 +189,10 @@ impl Sizing {
                 self.steps.push(Step {
                     load,
                     passed,
+                    achieved_rate: report
+                        .phases
+                        .events
+                        .map_or(0.0, |it| report.events.published as f64 / it.seconds),
                     p99_ms,
                     connect_cpu_seconds,
                     footprint,
@@ -177,7 +200,7 @@ impl Sizing {
                 });
             }
             None if passed => bail!(NO_METRICS),
-            None => {}
+            None => self.unmeasured.push(load),
         }
         Ok(())
     }

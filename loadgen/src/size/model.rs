@@ -10,6 +10,8 @@ use crate::report::Report;
 pub struct Step {
     pub load: Load,
     pub passed: bool,
+    /// The events that were published in each second for which `footprint` has the CPU.
+    pub achieved_rate: f64,
     pub p99_ms: f64,
     /// What the gateways spent while the clients connected.
     pub connect_cpu_seconds: f64,
@@ -84,7 +86,7 @@ impl Model {
             process_bytes_per_connection: per_connection,
             kernel_bytes_per_connection: slope(&kernel)?,
             cpu_us_per_connection_second: idle.footprint.cores * 1e6 / connections,
-            cpu_us_per_event: event_cores * 1e6 / f64::from(top.load.rate),
+            cpu_us_per_event: event_cores * 1e6 / top.achieved_rate,
             cpu_us_per_connect: top.connect_cpu_seconds * 1e6 / connections,
         };
         Some((model, top))
@@ -129,6 +131,13 @@ mod tests {
     }
 
     #[test]
+    fn the_cost_of_an_event_goes_by_the_rate_that_was_reached() {
+        let mut steps = [(1000, 100), (2000, 200), (2000, 0)].map(|it| step(it.0, it.1, 1));
+        steps[1].load.rate = 800;
+        assert_eq!(Model::fit(&steps).unwrap().0.cpu_us_per_event.round(), 20.0);
+    }
+
+    #[test]
     fn one_loaded_step_is_no_fit() {
         assert!(Model::fit(&[step(1000, 100, 1), step(1000, 0, 1)]).is_none());
     }
@@ -152,6 +161,7 @@ mod tests {
         Step {
             load,
             passed,
+            achieved_rate: rate.into(),
             p99_ms: 1.0,
             connect_cpu_seconds: f64::from(connections) * 30e-6,
             footprint: Footprint::new(process_bytes, 0.0, cores),

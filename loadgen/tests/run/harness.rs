@@ -27,9 +27,13 @@ impl Loadgen {
 
     /// `line` is split at spaces. The right key and secret are given unless it overrides them.
     pub fn command(line: &str) -> Self {
+        Self::with_env(line, &[])
+    }
+
+    pub fn with_env(line: &str, variables: &[(&str, &str)]) -> Self {
         let json = NamedTempFile::new().unwrap();
         let mut command = Command::new(env!("CARGO_BIN_EXE_doorbell-loadgen"));
-        command.args(line.split_whitespace());
+        command.args(line.split_whitespace()).envs(variables.iter().copied());
         if line.starts_with("run") || line.starts_with("size") {
             command.arg("--json").arg(json.path());
         }

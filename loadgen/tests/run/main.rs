@@ -11,3 +11,4 @@ mod probe;
 mod real_gateway;
 mod started;
 mod tls;
+mod verdicts;

@@ -33,6 +33,8 @@ pub struct Faults {
     pub leak: u32,
     /// The API stands still for a second.
     pub stall: u32,
+    /// How long each API call is on its way. Calls do not wait for each other meanwhile.
+    pub distance: Duration,
     /// Answered 429, the first time.
     pub throttle: u32,
     /// An upgrade that is answered with this status.
@@ -137,6 +139,8 @@ fn serve_api(mut stream: TcpStream, state: &Mutex<State>) -> Option<()> {
         let mut body = vec![0; header("content-length: ").unwrap_or("0").parse().ok()?];
         reader.read_exact(&mut body).ok()?;
         let body: Value = serde_json::from_slice(&body).unwrap_or_default();
+        let distance = state.lock().faults.distance;
+        thread::sleep(distance);
         let status = match head.first()?.split(' ').nth(1)? {
             _ if header("x-api-key: ") != Some(API_KEY) => 401,
             "/api/publish" => state.lock().publish(&body),

@@ -38,13 +38,35 @@ fn a_sizing_keeps_what_it_measured_apart_from_what_it_extrapolated() {
          --target-connections 3000000 --target-gateways 1",
     );
     let sizing = sizing.finish();
-    sizing.expect(0, &[("answer.target.connections", 3_000_000)]).says("Extrapolated");
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).maximum;
+    if limit.is_some_and(|descriptors| descriptors < 3_000_000) {
+        sizing.expect(1, &[]).says("This host does not fit as it is");
+        assert!(sizing.text.starts_with("Failed\n  3,000,000 connections at"), "{}", sizing.text);
+    }
+    sizing.says("Extrapolated");
     sizing.says("not a whole number of heartbeat intervals");
     let steps = sizing.report["steps"].as_array().unwrap().iter();
     let held = steps.map(|step| step["server"]["connections"].as_u64().unwrap());
     assert_eq!(held.collect::<Vec<_>>(), [2000, 4000, 4000]);
     let limits = sizing.report["answer"]["limits"].as_array().unwrap();
-    assert!(limits.iter().any(|it| it["name"] == "fs.nr_open" && it["needed"] == 3_000_100));
+    assert!(
+        limits
+            .iter()
+            .any(|it| it["name"] == "fs.nr_open" && it["needed"].as_u64() > Some(3_000_000))
+    );
+}
+
+#[test]
+#[ignore = "needs the doorbell binary; run scripts/test"]
+fn a_step_that_cannot_connect_has_its_row_and_the_answer_does_not_hide_it() {
+    let line =
+        "size --start 1 --connections 3000 --rate 30 --step-duration 500ms --target-connections 10";
+    let sizing =
+        Loadgen::with_env(line, &[("DOORBELL_LIMITS_ADDRESS_CONNECTION_LIMIT", "2500")]).finish();
+    sizing.expect(1, &[]).says("but a step did not pass");
+    assert_eq!(sizing.report["unmeasured"][0]["connections"], 3000);
+    assert!(!sizing.text.contains("needs raising"), "{}", sizing.text);
+    assert!(sizing.text.lines().any(|it| it.starts_with("  3,000") && it.ends_with("no")));
 }
 
 #[test]
