@@ -48,11 +48,6 @@ impl Framing {
         matches!(self, Self::WebSocket | Self::Deflated)
     }
 
-    /// Whether the response is written whole, when the session ends.
-    pub fn is_one_response(self) -> bool {
-        matches!(self, Self::Poll | Self::Receipts)
-    }
-
     pub(crate) fn title(self) -> &'static str {
         ["websocket", "websocket", "sse", "http_stream", "poll", "receipts", "poll"][self as usize]
     }

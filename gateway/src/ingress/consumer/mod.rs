@@ -39,7 +39,6 @@ pub struct Consumers {
 }
 
 /// Consuming goes on until this is dropped.
-#[derive(Default)]
 pub struct Consuming {
     /// What they have not read waits in its broker, so a node that drains may stop them.
     pub durable: JoinSet<Infallible>,

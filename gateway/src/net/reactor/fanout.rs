@@ -68,7 +68,7 @@ impl<N: Network> Reactor<N> {
         let earned = passed.as_secs_f64() * (limits.fanout_min_rate / reactors) as f64;
         self.fanouts.trickle = self.fanouts.trickle.min(0) + earned as isize;
         // Our own queues are the other place where copies would pile up.
-        let room = (limits.unsent_bytes / reactors / 2).saturating_sub(self.poller.output().held());
+        let room = (self.unsent_bytes_max() / 2).saturating_sub(self.poller.output().held());
         let governed = room.min(self.shared.limits.governor.allowance());
         let allowed = governed.max(self.fanouts.trickle.try_into().unwrap_or(0));
 

@@ -8,7 +8,7 @@ use doorbell_core::limit::Charge;
 use doorbell_wire::socketio;
 use poller::{Network, SocketId};
 
-use super::Reactor;
+use super::{Reactor, take_out};
 
 pub type Held = HashMap<SocketId, (Vec<u8>, Charge)>;
 
@@ -39,11 +39,7 @@ impl<N: Network> Reactor<N> {
     }
 
     pub(super) fn take_held(&mut self, id: SocketId) -> Vec<u8> {
-        let held = (!self.held.is_empty()).then(|| self.held.remove(&id)).flatten();
-        if held.is_some() && self.held.len() * 8 < self.held.capacity() {
-            self.held.shrink_to(64);
-        }
-        held.map(|(packets, _)| packets).unwrap_or_default()
+        take_out(&mut self.held, id).map(|(packets, _)| packets).unwrap_or_default()
     }
 
     fn pass_packets_on(&mut self, id: SocketId, mut packets: Vec<u8>) {

@@ -27,7 +27,7 @@ mod sweep;
 mod timers;
 
 use std::cell::LazyCell;
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{io, mem};
@@ -281,6 +281,17 @@ impl<N: Network> Reactor<N> {
     }
 }
 
+/// Takes a socket out of a table that few are in, and gives back the memory that a crowd has left.
+fn take_out<T>(table: &mut HashMap<SocketId, T>, id: SocketId) -> Option<T> {
+    // Most of these tables are empty, and then the id need not be hashed.
+    let entry = (!table.is_empty()).then(|| table.remove(&id))??;
+    if table.len() * 8 < table.capacity() {
+        table.shrink_to(TABLE_ROOM_MIN);
+    }
+    Some(entry)
+}
+
+const TABLE_ROOM_MIN: usize = 64;
 /// One socket's share of a turn. It holds the largest usual head or message whole.
 const READ_BYTES: usize = 64 * 1024;
 /// These keep a turn to milliseconds: a write costs the kernel about ten microseconds.

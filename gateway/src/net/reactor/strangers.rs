@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use doorbell_core::limit::{Charge, Permit};
 use poller::{Network, SocketId};
 
-use super::Reactor;
 use super::admission::subscriber;
+use super::{Reactor, take_out};
 
 pub type Strangers = HashMap<SocketId, Stranger>;
 
@@ -47,10 +47,7 @@ impl<N: Network> Reactor<N> {
 
     /// The socket has become a client, shown the key or closed.
     pub(super) fn forget_stranger(&mut self, id: SocketId) {
-        let was_one = !self.strangers.is_empty() && self.strangers.remove(&id).is_some();
-        if was_one && self.strangers.len() * 8 < self.strangers.capacity() {
-            self.strangers.shrink_to(STRANGERS_ROOM_MIN);
-        }
+        take_out(&mut self.strangers, id);
     }
 
     /// `None` where no limit applies. A proxy's sockets carry many people's requests.
@@ -65,4 +62,3 @@ impl<N: Network> Reactor<N> {
 
 /// For those that are on their way in or out, so that an address at its limit can be told so.
 const SPARE_SOCKETS: u32 = 32;
-const STRANGERS_ROOM_MIN: usize = 64;

@@ -92,7 +92,8 @@ impl Emitter {
         let mut subscriber = answer(link.subscriber()).await?;
         // Socket.IO's servers count a channel's subscribers, and wait for an answer from each.
         // Those of a pattern are not counted.
-        for pattern in [format!("{key}#*"), format!("{key}-request#/#"), self.marks_channel()] {
+        let (requests, marks) = (format!("{key}-request#/#"), self.marks_channel());
+        for pattern in [&format!("{key}#*"), &requests, &marks] {
             answer(subscriber.psubscribe(pattern)).await?;
         }
         let (node, peers) = (&ingress.executor.shared.ids.node, &ingress.executor.peers);
@@ -111,11 +112,8 @@ impl Emitter {
             };
             let message = message.context("Redis has closed the connection")?;
             let (channel, body) = (message.get_channel_name(), message.get_payload_bytes());
-            if channel != self.marks_channel() {
-                self.backlog.lock().add_message(
-                    channel.ends_with("-request#/#") && !channel.starts_with(&format!("{key}#")),
-                    body,
-                );
+            if channel != marks {
+                self.backlog.lock().add_message(channel == requests, body);
             } else if let Ok(mark) = serde_json::from_slice::<Mark>(body) {
                 // Another site's nodes may be on this Redis too, and do this site's work as well.
                 let is_ours = mark.node == *node || peers.others().contains(&mark.node);

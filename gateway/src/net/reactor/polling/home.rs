@@ -14,8 +14,8 @@ use http::HeaderValue;
 use poller::{Network, SocketId, Tick};
 
 use super::GONE;
-use crate::net::reactor::Reactor;
 use crate::net::reactor::connection::Stage;
+use crate::net::reactor::{Reactor, take_out};
 
 #[derive(Default)]
 pub struct Home {
@@ -61,16 +61,12 @@ impl<N: Network> Reactor<N> {
     }
 
     pub fn forget_home(&mut self, id: SocketId) {
-        let is_any = !self.polling.homes.is_empty();
-        let Some(home) = is_any.then(|| self.polling.homes.remove(&id)).flatten() else { return };
+        let Some(home) = take_out(&mut self.polling.homes, id) else { return };
         self.polling.bytes -= home.bytes;
         [home.poll, home.probe, home.pipe]
             .into_iter()
             .flatten()
             .for_each(|it| self.relay(id, it, GONE));
-        if self.polling.homes.len() * 8 < self.polling.homes.capacity() {
-            self.polling.homes.shrink_to(64);
-        }
     }
 
     /// Until when a home's input waits for a switch.

@@ -16,6 +16,7 @@ mod visitor;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use bytes::Bytes;
 use doorbell_core::Forward;
 use doorbell_core::hub::ConnectionId;
 use doorbell_wire::schema::client::Empty;
@@ -47,7 +48,7 @@ const GONE: Body = Body::Gone(Empty {});
 
 impl<N: Network> Reactor<N> {
     pub(super) fn handle_relay(&mut self, id: SocketId, relay: Vec<u8>) {
-        let Ok(Relay { from, body: Some(body) }) = Relay::decode(bytes::Bytes::from(relay)) else {
+        let Ok(Relay { from, body: Some(body) }) = Relay::decode(Bytes::from(relay)) else {
             return;
         };
         if self.polling.homes.contains_key(&id) {
@@ -66,8 +67,8 @@ impl<N: Network> Reactor<N> {
             return;
         }
         for Outgoing { to, message, is_relay, from } in std::mem::take(&mut self.polling.outbox) {
-            let gone = || Relay { from: to.clone(), body: Some(GONE) }.encode_to_vec().into();
-            let bounce = (!from.is_empty()).then(|| Forward::to(&from, gone(), true));
+            let bounce =
+                (!from.is_empty()).then(|| Forward::to(&from, encode(to.clone(), GONE), true));
             self.services.forward(Forward::to(&to, message, is_relay), bounce);
         }
     }
@@ -86,8 +87,7 @@ impl<N: Network> Reactor<N> {
         for (&id, other) in visitors.iter().map(|(id, it)| (id, &it.home)).chain(of_homes) {
             if before.difference(&now).any(|node| other.starts_with(node)) {
                 let to = self.shared.ids.address(ConnectionId::new(self.index, id));
-                let message =
-                    Relay { from: other.clone(), body: Some(GONE) }.encode_to_vec().into();
+                let message = encode(other.clone(), GONE);
                 outbox.push(Outgoing { to, message, is_relay: true, from: String::new() });
             }
         }
@@ -97,11 +97,15 @@ impl<N: Network> Reactor<N> {
     fn relay(&mut self, id: SocketId, to: String, body: Body) {
         let (address, wants_bounce) = (self.address(id), body != GONE);
         let from = if wants_bounce { address.clone() } else { String::new() };
-        let message = Relay { from: address, body: Some(body) }.encode_to_vec().into();
+        let message = encode(address, body);
         self.polling.outbox.push(Outgoing { to, message, is_relay: true, from });
     }
 
     fn address(&self, id: SocketId) -> String {
         self.shared.ids.address(self.connection_id(id))
     }
+}
+
+fn encode(from: String, body: Body) -> Bytes {
+    Relay { from, body: Some(body) }.encode_to_vec().into()
 }

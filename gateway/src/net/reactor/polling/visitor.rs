@@ -13,8 +13,8 @@ use doorbell_wire::socketio::{self, Poll};
 use poller::{Network, SocketId};
 
 use super::GONE;
-use crate::net::reactor::Reactor;
 use crate::net::reactor::connection::Stage;
+use crate::net::reactor::{Reactor, take_out};
 
 const PROBE: Role = Role::Probe(Empty {});
 const SWITCHING: Role = Role::Switching(Empty {});
@@ -23,7 +23,7 @@ impl<N: Network> Reactor<N> {
     /// Holds a request until its session has something for it.
     pub fn open_poll(&mut self, id: SocketId, poll: Poll) {
         let Poll { session: home, origin, keep_alive, mark } = poll;
-        let budget = self.shared.limits.budget(false, &self.options.core.limits);
+        let budget = self.input_budget(false);
         let origin_bytes = origin.as_ref().map_or(0, |it| it.len());
         let keep_alive = self.serve_stranger(id, budget.charge(origin_bytes)) && keep_alive;
         self.polls.origins.extend(origin.map(|origin| (id, origin)));
@@ -45,7 +45,7 @@ impl<N: Network> Reactor<N> {
 
     /// Tells the home, if the socket is a visitor, that it is one no more.
     pub fn forget_visitor(&mut self, id: SocketId) {
-        if let Some(Visitor { home, .. }) = self.take_visitor(id) {
+        if let Some(Visitor { home, .. }) = take_out(&mut self.polling.visitors, id) {
             self.relay(id, home, GONE);
         }
     }
@@ -87,7 +87,7 @@ impl<N: Network> Reactor<N> {
         let Some(Visitor { role, .. }) = self.polling.visitors.get_mut(&id) else { return };
         match (*role, body) {
             (Some(Role::PollKeepsAlive(keep_alive)), Body::Packets(Packets { payload, .. })) => {
-                self.take_visitor(id);
+                take_out(&mut self.polling.visitors, id);
                 let origin = self.polls.origins.remove(&id);
                 self.respond(id, &socketio::poll_response(payload, origin.as_ref()), keep_alive);
             }
@@ -114,7 +114,7 @@ impl<N: Network> Reactor<N> {
     }
 
     fn become_session(&mut self, id: SocketId, Switch { session, held }: Switch) {
-        self.take_visitor(id);
+        take_out(&mut self.polling.visitors, id);
         let details = Snapshot::from(session.unwrap_or_default()).details;
         self.enter(id, Stage::Greeting, self.options.core.client.stale_close_delay);
         self.drive(id, |session, cx| session.handle_switch(cx, details));
@@ -135,14 +135,6 @@ impl<N: Network> Reactor<N> {
         if let Some(wire) = self.wire(id).filter(|_| !payload.is_empty()) {
             self.poller.send(id, wire.frame(payload.into(), &self.options.wire));
         }
-    }
-
-    fn take_visitor(&mut self, id: SocketId) -> Option<Visitor> {
-        let visitor = self.is_visitor(id).then(|| self.polling.visitors.remove(&id))?;
-        if self.polling.visitors.len() * 8 < self.polling.visitors.capacity() {
-            self.polling.visitors.shrink_to(64);
-        }
-        visitor
     }
 
     /// A home sends a heartbeat within this time, if it is there at all.
