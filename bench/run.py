@@ -3,6 +3,7 @@
 A cell is the median of the rounds, with the least and the most. CPU is a ratio to Bun's, and in
 microseconds for Bun itself or when Bun is left out. A server with TLS is compared with Bun with TLS.
 Doorbell with receipts, reports and a journal is compared with plain Doorbell.
+The server `other` is the doorbell program that the variable OTHER_BUILD names.
 docs/performance.md describes the work.
 """
 
@@ -42,7 +43,8 @@ def main() -> None:
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     add = parser.add_argument
-    add("--servers", nargs="+", choices=SERVERS, default=list(SERVERS), help="default: all")
+    usual = [server for server in SERVERS if server != "other" or "OTHER_BUILD" in os.environ]
+    add("--servers", nargs="+", choices=SERVERS, default=usual, help="default: all")
     add("--columns", nargs="+", choices=COLUMNS, default=list(COLUMNS), help="default: all")
     add("--rounds", type=int, default=3, help="default: 3")
     add("--seconds", type=float, default=1, help="of events in a cell, twice for p99; default: 1")
@@ -81,11 +83,12 @@ def measure(server: str, workload: str, seconds: float) -> dict[str, float]:
     if workload == "latency":
         seconds *= LATENCY_TIME_FACTOR
     with running(SERVERS[server], server_core, workload == "heartbeat") as flags:
-        command = [str(RELEASE / "bench-driver"), workload, f"--seconds={seconds}", *flags]
-        driver = subprocess.run(pinned(load_core, command), stdout=subprocess.PIPE, check=False)
-        if driver.returncode != 0:
+        command = [str(RELEASE / "doorbell-loadgen"), "bench", workload, *flags]
+        command.append(f"--duration={round(seconds * 1000)}ms")
+        load = subprocess.run(pinned(load_core, command), stdout=subprocess.PIPE, check=False)
+        if load.returncode != 0:
             raise ChildProcessError(f"{server} failed the {workload} workload")
-    figures: dict[str, float] = json.loads(driver.stdout)
+    figures: dict[str, float] = json.loads(load.stdout)
     return figures
 
 

@@ -15,6 +15,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 RELEASE = ROOT / "target/release"
+OTHER_BUILD = os.path.abspath(os.environ.get("OTHER_BUILD", "other-build-is-not-set"))
 HOST = "127.0.0.1"
 START_SECONDS_MAX = 10
 
@@ -28,14 +29,15 @@ class Server:
     has_tls: bool = False
     # Variables that make it ping each client every second.
     heartbeat_env: tuple[tuple[str, str], ...] = ()
-    # Run in the checkout. The Rust servers are built with the driver.
+    # Run in the checkout. The Rust servers are built with the load generator.
     prepare: tuple[str, ...] = ()
     # A file of bench/, copied to that folder with its @PORT@ and @TLS_PORT@ filled in.
     config: str | None = None
+    protocol: str = "notify"
     dialect: str = "batch"
     has_api_port: bool = False
     has_garbage: bool = False
-    # It sends reports to the driver, on reports_port.
+    # It sends reports to the load generator, on reports_port.
     has_reports: bool = False
 
     @property
@@ -72,6 +74,24 @@ DOORBELL_TLS = (
     "DOORBELL_HTTP_SERVER_TLS_CERT_PEM=cert.pem",
     "DOORBELL_HTTP_SERVER_TLS_KEY_PEM=key.pem",
 )
+CENTRIFUGO = (
+    "CENTRIFUGO_USAGE_STATS_DISABLED=true",
+    f"CENTRIFUGO_HTTP_SERVER_ADDRESS={HOST}",
+    "CENTRIFUGO_HTTP_API_KEY={secret}",
+    "CENTRIFUGO_CLIENT_TOKEN_HMAC_SECRET_KEY={secret}",
+    "{root}/target/tools/centrifugo",
+)
+CENTRIFUGO_TLS = (
+    *(setting.replace("DOORBELL", "CENTRIFUGO") for setting in DOORBELL_TLS),
+    "CENTRIFUGO_HTTP_SERVER_PORT={tls_port}",
+    "CENTRIFUGO_HTTP_SERVER_TLS_EXTERNAL=true",
+)
+PATHS = {
+    "notify": "/notify?user={user}",
+    "nchan": "/notify?user={user}",
+    "centrifugo": "/connection/websocket",
+    "socketio": "/socket.io/",
+}
 DOORBELL_RECEIPTS = (
     "DOORBELL_CHANNEL_WITHOUT_NAMESPACE_ACK_TIMEOUT=5s",
     f"DOORBELL_REPORTS_ENDPOINT=http://{HOST}:{{reports_port}}/",
@@ -83,6 +103,11 @@ DOORBELL_RECEIPTS = (
 
 SERVERS = {
     "doorbell": Server("Doorbell", ("env", *DOORBELL, "--port={port}"), heartbeat_env=HEARTBEATS),
+    "other": Server(
+        "The other build of Doorbell",
+        ("env", *DOORBELL[:2], OTHER_BUILD, *DOORBELL[3:], "--port={port}"),
+        heartbeat_env=HEARTBEATS,
+    ),
     "plain": Server(
         "Doorbell without io_uring",
         ("env", "DOORBELL_RUNTIME_IO_URING=false", *DOORBELL, "--port={port}"),
@@ -97,14 +122,27 @@ SERVERS = {
         "Doorbell, Socket.IO clients",
         ("env", "DOORBELL_SOCKETIO_ENABLED=true", *DOORBELL, "--port={port}"),
         heartbeat_env=HEARTBEATS,
-        dialect="socket-io",
+        protocol="socketio",
     ),
     "socketio": Server(
         "Socket.IO on Node.js",
         (NODE, "--expose-gc", "{root}/bench/socketio/server.js", "{port}", "{secret}"),
         prepare=("scripts/install-test-tools", "socketio"),
-        dialect="socket-io",
+        protocol="socketio",
         has_garbage=True,
+    ),
+    "doorbell-sdk": Server(
+        "Doorbell, Centrifugo's clients",
+        ("env", *DOORBELL, "--port={port}"),
+        heartbeat_env=HEARTBEATS,
+        protocol="centrifugo",
+    ),
+    "centrifugo": Server(
+        "Centrifugo",
+        ("env", "CENTRIFUGO_HTTP_SERVER_PORT={port}", *CENTRIFUGO),
+        heartbeat_env=tuple((key.replace("DOORBELL", "CENTRIFUGO"), to) for key, to in HEARTBEATS),
+        prepare=("scripts/install-test-tools", "centrifugo"),
+        protocol="centrifugo",
     ),
     "bun": Server("Bun", BUN, prepare=("scripts/install-test-tools", "bun"), has_garbage=True),
     "gobwas": Server(
@@ -119,6 +157,7 @@ SERVERS = {
         NGINX,
         prepare=("scripts/install-test-tools", "nchan"),
         config="nchan/nginx.conf",
+        protocol="nchan",
         dialect="nchan",
     ),
     "floor": Server(
@@ -130,12 +169,14 @@ SERVERS |= {
         ("env", *DOORBELL_TLS, *DOORBELL, "--port={tls_port}")
     ),
     "bun-tls": SERVERS["bun"].with_tls((*BUN, "{tls_port}")),
+    "centrifugo-tls": SERVERS["centrifugo"].with_tls(("env", *CENTRIFUGO_TLS, *CENTRIFUGO)),
+    "socketio-tls": SERVERS["socketio"].with_tls((*SERVERS["socketio"].command, "{tls_port}")),
     "nchan-tls": SERVERS["nchan"].with_tls(NGINX),
 }
 
 
 def prepare(servers: list[Server]) -> None:
-    binaries = ("--bin=doorbell", "--bin=bench-driver", "--bin=bench-floor")
+    binaries = ("--bin=doorbell", "--bin=doorbell-loadgen", "--bin=bench-floor")
     cargo = ("cargo", "build", "--release", "--locked", "--workspace", *binaries)
     for command in [cargo, *dict.fromkeys(server.prepare for server in servers if server.prepare)]:
         print("Running", *command, file=sys.stderr)
@@ -144,13 +185,14 @@ def prepare(servers: list[Server]) -> None:
 
 @contextmanager
 def running(server: Server, core: int, beats: bool) -> Iterator[list[str]]:
-    """Runs a fresh server on one core, and yields the flags that point the driver at it."""
+    """Runs a fresh server on one core, and yields the flags that point the load at it."""
     with socket.create_server((HOST, 0)) as first, socket.create_server((HOST, 0)) as second:
         port = first.getsockname()[1]
         tls_port = second.getsockname()[1]
     # No server needs a second port for more than one of TLS, its API and its reports.
     api_port = tls_port if server.has_api_port else port
     client_port = tls_port if server.has_tls else port
+    scheme = "wss" if server.has_tls else "ws"
     secret = secrets.token_hex(16)
     ports = {"port": port, "api_port": api_port, "tls_port": tls_port, "reports_port": tls_port}
     command = [word.format(root=ROOT, secret=secret, **ports) for word in server.command]
@@ -169,11 +211,12 @@ def running(server: Server, core: int, beats: bool) -> Iterator[list[str]]:
             await_listener(process, client_port)
             yield [
                 f"--pid={process.pid}",
-                f"--address={HOST}:{client_port}",
+                f"--url={scheme}://localhost:{client_port}{PATHS[server.protocol]}",
+                f"--protocol={server.protocol}",
                 f"--api={HOST}:{api_port}",
                 f"--dialect={server.dialect}",
                 f"--secret={secret}",
-                *([f"--tls={folder}/cert.pem"] if server.has_tls else []),
+                *([f"--ca={folder}/cert.pem"] if server.has_tls else []),
                 *(["--collect"] if server.has_garbage else []),
                 *([f"--reports={HOST}:{tls_port}"] if server.has_reports else []),
             ]

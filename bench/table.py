@@ -12,9 +12,9 @@ Results = dict[str, dict[str, list[float]]]
 @dataclass(frozen=True)
 class Column:
     title: str
-    # The driver's workload. Columns that have the same one are measured together.
+    # Of `doorbell-loadgen bench`. Columns that have the same one are measured together.
     workload: str
-    # The key in the driver's output.
+    # The key in its output.
     figure: str
     is_ratio: bool = True
 

@@ -1,15 +1,17 @@
 // Doorbell's job on Socket.IO's own server.
-// Usage: node --expose-gc server.js PORT SECRET
+// Usage: node --expose-gc server.js PORT SECRET [TLS_PORT], the last with cert.pem and key.pem in the folder.
 
 import { createHmac, timingSafeEqual } from "node:crypto";
+import { readFileSync } from "node:fs";
 import { createServer } from "node:http";
+import { createServer as createTlsServer } from "node:https";
 import { json } from "node:stream/consumers";
 import { Server } from "socket.io";
 
 /** @typedef {{sub: string, exp: number, channels?: string[]}} Claims */
 /** @typedef {{commands: {publish: {channel: string, data: unknown}}[]}} Batch */
 
-const [port, secret] = process.argv.slice(2);
+const [port, secret, tlsPort] = process.argv.slice(2);
 
 /** @param {string} part */
 function decode(part) {
@@ -43,7 +45,12 @@ const api = createServer({ keepAliveTimeout: 0 }, async (request, response) => {
   response.end(JSON.stringify({ replies }));
 });
 
-const io = new Server(api).use((socket, next) => {
+// Events are published in the clear, as they are to the other servers.
+const site = tlsPort
+  ? createTlsServer({ cert: readFileSync("cert.pem"), key: readFileSync("key.pem") }).listen(Number(tlsPort), "127.0.0.1")
+  : api;
+
+const io = new Server(site).use((socket, next) => {
   const claims = verify(String(socket.handshake.auth.token));
   if (!claims) return next(new Error("invalid token"));
   socket.join([`#${claims.sub}`, ...(claims.channels ?? [])]);

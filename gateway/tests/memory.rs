@@ -23,6 +23,8 @@ const FEW: usize = 2_000;
 const MANY: usize = 18_000;
 /// Clients in flight at once. It keeps the listen queue and the kernel's buffers small.
 const BATCH: usize = 100;
+/// Shared among the clients, this is well inside the budget.
+const BYTES_AT_ONCE_MAX: usize = 512 * 1024;
 
 /// There are descriptors for one crowd at a time.
 static DESCRIPTORS: Mutex<()> = Mutex::new(());
@@ -208,7 +210,9 @@ impl Crowd {
             Endpoint::SocketIo => ("", &b"\"]"[..]),
             Endpoint::Sdk => ("", &b"x\"}}}"[..]),
         };
-        for batch in self.clients.make_contiguous().chunks_mut(BATCH) {
+        // The allocator may keep as much as was in use at once, however many clients there are.
+        let at_once = (BYTES_AT_ONCE_MAX / payload_bytes).min(BATCH);
+        for batch in self.clients.make_contiguous().chunks_mut(at_once) {
             let channels: Vec<_> = batch.iter().map(|(user, _)| format!("{mark}{user}")).collect();
             let request = json!({"channels": channels, "data": data, "skip_history": true});
             self.gateway.api("broadcast", request);

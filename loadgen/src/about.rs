@@ -3,10 +3,11 @@
 use std::time::SystemTime;
 
 use indicatif::HumanCount;
+use rustix::process::Signal;
 use serde::Serialize;
 use url::Position;
 
-use crate::plan::{Plan, Route};
+use crate::plan::{Outage, Plan, Route};
 use crate::summary::Table;
 
 /// It holds no key, secret or password.
@@ -17,6 +18,7 @@ pub struct About {
     version: &'static str,
     gateways: String,
     load: String,
+    clients: String,
     max_p99: Option<String>,
 }
 
@@ -50,6 +52,10 @@ impl About {
             .iter()
             .filter(|it| it.0 > 0)
             .map(|(number, what)| format!("{} {what}", count(*number)));
+        let outage = plan.outage.map(|Outage { signal, at, .. }| {
+            let how = if signal == Signal::KILL { "killed" } else { "stopped" };
+            format!("a gateway {how} at {}", humantime::format_duration(at))
+        });
         Self {
             ended: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
             host: format!("{name}, {cores} cores, Linux {kernel}"),
@@ -58,7 +64,8 @@ impl About {
                 1 => first,
                 all => format!("{first} and {} more", all - 1),
             },
-            load: load.collect::<Vec<_>>().join(", "),
+            load: load.chain(outage).collect::<Vec<_>>().join(", "),
+            clients: clients(plan),
             max_p99: plan.max_p99.map(|it| format!("{it:?}")),
         }
     }
@@ -68,6 +75,7 @@ impl About {
             "What was run",
             [
                 ("Load", self.load.clone()),
+                ("Clients", self.clients.clone()),
                 (
                     "Budget",
                     self.max_p99
@@ -80,4 +88,19 @@ impl About {
             ],
         )
     }
+}
+
+fn clients(Plan { conduct, sign_in, .. }: &Plan) -> String {
+    let parts = [
+        Some(conduct.protocol.title()),
+        Some(match (&sign_in.cookie, &sign_in.signer) {
+            (Some(_), _) => "a cookie",
+            (None, Some(signer)) if signer.has_private_key() => "tokens signed with a private key",
+            (None, Some(_)) => "tokens signed with a secret",
+            (None, None) => "tokens from a file",
+        }),
+        conduct.sends_receipts.then_some("receipts"),
+        conduct.comes_back.then_some("reconnecting"),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }

@@ -11,19 +11,21 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::cli::{DoctorArguments, ProbeArguments, ReportFiles, RunArguments, SizeArguments};
+use crate::cli::{
+    BenchArguments, DoctorArguments, ProbeArguments, ReportFiles, RunArguments, SizeArguments,
+};
 use crate::display::{self, ProgressLine};
 use crate::limits::{self, Check, Demand, Limits, Side};
 use crate::outcome::Outcome;
 use crate::plan::Plan;
 use crate::size::{self, Layout, Load};
-use crate::{html, probe, run};
+use crate::{bench, html, probe, run};
 
 pub async fn run(arguments: &RunArguments) -> Result<Outcome> {
     let outputs = Outputs::create(&arguments.files)?;
     let histogram_log = Output::create(arguments.hdr_log.as_deref())?;
-    let (base, _launched) = arguments.setup.prepare().await?;
-    let plan = arguments.plan(base)?;
+    let (base, launched) = arguments.setup.prepare().await?;
+    let plan = arguments.plan(base, launched.as_ref())?;
     preflight(&plan)?;
 
     let (interrupted, line) = (watch_for_interrupt()?, ProgressLine::new());
@@ -94,12 +96,19 @@ pub async fn probe(arguments: &ProbeArguments) -> Result<Outcome> {
                 writeln!(stdout(), "OK {place} | connect={connect:.2}ms event={event:.2}ms")?;
             }
             Err(error) => {
-                writeln!(stdout(), "CRITICAL {place}: {error:#}")?;
+                let cause = format!("{error:#}");
+                let cause = cause.strip_prefix(&format!("{place}: ")).unwrap_or(&cause);
+                writeln!(stdout(), "CRITICAL {place}: {cause}")?;
                 outcome = Outcome::Aborted;
             }
         }
     }
     Ok(outcome)
+}
+
+pub fn bench(arguments: &BenchArguments) -> Result<Outcome> {
+    writeln!(stdout(), "{}", bench::run(arguments)?)?;
+    Ok(Outcome::Passed)
 }
 
 /// Warns and goes on, since a gateway that was started elsewhere may have other limits than ours.

@@ -44,7 +44,11 @@ impl ProgressLine {
 }
 
 pub fn summary(report: &Report) -> Summary {
+    let broadcasts_missed = report.broadcast.as_ref().map_or(0, |it| it.deliveries.missed);
     let meaning = match report.outcome {
+        Outcome::Passed if report.events.deliveries.missed + broadcasts_missed > 0 => Some(
+            "Every client came back. Some missed events, and each of those was told to read its state again.",
+        ),
         Outcome::Passed => {
             Some("Every client connected, and every event arrived once and in order.")
         }
@@ -73,8 +77,11 @@ fn counts(report: &Report) -> Vec<(&'static str, String)> {
     let delivery = |published, it: &Deliveries| {
         let [published, delivered, lost, duplicated, reordered] =
             [published, it.delivered, it.lost, it.duplicated, it.reordered].map(HumanCount);
+        let missed =
+            (it.missed > 0).then(|| format!("{} missed and told, ", HumanCount(it.missed)));
+        let missed = missed.unwrap_or_default();
         format!(
-            "{published} published, {delivered} delivered, {lost} lost, \
+            "{published} published, {delivered} delivered, {missed}{lost} lost, \
              {duplicated} duplicated, {reordered} reordered"
         )
     };
@@ -88,12 +95,21 @@ fn counts(report: &Report) -> Vec<(&'static str, String)> {
     if connections.retries.total() > 0 {
         rows.push(("Retries", connections.retries.to_string()));
     }
+    if let Some(recovery) = report.recovery.as_ref().filter(|it| it.breaks.total() > 0) {
+        rows.push(("Breaks", recovery.breaks.to_string()));
+    }
     rows.push(("Events", delivery(events.published, &events.deliveries)));
     if let Some(it) = &report.broadcast {
         rows.push(("Broadcasts", delivery(it.published, &it.deliveries)));
         rows.push(("Last client", format!("after {:.3} s", it.time_to_last_client_ms / 1000.0)));
     }
+    if let Some(reported) = report.receipts.as_ref().and_then(|it| it.reported) {
+        let [delivered, undelivered] = [reported.delivered, reported.undelivered].map(HumanCount);
+        rows.push(("Reports", format!("{delivered} delivered, {undelivered} undelivered")));
+    }
     for (label, count, what) in [
+        ("Receipts", report.receipts.as_ref().map_or(0, |it| it.sent), "sent"),
+        ("Repeated", report.publishing.repeated, "calls that failed and were made again"),
         ("Slow clients", connections.slow, "that never read"),
         ("Unread", events.to_slow_clients, "events to slow clients"),
         ("Resyncs", events.resyncs, "pushes"),
@@ -161,6 +177,7 @@ fn latencies(report: &Report) -> Table {
         ("Connect", Some(report.connections.connect_ms)),
         ("Storm reconnect", report.storm.as_ref().map(|it| it.reconnect_ms)),
         ("Churn reconnect", report.churn.as_ref().map(|it| it.reconnect_ms)),
+        ("Back after a break", report.recovery.as_ref().map(|it| it.reconnects.reconnect_ms)),
         ("Own schedule lag", Some(report.generator.schedule_lag_ms)),
         ("Wait for a call", Some(report.publishing.wait_ms)),
         ("Own read lag", Some(report.generator.read_lag_ms)),

@@ -3,8 +3,11 @@
 use std::io::Write;
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
+use crate::accounts::Accounts;
 use crate::clock::Moment;
+use crate::plan::Plan;
 
 /// All that a client needs to account for an event, so that no process has to ask another.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
@@ -36,40 +39,59 @@ impl Stamp {
     }
 }
 
-/// The users and channels of one run. A random tag keeps two runs on one gateway apart.
+/// The users and channels of one run.
 #[derive(Clone, Deserialize, Serialize)]
 pub struct Names {
-    tag: u32,
-    personal_prefix: String,
+    pub accounts: Accounts,
+    pub personal_prefix: String,
+    pub broadcast_channel: String,
+    /// Present if each event has an idempotency key, which starts with this.
+    pub key_prefix: Option<String>,
 }
 
 impl Names {
-    pub fn new(namespace: Option<&str>) -> Self {
-        let personal_prefix = namespace.map_or("#".into(), |namespace| format!("{namespace}:#"));
-        Self { tag: fastrand::u32(..), personal_prefix }
+    /// Those that the plan leaves open get a random tag, which keeps two runs on one gateway apart.
+    pub fn new(plan: &Plan) -> Self {
+        let tag = format!("{:08x}", fastrand::u32(..));
+        let fresh = || Accounts::Numbered { template: format!("{tag}-{{n}}"), digits: 0 };
+        Self {
+            accounts: plan.accounts.clone().unwrap_or_else(fresh),
+            personal_prefix: plan.namespace.as_ref().map_or("#".into(), |it| format!("{it}:#")),
+            broadcast_channel: plan.broadcast_channel.clone().unwrap_or(format!("loadgen-{tag}")),
+            key_prefix: plan.conduct.comes_back.then_some(tag),
+        }
     }
 
-    pub fn user(&self, user: u32) -> String {
-        format!("{:08x}-{user}", self.tag)
+    pub fn personal_channel(&self, user: u32) -> String {
+        self.personal_prefix.clone() + &self.accounts.id(user)
     }
 
-    pub fn broadcast_channel(&self) -> String {
-        format!("loadgen-{:08x}", self.tag)
+    pub fn channel(&self, stamp: &Stamp) -> String {
+        stamp.to.map_or_else(|| self.broadcast_channel.clone(), |user| self.personal_channel(user))
     }
 
-    /// Appends the request that publishes `stamp`, which is the same for the API and the bus.
-    pub fn write_request(&self, stamp: &Stamp, payload_bytes: usize, out: &mut Vec<u8>) {
-        let channel = match stamp.to {
-            Some(user) => self.personal_prefix.clone() + &self.user(user),
-            None => self.broadcast_channel(),
-        };
-        let channel = serde_json::Value::String(channel);
-        write!(out, r#"{{"channel":{channel},"data":"#).expect("a vector takes every write");
-        stamp.write(payload_bytes, out);
+    /// The request that publishes `stamp`, which is the same for the API and the bus.
+    pub fn request(&self, stamp: &Stamp, payload_bytes: usize) -> Vec<u8> {
+        let mut out = Vec::with_capacity(payload_bytes + 192);
+        let channel = Value::String(self.channel(stamp));
+        write!(out, r#"{{"channel":{channel},"#).expect("a vector takes every write");
+        if let Some(prefix) = &self.key_prefix {
+            write!(out, r#""idempotency_key":"{prefix}-{}","#, stamp.seq).expect("as above");
+        }
+        out.extend_from_slice(br#""data":"#);
+        stamp.write(payload_bytes, &mut out);
         out.push(b'}');
+        out
+    }
+
+    /// A request that reaches no client.
+    pub fn request_for_nobody(&self) -> Vec<u8> {
+        json!({"channel": self.personal_prefix.clone() + NOBODY, "data": {}}).to_string().into()
     }
 }
 
+/// The id of a user who never connects.
+pub const NOBODY: &str = "loadgen-nobody";
 const KEY: &str = r#""stamp":"#;
 
 #[cfg(test)]

@@ -5,6 +5,13 @@ use std::ops::Range;
 use std::process::Stdio;
 use std::time::Duration;
 
+use crate::clock::Moment;
+use crate::event::Names;
+use crate::plan::{PROCESSES_MAX, Plan, Role};
+use crate::protocol::Protocol;
+use crate::worker::{
+    Assignment, Destination, Directions, Order, POSTS_MAX, Pace, Sent, Status, Users,
+};
 use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
 use rustix::process::{Resource, getrlimit};
@@ -12,13 +19,6 @@ use serde::Serialize;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio::time::timeout;
-use url::Position;
-
-use crate::clock::Moment;
-use crate::event::Names;
-use crate::plan::{DURATION_MAX, Gateway, PROCESSES_MAX, Plan, Role, resolve};
-use crate::tls;
-use crate::worker::{Assignment, Destination, Directions, Order, Pace, Status, Users};
 
 pub struct Fleet {
     workers: Vec<Worker>,
@@ -32,7 +32,9 @@ impl Fleet {
         let window = WINDOW.div_ceil(shares.len() as u32);
         let mut workers = Vec::new();
         for (role, users) in shares {
-            let assignment = Assignment { role, users, window, directions: directions.clone() };
+            let mut directions = directions.clone();
+            directions.names.accounts = names.accounts.only(users.all());
+            let assignment = Assignment { role, users, window, directions };
             workers.push(Worker::start(&assignment).await.context("cannot start a worker")?);
         }
         Ok(Self { workers })
@@ -40,12 +42,12 @@ impl Fleet {
 
     pub async fn connect(&mut self, rate: Option<u32>) -> Result<()> {
         let (start, stride) = (Moment::now(), self.workers.len() as u64);
-        let all: u64 = self.workers.iter().map(|worker| worker.clients).sum();
+        let all: u64 = self.workers.iter().map(|worker| worker.clients()).sum();
         for (next, worker) in (0..).zip(&mut self.workers) {
             // Scaled to the worker's share, so that the rates add up until the last client is in.
-            let rate = rate.map(|rate| u64::from(rate) * stride * worker.clients / all);
+            let rate = rate.map(|rate| u64::from(rate) * stride * worker.clients() / all);
             let rate = rate.map(|rate| u32::try_from(rate).unwrap_or(u32::MAX).max(1));
-            let pace = Pace { start, rate, next, stride, end: worker.clients * stride };
+            let pace = Pace { start, rate, next, stride, end: worker.clients() * stride };
             worker.send(&Order::Connect(pace)).await?;
         }
         Ok(())
@@ -55,7 +57,7 @@ impl Fleet {
     pub async fn disturb(&mut self, plan: &Plan, start: Moment) -> Result<()> {
         for worker in self.workers.iter_mut().filter(|worker| worker.role == Role::Storming) {
             let start = start + plan.storm.at;
-            let pace = Pace { start, rate: None, next: 0, stride: 1, end: worker.clients };
+            let pace = Pace { start, rate: None, next: 0, stride: 1, end: worker.clients() };
             worker.send(&Order::Reconnect(pace)).await?;
         }
         let churning = self.workers.iter_mut().filter(|worker| worker.role == Role::Churning);
@@ -64,6 +66,15 @@ impl Fleet {
         for (next, worker) in (0..).zip(churning) {
             let pace = Pace { start, rate: Some(rate), next, stride, end: plan.turns_at(rate) };
             worker.send(&Order::Reconnect(pace)).await?;
+        }
+        Ok(())
+    }
+
+    /// Tells the workers how many events each user was sent.
+    pub async fn settle(&mut self, personal: &[u32], broadcasts: u32) -> Result<()> {
+        for worker in self.workers.iter_mut().filter(|worker| worker.role == Role::Measured) {
+            let personal = worker.users.all().map(|user| personal[user as usize]).collect();
+            worker.send(&Order::Settle(Sent { personal, broadcasts })).await?;
         }
         Ok(())
     }
@@ -85,7 +96,7 @@ impl Fleet {
 /// Dropping it closes its input, which is its signal to exit.
 struct Worker {
     role: Role,
-    clients: u64,
+    users: Users,
     child: Child,
     input: ChildStdin,
     output: Lines<BufReader<ChildStdout>>,
@@ -99,10 +110,14 @@ impl Worker {
         let mut child = command.spawn()?;
         let input = child.stdin.take().expect("it is piped");
         let output = BufReader::new(child.stdout.take().expect("it is piped")).lines();
-        let (role, clients) = (assignment.role, assignment.users.count.into());
-        let mut worker = Self { role, clients, child, input, output };
+        let Assignment { role, users, .. } = *assignment;
+        let mut worker = Self { role, users, child, input, output };
         worker.send(assignment).await?;
         Ok(worker)
+    }
+
+    fn clients(&self) -> u64 {
+        self.users.count.into()
     }
 
     async fn send(&mut self, message: &impl Serialize) -> Result<()> {
@@ -119,7 +134,9 @@ impl Worker {
 
 fn shares(plan: &Plan) -> Result<Vec<(Role, Users)>> {
     let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    let capacity = descriptors.saturating_sub(DESCRIPTORS_RESERVED).max(1);
+    let posts = plan.conduct.sends_receipts && plan.conduct.protocol == Protocol::Sse;
+    let for_posts = if posts { POSTS_MAX * plan.gateways.len().min(16) } else { 0 };
+    let capacity = descriptors.saturating_sub(DESCRIPTORS_RESERVED + for_posts as u64).max(1);
     let mut shares = Vec::new();
     for role in Role::ALL {
         let users = plan.users(role);
@@ -146,22 +163,14 @@ fn deal(users: Range<u32>, hands: u32) -> impl Iterator<Item = Users> {
     users.take(hands as usize).map(hand)
 }
 
-fn directions(plan: &Plan, names: &Names) -> Result<Directions> {
-    let destination = |Gateway { url, .. }: &Gateway| {
-        let separator = if url.query().is_some() { '&' } else { '?' };
-        let target = &url[Position::BeforePath..Position::AfterQuery];
-        let host = url[Position::BeforeHost..Position::AfterPort].to_owned();
-        Ok(Destination {
-            address: resolve(url)?,
-            host,
-            server_name: tls::server_name(url)?,
-            target: format!("{target}{separator}token="),
-        })
-    };
-    let destinations: Vec<_> = plan.gateways.iter().map(destination).collect::<Result<_>>()?;
+pub fn directions(plan: &Plan, names: &Names) -> Result<Directions> {
+    let destinations = plan.gateways.iter().map(|gateway| Destination::new(&gateway.url));
+    let destinations: Vec<_> = destinations.collect::<Result<_>>()?;
 
     let mut sources = plan.sources.clone();
-    let wanted = plan.connections.div_ceil(destinations.len() as u32).div_ceil(PORTS_PER_SOURCE);
+    let may_move = plan.conduct.comes_back && plan.route.reaches_all();
+    let sharing = if may_move { 1 } else { destinations.len() as u32 };
+    let wanted = plan.connections.div_ceil(sharing).div_ceil(PORTS_PER_SOURCE);
     let is_loopback = |it: &Destination| it.address.is_ipv4() && it.address.ip().is_loopback();
     if sources.is_empty() && wanted > 1 && destinations.iter().all(is_loopback) {
         let first = Ipv4Addr::LOCALHOST.to_bits();
@@ -170,10 +179,11 @@ fn directions(plan: &Plan, names: &Names) -> Result<Directions> {
     Ok(Directions {
         destinations,
         sources,
-        trust: plan.has_tls().then(|| plan.trust.clone()),
+        may_move,
+        trust: plan.trust.clone(),
         names: names.clone(),
-        secret: plan.secret.clone(),
-        expires_at: jsonwebtoken::get_current_timestamp() + 2 * DURATION_MAX.as_secs(),
+        sign_in: plan.sign_in.clone(),
+        conduct: plan.conduct,
         joins_broadcasts: plan.broadcasts.count > 0,
     })
 }
@@ -193,9 +203,7 @@ mod tests {
     #[test]
     fn every_user_is_in_exactly_one_share() {
         let dealt = |users, hands| -> Vec<Vec<_>> {
-            deal(users, hands)
-                .map(|it| (0..it.count).map(|index| it.nth(index)).collect())
-                .collect()
+            deal(users, hands).map(|it| it.all().collect()).collect()
         };
         assert_eq!(dealt(5..12, 3), [&[5, 8, 11][..], &[6, 9], &[7, 10]]);
         assert_eq!(dealt(0..2, 5), [[0], [1]]);

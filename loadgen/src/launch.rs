@@ -6,24 +6,23 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result, bail};
-use rustix::process::{Signal, set_parent_process_death_signal};
+use rustix::process::{Pid, Signal, set_parent_process_death_signal};
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 use tokio::time::{sleep, timeout};
 
-use crate::plan::{Gateway, Route};
-use crate::tls::{Identity, Trust};
+use crate::plan::{Gateway, Plan, Route};
+use crate::protocol::Protocol;
+use crate::tls::Identity;
 
 /// How to start a gateway. Other `DOORBELL_*` variables pass through to it.
 pub struct Launch<'a> {
     pub binary: &'a Path,
-    pub api_key: &'a str,
+    pub plan: &'a Plan,
     pub secret: &'a str,
-    pub route: &'a Route,
     /// Present for TLS.
     pub identity: Option<&'a Identity>,
-    pub trust: &'a Trust,
 }
 
 /// The gateways are killed when this is dropped, or when this process dies.
@@ -37,15 +36,17 @@ impl Launched {
     pub fn gateways(&self) -> Vec<Gateway> {
         self.processes.iter().map(|(_, gateway)| gateway.clone()).collect()
     }
+
+    pub fn last_process(&self) -> Option<Pid> {
+        Pid::from_raw(self.processes.last()?.0.id()?.try_into().ok()?)
+    }
 }
 
 impl Launch<'_> {
     /// Returns once all are ready for clients.
     pub async fn start(&self, count: u32) -> Result<Launched> {
         let mut launched = Launched { processes: Vec::new(), directory: TempDir::new()? };
-        let tls = self.trust.client_config()?;
-        let client =
-            reqwest::Client::builder().no_proxy().tls_backend_preconfigured(tls).build()?;
+        let client = self.plan.trust.http_client()?.build()?;
         for _ in 0..count {
             let listening = timeout(START_TIMEOUT, self.listen(launched.directory.path())).await;
             launched.processes.push(listening.context("a gateway did not log its address")??);
@@ -57,17 +58,31 @@ impl Launch<'_> {
         Ok(launched)
     }
 
-    async fn listen(&self, directory: &Path) -> Result<(Child, Gateway)> {
+    fn command(&self, directory: &Path) -> Result<Command> {
+        let Plan { api_key, route, conduct, endpoint, .. } = self.plan;
         let mut command = Command::new(std::env::current_exe()?);
         command.arg("gateway").arg(self.binary).current_dir(directory);
-        command.env("DOORBELL_HTTP_API_KEY", self.api_key).env("DOORBELL_LOG_LEVEL", "info");
+        command.envs(api_key.as_ref().map(|key| ("DOORBELL_HTTP_API_KEY", key)));
+        command.env("DOORBELL_LOG_LEVEL", "info");
         command.env("DOORBELL_CLIENT_TOKEN_HMAC_SECRET_KEY", self.secret);
-        match self.route {
+        match route {
             Route::Bus { url, subject } => {
-                command.env("DOORBELL_BUS_URL", url.as_str()).env("DOORBELL_BUS_SUBJECT", subject)
+                command.env("DOORBELL_BUS_URL", url.as_str()).env("DOORBELL_BUS_SUBJECT", subject);
             }
-            Route::Api { .. } => command.env_remove("DOORBELL_BUS_URL"),
-        };
+            Route::Api { clustered: false, .. } => _ = command.env_remove("DOORBELL_BUS_URL"),
+            Route::Api { .. } => {}
+        }
+        if conduct.protocol == Protocol::SocketIo {
+            command.env("DOORBELL_SOCKETIO_ENABLED", "true");
+        }
+        if let Some(endpoint) = endpoint {
+            command.env("DOORBELL_REPORTS_ENDPOINT", format!("http://{}/", endpoint.address));
+            command.env("DOORBELL_REPORTS_KEY", format!("whsec_{}", fresh_secret()));
+            command.env("DOORBELL_REPORTS_KINDS", "delivered undelivered");
+            if std::env::var_os(ACK_TIMEOUT).is_none() {
+                command.env(ACK_TIMEOUT, "5s");
+            }
+        }
         command.env("DOORBELL_HTTP_SERVER_TLS_ENABLED", self.identity.is_some().to_string());
         if let Some(Identity { certificate, key }) = self.identity {
             command.env("DOORBELL_HTTP_SERVER_TLS_CERT_PEM", certificate);
@@ -75,7 +90,11 @@ impl Launch<'_> {
         }
         // In a group of its own it does not hear Ctrl-C, and so serves until the report is made.
         command.process_group(0).kill_on_drop(true).stdin(Stdio::null()).stderr(Stdio::piped());
-        let mut child = command.spawn()?;
+        Ok(command)
+    }
+
+    async fn listen(&self, directory: &Path) -> Result<(Child, Gateway)> {
+        let mut child = self.command(directory)?.spawn()?;
 
         let mut log = BufReader::new(child.stderr.take().expect("it is piped")).lines();
         let mut last = String::new();
@@ -83,7 +102,10 @@ impl Launch<'_> {
             let rest = line.split_once("listening address=").map(|(_, rest)| rest);
             if let Some(address) = rest.and_then(|rest| rest.split_whitespace().next()) {
                 let secure = if self.identity.is_some() { "s" } else { "" };
-                let url = format!("ws{secure}://{address}/notify").parse()?;
+                let protocol = self.plan.conduct.protocol;
+                let scheme = if protocol == Protocol::Sse { "http" } else { "ws" };
+                let url =
+                    format!("{scheme}{secure}://{address}{}", protocol.usual_path()).parse()?;
                 let api = format!("http{secure}://{address}").parse()?;
                 tokio::spawn(async move {
                     while let Ok(Some(line)) = log.next_line().await {
@@ -118,5 +140,11 @@ async fn wait_until_ready(client: &reqwest::Client, gateway: &Gateway) -> Result
     Ok(())
 }
 
+/// It guards only a gateway on loopback that serves nobody else and ends with the run.
+pub fn fresh_secret() -> String {
+    std::iter::repeat_with(fastrand::alphanumeric).take(48).collect()
+}
+
+const ACK_TIMEOUT: &str = "DOORBELL_CHANNEL_WITHOUT_NAMESPACE_ACK_TIMEOUT";
 const START_TIMEOUT: Duration = Duration::from_secs(10);
 const READY_POLL: Duration = Duration::from_millis(20);

@@ -3,17 +3,21 @@
 //! [`run`](run::run) takes a [`Plan`](plan::Plan) and returns a [`Report`](report::Report). Its
 //! process publishes on a fixed schedule and reads the gateways' metrics. The connections are held
 //! by a [`fleet`] of [`worker`] processes, because one process may open only so many descriptors.
-//! [`size`] makes several runs and fits a model to them.
+//! [`size`] makes several runs and fits a model to them. [`bench`] puts the same clients to work
+//! on one server of any make, and measures it from outside.
 //!
 //! A gateway is seen only over the wire, as its own clients and publishers see it.
 
 #![forbid(unsafe_code)]
 
 mod about;
+mod accounts;
+mod bench;
 mod cli;
 mod clock;
 mod commands;
 mod display;
+mod endpoint;
 mod event;
 mod fleet;
 mod host;
@@ -25,15 +29,16 @@ mod metrics;
 mod outcome;
 mod plan;
 mod probe;
+mod protocol;
 mod publish;
 mod record;
 mod report;
 mod run;
+mod sign_in;
 mod size;
 mod summary;
 mod tally;
 mod tls;
-mod token;
 mod verdict;
 mod worker;
 
@@ -51,6 +56,7 @@ fn main() -> ExitCode {
         Command::Size(arguments) => block_on(commands::size(&arguments)),
         Command::Probe(arguments) => block_on(commands::probe(&arguments)),
         Command::Doctor(arguments) => commands::doctor(&arguments),
+        Command::Bench(arguments) => commands::bench(&arguments),
         Command::Worker => worker::serve().map(|()| Outcome::Passed),
         Command::Gateway { binary } => Err(launch::become_gateway(&binary)),
     };

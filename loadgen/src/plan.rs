@@ -5,13 +5,17 @@ use std::net::{IpAddr, SocketAddr};
 use std::ops::{Range, RangeInclusive};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use reqwest::header::HeaderMap;
+use rustix::process::{Pid, Signal};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
+use crate::accounts::Accounts;
+use crate::endpoint::Endpoint;
+use crate::protocol::{Protocol, has_tls};
+use crate::sign_in::SignIn;
 use crate::tls::Trust;
-use crate::token::Claims;
 
 /// One run. Its moments count from the start of the event phase, when all clients are connected.
 ///
@@ -21,8 +25,14 @@ pub struct Plan {
     pub gateways: Vec<Gateway>,
     pub trust: Trust,
     pub api_key: Option<String>,
-    pub secret: String,
+    pub sign_in: SignIn,
+    /// Without them, each run makes up its own.
+    pub accounts: Option<Accounts>,
     pub namespace: Option<String>,
+    pub broadcast_channel: Option<String>,
+    pub conduct: Conduct,
+    /// Where the gateways send their reports, if those are to be counted.
+    pub endpoint: Option<Endpoint>,
     pub route: Route,
     /// Events in each `/api/batch` call. Without it, each has an `/api/publish` call.
     pub batch: Option<u32>,
@@ -39,6 +49,7 @@ pub struct Plan {
     pub slow_clients: u32,
     pub storm: Storm,
     pub churn: Churn,
+    pub outage: Option<Outage>,
     pub drain: Duration,
     pub max_p99: Option<Duration>,
 }
@@ -58,7 +69,7 @@ impl Plan {
         within("--broadcasts", self.broadcasts.count, 0..=10_000_000)?;
         within("--batch", self.batch.unwrap_or(1), 1..=10_000)?;
         within("--processes", self.processes.unwrap_or(1), 1..=PROCESSES_MAX)?;
-        Claims::default().sign(&self.secret)?;
+        self.check_sign_in()?;
         match &self.route {
             Route::Api { publishers, .. } => {
                 within("--publishers", publishers.unwrap_or(1), 1..=10_000)?
@@ -78,9 +89,36 @@ impl Plan {
         );
         ensure!(self.churn.rate == 0 || self.churn.clients > 0, "--churn-clients must not be 0");
         within("--storm-at", self.storm.at, Duration::ZERO..=self.duration)?;
+        if let Some(outage) = self.outage {
+            within(
+                "the time to stop or kill a gateway",
+                outage.at,
+                Duration::ZERO..=self.duration,
+            )?;
+            let has_stand_in = self.gateways.len() > 1 && self.route.reaches_all();
+            ensure!(
+                has_stand_in,
+                "to lose a gateway, start two or more, with --bus or --clustered"
+            );
+        }
         let Broadcasts { count, at, interval, .. } = self.broadcasts;
         let last = at.saturating_add(interval.saturating_mul(count.saturating_sub(1)));
         ensure!(last <= self.duration, "the last broadcast is due at {last:?}, after --duration");
+        Ok(())
+    }
+
+    fn check_sign_in(&self) -> Result<()> {
+        let (listed, needed) = (self.accounts.as_ref().and_then(Accounts::count), self.connections);
+        if let Some(listed) = listed.filter(|&listed| listed < needed as usize) {
+            bail!("--tokens has {listed} users, and --connections is {needed}");
+        }
+        match &self.sign_in.signer {
+            Some(signer) => _ = signer.sign("user", vec!["channel".into()])?,
+            None => ensure!(
+                self.broadcasts.count == 0 || self.broadcast_channel.is_some(),
+                "these clients cannot be put in a new channel, so name one of theirs in --broadcast-channel"
+            ),
+        }
         Ok(())
     }
 
@@ -91,11 +129,7 @@ impl Plan {
             headers
                 .insert("x-api-key", key.parse().context("--api-key cannot be sent in a header")?);
         }
-        // A proxy would be measured along with the gateway, and a redirect would carry the key away.
-        let client =
-            reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
-        let client = client.tls_backend_preconfigured(self.trust.client_config()?);
-        Ok(client.default_headers(headers).build()?)
+        Ok(self.trust.http_client()?.default_headers(headers).build()?)
     }
 
     /// Whether every gateway is on the generator's own host.
@@ -105,7 +139,7 @@ impl Plan {
 
     /// Whether any client speaks TLS.
     pub fn has_tls(&self) -> bool {
-        self.gateways.iter().any(|gateway| gateway.url.scheme() == "wss")
+        self.gateways.iter().any(|gateway| has_tls(&gateway.url))
     }
 
     /// The most calls that one gateway has under way. Each takes a descriptor at both ends.
@@ -173,6 +207,30 @@ pub enum Route {
         url: Url,
         subject: String,
     },
+}
+
+impl Route {
+    /// Whether every gateway hears every event.
+    pub fn reaches_all(&self) -> bool {
+        matches!(self, Self::Bus { .. } | Self::Api { clustered: true, .. })
+    }
+}
+
+/// How all clients behave.
+#[derive(Clone, Copy, Deserialize, Serialize)]
+pub struct Conduct {
+    pub protocol: Protocol,
+    pub sends_receipts: bool,
+    /// A client whose connection ends connects again and resumes. A call that fails is made again.
+    pub comes_back: bool,
+}
+
+/// The end of one of the gateways that the run has started.
+#[derive(Clone, Copy)]
+pub struct Outage {
+    pub process: Pid,
+    pub signal: Signal,
+    pub at: Duration,
 }
 
 #[derive(Clone, Copy, Default)]

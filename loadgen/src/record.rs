@@ -18,6 +18,8 @@ pub struct Record {
     /// All that follows the connect phase.
     pub events: Tally,
     pub open: u64,
+    /// Clients that are trying to connect.
+    pub connecting: u64,
     /// One from before the first connection, and one from the end of each phase.
     pub marks: Vec<Mark>,
     pub timeline: Vec<Second>,
@@ -58,7 +60,8 @@ impl Mark {
     }
 
     pub fn server_cpu_seconds_since(&self, earlier: &Self) -> Option<f64> {
-        Some(self.server?.cpu_seconds - earlier.server?.cpu_seconds)
+        // A gateway that has been restarted counts from zero.
+        Some(self.server?.cpu_seconds - earlier.server?.cpu_seconds).filter(|&used| used >= 0.0)
     }
 
     pub fn generator_cpu_seconds_since(&self, earlier: &Self) -> f64 {
@@ -100,6 +103,7 @@ impl Record {
             connect: Tally::default(),
             events: Tally::default(),
             open: 0,
+            connecting: 0,
             marks: Vec::new(),
             timeline: Vec::new(),
             log: HistogramLog::starting_now(),
@@ -125,6 +129,7 @@ impl Record {
             self.second.tally += &status.tally;
         }
         self.open = statuses.iter().map(|status| u64::from(status.open)).sum();
+        self.connecting = statuses.iter().map(|status| u64::from(status.connecting)).sum();
         self.workers = statuses.iter().map(|status| status.usage).collect();
         (self.phase, self.published) = (phase, published);
     }

@@ -3,7 +3,8 @@
 use serde::Serialize;
 
 use crate::about::About;
-use crate::latency::Percentiles;
+use crate::endpoint::{Endpoint, Reported};
+use crate::latency::{Latencies, Percentiles};
 use crate::metrics::Sample;
 use crate::outcome::Outcome;
 use crate::plan::{Plan, Role};
@@ -26,6 +27,9 @@ pub struct Report {
     pub broadcast: Option<Broadcast>,
     pub storm: Option<Reconnects>,
     pub churn: Option<Reconnects>,
+    /// Of clients whose connection the other side ended, where they come back.
+    pub recovery: Option<Recovery>,
+    pub receipts: Option<Receipts>,
     pub publishing: Publishing,
     pub phases: Phases,
     pub server: Server,
@@ -76,10 +80,22 @@ impl Report {
             churn: (plan.churn.rate > 0).then(|| {
                 Reconnects::new(plan.turns_at(plan.churn.rate), tally.churn_reconnects.summary())
             }),
+            recovery: plan.conduct.comes_back.then(|| {
+                let (mut breaks, mut returns) = (tally.breaks.clone(), Latencies::default());
+                breaks += &record.connect.breaks;
+                [&record.connect, tally].into_iter().for_each(|it| returns += &it.returns);
+                Recovery { reconnects: Reconnects::new(breaks.total(), returns.summary()), breaks }
+            }),
+            receipts: plan.conduct.sends_receipts.then(|| Receipts {
+                sent: tally.receipts,
+                failures: tally.receipt_failures.clone(),
+                reported: plan.endpoint.as_ref().map(Endpoint::counts),
+            }),
             publishing: Publishing {
                 failures: account.failures.clone(),
                 unanswered: account.pending,
                 throttled: account.throttled,
+                repeated: account.repeated,
                 seconds: account
                     .first_personal
                     .map_or(0.0, |first| (account.last_personal - first).as_secs_f64()),
@@ -133,7 +149,7 @@ impl Connections {
     }
 }
 
-/// Personal events. `published` is `delivered + lost + to_slow_clients`.
+/// Personal events. `published` is `delivered + missed + lost + to_slow_clients`.
 #[derive(Serialize)]
 pub struct Events {
     pub published: u64,
@@ -149,6 +165,9 @@ pub struct Events {
 #[derive(Serialize)]
 pub struct Deliveries {
     pub delivered: u64,
+    /// Never delivered, to a client that comes back and was told to read its state again.
+    pub missed: u64,
+    /// Never delivered otherwise.
     pub lost: u64,
     pub duplicated: u64,
     pub reordered: u64,
@@ -158,8 +177,15 @@ impl Deliveries {
     fn new(due: u64, arrivals: &Arrivals) -> Self {
         let (delivered, Arrivals { duplicated, reordered, .. }) =
             (arrivals.latencies.count(), arrivals);
-        let lost = due.saturating_sub(delivered);
-        Self { delivered, lost, duplicated: *duplicated, reordered: *reordered }
+        let missing = due.saturating_sub(delivered);
+        let missed = arrivals.missed.min(missing);
+        Self {
+            delivered,
+            missed,
+            lost: missing - missed,
+            duplicated: *duplicated,
+            reordered: *reordered,
+        }
     }
 }
 
@@ -178,7 +204,7 @@ pub struct Broadcast {
 pub struct Reconnects {
     pub requested: u64,
     pub reconnected: u64,
-    /// From the moment a client was due to be reset. In a storm, `max` is the time to recover.
+    /// From the moment a client was due to be reset, or lost its connection. In a storm, `max` is the time to recover.
     pub reconnect_ms: Percentiles,
 }
 
@@ -189,6 +215,22 @@ impl Reconnects {
 }
 
 #[derive(Serialize)]
+pub struct Recovery {
+    pub breaks: Causes,
+    #[serde(flatten)]
+    pub reconnects: Reconnects,
+}
+
+#[derive(Serialize)]
+pub struct Receipts {
+    /// An SDK sends none of its own, since its answer to a ping is its receipt.
+    pub sent: u64,
+    pub failures: Causes,
+    /// Present if the gateways' reports came to the generator.
+    pub reported: Option<Reported>,
+}
+
+#[derive(Serialize)]
 pub struct Publishing {
     /// Events whose call failed. They count as neither published nor lost.
     pub failures: Causes,
@@ -196,6 +238,8 @@ pub struct Publishing {
     pub unanswered: u64,
     /// Calls that were answered 429 and made again.
     pub throttled: u64,
+    /// Calls that failed and were made again.
+    pub repeated: u64,
     /// From when the first personal event was due until the last was answered.
     pub seconds: f64,
     /// How long after it was due each personal event was sent, and how long its call then took.

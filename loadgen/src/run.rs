@@ -4,10 +4,12 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use rustix::process::kill_process;
 use tokio::time::sleep;
 
 use crate::clock::Moment;
+use crate::endpoint::Endpoint;
 use crate::event::Names;
 use crate::fleet::Fleet;
 use crate::metrics::Scraper;
@@ -27,7 +29,8 @@ pub async fn run(
     observe: impl Fn(&Progress<'_>),
 ) -> Result<Report> {
     plan.check()?;
-    let (names, client) = (Names::new(plan.namespace.as_deref()), plan.http_client()?);
+    let (names, client) = (Names::new(plan), plan.http_client()?);
+    plan.endpoint.iter().for_each(Endpoint::reset);
     let scraper = Scraper::new(plan, client.clone())?;
     let publisher = Publisher::connect(plan, &names, &client).await?;
     let mut fleet = Fleet::start(plan, &names).await?;
@@ -47,6 +50,10 @@ pub async fn run(
         run.record.end_phase().await?;
     }
     let account = run.publisher.finish().await;
+    if plan.conduct.comes_back {
+        run.fleet.settle(&account.due_by_user, account.broadcasts() as u32).await?;
+        run.record.absorb(Phase::Drain, run.fleet.collect().await?, account.personal_total());
+    }
     run.fleet.dismiss().await?;
     let mut report = Report::new(plan, run.record, &account);
     verdict::judge(&mut report, plan, ending);
@@ -98,9 +105,12 @@ impl<F: Fn(&Progress<'_>)> Run<'_, F> {
         let start = Moment::now() + START_DELAY;
         self.fleet.disturb(self.plan, start).await?;
         self.publisher.start(Schedule::events(self.plan, start));
-        let mut watch = Watch::new();
+        let (mut watch, mut outage) = (Watch::new(), self.plan.outage);
         while start.elapsed() < self.plan.duration {
             self.step(Phase::Events, start.elapsed().div_duration_f64(self.plan.duration)).await?;
+            if let Some(outage) = outage.take_if(|outage| outage.at <= start.elapsed()) {
+                kill_process(outage.process, outage.signal).context("cannot stop a gateway")?;
+            }
             let any_due = self.publisher.inspect(|account| account.personal > 0);
             let silent =
                 watch.unchanged_for(any_due.into()) > FIRST_SIGN_TIMEOUT.max(self.plan.drain);
@@ -131,15 +141,21 @@ impl<F: Fn(&Progress<'_>)> Run<'_, F> {
             let tally = &self.record.events;
             let reconnected = tally.storm_reconnects.count()
                 + tally.churn_reconnects.count()
-                + tally.churn_skipped
+                + tally.resets_skipped
                 + tally.failures.total();
-            let reconnects_due = self.plan.reconnects();
-            let is_settled = is_published
-                && delivered >= due
-                && (reconnected >= reconnects_due || ending != Ending::Complete);
+            let published = self.publisher.inspect(Account::personal_total);
+            let reported = self.plan.endpoint.as_ref().map_or(published, |it| it.counts().events());
+            // Each of these takes its time even where nothing is wrong.
+            let is_recovering = reconnected < self.plan.reconnects()
+                || self.record.connecting > 0
+                || reported < published
+                || (self.plan.conduct.comes_back && !is_published);
+            let is_settled =
+                is_published && delivered >= due && (!is_recovering || ending != Ending::Complete);
 
-            let quiet = watch.unchanged_for(due + delivered + reconnected);
-            let patience = match reconnected < reconnects_due {
+            let progress = due + delivered + reconnected + reported + tally.returns.count();
+            let quiet = watch.unchanged_for(progress);
+            let patience = match is_recovering {
                 true => self.plan.drain.max(CONNECT_PATIENCE),
                 false => self.plan.drain,
             };
@@ -191,7 +207,7 @@ const STEP: Duration = Duration::from_millis(100);
 const START_DELAY: Duration = Duration::from_millis(50);
 /// With no client in, or no event through, after this long, the set-up is wrong.
 const FIRST_SIGN_TIMEOUT: Duration = Duration::from_secs(5);
-/// Longer than a client waits for one attempt and its backoff.
-const CONNECT_PATIENCE: Duration = Duration::from_secs(20);
+/// Longer than a client keeps trying when it is refused, and than the usual `ack_timeout`.
+const CONNECT_PATIENCE: Duration = Duration::from_secs(30);
 /// What events under way are given when a run is cut short.
 const LAST_CALL: Duration = Duration::from_secs(1);

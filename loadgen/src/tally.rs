@@ -16,19 +16,26 @@ pub struct Tally {
     /// From the moment a client was due to be reset to its next `connect` push.
     pub storm_reconnects: Latencies,
     pub churn_reconnects: Latencies,
-    /// Turns to churn that found the client still reconnecting from its last.
-    pub churn_skipped: u64,
+    /// Turns to be reset that found the client without a connection.
+    pub resets_skipped: u64,
+    /// Connections that the other side ended, and whose clients set out to come back.
+    pub breaks: Causes,
+    /// From such a break to the next `connect` push.
+    pub returns: Latencies,
     /// Attempts to connect that failed and were made again.
     pub retries: Causes,
     /// Clients that gave up connecting.
     pub failures: Causes,
-    /// Established connections that the other side ended.
+    /// Connections that the other side ended for good.
     pub drops: Causes,
     pub personal: Arrivals,
     pub broadcast: Arrivals,
     /// Events for another user, and messages that could not be read.
     pub unexpected: u64,
     pub resyncs: u64,
+    pub pings: u64,
+    pub receipts: u64,
+    pub receipt_failures: Causes,
     /// Stretches in which a worker was never out of input. No event waited on it for longer.
     pub read_lag: Latencies,
 }
@@ -37,6 +44,12 @@ impl Tally {
     pub fn delivered(&self) -> u64 {
         self.personal.latencies.count() + self.broadcast.latencies.count()
     }
+
+    /// Why a connection failed or ended, if any has.
+    pub fn first_fault(&self) -> Option<&str> {
+        let all = [&self.failures, &self.retries, &self.drops, &self.breaks];
+        all.into_iter().find_map(|causes| causes.0.keys().next()).map(String::as_str)
+    }
 }
 
 impl AddAssign<&Self> for Tally {
@@ -44,7 +57,9 @@ impl AddAssign<&Self> for Tally {
         self.connects += &other.connects;
         self.storm_reconnects += &other.storm_reconnects;
         self.churn_reconnects += &other.churn_reconnects;
-        self.churn_skipped += other.churn_skipped;
+        self.resets_skipped += other.resets_skipped;
+        self.breaks += &other.breaks;
+        self.returns += &other.returns;
         self.retries += &other.retries;
         self.failures += &other.failures;
         self.drops += &other.drops;
@@ -52,6 +67,9 @@ impl AddAssign<&Self> for Tally {
         self.broadcast += &other.broadcast;
         self.unexpected += other.unexpected;
         self.resyncs += other.resyncs;
+        self.pings += other.pings;
+        self.receipts += other.receipts;
+        self.receipt_failures += &other.receipt_failures;
         self.read_lag += &other.read_lag;
     }
 }
@@ -63,6 +81,8 @@ pub struct Arrivals {
     pub latencies: Latencies,
     pub duplicated: u64,
     pub reordered: u64,
+    /// Those that never came to a client that was told to read its state again.
+    pub missed: u64,
 }
 
 impl AddAssign<&Self> for Arrivals {
@@ -70,6 +90,7 @@ impl AddAssign<&Self> for Arrivals {
         self.latencies += &other.latencies;
         self.duplicated += other.duplicated;
         self.reordered += other.reordered;
+        self.missed += other.missed;
     }
 }
 

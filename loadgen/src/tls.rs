@@ -4,16 +4,21 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use reqwest::redirect::Policy;
+use rustls::DEFAULT_VERSIONS;
 use rustls::client::Resumption;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::aws_lc_rs::default_provider;
+use rustls::crypto::aws_lc_rs::{default_provider, kx_group};
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::version::TLS13;
 use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 use rustls_platform_verifier::BuilderVerifierExt;
 use serde::{Deserialize, Serialize};
 use url::{Host, Url};
+
+use crate::protocol::has_tls;
 
 #[derive(Clone, Deserialize, Serialize)]
 pub enum Trust {
@@ -21,6 +26,8 @@ pub enum Trust {
     System,
     /// These certificates alone, in PEM.
     Only(String),
+    /// The same, with TLS 1.3 and X25519 alone, so that servers of any make have the same work.
+    OnlyAlike(String),
     Anybody,
 }
 
@@ -32,12 +39,16 @@ impl Trust {
     }
 
     pub fn client_config(&self) -> Result<ClientConfig> {
-        let builder = ClientConfig::builder_with_provider(default_provider().into())
-            .with_safe_default_protocol_versions()?;
+        let (mut provider, mut versions) = (default_provider(), DEFAULT_VERSIONS.to_vec());
+        if let Self::OnlyAlike(_) = self {
+            (provider.kx_groups, versions) = (vec![kx_group::X25519], vec![&TLS13]);
+        }
+        let builder = ClientConfig::builder_with_provider(provider.into())
+            .with_protocol_versions(&versions)?;
         let algorithms = builder.crypto_provider().signature_verification_algorithms;
         let builder = match self {
             Self::System => builder.with_platform_verifier()?,
-            Self::Only(pem) => builder.with_root_certificates(roots(pem)?),
+            Self::Only(pem) | Self::OnlyAlike(pem) => builder.with_root_certificates(roots(pem)?),
             Self::Anybody => builder
                 .dangerous()
                 .with_custom_certificate_verifier(Arc::new(Credulous(algorithms))),
@@ -47,11 +58,17 @@ impl Trust {
         config.resumption = Resumption::disabled();
         Ok(config)
     }
+
+    pub fn http_client(&self) -> Result<reqwest::ClientBuilder> {
+        // A proxy would be measured along with the gateway, and a redirect would carry keys away.
+        let client = reqwest::Client::builder().no_proxy().redirect(Policy::none());
+        Ok(client.tls_backend_preconfigured(self.client_config()?))
+    }
 }
 
-/// The name that the certificate behind `url` must bear, or `None` if it is not `wss://`.
+/// The name that the certificate behind `url` must bear, or `None` if it has no TLS.
 pub fn server_name(url: &Url) -> Result<Option<String>> {
-    let name = match url.host().filter(|_| url.scheme() == "wss") {
+    let name = match url.host().filter(|_| has_tls(url)) {
         None => return Ok(None),
         Some(Host::Ipv6(address)) => address.to_string(),
         Some(host) => host.to_string(),

@@ -2,6 +2,7 @@
 
 use crate::outcome::Outcome;
 use crate::plan::Plan;
+use crate::protocol::Protocol;
 use crate::report::{Deliveries, Report};
 
 /// Why a run stopped.
@@ -42,6 +43,13 @@ pub fn judge(report: &mut Report, plan: &Plan, ending: Ending) {
     report.problems = [failures, doubts].concat();
     report.generator.was_the_limit = !limits.is_empty();
     report.warnings.extend(limits.iter().map(|it| format!("the generator was the limit: {it}")));
+    if report.recovery.as_ref().is_some_and(|it| it.breaks.total() == 0) {
+        report.warnings.push("no connection was ended, so no client had to come back".into());
+    }
+    let is_asked = report.receipts.as_ref().is_none_or(|it| it.sent > 0 || it.reported.is_some());
+    if !is_asked && report.events.published > 0 && plan.conduct.protocol != Protocol::Centrifugo {
+        report.warnings.push("no event asked for a receipt: set the channels' ack_timeout".into());
+    }
     if let Some(churn) = &report.churn
         && ending == Ending::Complete
         && churn.reconnected < churn.requested
@@ -65,7 +73,9 @@ fn problems(report: &Report, ending: Ending) -> Vec<String> {
     note(
         shortfall,
         match ending {
-            Ending::NoClient if is_silent => "connections got no connect push (check --url)",
+            Ending::NoClient if is_silent => {
+                "connections got no connect push (check --url and --protocol)"
+            }
             _ => "connections were not established",
         },
     );
@@ -87,7 +97,33 @@ fn problems(report: &Report, ending: Ending) -> Vec<String> {
         note(reordered, &format!("{kind} were reordered"));
     }
     if let Some(storm) = report.storm.as_ref().filter(|_| ending == Ending::Complete) {
-        note(storm.requested - storm.reconnected, "clients did not come back from the storm");
+        // One that had just lost its connection was not reset, and counts among the breaks.
+        let away = report.recovery.as_ref().map_or(0, |it| it.breaks.total());
+        let missing = (storm.requested - storm.reconnected).saturating_sub(away);
+        note(missing, "clients did not come back from the storm");
+    }
+    let breaks = report.recovery.as_ref().map_or(0, |it| it.breaks.total());
+    if let Some(recovery) = report.recovery.as_ref().filter(|_| ending == Ending::Complete) {
+        note(breaks - recovery.reconnects.reconnected, "clients did not come back");
+    }
+    if let Some(receipts) = report.receipts.as_ref().filter(|_| ending == Ending::Complete) {
+        // A receipt may be lost with its gateway, and its event is then rightly undelivered.
+        if breaks == 0 {
+            let failures = &receipts.failures;
+            note(failures.total(), &format!("receipts could not be sent: {failures}"));
+        }
+        if let Some(reported) = receipts.reported {
+            let silent = events.published.saturating_sub(reported.events());
+            note(
+                silent,
+                "events got no report (check ack_timeout, reports.endpoint and reports.kinds)",
+            );
+            let wrong = events.deliveries.delivered.saturating_sub(reported.delivered + silent);
+            note(
+                if breaks == 0 { wrong } else { 0 },
+                "events arrived and were reported as undelivered",
+            );
+        }
     }
     if ending == Ending::NoEvent {
         problems.push("no event arrived (check --api, --bus, --subject and --namespace)".into());

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use mio::unix::SourceFd;
@@ -44,6 +44,13 @@ impl Epoll {
     pub fn waker(&self) -> io::Result<impl Fn() + Send + Sync + use<>> {
         let waker = Waker::new(self.poll.registry(), token(SocketId::new(WAKER_SLOT, 0)))?;
         Ok(move || waker.wake().expect("an eventfd that we hold open can be written"))
+    }
+
+    /// Ends a [`Network::wait`] whenever a descriptor of the caller's own becomes ready.
+    pub fn wake_on(&self, descriptor: BorrowedFd) -> io::Result<()> {
+        let (source, token) =
+            (&mut SourceFd(&descriptor.as_raw_fd()), token(SocketId::new(WAKER_SLOT, 0)));
+        self.poll.registry().register(source, token, Interest::READABLE | Interest::WRITABLE)
     }
 
     /// TCP signals room only to a sender that ran out of it, so this never has to be undone.

@@ -1,8 +1,10 @@
 //! The command line.
 
+mod bench;
 mod files;
 mod run;
 mod setup;
+mod sign_in;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -10,6 +12,7 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand, value_parser};
 use humantime::parse_duration;
 
+pub use self::bench::BenchArguments;
 pub use self::files::ReportFiles;
 pub use self::run::RunArguments;
 use self::setup::Setup;
@@ -38,6 +41,8 @@ pub enum Command {
     /// Send one event to one client of each gateway, and time it.
     #[command(after_help = "Exits 0 if every event arrived in time, and otherwise 2.")]
     Probe(Box<ProbeArguments>),
+    /// Put one fixed workload on one server of any make on this host, and print what it cost.
+    Bench(Box<BenchArguments>),
     /// Hold connections for the run that started this process.
     #[command(hide = true)]
     Worker,

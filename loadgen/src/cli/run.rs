@@ -6,10 +6,12 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use humantime::parse_duration;
+use rustix::process::Signal;
 
 use super::files::ReportFiles;
 use super::setup::Setup;
-use crate::plan::{Broadcasts, Churn, Plan, Storm};
+use crate::launch::Launched;
+use crate::plan::{Broadcasts, Churn, Conduct, Outage, Plan, Storm};
 
 #[derive(Args)]
 pub struct RunArguments {
@@ -53,6 +55,10 @@ pub struct RunArguments {
     #[arg(help_heading = "Broadcasts")]
     broadcast_last: bool,
 
+    /// A channel that every client is in [default: a new one, which their tokens name]
+    #[arg(long, value_name = "CHANNEL", help_heading = "Broadcasts")]
+    broadcast_channel: Option<String>,
+
     /// The share of clients, from 0 to 1, that never read. What they miss is no loss
     #[arg(long, value_name = "SHARE", help_heading = "Disturbances")]
     slow_share: Option<f64>,
@@ -68,6 +74,14 @@ pub struct RunArguments {
     /// Clients that take turns to churn. They get no personal events [default: a tenth]
     #[arg(long, value_name = "N", help_heading = "Disturbances")]
     churn_clients: Option<u32>,
+    /// When to drain the last gateway of --start, by a TERM. Implies --reconnect
+    #[arg(long, conflicts_with = "url", value_parser = parse_duration, value_name = "TIME")]
+    #[arg(help_heading = "Disturbances")]
+    stop_at: Option<Duration>,
+    /// When to kill it instead
+    #[arg(long, conflicts_with_all = ["url", "stop_at"], value_parser = parse_duration)]
+    #[arg(value_name = "TIME", help_heading = "Disturbances")]
+    kill_at: Option<Duration>,
 
     /// After the run, how long nothing must arrive before what is missing counts as lost
     #[arg(long, value_parser = parse_duration, default_value = "5s", value_name = "TIME")]
@@ -84,7 +98,12 @@ pub struct RunArguments {
 }
 
 impl RunArguments {
-    pub fn plan(&self, base: Plan) -> Result<Plan> {
+    pub fn plan(&self, base: Plan, launched: Option<&Launched>) -> Result<Plan> {
+        let end =
+            self.stop_at.map(|at| (at, Signal::TERM)).or(self.kill_at.map(|at| (at, Signal::KILL)));
+        let outage = end.zip(launched.and_then(Launched::last_process));
+        let outage = outage.map(|((at, signal), process)| Outage { process, signal, at });
+        let comes_back = base.conduct.comes_back || outage.is_some();
         let preset = self.scenario.preset();
         let duration = self.duration.unwrap_or(preset.duration);
         let part = |share: f64| (f64::from(self.connections) * share).ceil() as u32;
@@ -114,6 +133,9 @@ impl RunArguments {
                 0 => Churn::default(),
                 rate => Churn { clients: self.churn_clients.unwrap_or(part(0.1)), rate },
             },
+            outage,
+            conduct: Conduct { comes_back, ..base.conduct },
+            broadcast_channel: self.broadcast_channel.clone(),
             drain: self.drain,
             max_p99: self.max_p99,
             ..base

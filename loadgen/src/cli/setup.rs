@@ -1,20 +1,23 @@
 //! The flags that say where the gateways are, and how clients and events reach them.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, ensure};
 use clap::Args;
 use url::Url;
 
-use crate::launch::{Launch, Launched};
-use crate::plan::{Broadcasts, Churn, Gateway, Plan, Route, Storm};
+use super::sign_in::SignInArguments;
+use crate::endpoint::Endpoint;
+use crate::launch::{Launch, Launched, fresh_secret};
+use crate::plan::{Broadcasts, Churn, Conduct, Gateway, Plan, Route, Storm};
+use crate::protocol::{Protocol, as_http};
 use crate::tls::{Identity, Trust};
 
 #[derive(Args)]
 pub struct Setup {
-    /// A gateway's endpoint, such as ws://127.0.0.1:8000/notify or wss://…. Clients are dealt out over several
+    /// A gateway's endpoint, such as wss://mail.example/notify. Clients are dealt out over several
     #[arg(long, required_unless_present = "start", value_delimiter = ',')]
     #[arg(help_heading = "Gateways")]
     url: Vec<Url>,
@@ -22,7 +25,7 @@ pub struct Setup {
     #[arg(long, value_delimiter = ',', value_name = "URL", help_heading = "Gateways")]
     api: Vec<Url>,
     /// Start this many gateways on loopback, joined to --bus if given, and stop them afterwards
-    #[arg(long, conflicts_with_all = ["url", "api", "clustered"], value_name = "N")]
+    #[arg(long, conflicts_with_all = ["url", "api"], value_name = "N")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=1000), help_heading = "Gateways")]
     start: Option<u32>,
     /// The program that --start runs [default: the doorbell beside this program]
@@ -40,13 +43,23 @@ pub struct Setup {
     /// The key for /api and /metrics
     #[arg(long, env = "DOORBELL_HTTP_API_KEY", hide_env_values = true, help_heading = "Gateways")]
     api_key: Option<String>,
-    /// The HMAC secret that signs the clients' tokens
-    #[arg(long, env = "DOORBELL_CLIENT_TOKEN_HMAC_SECRET_KEY", hide_env_values = true)]
-    #[arg(required_unless_present = "start", help_heading = "Gateways")]
-    secret: Option<String>,
+
     /// The gateways' personal_channel_namespace, if they have one
     #[arg(long, conflicts_with = "start", help_heading = "Gateways")]
     namespace: Option<String>,
+
+    /// What clients speak [default: what is usual at --url, so sse at https://…/notify]
+    #[arg(long, value_enum, help_heading = "Clients")]
+    protocol: Option<Protocol>,
+    /// Acknowledge events that ask for it. With --start, also turn receipts on and count the reports
+    #[arg(long, help_heading = "Clients")]
+    receipts: bool,
+    /// Be the gateways' reports.endpoint at this address, and expect a report of every event
+    #[arg(long, requires = "receipts", value_name = "IP:PORT", help_heading = "Clients")]
+    reports: Option<SocketAddr>,
+    /// Connect again and resume when a connection ends, and repeat API calls that fail
+    #[arg(long, help_heading = "Clients")]
+    reconnect: bool,
 
     /// Publish on this nats:// or redis:// broker, and not through the API
     #[arg(long, value_name = "URL", help_heading = "Publishing")]
@@ -61,7 +74,7 @@ pub struct Setup {
     #[arg(long, conflicts_with = "bus", value_name = "N")]
     #[arg(help_heading = "Publishing")]
     publishers: Option<u32>,
-    /// The gateways relay API calls to each other, so a broadcast goes to one alone
+    /// The gateways share a bus or an engine, so any of them can take any call or client
     #[arg(long, conflicts_with = "bus", help_heading = "Publishing")]
     clustered: bool,
 
@@ -71,12 +84,19 @@ pub struct Setup {
     /// Processes for the measured clients [default: as many as the descriptor limit calls for]
     #[arg(long, value_name = "N", help_heading = "Generator")]
     processes: Option<u32>,
+
+    #[command(flatten)]
+    sign_in: SignInArguments,
 }
 
 impl Setup {
     /// A plan of one idle client, and the gateways that were started for it, if any.
     pub async fn prepare(&self) -> Result<(Plan, Option<Launched>)> {
         let identity = self.tls.then(Identity::generate).transpose()?;
+        let secret = self.sign_in.secret.clone().or_else(|| self.start.map(|_| fresh_secret()));
+        let usual = self.url.first().map_or(Protocol::Notify, Protocol::usual_at);
+        let any_port = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
+        let reports = self.reports.or((self.receipts && self.start.is_some()).then_some(any_port));
         let mut plan = Plan {
             gateways: self.gateways()?,
             trust: match (&identity, &self.ca) {
@@ -86,8 +106,16 @@ impl Setup {
                 (None, None) => Trust::System,
             },
             api_key: self.api_key.clone(),
-            secret: self.secret.clone().unwrap_or_else(fresh_secret),
+            sign_in: self.sign_in.sign_in(secret.as_deref())?,
+            accounts: self.sign_in.accounts()?,
             namespace: self.namespace.clone(),
+            broadcast_channel: None,
+            conduct: Conduct {
+                protocol: self.protocol.unwrap_or(usual),
+                sends_receipts: self.receipts,
+                comes_back: self.reconnect,
+            },
+            endpoint: reports.map(Endpoint::start).transpose()?,
             route: match self.bus.clone() {
                 Some(url) => Route::Bus { url, subject: self.subject.clone() },
                 None => Route::Api { publishers: self.publishers, clustered: self.clustered },
@@ -104,23 +132,18 @@ impl Setup {
             slow_clients: 0,
             storm: Storm::default(),
             churn: Churn::default(),
+            outage: None,
             drain: Duration::from_secs(5),
             max_p99: None,
         };
-        let Some(count) = self.start else { return Ok((plan, None)) };
+        let Some((count, secret)) = self.start.zip(secret) else { return Ok((plan, None)) };
         let binary = match &self.gateway_binary {
             Some(binary) => std::path::absolute(binary)?,
             None => std::env::current_exe()?.with_file_name("doorbell"),
         };
-        let api_key = plan.api_key.get_or_insert_with(fresh_secret);
-        let launch = Launch {
-            binary: &binary,
-            api_key,
-            secret: &plan.secret,
-            route: &plan.route,
-            identity: identity.as_ref(),
-            trust: &plan.trust,
-        };
+        plan.api_key.get_or_insert_with(fresh_secret);
+        let launch =
+            Launch { binary: &binary, plan: &plan, secret: &secret, identity: identity.as_ref() };
         let launched = launch.start(count).await?;
         plan.gateways = launched.gateways();
         Ok((plan, Some(launched)))
@@ -130,23 +153,11 @@ impl Setup {
         let paired = self.api.is_empty() || self.api.len() == self.url.len();
         ensure!(paired, "give one --api for each --url, or none");
         let gateway = |(index, url): (usize, &Url)| {
-            let scheme = match url.scheme() {
-                "ws" => "http",
-                "wss" => "https",
-                _ => bail!("--url must start with ws:// or wss://"),
-            };
-            let api = match self.api.get(index) {
-                Some(api) => api.clone(),
-                None => format!("{scheme}://{}", url.authority()).parse().context("bad --url")?,
-            };
+            let root = as_http(url)?.join("/")?;
+            let api = self.api.get(index).cloned().unwrap_or(root);
             ensure!(matches!(api.scheme(), "http" | "https"), "--api must be an http(s):// URL");
             Ok(Gateway { url: url.clone(), api })
         };
         self.url.iter().enumerate().map(gateway).collect()
     }
-}
-
-/// It guards only a gateway on loopback that serves nobody else and ends with the run.
-fn fresh_secret() -> String {
-    std::iter::repeat_with(fastrand::alphanumeric).take(48).collect()
 }

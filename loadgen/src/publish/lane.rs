@@ -19,6 +19,8 @@ pub struct Lane {
     pub sink: Sink,
     pub cargo: Cargo,
     pub calls_max: usize,
+    /// A call that may have failed is made again.
+    pub repeats: bool,
     pub payload_bytes: usize,
     pub names: Names,
     pub account: Arc<Mutex<Account>>,
@@ -94,17 +96,31 @@ impl Lane {
     }
 
     async fn send(&self, stamps: &[Stamp]) -> Result<()> {
-        let request = |stamp| {
-            let mut request = Vec::with_capacity(self.payload_bytes + 128);
-            self.names.write_request(stamp, self.payload_bytes, &mut request);
-            request
-        };
-        while let Answer::Busy = self.sink.send(stamps.iter().map(request).collect()).await? {
-            self.account.lock().throttled += 1;
-            sleep(BUSY_PAUSE).await;
+        let mut failing_since = None;
+        loop {
+            let requests = stamps.iter().map(|it| self.names.request(it, self.payload_bytes));
+            let pause = match self.sink.send(requests.collect()).await? {
+                Answer::Taken => return Ok(()),
+                Answer::Busy => {
+                    self.account.lock().throttled += 1;
+                    BUSY_PAUSE
+                }
+                Answer::Unsure(error) => {
+                    let failing_for = failing_since.get_or_insert_with(Moment::now).elapsed();
+                    if !self.repeats || failing_for > REPEAT_TIME_MAX {
+                        return Err(error);
+                    }
+                    self.account.lock().repeated += 1;
+                    failing_for.min(REPEAT_PAUSE_MAX)
+                }
+            };
+            sleep(pause).await;
         }
-        Ok(())
     }
 }
+
+/// As long as a client tries to come back.
+const REPEAT_TIME_MAX: Duration = Duration::from_secs(20);
+const REPEAT_PAUSE_MAX: Duration = Duration::from_millis(250);
 
 const BUSY_PAUSE: Duration = Duration::from_millis(20);

@@ -23,9 +23,9 @@ use tokio::time::timeout;
 use self::lane::{Cargo, Lane, Queued};
 use self::schedule::Lanes;
 pub use self::schedule::Schedule;
-pub use self::sink::{Answer, Sink};
+pub use self::sink::{Answer, Sink, batch};
 use crate::clock::Moment;
-use crate::event::{Names, Stamp};
+use crate::event::Names;
 use crate::latency::Latencies;
 use crate::plan::{Plan, Role};
 use crate::tally::Causes;
@@ -56,6 +56,10 @@ pub struct Account {
     pub failures: Causes,
     /// Calls that were answered 429 and made again.
     pub throttled: u64,
+    /// Calls that failed and were made again.
+    pub repeated: u64,
+    /// How many events have fallen due for each user. Empty unless clients come back after a break.
+    pub due_by_user: Vec<u32>,
     /// How late each call was released.
     pub lag: Latencies,
     /// How long after it was due each personal event was sent, and how long its call then took.
@@ -90,18 +94,19 @@ impl Publisher {
     /// Opens every lane, and proves each gateway or broker with an event for nobody.
     pub async fn connect(plan: &Plan, names: &Names, client: &reqwest::Client) -> Result<Self> {
         let mut publisher = Self::default();
+        if plan.conduct.comes_back {
+            publisher.account.lock().due_by_user = vec![0; plan.connections as usize];
+        }
         if !plan.publishes() {
             return Ok(publisher);
         }
         let (lanes, gateways) = (Lanes::of(plan), plan.gateways.len() as u32);
         let open = async |number: u32| {
-            let gateway = &plan.gateways[(number % gateways) as usize];
-            let sink = Sink::open(plan, gateway, client).await?;
-            if number < gateways {
-                let stamp = Stamp { to: Some(plan.connections), seq: 0, due: Moment::now() };
-                let mut request = Vec::new();
-                names.write_request(&stamp, 0, &mut request);
-                sink.send(vec![request]).await?;
+            let sink = Sink::open(plan, (number % gateways) as usize, client).await?;
+            if number < gateways
+                && let Answer::Unsure(error) = sink.send(vec![names.request_for_nobody()]).await?
+            {
+                return Err(error);
             }
             anyhow::Ok(sink)
         };
@@ -122,10 +127,9 @@ impl Publisher {
             let (sender, calls) =
                 mpsc::channel(QUEUED_EVENTS_MAX / plan.batch.unwrap_or(1) as usize);
             let (names, account) = (names.clone(), publisher.account.clone());
-            let calls_max = plan.calls_max() as usize;
-            publisher
-                .tasks
-                .spawn(Lane { sink, cargo, calls_max, payload_bytes, names, account }.carry(calls));
+            let (calls_max, repeats) = (plan.calls_max() as usize, plan.conduct.comes_back);
+            let lane = Lane { sink, cargo, calls_max, repeats, payload_bytes, names, account };
+            publisher.tasks.spawn(lane.carry(calls));
             publisher.lanes.push(sender);
         }
         Ok(publisher)
@@ -173,8 +177,9 @@ fn release(
         {
             let mut account = account.lock();
             account.lag.record(call.due.elapsed());
-            if call.stamps.iter().any(|stamp| stamp.to.is_some()) {
+            for user in call.stamps.iter().filter_map(|stamp| stamp.to) {
                 account.first_personal.get_or_insert(call.due);
+                account.due_by_user.get_mut(user as usize).into_iter().for_each(|due| *due += 1);
             }
             account.pending += (call.stamps.len() * call.lanes.len()) as u64;
         }

@@ -1,8 +1,10 @@
 //! The ways to hand events to a gateway.
 
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use async_nats::ConnectOptions;
 use percent_encoding::percent_decode_str;
 use redis::aio::MultiplexedConnection;
@@ -11,27 +13,45 @@ use reqwest::header::CONTENT_TYPE;
 use serde::Deserialize;
 use url::{Position, Url};
 
-use crate::plan::{Gateway, Plan, Route};
+use crate::plan::{Plan, Route};
 
 /// One publisher's connection.
 pub enum Sink {
-    Api { client: reqwest::Client, url: Url, is_batch: bool },
-    Nats { client: async_nats::Client, subject: async_nats::Subject },
-    Redis { connection: MultiplexedConnection, subject: String },
+    /// `urls` are of the gateways that can take its calls. It moves on when one fails.
+    Api {
+        client: reqwest::Client,
+        urls: Vec<Url>,
+        moves: AtomicUsize,
+        is_batch: bool,
+    },
+    Nats {
+        client: async_nats::Client,
+        subject: async_nats::Subject,
+    },
+    Redis {
+        connection: MultiplexedConnection,
+        subject: String,
+    },
 }
 
 pub enum Answer {
     Taken,
     /// The gateway is behind and took none of the events.
     Busy,
+    /// The call failed in a way that may pass, and the events may have been taken.
+    Unsure(Error),
 }
 
 impl Sink {
-    pub async fn open(plan: &Plan, gateway: &Gateway, client: &reqwest::Client) -> Result<Self> {
+    pub async fn open(plan: &Plan, gateway: usize, client: &reqwest::Client) -> Result<Self> {
         let Route::Bus { url, subject } = &plan.route else {
             let is_batch = plan.batch.is_some();
-            let url = gateway.endpoint(if is_batch { "api/batch" } else { "api/publish" });
-            return Ok(Self::Api { client: client.clone(), url, is_batch });
+            let may_move = plan.conduct.comes_back && plan.route.reaches_all();
+            let gateways = plan.gateways.iter().cycle().skip(gateway);
+            let path = if is_batch { "api/batch" } else { "api/publish" };
+            let urls = gateways.take(if may_move { plan.gateways.len() } else { 1 });
+            let urls = urls.map(|gateway| gateway.endpoint(path)).collect();
+            return Ok(Self::Api { client: client.clone(), urls, moves: 0.into(), is_batch });
         };
         match url.scheme() {
             "nats" => {
@@ -66,9 +86,15 @@ impl Sink {
 
     pub async fn send(&self, requests: Vec<Vec<u8>>) -> Result<Answer> {
         match self {
-            Self::Api { client, url, is_batch } => {
+            Self::Api { client, urls, moves, is_batch } => {
                 let body = if *is_batch { batch(&requests) } else { requests.concat() };
-                return post(client, url, body).await;
+                let before = moves.load(Relaxed);
+                let answer = post(client, &urls[before % urls.len()], body).await?;
+                if let Answer::Unsure(_) = answer {
+                    // All the calls that were under way there fail together.
+                    moves.fetch_max(before + 1, Relaxed);
+                }
+                return Ok(answer);
             }
             Self::Nats { client, subject } => {
                 for request in requests {
@@ -101,26 +127,37 @@ fn nats_options(url: &Url) -> ConnectOptions {
     }
 }
 
-fn batch(requests: &[Vec<u8>]) -> Vec<u8> {
+pub fn batch(requests: &[Vec<u8>]) -> Vec<u8> {
     let commands = requests.join(&br#"},{"publish":"#[..]);
     [br#"{"commands":[{"publish":"#, &commands[..], b"}]}"].concat()
 }
 
 async fn post(client: &reqwest::Client, url: &Url, body: Vec<u8>) -> Result<Answer> {
     let request = client.post(url.clone()).header(CONTENT_TYPE, "application/json");
-    let response = request.timeout(CALL_TIMEOUT).body(body).send().await?;
-    let status = response.status();
-    let body = response.bytes().await?;
+    let call = async {
+        let response = request.timeout(CALL_TIMEOUT).body(body).send().await?;
+        anyhow::Ok((response.status(), response.bytes().await?))
+    };
+    let (status, body) = match call.await {
+        Ok(answer) => answer,
+        Err(error) => return Ok(Answer::Unsure(error)),
+    };
     match status {
         StatusCode::OK => {}
         StatusCode::TOO_MANY_REQUESTS => return Ok(Answer::Busy),
         StatusCode::UNAUTHORIZED => bail!("the API answered {status} (check --api-key)"),
         StatusCode::NOT_FOUND => bail!("the API answered {status} (check --api)"),
+        _ if status.is_server_error() => {
+            return Ok(Answer::Unsure(anyhow!("the API answered {status}")));
+        }
         _ => bail!("the API answered {status}"),
     }
     let reply: Reply = serde_json::from_slice(&body).context("not the API (check --api)")?;
     match reply.error.or_else(|| reply.replies.into_iter().find_map(|reply| reply.error)) {
-        Some(Refusal { code, message }) => bail!("the API answered error {code} {message:?}"),
+        Some(Refusal { code, message }) => {
+            let error = anyhow!("the API answered error {code} {message:?}");
+            if code == INTERNAL_ERROR { Ok(Answer::Unsure(error)) } else { Err(error) }
+        }
         None => Ok(Answer::Taken),
     }
 }
@@ -138,5 +175,6 @@ struct Refusal {
     message: String,
 }
 
+const INTERNAL_ERROR: u32 = 100;
 /// Generous, because a stall should show as latency and not as a failure.
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);

@@ -21,7 +21,7 @@ use crate::limits::{
 };
 use crate::metrics::Sample;
 use crate::outcome::Outcome;
-use crate::plan::{Plan, Route};
+use crate::plan::Plan;
 use crate::report::Report;
 use crate::run::{Progress, run};
 
@@ -124,8 +124,6 @@ impl Sizing {
             || node.load.rate > measured.rate
             || node.load.gateways != measured.gateways
             || layout.nodes > 1;
-        let every_gateway_hears =
-            matches!(plan.route, Route::Bus { .. } | Route::Api { clustered: true, .. });
         let caveats = [
             (
                 heartbeat
@@ -141,7 +139,7 @@ impl Sizing {
                 "kernel memory is not 3 to 6 KB a socket: was something else busy on the host?",
             ),
             (
-                every_gateway_hears && target.gateways > measured.gateways,
+                plan.route.reaches_all() && target.gateways > measured.gateways,
                 "every gateway reads every event from the bus, so more will use more CPU than this",
             ),
             (

@@ -1,6 +1,6 @@
 //! Which numbered events each client has had.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 /// One channel of each of a worker's clients, at four bytes a client while nothing is missing.
 pub struct Ledger {
@@ -8,6 +8,9 @@ pub struct Ledger {
     next: Vec<u32>,
     /// Numbers that were skipped, as ranges from client and start to end.
     gaps: BTreeMap<(u32, u32), u32>,
+    /// For clients that were told that they may have missed events: the first number that came
+    /// after the last such notice. What is missing before it is no silent loss.
+    told: HashMap<u32, Option<u32>>,
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -21,7 +24,22 @@ pub enum Arrival {
 
 impl Ledger {
     pub fn new(clients: usize) -> Self {
-        Self { next: vec![0; clients], gaps: BTreeMap::new() }
+        Self { next: vec![0; clients], gaps: BTreeMap::new(), told: HashMap::new() }
+    }
+
+    pub fn excuse(&mut self, client: u32) {
+        self.told.insert(client, None);
+    }
+
+    /// How many of the missing events are excused, given how many each client was sent.
+    pub fn excused(&self, sent: impl Fn(u32) -> u32) -> u64 {
+        let of_client = |(&client, &first_after): (&u32, &Option<u32>)| {
+            let gaps = self.gaps.range((client, 0)..(client, first_after.unwrap_or(u32::MAX)));
+            let skipped: u32 = gaps.map(|(&(_, start), end)| end - start).sum();
+            let last = sent(client).saturating_sub(self.next[client as usize]);
+            u64::from(skipped + if first_after.is_none() { last } else { 0 })
+        };
+        self.told.iter().map(of_client).sum()
     }
 
     pub fn record(&mut self, client: u32, seq: u32) -> Arrival {
@@ -29,6 +47,9 @@ impl Ledger {
         if seq >= next {
             self.next[client as usize] = seq.saturating_add(1);
             self.note_gap(client, next, seq);
+            if let Some(first_after) = self.told.get_mut(&client) {
+                first_after.get_or_insert(seq);
+            }
             return Arrival::InOrder;
         }
         match self.gaps.range((client, 0)..=(client, seq)).next_back() {
@@ -65,6 +86,19 @@ mod tests {
         let arrivals = [0, 2, 2, 4, 3, 5].map(|seq| ledger.record(0, seq));
         assert_eq!(arrivals, [InOrder, InOrder, Duplicate, InOrder, Reordered, InOrder]);
         assert_eq!(ledger.gaps, [((0, 1), 2)].into());
+    }
+
+    #[test]
+    fn a_notice_excuses_what_is_missing_around_it_and_nothing_later() {
+        let mut ledger = Ledger::new(3);
+        ledger.record(0, 1);
+        ledger.excuse(0);
+        [4, 6].into_iter().for_each(|seq| _ = ledger.record(0, seq));
+        assert_eq!(ledger.excused(|_| 10), 3, "0, 2 and 3, but not 5 or 7 to 9");
+        ledger.record(1, 5);
+        ledger.record(2, 0);
+        ledger.excuse(2);
+        assert_eq!(ledger.excused(|_| 10), 3 + 9);
     }
 
     #[test]

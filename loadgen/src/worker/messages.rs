@@ -30,6 +30,10 @@ impl Users {
     pub fn nth(self, index: u32) -> u32 {
         self.first + index * self.stride
     }
+
+    pub fn all(self) -> impl Iterator<Item = u32> {
+        (0..self.count).map(move |index| self.nth(index))
+    }
 }
 
 #[derive(Deserialize, Serialize)]
@@ -40,6 +44,15 @@ pub enum Order {
     Reconnect(Pace),
     /// Answer with a [`Status`].
     Report,
+    /// The run is over. Count what clients have missed after a notice.
+    Settle(Sent),
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Sent {
+    /// How many events each of the worker's clients was sent.
+    pub personal: Vec<u32>,
+    pub broadcasts: u32,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -47,5 +60,6 @@ pub struct Status {
     /// What happened since the last status.
     pub tally: Tally,
     pub open: u32,
+    pub connecting: u32,
     pub usage: Usage,
 }

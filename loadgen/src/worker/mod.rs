@@ -7,9 +7,11 @@
 mod clients;
 mod dial;
 mod fault;
+mod greeter;
 mod ledger;
 mod messages;
 mod pace;
+mod postman;
 mod session;
 mod tunnel;
 
@@ -17,14 +19,16 @@ use std::collections::VecDeque;
 use std::io::{self, Write};
 use std::sync::Arc;
 use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use poller::{Epoll, Inbox};
 
-use self::clients::Clients;
+pub use self::clients::Clients;
 pub use self::dial::{Destination, Directions};
-pub use self::messages::{Assignment, Order, Status, Users};
+pub use self::messages::{Assignment, Order, Sent, Status, Users};
 pub use self::pace::Pace;
+pub use self::postman::POSTS_MAX;
 use crate::host::Usage;
 
 /// Works until standard input ends.
@@ -45,17 +49,18 @@ pub fn serve() -> Result<()> {
 
     let mut lines = VecDeque::new();
     loop {
-        clients.turn(inbox.may_sleep())?;
+        clients.turn((!inbox.may_sleep()).then_some(Duration::ZERO))?;
         inbox.take(usize::MAX, &mut lines);
         for line in lines.drain(..) {
             let Some(line) = line else { return Ok(()) };
             match serde_json::from_str(&line)? {
                 Order::Connect(pace) => clients.connect(pace),
                 Order::Reconnect(pace) => clients.reconnect(pace),
+                Order::Settle(sent) => clients.settle(&sent),
                 Order::Report => {
                     let usage = Usage::of_this_process()?;
-                    let status =
-                        Status { tally: clients.take_tally(), open: clients.open(), usage };
+                    let (open, connecting) = (clients.open(), clients.connecting());
+                    let status = Status { tally: clients.take_tally(), open, connecting, usage };
                     io::stdout().write_all((serde_json::to_string(&status)? + "\n").as_bytes())?;
                 }
             }

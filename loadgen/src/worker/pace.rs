@@ -1,5 +1,7 @@
 //! When a worker's clients are due to connect.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use crate::clock::{Moment, nth_at_rate};
@@ -16,6 +18,9 @@ pub struct Pace {
 }
 
 impl Pace {
+    pub fn at_once(turns: Range<u64>) -> Self {
+        Self { start: Moment::now(), rate: None, next: turns.start, stride: 1, end: turns.end }
+    }
     /// When the next turn is due, if there is one.
     pub fn due(&self) -> Option<Moment> {
         let offset = self.rate.map(|rate| nth_at_rate(self.next, rate)).unwrap_or_default();

@@ -2,6 +2,8 @@
 //! against the real gateway.
 
 mod accounting;
+mod bench;
+mod clients;
 mod doctor;
 mod harness;
 mod mistakes;
@@ -9,6 +11,7 @@ mod mock;
 mod page;
 mod probe;
 mod real_gateway;
+mod servers;
 mod started;
 mod tls;
 mod verdicts;

@@ -16,7 +16,7 @@ fn each_failure_is_critical_and_names_its_cause() {
     for (flags, words) in [
         (mock.flags() + " --api-key wrong", "check --api-key"),
         (mock.flags() + " --secret a-secret-that-is-long-enough-but-wrong", "check --secret"),
-        (format!("--url {}/wrong", mock.url), "the upgrade failed (check --url)"),
+        (format!("--url {}/wrong", mock.url), "status 404 (check --url)"),
         (mock.flags() + " --timeout 2s", "after 2s, no event arrived"),
     ] {
         let probe = Loadgen::command(&format!("probe {flags}")).finish();

@@ -1,21 +1,17 @@
 //! Runs against `doorbell serve`, which a build of the workspace leaves beside our own binary.
 
-use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream};
-use std::path::Path;
-use std::process::{Child, Command, Stdio};
 use std::thread;
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
-use tempfile::NamedTempFile;
 
-use crate::harness::{API_KEY, CREDENTIALS, Loadgen, wait_until};
+use crate::harness::{Loadgen, wait_until};
+use crate::servers::Server;
 
 #[test]
 #[ignore = "needs the doorbell binary; run scripts/test"]
 fn every_kind_of_load_at_once_is_delivered_and_costed() {
-    let gateways = [(); 2].map(|()| Server::gateway(None));
+    let gateways = [(); 2].map(|()| Server::gateway(&[]));
     let run = Loadgen::run(&format!(
         "{} --connections 1000 --processes 2 --rate 500 --batch 10 --duration 2s --broadcasts 2 \
          --slow-share 0.1 --storm 200 --churn 20",
@@ -41,7 +37,7 @@ fn every_kind_of_load_at_once_is_delivered_and_costed() {
 #[test]
 #[ignore = "needs the doorbell binary; run scripts/test"]
 fn a_connection_costs_the_generator_under_200_bytes() {
-    let gateway = [Server::gateway(None)];
+    let gateway = [Server::gateway(&[])];
     let run =
         Loadgen::run(&(urls(&gateway) + " --scenario idle --connections 15000 --duration 1ms"));
     run.expect(0, &[("connections.open", 15_000)]);
@@ -51,7 +47,7 @@ fn a_connection_costs_the_generator_under_200_bytes() {
 #[test]
 #[ignore = "needs the doorbell binary; run scripts/test"]
 fn a_pause_of_two_seconds_in_twenty_shows_in_p99() {
-    let gateway = [Server::gateway(None)];
+    let gateway = [Server::gateway(&[])];
     let loadgen =
         Loadgen::start(&(urls(&gateway) + " --connections 100 --rate 200 --duration 20s"));
     wait_until(|| gateway[0].metric("doorbell_delivered_total") > 100);
@@ -84,7 +80,7 @@ fn events_reach_two_gateways_through_redis() {
 fn publish_through(prefix: &str, command: &str) {
     let broker = Server::broker(command);
     let bus = format!("{prefix}{}", broker.address);
-    let gateways = [(); 2].map(|()| Server::gateway(Some(&bus)));
+    let gateways = [(); 2].map(|()| Server::gateway(&[("DOORBELL_BUS_URL", &bus)]));
     let load = urls(&gateways) + " --connections 100 --rate 500 --duration 1s --broadcasts 2";
     let started = format!("--start 3 --bus {bus} --subject started");
     Loadgen::run(&(started + " --connections 30 --rate 100 --duration 1s --broadcasts 1"))
@@ -98,66 +94,4 @@ fn publish_through(prefix: &str, command: &str) {
 
 fn urls(gateways: &[Server]) -> String {
     gateways.iter().map(|gateway| format!(" --url ws://{}/notify", gateway.address)).collect()
-}
-
-/// Killed when dropped.
-struct Server {
-    child: Child,
-    address: String,
-}
-
-impl Server {
-    fn gateway(bus: Option<&str>) -> Self {
-        let binary = Path::new(env!("CARGO_BIN_EXE_doorbell-loadgen")).with_file_name("doorbell");
-        let log = NamedTempFile::new().unwrap();
-        let mut command = Command::new(binary);
-        command.args(["serve", "--address", "127.0.0.1", "--port", "0"]).envs(CREDENTIALS);
-        command.envs(bus.map(|url| ("DOORBELL_BUS_URL", url))).stderr(log.reopen().unwrap());
-        let child = command.spawn().expect("the workspace has been built");
-        let mut server = Self { child, address: String::new() };
-        wait_until(|| {
-            let log = std::fs::read_to_string(log.path()).unwrap();
-            let rest = log.split_once("listening address=").map(|(_, rest)| rest);
-            let address = rest.and_then(|rest| rest.split_once(char::is_whitespace));
-            address.is_some_and(|(address, _)| {
-                server.address = address.into();
-                server.is_ready()
-            })
-        });
-        server
-    }
-
-    /// `command` ends in the flag that takes a port.
-    fn broker(command: &str) -> Self {
-        let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-        let mut words = command.split(' ');
-        let mut command = Command::new(words.next().unwrap());
-        command.args(words).arg(address.port().to_string());
-        let child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-        let server = Self { child, address: address.to_string() };
-        wait_until(|| TcpStream::connect(address).is_ok());
-        server
-    }
-
-    fn metric(&self, name: &str) -> u64 {
-        let (mut stream, mut page) = (TcpStream::connect(&self.address).unwrap(), String::new());
-        let headers = format!("Host: localhost\r\nX-API-Key: {API_KEY}\r\nConnection: close");
-        write!(stream, "GET /metrics HTTP/1.1\r\n{headers}\r\n\r\n").unwrap();
-        stream.read_to_string(&mut page).unwrap();
-        page.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok()).unwrap()
-    }
-
-    fn is_ready(&self) -> bool {
-        let (mut stream, mut status) = (TcpStream::connect(&self.address).unwrap(), [0; 12]);
-        stream.write_all(b"GET /ready HTTP/1.1\r\nHost: localhost\r\n\r\n").unwrap();
-        stream.read_exact(&mut status).unwrap();
-        status.ends_with(b"200")
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        self.child.kill().unwrap();
-        self.child.wait().unwrap();
-    }
 }
