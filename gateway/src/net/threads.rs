@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, LazyLock, mpsc};
+use std::sync::{Arc, LazyLock, OnceLock, mpsc};
+use std::thread::Thread;
 use std::time::{Duration, Instant};
 
 use axum::Router;
@@ -26,7 +27,7 @@ use super::{Handles, TcpMemory};
 
 /// Reactors that have their listeners and mailboxes, and are yet to start.
 pub struct Reactors {
-    networks: Vec<(Epoll, Wake)>,
+    networks: Vec<(Epoll, Wake, Arc<OnceLock<Thread>>)>,
     pub mailboxes: Arc<[Arc<Mailbox>]>,
 }
 
@@ -46,12 +47,17 @@ impl Reactors {
                 tracing::info!(%error, "this host has no io_uring, so writes are made one by one");
                 io_uring = false;
             }
-            let wake: Wake = Arc::new(epoll.waker()?);
-            Ok((epoll, wake))
+            let (end_wait, thread) = (epoll.waker()?, Arc::<OnceLock<Thread>>::default());
+            let napper = thread.clone();
+            let wake: Wake = Arc::new(move || {
+                end_wait();
+                napper.get().inspect(|thread| thread.unpark());
+            });
+            Ok((epoll, wake, thread))
         };
         let networks = listeners.into_iter().map(network).collect::<io::Result<Vec<_>>>()?;
         let mailbox = |wake: Wake| Arc::new(Mailbox::new(move || wake()));
-        let mailboxes = networks.iter().map(|(_, wake)| mailbox(wake.clone())).collect();
+        let mailboxes = networks.iter().map(|(_, wake, _)| mailbox(wake.clone())).collect();
         Ok(Self { mailboxes, networks })
     }
 
@@ -75,7 +81,7 @@ impl Reactors {
         let handshakes = handles.options.get().tls.as_ref().map(pool).transpose()?;
         let thread = |name: &str| std::thread::Builder::new().name(name.into());
         let mut running = Vec::new();
-        for (index, (epoll, wake)) in self.networks.into_iter().enumerate() {
+        for (index, (epoll, wake, napper)) in self.networks.into_iter().enumerate() {
             let workers = handshakes.clone().map(|pool| Workers::new(pool, wake.clone()));
             let network = Edge::new(epoll, handles, workers);
             let mailbox = helpers.mailboxes[index].clone();
@@ -84,7 +90,9 @@ impl Reactors {
             reactor.freeze();
             let (caller, calls) = mpsc::channel();
             let lag = handles.metrics.loop_lag_seconds.clone();
-            thread(&format!("reactor-{index}")).spawn(|| react(reactor, calls, lag))?;
+            let started =
+                thread(&format!("reactor-{index}")).spawn(|| react(reactor, calls, lag))?;
+            napper.get_or_init(|| started.thread().clone());
             running.push((caller, wake));
         }
         let handles = handles.clone();
@@ -127,6 +135,9 @@ fn react(mut reactor: Live, calls: mpsc::Receiver<Call>, lag: Histogram) {
             let Ok(call) = calls.recv() else { return };
             call(&mut reactor);
             continue;
+        }
+        if let Some(length) = reactor.nap() {
+            std::thread::park_timeout(length);
         }
         reactor.wait().expect("an epoll descriptor that we hold open can be waited on");
         let start = now();

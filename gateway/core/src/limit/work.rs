@@ -9,11 +9,13 @@ pub struct Usage<K> {
     used: HashMap<K, u32>,
     /// The allowance for one second.
     rate: u32,
+    /// The most that anyone has used.
+    highest: u32,
 }
 
 impl<K> Default for Usage<K> {
     fn default() -> Self {
-        Self { used: HashMap::new(), rate: u32::MAX }
+        Self { used: HashMap::new(), rate: u32::MAX, highest: 0 }
     }
 }
 
@@ -21,6 +23,11 @@ impl<K: Eq + Hash> Usage<K> {
     pub fn add(&mut self, key: K, work: u32) {
         let used = self.used.entry(key).or_default();
         *used = used.saturating_add(work).min(self.rate.saturating_mul(SECONDS_AHEAD_MAX));
+        self.highest = self.highest.max(*used);
+    }
+
+    pub fn must_any_wait(&self) -> bool {
+        self.highest >= self.rate
     }
 
     pub fn used(&self, key: &K) -> u32 {
@@ -39,7 +46,8 @@ impl<K: Eq + Hash> Usage<K> {
 
     pub fn start_second(&mut self, rate: u32) {
         let left = std::mem::take(&mut self.used).into_iter().filter(|&(_, used)| used > rate);
-        *self = Self { used: left.map(|(key, used)| (key, used - rate)).collect(), rate };
+        let used = left.map(|(key, used)| (key, used - rate)).collect();
+        *self = Self { used, rate, highest: self.highest.saturating_sub(rate) };
     }
 }
 

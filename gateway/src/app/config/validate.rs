@@ -168,14 +168,15 @@ impl Config {
             ("uni_http_stream.handler_prefix", &self.endpoints.uni_http_stream.handler_prefix),
             ("emulation.handler_prefix", &self.endpoints.emulation.handler_prefix),
         ];
-        let socketio = &self.endpoints.socketio.handler_prefix;
+        let socketio = &self.endpoints.socketio;
         let routed = [
-            ("health.handler_prefix", &self.health.handler_prefix),
-            ("prometheus.handler_prefix", &self.prometheus.handler_prefix),
-            ("init.handler_prefix", &self.init.handler_prefix),
-            ("socketio.handler_prefix", socketio),
+            Some(("health.handler_prefix", &self.health.handler_prefix)),
+            Some(("prometheus.handler_prefix", &self.prometheus.handler_prefix)),
+            self.init.enabled.then_some(("init.handler_prefix", &self.init.handler_prefix)),
+            socketio.enabled.then_some(("socketio.handler_prefix", &socketio.handler_prefix)),
         ];
-        for (index, (key, path)) in routed.into_iter().enumerate() {
+        let routed: Vec<_> = routed.into_iter().flatten().collect();
+        for (index, &(key, path)) in routed.iter().enumerate() {
             if let Some((other, _)) = routed[..index].iter().find(|(_, other)| *other == path) {
                 bail!("{other} and {key} must differ");
             }

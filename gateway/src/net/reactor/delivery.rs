@@ -10,15 +10,28 @@ use doorbell_core::{Cursor, Disconnect};
 use doorbell_wire::{Framing, Wire};
 use poller::{Network, SocketId};
 
-use super::Reactor;
 use super::connection::Connection;
+use super::{Mail, Reactor};
 
 impl<N: Network> Reactor<N> {
-    pub(super) fn handle_delivery(&mut self, delivery: Delivery, now: Instant) {
+    pub(super) fn handle_delivery(
+        &mut self,
+        delivery: Delivery,
+        next: Option<&Mail>,
+        now: Instant,
+    ) {
         match delivery {
             Delivery::Direct(id, event) => {
                 self.deliver(id, &event);
-                self.metrics.delivery_delay_seconds.observe(event.age(now).as_secs_f64());
+                // An event is timed once, however many members it has here.
+                let goes_on = matches!(
+                    next,
+                    Some(Mail::Delivery(Delivery::Direct(_, next) | Delivery::Roster(next)))
+                        if Arc::ptr_eq(next, &event)
+                );
+                if !goes_on {
+                    self.metrics.delivery_delay_seconds.observe(event.age(now).as_secs_f64());
+                }
             }
             Delivery::Roster(event) => self.start_fanout(event),
             Delivery::Message(id, message, _charge) => self.handle_emulated(id, message),

@@ -111,6 +111,7 @@ impl<N: Network> Reactor<N> {
                 (request, keep_alive, has_key, bytes)
             }
         };
+        self.naps.hurry(self.now());
         if has_key {
             self.forget_stranger(id);
         } else {

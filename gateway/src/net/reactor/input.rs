@@ -19,6 +19,7 @@ use super::connection::{Partial, Stage};
 
 impl<N: Network> Reactor<N> {
     pub(super) fn read(&mut self, id: SocketId) {
+        self.naps.count_read();
         let mut buffer = mem::take(&mut self.scratch.read_buffer);
         // What is read must be kept if the connection then pauses, so with no budget left, little is.
         let is_known = self.poller.get(id).is_some_and(|it| it.is_known(it.partial.as_deref()));
@@ -217,8 +218,13 @@ impl<N: Network> Reactor<N> {
         let requests = protocol.count_requests(&message, phase);
         self.spend(id, work::of_message(requests, message.len()));
         if let Some(events) = protocol.read_receipt(&message).filter(|_| phase == Phase::Open) {
-            self.acknowledge(id, events);
-        } else if is_socketio {
+            return self.acknowledge(id, events);
+        }
+        // What a client says to sign in comes in storms, and can wait as long as its handshake did.
+        if phase == Phase::Open {
+            self.naps.hurry(self.now());
+        }
+        if is_socketio {
             self.handle_packets(id, &message);
         } else if requests > 0 {
             self.drive(id, |session, cx| session.handle_message(cx, message.into_owned()));

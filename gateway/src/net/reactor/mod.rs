@@ -16,6 +16,7 @@ mod handshake;
 mod held;
 mod input;
 mod mail;
+mod naps;
 mod payloads;
 mod polling;
 mod polls;
@@ -46,6 +47,7 @@ pub use handover::{Packed, SOCKETS_PER_BATCH};
 #[cfg(test)]
 pub use mail::Step;
 pub use mail::{Helpers, Mail, Mailbox, Task, Work};
+use naps::Naps;
 use poller::{Flushed, Network, Output, Poller, SocketId, Tick};
 use polls::Polls;
 use receipts::Receipts;
@@ -72,6 +74,7 @@ pub struct Reactor<N: Network> {
     fanouts: Fanouts,
     sweeps: Sweeps,
     fairness: Fairness,
+    naps: Naps,
     polls: Polls,
     polling: polling::Polling,
     held: held::Held,
@@ -139,6 +142,7 @@ impl<N: Network> Reactor<N> {
             fanouts: Fanouts::default(),
             sweeps: Sweeps::default(),
             fairness: Fairness::default(),
+            naps: Naps::default(),
             polls: Polls::default(),
             polling: Default::default(),
             held: Default::default(),
@@ -153,6 +157,12 @@ impl<N: Network> Reactor<N> {
             unfinished: false,
             scratch: Scratch { read_buffer: vec![0; READ_BYTES], ..Scratch::default() },
         }
+    }
+
+    /// How long the thread should look at no socket before it waits, if at all. Mail must wake it.
+    pub fn nap(&mut self) -> Option<Duration> {
+        let is_idle = self.naps.take(self.now()) && !self.has_work();
+        (is_idle && self.mailbox.may_sleep()).then_some(Naps::LENGTH)
     }
 
     /// Sleeps until there is something to do, or the next tick.
@@ -170,6 +180,7 @@ impl<N: Network> Reactor<N> {
         let passed = self.clock.advance(now);
         self.options = self.current_options.get();
         self.unfinished = false;
+        self.naps.pass(passed);
 
         self.read_mail();
         self.resume_parked();
@@ -207,9 +218,9 @@ impl<N: Network> Reactor<N> {
         for _ in 0..MAIL_BATCHES_PER_TURN {
             self.mailbox.take(MAIL_BATCH, &mut mail);
             let (is_last, now) = (mail.len() < MAIL_BATCH, LazyCell::new(Instant::now));
-            for item in mail.drain(..) {
+            while let Some(item) = mail.pop_front() {
                 match item {
-                    Mail::Delivery(delivery) => self.handle_delivery(delivery, *now),
+                    Mail::Delivery(delivery) => self.handle_delivery(delivery, mail.front(), *now),
                     Mail::Step(id, step) => self.handle_step(id, *step),
                     Mail::Response(id, response) => self.handle_response(id, &response),
                 }
