@@ -16,7 +16,7 @@ import sys
 from pathlib import Path
 
 import chart
-from servers import RELEASE, SERVERS, pinned, prepare, running
+from servers import BUILD, SERVERS, pinned, prepare, running
 from table import COLUMNS, Results, render
 
 # A percentile needs more events than a mean does.
@@ -83,7 +83,7 @@ def measure(server: str, workload: str, seconds: float) -> dict[str, float]:
     if workload == "latency":
         seconds *= LATENCY_TIME_FACTOR
     with running(SERVERS[server], server_core, workload == "heartbeat") as flags:
-        command = [str(RELEASE / "doorbell-loadgen"), "bench", workload, *flags]
+        command = [str(BUILD / "doorbell-loadgen"), "bench", workload, *flags]
         command.append(f"--duration={round(seconds * 1000)}ms")
         load = subprocess.run(pinned(load_core, command), stdout=subprocess.PIPE, check=False)
         if load.returncode != 0:

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-RELEASE = ROOT / "target/release"
+BUILD = ROOT / "target/release"
 OTHER_BUILD = os.path.abspath(os.environ.get("OTHER_BUILD", "other-build-is-not-set"))
 HOST = "127.0.0.1"
 START_SECONDS_MAX = 10
