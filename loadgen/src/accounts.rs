@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Deserialize, Serialize)]
 pub enum Accounts {
-    /// An id is the template, with the user's number in place of `{n}`.
+    /// An id is the template, with the user's number in place of `{number}`.
     Numbered { template: String, digits: usize },
     /// By number. A worker is given only its own.
     Listed(Arc<HashMap<u32, Account>>),
@@ -23,7 +23,10 @@ pub struct Account {
 
 impl Accounts {
     pub fn numbered(template: &str) -> Result<Self> {
-        ensure!(template.contains("{n}"), "--user must hold {{n}}, for each user's number");
+        ensure!(
+            template.contains("{number}"),
+            "--user must hold {{number}}, for each user's number"
+        );
         Ok(Self::Numbered { template: template.into(), digits: 0 })
     }
 
@@ -36,7 +39,7 @@ impl Accounts {
     pub fn id(&self, user: u32) -> String {
         match self {
             Self::Numbered { template, digits } => {
-                template.replace("{n}", &format!("{user:0digits$}"))
+                template.replace("{number}", &format!("{user:0digits$}"))
             }
             Self::Listed(accounts) => accounts[&user].id.clone(),
         }
@@ -81,11 +84,15 @@ impl Account {
             sub: String,
         }
         let (id, token) = match line.split_whitespace().collect::<Vec<_>>()[..] {
+            [token] | ["Bearer", token] => {
+                match jsonwebtoken::dangerous::insecure_decode_claims(token) {
+                    Ok(Claims { sub }) => (sub, token),
+                    Err(_) => {
+                        bail!("it is not a JWT with a sub, so the user's id must come before it")
+                    }
+                }
+            }
             [id, token] => (id.to_owned(), token),
-            [token] => match jsonwebtoken::dangerous::insecure_decode_claims(token) {
-                Ok(Claims { sub }) => (sub, token),
-                Err(_) => bail!("it is not a JWT with a sub, so the user's id must come before it"),
-            },
             _ => bail!("it must be a token, or a user's id, a space and a token"),
         };
         ensure!(token.bytes().all(|byte| byte.is_ascii_graphic()), "a token must be ASCII");

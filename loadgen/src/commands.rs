@@ -53,8 +53,7 @@ pub async fn size(arguments: &SizeArguments) -> Result<Outcome> {
     let layout = Layout { nodes, lost_nodes, proxy: arguments.proxy };
     layout.check(target)?;
 
-    let heartbeat =
-        probe::round_trip(&base, &base.gateways[0], size::PROBE_TIMEOUT).await?.heartbeat;
+    let heartbeat = probe::round_trip(&base, 0, size::PROBE_TIMEOUT).await?.heartbeat;
     let duration = arguments.step_duration.or(heartbeat);
     let duration = duration.context("the gateway names no heartbeat: give --step-duration")?;
     let plan = Plan { connections, rate, payload_bytes, max_p99, duration, ..base };
@@ -88,9 +87,9 @@ pub fn doctor(arguments: &DoctorArguments) -> Result<Outcome> {
 pub async fn probe(arguments: &ProbeArguments) -> Result<Outcome> {
     let (plan, _launched) = arguments.setup.prepare().await?;
     let mut outcome = Outcome::Passed;
-    for gateway in &plan.gateways {
+    for (index, gateway) in plan.gateways.iter().enumerate() {
         let place = &gateway.url[url::Position::BeforeHost..url::Position::AfterPort];
-        match probe::round_trip(&plan, gateway, arguments.timeout).await {
+        match probe::round_trip(&plan, index, arguments.timeout).await {
             Ok(trip) => {
                 let [connect, event] = [trip.connect, trip.event].map(|it| it.as_secs_f64() * 1e3);
                 writeln!(stdout(), "OK {place} | connect={connect:.2}ms event={event:.2}ms")?;

@@ -47,7 +47,7 @@ pub fn summary(report: &Report) -> Summary {
     let broadcasts_missed = report.broadcast.as_ref().map_or(0, |it| it.deliveries.missed);
     let meaning = match report.outcome {
         Outcome::Passed if report.events.deliveries.missed + broadcasts_missed > 0 => Some(
-            "Every client came back. Some missed events, and each of those was told to read its state again.",
+            "Some events never arrived, but each client that missed one was told to read its state again.",
         ),
         Outcome::Passed => {
             Some("Every client connected, and every event arrived once and in order.")
@@ -98,6 +98,9 @@ fn counts(report: &Report) -> Vec<(&'static str, String)> {
     if let Some(recovery) = report.recovery.as_ref().filter(|it| it.breaks.total() > 0) {
         rows.push(("Breaks", recovery.breaks.to_string()));
     }
+    if events.resync_reasons.total() > 0 {
+        rows.push(("Resyncs", events.resync_reasons.to_string()));
+    }
     rows.push(("Events", delivery(events.published, &events.deliveries)));
     if let Some(it) = &report.broadcast {
         rows.push(("Broadcasts", delivery(it.published, &it.deliveries)));
@@ -112,7 +115,6 @@ fn counts(report: &Report) -> Vec<(&'static str, String)> {
         ("Repeated", report.publishing.repeated, "calls that failed and were made again"),
         ("Slow clients", connections.slow, "that never read"),
         ("Unread", events.to_slow_clients, "events to slow clients"),
-        ("Resyncs", events.resyncs, "pushes"),
         ("Throttled", report.publishing.throttled, "calls answered 429 and made again"),
     ] {
         rows.extend((count > 0).then(|| (label, format!("{} {what}", HumanCount(count)))));

@@ -1,6 +1,6 @@
 //! A backend that takes the gateways' reports and counts them.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::{mem, thread};
@@ -27,14 +27,16 @@ pub struct Endpoint {
 pub struct Reported {
     pub online: u64,
     pub delivered: u64,
+    /// And never as delivered. When a node dies, an event may get both reports.
     pub undelivered: u64,
 }
 
 #[derive(Default)]
 struct Seen {
     counts: Reported,
-    /// A report may come twice. These are the latest ids, and those before them.
-    ids: [HashSet<String>; 2],
+    /// Whether each event has been called delivered, by its id: the latest, and those before them.
+    /// A user's report is here under its own id, since any report may come twice.
+    ids: [HashMap<String, bool>; 2],
 }
 
 impl Endpoint {
@@ -76,18 +78,29 @@ async fn take(State(seen): State<Arc<Mutex<Seen>>>, body: Bytes) -> StatusCode {
         id: String,
         kind: String,
         user: Option<String>,
+        event: Option<String>,
     }
     let Ok(Batch { reports }) = serde_json::from_slice(&body) else {
         return StatusCode::BAD_REQUEST;
     };
     let Seen { counts, ids: [latest, earlier] } = &mut *seen.lock();
-    for Report { id, kind, user } in reports {
-        if user.is_none_or(|it| it == NOBODY) || earlier.contains(&id) || !latest.insert(id) {
+    for Report { id, kind, user, event } in reports {
+        if user.is_none_or(|user| user == NOBODY) {
             continue;
         }
-        counts.online += u64::from(kind == "online");
-        counts.delivered += u64::from(kind == "delivered");
-        counts.undelivered += u64::from(kind == "undelivered");
+        let id = event.unwrap_or(id);
+        let was_delivered = latest.get(&id).or(earlier.get(&id)).copied();
+        match (&*kind, was_delivered) {
+            ("online", None) => counts.online += 1,
+            ("undelivered", None) => counts.undelivered += 1,
+            ("delivered", None | Some(false)) => {
+                counts.delivered += 1;
+                counts.undelivered =
+                    counts.undelivered.saturating_sub(was_delivered.is_some().into());
+            }
+            _ => continue,
+        }
+        latest.insert(id, kind == "delivered");
     }
     if latest.len() > IDS_MAX {
         *earlier = mem::take(latest);

@@ -53,7 +53,7 @@ impl Names {
     /// Those that the plan leaves open get a random tag, which keeps two runs on one gateway apart.
     pub fn new(plan: &Plan) -> Self {
         let tag = format!("{:08x}", fastrand::u32(..));
-        let fresh = || Accounts::Numbered { template: format!("{tag}-{{n}}"), digits: 0 };
+        let fresh = || Accounts::Numbered { template: format!("{tag}-{{number}}"), digits: 0 };
         Self {
             accounts: plan.accounts.clone().unwrap_or_else(fresh),
             personal_prefix: plan.namespace.as_ref().map_or("#".into(), |it| format!("{it}:#")),

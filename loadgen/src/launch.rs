@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
-use anyhow::{Context, Error, Result, bail};
+use anyhow::{Context, Error, Result, bail, ensure};
 use rustix::process::{Pid, Signal, set_parent_process_death_signal};
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, BufReader};
@@ -14,6 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::plan::{Gateway, Plan, Route};
 use crate::protocol::Protocol;
+use crate::sign_in::Signer;
 use crate::tls::Identity;
 
 /// How to start a gateway. Other `DOORBELL_*` variables pass through to it.
@@ -45,6 +46,13 @@ impl Launched {
 impl Launch<'_> {
     /// Returns once all are ready for clients.
     pub async fn start(&self, count: u32) -> Result<Launched> {
+        if self.plan.sign_in.signer.as_ref().is_some_and(Signer::has_private_key) {
+            let names = ["RSA_PUBLIC_KEY", "ECDSA_PUBLIC_KEY", "JWKS_PUBLIC_ENDPOINT", "ISSUERS"];
+            ensure!(
+                names.iter().any(|name| std::env::var_os(format!("DOORBELL_CLIENT_TOKEN_{name}")).is_some()),
+                "the gateways of --start need the public key, in DOORBELL_CLIENT_TOKEN_RSA_PUBLIC_KEY or DOORBELL_CLIENT_TOKEN_ECDSA_PUBLIC_KEY"
+            );
+        }
         let mut launched = Launched { processes: Vec::new(), directory: TempDir::new()? };
         let client = self.plan.trust.http_client()?.build()?;
         for _ in 0..count {

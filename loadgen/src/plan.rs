@@ -52,6 +52,7 @@ pub struct Plan {
     pub outage: Option<Outage>,
     pub drain: Duration,
     pub max_p99: Option<Duration>,
+    pub max_missed: Option<u64>,
 }
 
 impl Plan {

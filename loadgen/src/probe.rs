@@ -8,10 +8,12 @@ use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use crate::clock::Moment;
+use crate::endpoint::Endpoint;
 use crate::event::{Names, Stamp};
 use crate::fleet::directions;
-use crate::plan::{Gateway, Plan, Role};
+use crate::plan::{Plan, Role};
 use crate::publish::{Answer, Sink};
+use crate::verdict::NO_EVENT;
 use crate::worker::{Assignment, Clients, Pace, Users};
 
 pub struct RoundTrip {
@@ -23,11 +25,13 @@ pub struct RoundTrip {
     pub heartbeat: Option<Duration>,
 }
 
-pub async fn round_trip(plan: &Plan, gateway: &Gateway, limit: Duration) -> Result<RoundTrip> {
-    let plan = &Plan { gateways: vec![gateway.clone()], ..plan.clone() };
+pub async fn round_trip(plan: &Plan, gateway: usize, limit: Duration) -> Result<RoundTrip> {
     plan.check()?;
+    plan.endpoint.iter().for_each(Endpoint::reset);
     let names = Names::new(plan);
-    let (users, directions) = (Users { first: 0, stride: 1, count: 1 }, directions(plan, &names)?);
+    let users = Users { first: 0, stride: 1, count: 1 };
+    let one = Plan { gateways: vec![plan.gateways[gateway].clone()], ..plan.clone() };
+    let directions = directions(&one, &names)?;
     let assignment = Assignment { role: Role::Measured, users, window: 1, directions };
     let mut clients = Clients::new(Epoll::new(Vec::new())?, assignment)?;
     let late = |what| format!("after {limit:?}, {what}");
@@ -38,21 +42,25 @@ pub async fn round_trip(plan: &Plan, gateway: &Gateway, limit: Duration) -> Resu
     let clients = clients.with_context(|| late("no connect push (check --url)"))?;
     let connect = start.elapsed();
 
-    let sent = timeout(start + limit - Moment::now(), publish(plan, &names)).await.ok();
+    let sent = timeout(start + limit - Moment::now(), publish(plan, gateway, &names)).await.ok();
     let sent = sent.with_context(|| late("cannot publish: no answer (check --api or --bus)"))?;
     sent.context("cannot publish")?;
 
     let clients = until(clients, start + limit, |it| it.tally.delivered() == 1).await?;
-    let hint = "no event arrived (check --api, --bus, --subject and --namespace)";
-    let clients = clients.with_context(|| late(hint))?;
+    let clients = clients.with_context(|| late(NO_EVENT))?;
     let event = Duration::from_secs_f64(clients.tally.personal.latencies.summary().max / 1000.0);
+    let endpoint = plan.endpoint.clone();
+    let is_reported = move |_: &_| endpoint.as_ref().is_none_or(|it| it.counts().events() > 0);
+    let clients = until(clients, start + limit, is_reported).await?;
+    let hint = "no report came (check ack_timeout, reports.endpoint and reports.kinds)";
+    let clients = clients.with_context(|| late(hint))?;
     let heartbeat = clients.heartbeat;
     clients.leave();
     Ok(RoundTrip { connect, event, heartbeat })
 }
 
-async fn publish(plan: &Plan, names: &Names) -> Result<()> {
-    let sink = Sink::open(plan, 0, &plan.http_client()?).await?;
+async fn publish(plan: &Plan, gateway: usize, names: &Names) -> Result<()> {
+    let sink = Sink::open(plan, gateway, &plan.http_client()?).await?;
     let stamp = Stamp { to: Some(0), seq: 0, due: Moment::now() };
     match sink.send(vec![names.request(&stamp, 0)]).await? {
         Answer::Taken => Ok(()),
@@ -65,7 +73,7 @@ async fn publish(plan: &Plan, names: &Names) -> Result<()> {
 async fn until(
     mut clients: Clients,
     deadline: Moment,
-    is_done: fn(&Clients) -> bool,
+    is_done: impl Fn(&Clients) -> bool + Send + 'static,
 ) -> Result<Option<Clients>> {
     let run = move || {
         while !is_done(&clients) {
@@ -74,7 +82,8 @@ async fn until(
             } else if deadline <= Moment::now() {
                 return Ok(None);
             }
-            clients.turn(Some(deadline - Moment::now()))?;
+            // A report comes on another thread, which does not end a sleep.
+            clients.turn(Some(Duration::from_millis(20)))?;
         }
         Ok(Some(clients))
     };

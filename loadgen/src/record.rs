@@ -18,8 +18,8 @@ pub struct Record {
     /// All that follows the connect phase.
     pub events: Tally,
     pub open: u64,
-    /// Clients that are trying to connect.
-    pub connecting: u64,
+    /// Clients that lost their connection under the load, and had neither come back nor given up by the end.
+    pub still_away: u64,
     /// One from before the first connection, and one from the end of each phase.
     pub marks: Vec<Mark>,
     pub timeline: Vec<Second>,
@@ -103,7 +103,7 @@ impl Record {
             connect: Tally::default(),
             events: Tally::default(),
             open: 0,
-            connecting: 0,
+            still_away: 0,
             marks: Vec::new(),
             timeline: Vec::new(),
             log: HistogramLog::starting_now(),
@@ -129,9 +129,14 @@ impl Record {
             self.second.tally += &status.tally;
         }
         self.open = statuses.iter().map(|status| u64::from(status.open)).sum();
-        self.connecting = statuses.iter().map(|status| u64::from(status.connecting)).sum();
         self.workers = statuses.iter().map(|status| status.usage).collect();
         (self.phase, self.published) = (phase, published);
+    }
+
+    /// How many connections have broken, and how many of their clients have come back or given up.
+    pub fn breaks_and_returns(&self) -> (u64, u64) {
+        let sum = |count: fn(&Tally) -> u64| count(&self.connect) + count(&self.events);
+        (sum(|it| it.breaks.total()), sum(|it| it.returns.count() + it.failures.total()))
     }
 
     /// A fan-out's peak is brief, and asking the gateways this often would add to their CPU time.

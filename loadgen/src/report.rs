@@ -49,11 +49,17 @@ impl Report {
         Self {
             outcome: Outcome::Passed,
             problems: Vec::new(),
-            warnings: record
-                .metrics_error
-                .iter()
-                .map(|cause| format!("no metrics: {cause}"))
-                .collect(),
+            warnings: Vec::from_iter(record.metrics_error.as_ref().map(
+                |cause| {
+                    match plan.outage {
+                    Some(_) => {
+                        "the gateway that was stopped has no metrics, so later costs are missing"
+                            .into()
+                    }
+                    None => format!("no metrics: {cause}"),
+                }
+                },
+            )),
             about: About::of(plan),
             connections: Connections::new(plan, &record),
             events: Events {
@@ -61,7 +67,8 @@ impl Report {
                 to_slow_clients: account.personal_to_slow,
                 deliveries: Deliveries::new(account.personal, &tally.personal),
                 unexpected: record.connect.unexpected + tally.unexpected,
-                resyncs: record.connect.resyncs + tally.resyncs,
+                resyncs: record.connect.resyncs.total() + tally.resyncs.total(),
+                resync_reasons: tally.resyncs.clone(),
             },
             latency_ms: tally.personal.latencies.summary(),
             broadcast: (plan.broadcasts.count > 0).then(|| {
@@ -84,11 +91,16 @@ impl Report {
                 let (mut breaks, mut returns) = (tally.breaks.clone(), Latencies::default());
                 breaks += &record.connect.breaks;
                 [&record.connect, tally].into_iter().for_each(|it| returns += &it.returns);
-                Recovery { reconnects: Reconnects::new(breaks.total(), returns.summary()), breaks }
+                Recovery {
+                    reconnects: Reconnects::new(breaks.total(), returns.summary()),
+                    breaks,
+                    still_away: record.still_away,
+                }
             }),
             receipts: plan.conduct.sends_receipts.then(|| Receipts {
                 sent: tally.receipts,
                 failures: tally.receipt_failures.clone(),
+                late: tally.receipts_late,
                 reported: plan.endpoint.as_ref().map(Endpoint::counts),
             }),
             publishing: Publishing {
@@ -159,6 +171,8 @@ pub struct Events {
     /// Events that reached the wrong user, and messages that could not be read.
     pub unexpected: u64,
     pub resyncs: u64,
+    /// Of those that came once all clients were connected.
+    pub resync_reasons: Causes,
 }
 
 /// At measured clients. A reordered event is also delivered; a duplicate is not delivered twice.
@@ -217,6 +231,8 @@ impl Reconnects {
 #[derive(Serialize)]
 pub struct Recovery {
     pub breaks: Causes,
+    /// Those that were still trying when the run gave up on them.
+    pub still_away: u64,
     #[serde(flatten)]
     pub reconnects: Reconnects,
 }
@@ -226,6 +242,8 @@ pub struct Receipts {
     /// An SDK sends none of its own, since its answer to a ping is its receipt.
     pub sent: u64,
     pub failures: Causes,
+    /// Those that the generator itself could not send in time.
+    pub late: u64,
     /// Present if the gateways' reports came to the generator.
     pub reported: Option<Reported>,
 }

@@ -110,6 +110,8 @@ impl<F: Fn(&Progress<'_>)> Run<'_, F> {
             self.step(Phase::Events, start.elapsed().div_duration_f64(self.plan.duration)).await?;
             if let Some(outage) = outage.take_if(|outage| outage.at <= start.elapsed()) {
                 kill_process(outage.process, outage.signal).context("cannot stop a gateway")?;
+                // If the load is just ending, its clients must still be seen to leave.
+                sleep(STEP).await;
             }
             let any_due = self.publisher.inspect(|account| account.personal > 0);
             let silent =
@@ -125,7 +127,9 @@ impl<F: Fn(&Progress<'_>)> Run<'_, F> {
 
     /// Waits for what is still on its way, for as long as any of it keeps coming.
     async fn drain(&mut self, phase: Phase, mut ending: Ending) -> Result<Ending> {
-        let (mut watch, mut deadline) = (Watch::new(), None);
+        let (mut watch, mut deadline, mut breaks_due) = (Watch::new(), None, None);
+        let published = self.publisher.inspect(Account::personal_total);
+        self.record.absorb(phase, self.fleet.collect().await?, published);
         loop {
             if self.interrupted.load(Relaxed) {
                 ending = Ending::Interrupted;
@@ -145,15 +149,19 @@ impl<F: Fn(&Progress<'_>)> Run<'_, F> {
                 + tally.failures.total();
             let published = self.publisher.inspect(Account::personal_total);
             let reported = self.plan.endpoint.as_ref().map_or(published, |it| it.counts().events());
+            // Connections may go on breaking for ever, so only those that did under the load count.
+            let (breaks, back) = self.record.breaks_and_returns();
+            let breaks = if is_published { *breaks_due.get_or_insert(breaks) } else { breaks };
+            self.record.still_away = breaks.saturating_sub(back);
             // Each of these takes its time even where nothing is wrong.
             let is_recovering = reconnected < self.plan.reconnects()
-                || self.record.connecting > 0
+                || back < breaks
                 || reported < published
                 || (self.plan.conduct.comes_back && !is_published);
             let is_settled =
                 is_published && delivered >= due && (!is_recovering || ending != Ending::Complete);
 
-            let progress = due + delivered + reconnected + reported + tally.returns.count();
+            let progress = due + delivered + reconnected + reported + back.min(breaks);
             let quiet = watch.unchanged_for(progress);
             let patience = match is_recovering {
                 true => self.plan.drain.max(CONNECT_PATIENCE),

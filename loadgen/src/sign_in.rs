@@ -14,7 +14,7 @@ use crate::plan::DURATION_MAX;
 pub struct SignIn {
     /// Absent if the tokens come from a file, or none is needed.
     pub signer: Option<Signer>,
-    /// A `Cookie` header, with `{user}`, `{n}` and `{token}` to fill in. A client that has one
+    /// A `Cookie` header, with `{user}`, `{number}` and `{token}` to fill in. A client that has one
     /// shows its token nowhere else.
     pub cookie: Option<String>,
     pub headers: Vec<(String, String)>,
@@ -24,7 +24,7 @@ impl SignIn {
     pub fn cookie(&self, number: u32, id: &str, token: &str) -> Option<String> {
         const NOT_IN_A_COOKIE: &AsciiSet = &CONTROLS.add(b' ').add(b';').add(b'"').add(b'{');
         let id = utf8_percent_encode(id, NOT_IN_A_COOKIE).to_string();
-        let cookie = self.cookie.as_ref()?.replace("{n}", &number.to_string());
+        let cookie = self.cookie.as_ref()?.replace("{number}", &number.to_string());
         Some(cookie.replace("{user}", &id).replace("{token}", token))
     }
 
@@ -68,8 +68,8 @@ impl Signer {
         let mut algorithms = algorithm.map_or(usual, |it| vec![it]);
         algorithms.retain(|it| it.family() != AlgorithmFamily::Hmac);
         let signer = algorithms.into_iter().find_map(|it| Self::new(pem, it).ok());
-        let cause = "it must be an RSA or PKCS #8 EC private key in PEM, with no password, \
-                     and suit --algorithm if that is given";
+        let cause = "it must be a private key in PEM with no password, that suits any --algorithm: RSA of \
+                     2,048 bits or more, or P-256 or P-384 as `openssl pkcs8 -topk8 -nocrypt` writes it";
         signer.context(cause).with_context(advice)
     }
 

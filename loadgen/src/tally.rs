@@ -32,10 +32,12 @@ pub struct Tally {
     pub broadcast: Arrivals,
     /// Events for another user, and messages that could not be read.
     pub unexpected: u64,
-    pub resyncs: u64,
+    pub resyncs: Causes,
     pub pings: u64,
     pub receipts: u64,
     pub receipt_failures: Causes,
+    /// Those that the generator itself could not send in time.
+    pub receipts_late: u64,
     /// Stretches in which a worker was never out of input. No event waited on it for longer.
     pub read_lag: Latencies,
 }
@@ -66,9 +68,10 @@ impl AddAssign<&Self> for Tally {
         self.personal += &other.personal;
         self.broadcast += &other.broadcast;
         self.unexpected += other.unexpected;
-        self.resyncs += other.resyncs;
+        self.resyncs += &other.resyncs;
         self.pings += other.pings;
         self.receipts += other.receipts;
+        self.receipts_late += other.receipts_late;
         self.receipt_failures += &other.receipt_failures;
         self.read_lag += &other.read_lag;
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use reqwest::redirect::Policy;
+use rustls::CertificateError;
 use rustls::DEFAULT_VERSIONS;
 use rustls::client::Resumption;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -80,6 +81,9 @@ pub fn server_name(url: &Url) -> Result<Option<String>> {
 /// What to look at after a failure of TLS.
 pub fn hint(error: &Error) -> &'static str {
     match error {
+        Error::InvalidCertificate(CertificateError::Other(_)) => {
+            " (check --ca, or give --insecure; a server's own certificate must not be marked as a CA)"
+        }
         Error::InvalidCertificate(_) => " (check --ca, or give --insecure)",
         Error::InvalidMessage(_) => " (check --url: does this port speak TLS?)",
         _ => "",

@@ -3,7 +3,7 @@
 use crate::outcome::Outcome;
 use crate::plan::Plan;
 use crate::protocol::Protocol;
-use crate::report::{Deliveries, Report};
+use crate::report::{Connections, Deliveries, Report};
 
 /// Why a run stopped.
 #[derive(Clone, Copy, Eq, PartialEq)]
@@ -32,6 +32,28 @@ pub fn judge(report: &mut Report, plan: &Plan, ending: Ending) {
         let is_ours = is_saturated || is_short_of_calls(report);
         let list = if is_ours { &mut doubts } else { &mut failures };
         list.push(format!("only {rate:.0} of {} events a second were published", plan.rate));
+    }
+    let broadcasts_missed = report.broadcast.as_ref().map_or(0, |it| it.deliveries.missed);
+    let missed = report.events.deliveries.missed + broadcasts_missed;
+    if let Some(allowed) = plan.max_missed.filter(|&allowed| missed > allowed) {
+        failures.push(format!("clients missed {missed} events, and --max-missed is {allowed}"));
+    }
+    if ending == Ending::Complete {
+        judge_receipts(report, &mut failures, &mut doubts);
+        if missed > 0 && has_ended_in_silence(report) {
+            failures.push("delivery had stopped, and did not resume before the end".into());
+        }
+        if report.server.before.is_some()
+            && report.server.after.is_none()
+            && report.recovery.is_none()
+        {
+            failures
+                .push("a gateway has stopped answering; the warning about metrics names it".into());
+        }
+    }
+    if plan.conduct.protocol == Protocol::Centrifugo && report.events.deliveries.lost + missed > 0 {
+        let advice = "an SDK recovers, or is told of a gap, only in channels with history and force_recovery";
+        report.warnings.push(advice.into());
     }
     report.outcome = match ending {
         Ending::Interrupted => Outcome::Interrupted,
@@ -79,14 +101,20 @@ fn problems(report: &Report, ending: Ending) -> Vec<String> {
             _ => "connections were not established",
         },
     );
-    let (failures, drops) = (&connections.failures, &connections.drops);
+    let Connections { failures, drops, retries, .. } = connections;
+    if shortfall > 0 && failures.total() == 0 {
+        note(retries.total(), &format!("attempts failed: {retries}"));
+    }
     note(failures.total(), &format!("clients gave up connecting: {failures}"));
     note(drops.total(), &format!("connections were dropped: {drops}"));
     note(
         publishing.failures.total(),
         &format!("events were not published: {}", publishing.failures),
     );
-    note(publishing.unanswered, "events were still waiting to be published at the end");
+    note(
+        publishing.unanswered,
+        "events were still waiting to be published at the end: a gateway or the broker does not answer",
+    );
     note(events.unexpected, "messages were unreadable or for another user");
 
     let broadcast = report.broadcast.as_ref().map(|it| ("broadcast deliveries", &it.deliveries));
@@ -102,33 +130,52 @@ fn problems(report: &Report, ending: Ending) -> Vec<String> {
         let missing = (storm.requested - storm.reconnected).saturating_sub(away);
         note(missing, "clients did not come back from the storm");
     }
-    let breaks = report.recovery.as_ref().map_or(0, |it| it.breaks.total());
-    if let Some(recovery) = report.recovery.as_ref().filter(|_| ending == Ending::Complete) {
-        note(breaks - recovery.reconnects.reconnected, "clients did not come back");
-    }
-    if let Some(receipts) = report.receipts.as_ref().filter(|_| ending == Ending::Complete) {
-        // A receipt may be lost with its gateway, and its event is then rightly undelivered.
-        if breaks == 0 {
-            let failures = &receipts.failures;
-            note(failures.total(), &format!("receipts could not be sent: {failures}"));
-        }
-        if let Some(reported) = receipts.reported {
-            let silent = events.published.saturating_sub(reported.events());
-            note(
-                silent,
-                "events got no report (check ack_timeout, reports.endpoint and reports.kinds)",
-            );
-            let wrong = events.deliveries.delivered.saturating_sub(reported.delivered + silent);
-            note(
-                if breaks == 0 { wrong } else { 0 },
-                "events arrived and were reported as undelivered",
-            );
-        }
-    }
+    let still_away = report.recovery.as_ref().map_or(0, |it| it.still_away);
+    note(if ending == Ending::Complete { still_away } else { 0 }, "clients did not come back");
     if ending == Ending::NoEvent {
-        problems.push("no event arrived (check --api, --bus, --subject and --namespace)".into());
+        problems.push(NO_EVENT.into());
     }
     problems
+}
+
+fn judge_receipts(report: &Report, failures: &mut Vec<String>, doubts: &mut Vec<String>) {
+    let (Some(receipts), events) = (&report.receipts, &report.events) else { return };
+    let note = |list: &mut Vec<_>, count: u64, what: &str| {
+        list.extend((count > 0).then(|| format!("{count} {what}")));
+    };
+    // A receipt may be lost with its gateway, and its event is then rightly called undelivered.
+    let is_steady = report.recovery.as_ref().is_none_or(|it| it.breaks.total() == 0);
+    if is_steady {
+        let what = format!("receipts could not be sent: {}", receipts.failures);
+        note(failures, receipts.failures.total(), &what);
+    }
+    let Some(reported) = receipts.reported else { return };
+    let (silent, arrived) =
+        (events.published.saturating_sub(reported.events()), events.deliveries.delivered);
+    note(
+        failures,
+        silent,
+        "events got no report (check ack_timeout, reports.endpoint and reports.kinds)",
+    );
+    note(
+        failures,
+        reported.delivered.saturating_sub(arrived),
+        "events never arrived and were reported as delivered",
+    );
+    if is_steady {
+        let list = if receipts.late > 0 { doubts } else { failures };
+        note(
+            list,
+            arrived.saturating_sub(reported.delivered + silent),
+            "events arrived and were reported as undelivered",
+        );
+    }
+}
+
+/// Whether nothing arrived from the last two seconds of publishing on.
+fn has_ended_in_silence(Report { timeline, .. }: &Report) -> bool {
+    let Some(last) = timeline.iter().rposition(|second| second.published > 0) else { return false };
+    timeline[last.saturating_sub(1)..].iter().all(|second| second.latency_ms.count == 0)
 }
 
 /// The rate that was reached, if publishing ended well after it should have.
@@ -145,7 +192,9 @@ fn is_saturated(report: &Report) -> bool {
 /// Whether events waited far longer than any call took. A gateway that stalls makes a call as long
 /// as the wait behind it.
 fn is_short_of_calls(Report { publishing, .. }: &Report) -> bool {
-    publishing.wait_ms.p99 > LAG_MS_MIN.max(2.0 * publishing.call_ms.max)
+    // A call that never ended is not among the calls' times.
+    publishing.unanswered == 0
+        && publishing.wait_ms.p99 > LAG_MS_MIN.max(2.0 * publishing.call_ms.max)
 }
 
 /// The most that the generator may have added to the 99th percentile.
@@ -174,6 +223,9 @@ fn generator_limits(report: &Report) -> Vec<String> {
             "events waited {wait} ms at p99 for calls that take {call} ms: raise --publishers, --batch or --connections"
         ));
     }
+    if let Some(late) = report.receipts.as_ref().map(|it| it.late).filter(|&late| late > 0) {
+        limits.push(format!("it posted {late} receipts late or never: raise --processes"));
+    }
     let last_client_ms = report.broadcast.as_ref().map_or(0.0, |it| it.time_to_last_client_ms);
     if explains(read.p99, report.latency_ms.p99) || explains(read.max, last_client_ms) {
         limits.push(format!("a worker was behind with its reads for up to {} ms", read.max));
@@ -181,6 +233,8 @@ fn generator_limits(report: &Report) -> Vec<String> {
     limits
 }
 
+pub const NO_EVENT: &str =
+    "no event arrived (check --api, --bus, --subject, --namespace and --clustered)";
 /// A process that is this busy on average is saturated at times.
 const CORES_MAX: f64 = 0.9;
 /// Our lag matters when it is more than the scheduler's jitter, and most of the latency seen.

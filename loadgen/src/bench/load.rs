@@ -247,7 +247,7 @@ fn directions(arguments: &BenchArguments, audience: Audience) -> Result<Directio
         },
         names: Names {
             // Twenty bytes, and still a number to the floor.
-            accounts: Accounts::Numbered { template: "{n}".into(), digits: 20 },
+            accounts: Accounts::Numbered { template: "{number}".into(), digits: 20 },
             personal_prefix: "#".into(),
             broadcast_channel: SHARED_CHANNEL.into(),
             key_prefix: None,

@@ -90,6 +90,9 @@ pub struct RunArguments {
     /// Fail if the 99th percentile of personal events' latency is above this, such as 100ms
     #[arg(long, value_parser = parse_duration, value_name = "TIME", help_heading = "Results")]
     max_p99: Option<Duration>,
+    /// Fail if clients that came back have missed more events than this, even though they were told
+    #[arg(long, value_name = "N", help_heading = "Results")]
+    max_missed: Option<u64>,
     #[command(flatten)]
     pub files: ReportFiles,
     /// Write each second's latencies, in microseconds, as an HdrHistogram interval log
@@ -109,13 +112,18 @@ impl RunArguments {
         let part = |share: f64| (f64::from(self.connections) * share).ceil() as u32;
         let slow_share = self.slow_share.unwrap_or(preset.slow_share);
         ensure!((0.0..=1.0).contains(&slow_share), "--slow-share must be from 0 to 1");
+        let rate = self.rate.unwrap_or(preset.rate);
+        ensure!(
+            rate > 0 || self.max_p99.is_none(),
+            "--max-p99 is for personal events, and --rate is 0"
+        );
         let churn_rate = self.churn.unwrap_or(preset.churn_rate);
         let broadcast_at = if self.broadcast_last { Duration::ZERO } else { duration / 2 };
         Ok(Plan {
             connections: self.connections,
             connect_rate: self.connect_rate,
             duration,
-            rate: self.rate.unwrap_or(preset.rate),
+            rate,
             payload_bytes: self.payload_bytes,
             broadcasts: Broadcasts {
                 count: self.broadcasts.unwrap_or(preset.broadcasts).max(self.broadcast_last.into()),
@@ -138,6 +146,7 @@ impl RunArguments {
             broadcast_channel: self.broadcast_channel.clone(),
             drain: self.drain,
             max_p99: self.max_p99,
+            max_missed: self.max_missed,
             ..base
         })
     }

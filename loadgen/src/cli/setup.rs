@@ -135,6 +135,7 @@ impl Setup {
             outage: None,
             drain: Duration::from_secs(5),
             max_p99: None,
+            max_missed: None,
         };
         let Some((count, secret)) = self.start.zip(secret) else { return Ok((plan, None)) };
         let binary = match &self.gateway_binary {

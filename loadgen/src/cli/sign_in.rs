@@ -33,10 +33,10 @@ pub struct SignInArguments {
     #[arg(long, value_name = "FILE")]
     #[arg(conflicts_with_all = ["private_key", "algorithm", "key_id", "claims", "user"])]
     tokens: Option<PathBuf>,
-    /// Each user's id, with {n} for its number from 0 [default: new ids for each run]
+    /// Each user's id, with {number} for its number from 0 [default: new ids for each run]
     #[arg(long, value_name = "TEMPLATE")]
     user: Option<String>,
-    /// Sign in by this cookie, such as 'session={token}'. It may hold {token}, {user} and {n}
+    /// Sign in by this cookie, such as 'session={token}'. It may hold {token}, {user} and {number}
     #[arg(long, value_name = "TEMPLATE")]
     cookie: Option<String>,
     /// One more header for each client, such as 'Origin: https://mail.example'
@@ -56,8 +56,9 @@ impl SignInArguments {
     pub fn sign_in(&self, secret: Option<&str>) -> Result<SignIn> {
         if let Some(cookie) = &self.cookie {
             HeaderValue::try_from(cookie).context("--cookie cannot be sent in a header")?;
-            let differs = ["{token}", "{user}", "{n}"].iter().any(|part| cookie.contains(part));
-            ensure!(differs, "--cookie must hold {{token}}, {{user}} or {{n}}");
+            let differs =
+                ["{token}", "{user}", "{number}"].iter().any(|part| cookie.contains(part));
+            ensure!(differs, "--cookie must hold {{token}}, {{user}} or {{number}}");
         }
         let has_token = self.cookie.as_ref().is_none_or(|cookie| cookie.contains("{token}"));
         let signer = (has_token && self.tokens.is_none()).then(|| self.signer(secret));

@@ -47,7 +47,9 @@ impl Sink {
         let Route::Bus { url, subject } = &plan.route else {
             let is_batch = plan.batch.is_some();
             let may_move = plan.conduct.comes_back && plan.route.reaches_all();
-            let gateways = plan.gateways.iter().cycle().skip(gateway);
+            // Calling another gateway than the user's shows whether they really pass events on.
+            let first = gateway + usize::from(plan.route.reaches_all());
+            let gateways = plan.gateways.iter().cycle().skip(first);
             let path = if is_batch { "api/batch" } else { "api/publish" };
             let urls = gateways.take(if may_move { plan.gateways.len() } else { 1 });
             let urls = urls.map(|gateway| gateway.endpoint(path)).collect();
@@ -89,7 +91,9 @@ impl Sink {
             Self::Api { client, urls, moves, is_batch } => {
                 let body = if *is_batch { batch(&requests) } else { requests.concat() };
                 let before = moves.load(Relaxed);
-                let answer = post(client, &urls[before % urls.len()], body).await?;
+                let patience =
+                    if urls.len() > 1 { CALL_TIMEOUT_WITH_A_CHOICE } else { CALL_TIMEOUT };
+                let answer = post(client, &urls[before % urls.len()], body, patience).await?;
                 if let Answer::Unsure(_) = answer {
                     // All the calls that were under way there fail together.
                     moves.fetch_max(before + 1, Relaxed);
@@ -132,10 +136,15 @@ pub fn batch(requests: &[Vec<u8>]) -> Vec<u8> {
     [br#"{"commands":[{"publish":"#, &commands[..], b"}]}"].concat()
 }
 
-async fn post(client: &reqwest::Client, url: &Url, body: Vec<u8>) -> Result<Answer> {
+async fn post(
+    client: &reqwest::Client,
+    url: &Url,
+    body: Vec<u8>,
+    patience: Duration,
+) -> Result<Answer> {
     let request = client.post(url.clone()).header(CONTENT_TYPE, "application/json");
     let call = async {
-        let response = request.timeout(CALL_TIMEOUT).body(body).send().await?;
+        let response = request.timeout(patience).body(body).send().await?;
         anyhow::Ok((response.status(), response.bytes().await?))
     };
     let (status, body) = match call.await {
@@ -175,6 +184,7 @@ struct Refusal {
     message: String,
 }
 
+const CALL_TIMEOUT_WITH_A_CHOICE: Duration = Duration::from_secs(5);
 const INTERNAL_ERROR: u32 = 100;
 /// Generous, because a stall should show as latency and not as a failure.
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);

@@ -27,7 +27,7 @@ pub enum Fault {
     Refused(u16),
     #[error("the response is not a stream of events (check --url and --protocol)")]
     NoEventStream,
-    #[error("closed with {code} {reason:?}")]
+    #[error("closed with {code} {reason:?}{hint}", hint = close_hint(*.code))]
     Closed { code: u16, reason: String },
     #[error("refused with {code} {reason:?}")]
     Error { code: u16, reason: String, is_temporary: bool },
@@ -84,6 +84,14 @@ fn dial_hint(error: &io::Error) -> &'static str {
 
 fn upgrade_hint(error: &ResponseError) -> &'static str {
     if let ResponseError::Status(status) = error { status_hint(*status) } else { " (check --url)" }
+}
+
+fn close_hint(code: u16) -> &'static str {
+    if code == 3004 {
+        " (the gateway's log says why; a webhook or the session check may have failed)"
+    } else {
+        ""
+    }
 }
 
 fn status_hint(status: u16) -> &'static str {

@@ -60,6 +60,6 @@ pub struct Status {
     /// What happened since the last status.
     pub tally: Tally,
     pub open: u32,
-    pub connecting: u32,
+
     pub usage: Usage,
 }

@@ -59,8 +59,8 @@ pub fn serve() -> Result<()> {
                 Order::Settle(sent) => clients.settle(&sent),
                 Order::Report => {
                     let usage = Usage::of_this_process()?;
-                    let (open, connecting) = (clients.open(), clients.connecting());
-                    let status = Status { tally: clients.take_tally(), open, connecting, usage };
+                    let status =
+                        Status { tally: clients.take_tally(), open: clients.open(), usage };
                     io::stdout().write_all((serde_json::to_string(&status)? + "\n").as_bytes())?;
                 }
             }

@@ -33,7 +33,7 @@ fn with_history_every_protocol_misses_nothing_when_a_gateway_is_killed() {
         ("DOORBELL_CHANNEL_WITHOUT_NAMESPACE_HISTORY_TTL", "5m"),
         ("DOORBELL_CHANNEL_WITHOUT_NAMESPACE_FORCE_RECOVERY", "true"),
     ];
-    let load = "--start 2 --clustered --connections 10 --rate 50 --duration 2s --kill-at 500ms \
+    let load = "--start 2 --clustered --connections 10 --rate 50 --duration 2s --kill-at 500ms --max-missed 0 \
                 --broadcasts 4 --broadcast-at 300ms --broadcast-interval 200ms";
     for run in each_protocol(load, &engine) {
         let back = ("recovery.reconnected", 5);
@@ -53,6 +53,21 @@ fn without_history_what_is_missed_in_a_drain_is_told_apart_from_a_loss() {
     run.expect(0, &[("events.lost", 0), ("recovery.reconnected", 20)])
         .says("told to read its state");
     assert_eq!(run.number("events.delivered") + run.number("events.missed"), 1200.0);
+}
+
+#[test]
+#[ignore = "needs the doorbell binary; run scripts/test"]
+fn a_run_ends_though_connections_go_on_breaking_and_may_be_failed_for_what_they_missed() {
+    let line = "run --start 1 --reconnect --connections 20 --rate 200 --duration 2s --drain 2s --max-missed 0";
+    let run = Loadgen::with_env(line, &[("DOORBELL_CLIENT_MAX_AGE", "700ms")]).finish();
+    run.expect(1, &[("events.lost", 0), ("recovery.still_away", 0)]).says("and --max-missed is 0");
+}
+
+#[test]
+#[ignore = "needs the doorbell binary; run scripts/test"]
+fn gateways_that_are_said_to_be_a_cluster_and_are_not_are_found_out() {
+    let probe = Loadgen::command("probe --start 2 --clustered --timeout 1s").finish();
+    probe.expect(2, &[]).says("and --clustered)");
 }
 
 #[test]
@@ -78,13 +93,14 @@ fn clients_sign_in_by_a_private_key_by_a_file_of_tokens_and_by_a_cookie() {
     };
     let files = [key.serialize_pem(), (0..4).map(token).collect()].map(|text| file(&text));
     let [pem, tokens] = [0, 1].map(|index| files[index].path().display());
-    let (claims, cookie) = (r#"--claims {"aud":"mail"}"#, "--cookie a={n};doorbell_token={token}");
+    let (claims, cookie) =
+        (r#"--claims {"aud":"mail"}"#, "--cookie a={number};doorbell_token={token}");
     let runs = [
-        (format!("--private-key {pem} {claims} --user load-{{n}}"), 0, "a private key"),
+        (format!("--private-key {pem} {claims} --user load-{{number}}"), 0, "a private key"),
         (format!("{claims} {cookie}"), 0, "a cookie"),
         (format!("--tokens {tokens} --broadcast-channel news"), 0, "from a file"),
         (format!("--private-key {pem}"), 2, "(check --private-key, --key-id and --claims)"),
-        (format!("--private-key {tokens}"), 2, "must be an RSA or PKCS #8 EC private key"),
+        (format!("--private-key {tokens}"), 2, "must be a private key in PEM"),
         (format!("--tokens {tokens}"), 2, "name one of theirs in --broadcast-channel"),
         (format!("--tokens {tokens} --broadcast-channel other"), 2, "(check --broadcast-channel)"),
         (

@@ -27,6 +27,7 @@ fn a_plan_that_cannot_work_is_refused_before_any_connection() {
         ("--connections 10 --storm 10", "none to measure"),
         ("--slow-share 2", "--slow-share must be"),
         ("--broadcasts 3 --broadcast-interval 4s", "after --duration"),
+        ("--scenario idle --max-p99 1s", "--max-p99 is for personal events"),
         ("--batch 0", "--batch must be"),
         ("--bus amqp://127.0.0.1", "nats:// or redis://"),
     ] {

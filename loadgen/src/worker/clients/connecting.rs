@@ -106,7 +106,7 @@ impl Clients {
         };
         latencies.record(now - attempt.since);
         if attempt.reason == Reason::Break && !has_resumed {
-            self.excuse(client);
+            self.excuse(client, now, Duration::ZERO);
         }
         self.poller.set_paused(id, self.role == Role::Slow);
         Ok(())

@@ -119,17 +119,15 @@ impl Clients {
         self.open
     }
 
-    pub fn connecting(&self) -> u32 {
-        self.connecting
-    }
-
     pub fn epoll(&self) -> &Epoll {
         self.poller.network()
     }
 
     pub fn take_tally(&mut self) -> Tally {
         if let Some(postman) = &self.postman {
-            self.tally.receipt_failures += &postman.take_failures();
+            let (failures, late) = postman.take_faults();
+            self.tally.receipt_failures += &failures;
+            self.tally.receipts_late += late;
         }
         mem::take(&mut self.tally)
     }
@@ -235,9 +233,12 @@ impl Clients {
                 }
                 Heard::Connect(greeting) => self.establish(id, greeting, now)?,
                 Heard::Event(stamp) => self.account(client, stamp, now),
-                Heard::Resync => {
-                    self.tally.resyncs += 1;
-                    self.excuse(client);
+                Heard::Resync(reason) => {
+                    // One about resuming tells of the break alone.
+                    let lately =
+                        if reason == "history" { Duration::ZERO } else { RESYNC_DELAY_MAX };
+                    self.tally.resyncs.add(reason, 1);
+                    self.excuse(client, now, lately);
                 }
                 Heard::Ping(_) if self.poller.unsent_bytes(id) > UNSENT_BYTES_MAX => {}
                 Heard::Ping(pong) => {
@@ -282,7 +283,7 @@ impl Clients {
             Some(_) => (&mut self.personal, &mut self.tally.personal),
             None => (&mut self.broadcast, &mut self.tally.broadcast),
         };
-        match ledger.record(client, stamp.seq) {
+        match ledger.record(client, stamp.seq, now) {
             Arrival::Duplicate => return arrivals.duplicated += 1,
             Arrival::Reordered => arrivals.reordered += 1,
             Arrival::InOrder => {}
@@ -291,10 +292,10 @@ impl Clients {
     }
 
     /// Notes that a client has been told to read its state again.
-    fn excuse(&mut self, client: u32) {
+    fn excuse(&mut self, client: u32, now: Moment, lately: Duration) {
         if self.conduct.comes_back && self.role == Role::Measured {
-            self.personal.excuse(client);
-            self.broadcast.excuse(client);
+            self.personal.excuse(client, now, lately);
+            self.broadcast.excuse(client, now, lately);
         }
     }
 }
@@ -310,6 +311,8 @@ impl Drop for Clients {
     }
 }
 
+/// A node may deliver later events before it finds that it has lost one, and tells its clients at a pace.
+const RESYNC_DELAY_MAX: Duration = Duration::from_secs(30);
 const READ_BYTES: usize = 256 << 10;
 /// A wait reports a few hundred sockets at most. One with this many may have left some behind.
 const READY_SUGGESTING_MORE: usize = 128;

@@ -17,6 +17,8 @@ pub struct EventStream {
 
 enum Framing {
     UntilClosed,
+    /// With the bytes that are left. A node that turns a client away sends a short body of this kind.
+    Sized(usize),
     /// With what has come of the line between two chunks.
     ChunkSize(Vec<u8>),
     /// With the bytes that are left of it.
@@ -42,7 +44,7 @@ impl EventStream {
         }
         let framing = match has("transfer-encoding", b"chunked") {
             true => Framing::ChunkSize(Vec::new()),
-            false => Framing::UntilClosed,
+            false => length_of(&response).map_or(Framing::UntilClosed, Framing::Sized),
         };
         let stream = Self { framing, line: Vec::new(), id: None };
         Ok(Some((length, Session::EventStream(Box::new(stream)))))
@@ -52,6 +54,12 @@ impl EventStream {
         while let Some((&byte, rest)) = input.split_first() {
             match &mut self.framing {
                 Framing::UntilClosed => return self.read_lines(input, listener),
+                Framing::Sized(left) => {
+                    *left = left.saturating_sub(input.len());
+                    let is_over = *left == 0;
+                    self.read_lines(input, listener)?;
+                    return if is_over { Err(Fault::Ended) } else { Ok(()) };
+                }
                 Framing::ChunkSize(line) => {
                     input = rest;
                     // The line break that ends a chunk comes first.
@@ -108,6 +116,12 @@ impl EventStream {
             place.mark = Some(id);
         }
     }
+}
+
+fn length_of(response: &Response) -> Option<usize> {
+    let header =
+        response.headers.iter().find(|it| it.name.eq_ignore_ascii_case("content-length"))?;
+    str::from_utf8(header.value).ok()?.parse().ok()
 }
 
 const SIZE_LINE_BYTES_MAX: usize = 256;

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use ws_codec::{ClientHandshake, Decoder, Event, Opcode, ResponseError, Role, Rules, write_frame};
 
 use self::event_stream::EventStream;
@@ -57,7 +58,8 @@ pub enum Heard {
     Opened(Option<Duration>),
     Connect(Greeting),
     Event(Stamp),
-    Resync,
+    /// With its reason.
+    Resync(String),
     /// With the frame that answers it.
     Ping(Vec<u8>),
     /// The frame that acknowledges an event.
@@ -132,6 +134,11 @@ impl Listener<'_> {
         Ok(())
     }
 
+    fn read_resync(&mut self, resync: &str) {
+        let reason = serde_json::from_str::<Value>(resync).unwrap_or_default()["reason"].take();
+        self.heard.push(Heard::Resync(reason.as_str().unwrap_or("no reason").into()));
+    }
+
     /// Takes an event without parsing its message, where nothing but the stamp matters.
     fn skim(&mut self, message: &str) -> bool {
         let needs_more = self.sends_receipts || self.place.is_some();
@@ -180,6 +187,17 @@ mod tests {
         for rest in [format!("\r\n{body}"), format!("Transfer-Encoding: chunked\r\n\r\n{chunks}")] {
             expect_pushes_at_every_cut(Protocol::Sse, format!("{head}{rest}").into());
         }
+    }
+
+    #[test]
+    fn an_event_stream_with_a_length_ends_there_though_a_proxy_keeps_the_connection() {
+        let head =
+            "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nContent-Length: 10\r\n\r\n";
+        let (protocol, heard) = (Protocol::Sse, &mut Vec::new());
+        let mut listener = Listener { protocol, sends_receipts: false, place: None, heard };
+        let mut input = format!("{head}retry: 1\n\n").into_bytes();
+        let fault = Session::new(handshake()).handle_input(&mut input, &mut listener).unwrap_err();
+        assert!(fault.is_transient());
     }
 
     fn expect_pushes_at_every_cut(protocol: Protocol, mut stream: Vec<u8>) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::Deserialize;
-use serde::de::IgnoredAny;
+
 use serde_json::json;
 use serde_json::value::RawValue;
 use ws_codec::Opcode;
@@ -21,7 +21,7 @@ struct Message<'a> {
     channel: String,
     r#pub: Option<Publication<'a>>,
     connect: Option<Connect<'a>>,
-    resync: Option<IgnoredAny>,
+    resync: Option<&'a RawValue>,
     disconnect: Option<Refusal>,
     error: Option<Refusal>,
 }
@@ -82,7 +82,7 @@ impl Listener<'_> {
         match message {
             Message { r#pub: Some(event), channel, .. } => self.read_event(&channel, event),
             Message { connect: Some(connect), .. } => self.read_greeting(connect),
-            Message { resync: Some(_), .. } => self.heard.push(Heard::Resync),
+            Message { resync: Some(resync), .. } => self.read_resync(resync.get()),
             Message { disconnect: Some(Refusal { code, reason, .. }), .. } => {
                 return Err(Fault::Closed { code, reason });
             }

@@ -52,7 +52,7 @@ impl Listener<'_> {
             place.mark = Some(mark);
         }
         match name.get() {
-            r#""resync""# => self.heard.push(Heard::Resync),
+            r#""resync""# => self.read_resync(arguments.first().map_or("", |it| it.get())),
             r#""doorbell:offset""# => {}
             _ => self.heard.push(Stamp::find(json).map_or(Heard::Nonsense, Heard::Event)),
         }
