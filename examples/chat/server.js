@@ -1,13 +1,13 @@
 // The chat's backend: it serves the page, signs tokens and accepts messages.
 
-import { randomUUID } from "node:crypto";
 import { fileURLToPath } from "node:url";
 import express from "express";
 import { SignJWT, jwtVerify } from "jose";
-import { channelOf, storeAndPublish } from "./messages.js";
+import { LATEST_COUNT, channelOf, isStored, readLatest, storeAndPublish } from "./messages.js";
 import { gatewayUrl, port, secret } from "./settings.js";
 
 const TEXT_LENGTH_MAX = 2000;
+const ID_LENGTH_MAX = 100;
 const NAME_RULE = "A name is 1 to 32 lower-case letters, digits, - or _.";
 
 const app = express();
@@ -23,25 +23,42 @@ app.post("/session", async (request, response) => {
     token: await new SignJWT({ sub: user }).setProtectedHeader({ alg: "HS256" }).setExpirationTime("10m").sign(secret),
     endpoint: `${gatewayUrl.replace(/^http/, "ws")}/connection/websocket`,
     channel: channelOf(user, peer),
+    isStored,
+    latestCount: LATEST_COUNT,
   });
 });
 
-app.post("/messages", async (request, response) => {
+app.post(["/messages", "/latest"], async (request, response, next) => {
   const token = request.get("Authorization")?.replace(/^Bearer /, "") ?? "";
-  const from = await jwtVerify(token, secret).then(({ payload }) => payload.sub, () => undefined);
-  if (!from) return response.status(401).type("text").send("The token is missing, invalid or expired.");
+  response.locals.user = await jwtVerify(token, secret).then(({ payload }) => payload.sub, () => undefined);
+  if (!response.locals.user) return response.status(401).type("text").send("The token is missing, invalid or expired.");
+  next();
+});
 
-  const { to, text } = request.body ?? {};
+app.post("/latest", async (request, response) => {
+  const { peer } = request.body ?? {};
+  if (!isName(peer)) return response.status(400).type("text").send(NAME_RULE);
+  response.json(await readLatest(response.locals.user, peer));
+});
+
+app.post("/messages", async (request, response) => {
+  const from = response.locals.user;
+  const { id, to, text } = request.body ?? {};
+  // The page chooses the id, so that it can send a message again. It cannot take another user's.
+  if (typeof id !== "string" || !id.startsWith(`${from}:`) || id.length > ID_LENGTH_MAX) {
+    return response.status(400).type("text").send("A message's id must start with its sender's name and a colon.");
+  }
   if (!isName(to)) return response.status(400).type("text").send(NAME_RULE);
   if (typeof text !== "string" || !text.trim() || text.length > TEXT_LENGTH_MAX) {
     return response.status(400).type("text").send(`A message is 1 to ${TEXT_LENGTH_MAX} characters.`);
   }
   try {
-    await storeAndPublish({ id: randomUUID(), from, to, text, sentAt: new Date().toISOString() });
-    response.sendStatus(204);
+    const message = { id, from, to, text, sentAt: new Date().toISOString() };
+    await storeAndPublish(message);
+    response.json(message);
   } catch (error) {
     console.error(error);
-    response.status(502).type("text").send("The message could not be sent. Try again.");
+    response.status(502).type("text").send("The message may not have been sent. Send it again with the same id.");
   }
 });
 

@@ -8,11 +8,11 @@ import { followReceipts, showReceipt } from "./demo.receipts.js";
 
 const MAILS_MAX = 200;
 const WIRE_LINES_MAX = 6;
-/** With no cookie the gateway waits in silence for a token, so a long silence suggests that. */
-const SIGN_IN_HINT_MS = 1500;
+/** How often a tab that is signed out looks whether another tab has opened the link. */
+const SIGN_IN_CHECK_MS = 1500;
 /** The token has expired, is invalid, or was never presented. */
 const SIGNED_OUT_CODES = [3005, 3500, 3502];
-const SIGN_IN_HINT = "You are not signed in. Open the link that “doorbell demo” printed.";
+const SIGN_IN_HINT = "Open the link that “doorbell demo” printed. Each time that it starts, it prints a new one.";
 
 /** @type {Mail[]} */
 const SAMPLES = [
@@ -25,6 +25,7 @@ const SAMPLES = [
 
 const state = find("#state", HTMLElement);
 const notice = find("#notice", HTMLElement);
+const gap = find("#gap", HTMLElement);
 const logo = find("#logo", SVGElement);
 const mails = find("#mails", HTMLElement);
 const unread = find("#unread", HTMLElement);
@@ -34,38 +35,53 @@ const readAllButton = find("#read-all", HTMLButtonElement);
 const template = find("#mail", HTMLTemplateElement);
 
 let samplesSent = 0;
+let hasListened = false;
 
 find("#origin", HTMLElement).textContent = location.host;
 logo.addEventListener("animationend", () => logo.classList.remove("ringing"));
 sendButton.addEventListener("click", sendSample);
 readAllButton.addEventListener("click", () => markRead(mails.querySelectorAll(".unread")));
 
-const signInHint = setTimeout(() => showNotice(SIGN_IN_HINT), SIGN_IN_HINT_MS);
-listen("/notify", {
-  onEvent(event) {
-    showCall("onEvent", event);
-    showMail(event);
-  },
-  onResync(reason) {
-    showCall("onResync", reason);
-    if (reason !== "start") showNotice("Some mail may have been missed. A real inbox would reload now.");
-  },
-  onStatus(status) {
-    showCall("onStatus", status);
-    showStatus(status);
-  },
-});
+find("#gap button", HTMLElement).addEventListener("click", () => (gap.hidden = true));
+start();
+
+/** Listens as soon as the browser has a cookie that this run of the demo accepts. */
+async function start() {
+  const response = await fetch("/demo/journal", { cache: "no-store" }).catch(() => undefined);
+  if (response?.status === 401) {
+    showState("closed", "Not signed in");
+    showNotice(SIGN_IN_HINT);
+    return void setTimeout(start, SIGN_IN_CHECK_MS);
+  }
+  let isSignedOut = false;
+  const listener = listen("/notify", {
+    onEvent(event) {
+      showCall("onEvent", event);
+      showMail(event);
+    },
+    onResync(reason) {
+      showCall("onResync", reason);
+      if (hasListened) gap.hidden = false;
+      hasListened = true;
+    },
+    onStatus(status) {
+      showCall("onStatus", status);
+      if (isSignedOut) return;
+      isSignedOut = SIGNED_OUT_CODES.includes(status.code ?? 0);
+      if (!isSignedOut) return showStatus(status);
+      listener.close();
+      showState("connecting", "Reconnecting");
+      setTimeout(start, SIGN_IN_CHECK_MS);
+    },
+  });
+}
 
 /** @param {import("/doorbell.js").Status} status */
-function showStatus({ state, code = 0, reason }) {
-  if (state === "live" || reason) clearTimeout(signInHint);
+function showStatus({ state, code, reason }) {
   if (state === "live") {
     showState("live", "Connected");
     showNotice("");
     followReceipts();
-  } else if (SIGNED_OUT_CODES.includes(code)) {
-    showState("closed", "Not signed in");
-    showNotice(SIGN_IN_HINT);
   } else if (state === "closed") {
     showState("closed", "Disconnected");
     showNotice(code ? `The gateway closed the connection: ${reason} (${code}).` : `Stopped listening: ${reason}.`);
@@ -91,9 +107,9 @@ async function sendSample() {
       headers: { "Content-Type": "application/json" },
       body: JSON.stringify(SAMPLES[samplesSent++ % SAMPLES.length]),
     });
-    showNotice(response.ok ? "" : `The mail was not sent: status ${response.status}.`);
+    showNotice(response.ok ? "" : `The gateway did not confirm the mail: status ${response.status}.`);
   } catch {
-    showNotice("The mail was not sent: the gateway cannot be reached.");
+    showNotice("The gateway did not answer, so the mail may not have been sent.");
   }
 }
 

@@ -97,6 +97,43 @@ test("a visitor with a missing or bad cookie is sent to the printed link", async
   await screenshot(page, "signed-out");
 });
 
+test("a tab whose cookie is from an earlier run comes back once the link is opened in another", async (t) => {
+  const context = await browser.newContext();
+  t.after(() => context.close());
+  const [page, other] = [await context.newPage(), await context.newPage()];
+  await page.goto(SIGN_IN_LINK);
+  const status = page.getByRole("status");
+  await status.getByText("Connected", { exact: true }).waitFor();
+  await context.addCookies([{ name: "doorbell_token", value: "of.another.run", url: origin, httpOnly: true }]);
+  await publish({ method: "disconnect", payload: { user: "demo", disconnect: { code: 3001, reason: "shutdown" } } }, ".control");
+  await status.getByText("Not signed in").waitFor();
+
+  await other.goto(SIGN_IN_LINK);
+  await status.getByText("Connected", { exact: true }).waitFor();
+  await page.getByRole("button", { name: "Send me one" }).click();
+  await page.locator(".mail").waitFor();
+  assert(await page.getByText("Some mail may have been missed").isVisible(), "sending does not wipe the warning");
+});
+
+test("a slow link is not taken for being signed out", async (t) => {
+  const page = await openPage(browser, t);
+  await page.clock.install();
+  const held = new Promise((resolve) => page.routeWebSocket(/notify/, resolve));
+  await page.goto(SIGN_IN_LINK);
+  await held;
+  await page.clock.runFor(5000);
+  assert(await page.getByRole("alert").isHidden());
+  assert.equal(await page.getByRole("status").textContent(), "Connecting");
+});
+
+test("a long subject in right-to-left text can be read whole on a phone", async (t) => {
+  const page = await signIn(t, SIGN_IN_LINK);
+  await page.setViewportSize({ width: 390, height: 700 });
+  await publish({ subject: `${"שלום עולם ".repeat(20)}${"x".repeat(80)}` });
+  const subject = page.locator(".subject:dir(rtl)");
+  assert(await subject.evaluate((it) => it.scrollWidth <= it.clientWidth && it.scrollHeight <= it.clientHeight));
+});
+
 /**
  * @param {import("node:test").TestContext} t
  * @param {string} link
@@ -111,12 +148,12 @@ async function signIn(t, link) {
 
 /**
  * Publishes to the demo user as a backend would, straight to the broker.
- * @param {unknown} data
+ * @param {unknown} data With the ending `.control`, a whole command.
  */
-async function publish(data) {
-  const body = JSON.stringify({ channel: "#demo", data });
+async function publish(data, ending = "") {
+  const body = JSON.stringify(ending ? data : { channel: "#demo", data });
   const socket = connect(Number(NATS_PORT), "127.0.0.1").resume();
-  socket.end(`CONNECT {}\r\nPUB doorbell.publish ${Buffer.byteLength(body)}\r\n${body}\r\n`);
+  socket.end(`CONNECT {}\r\nPUB doorbell.publish${ending} ${Buffer.byteLength(body)}\r\n${body}\r\n`);
   await once(socket, "close");
 }
 

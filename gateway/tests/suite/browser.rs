@@ -99,6 +99,29 @@ fn web_push_example_pushes_what_was_not_delivered() {
     run("web-push.test.js", &[("DOORBELL", BINARY)]);
 }
 
+#[test]
+#[ignore = "needs Node.js and Chromium; run scripts/test"]
+fn chat_example_loses_nothing_in_silence() {
+    run_chat("");
+}
+
+#[cfg(feature = "mongodb")]
+#[test]
+#[ignore = "needs mongod, Node.js and Chromium; run scripts/test"]
+fn chat_example_on_mongodb_loses_nothing_across_a_restart() {
+    let mongo = crate::consumers::mongo::Mongo::running();
+    run_chat(&mongo.url());
+}
+
+fn run_chat(mongodb_url: &str) {
+    let port = Port::reserve();
+    let port = port.address.port().to_string();
+    run(
+        "chat.test.js",
+        &[("DOORBELL", BINARY), ("GATEWAY_PORT", &port), ("MONGODB_URL", mongodb_url)],
+    );
+}
+
 /// Returns what the file has printed.
 fn run(file: &str, settings: &[(&str, &str)]) -> String {
     let output = Command::new("node")

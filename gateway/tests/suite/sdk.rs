@@ -1,4 +1,4 @@
-//! Centrifugo's own SDKs, unchanged, and the chat example. The steps are in `tests/js` and
+//! Centrifugo's own SDKs, unchanged. The steps are in `tests/js` and
 //! `tests/python`.
 
 use std::process::Command;
@@ -61,28 +61,6 @@ fn centrifuge_python_in_protobuf() {
 #[ignore = "needs Node.js and Python; run scripts/test"]
 fn cent_calls_every_method() {
     run_with_gateway(python("test_cent").env("ENCODING", "json"));
-}
-
-#[test]
-#[ignore = "needs Node.js and Chromium; run scripts/test"]
-fn two_people_talk_in_the_chat_example() {
-    let secrets = [
-        ("DOORBELL_CLIENT_TOKEN_HMAC_SECRET_KEY", token::SECRET),
-        ("DOORBELL_HTTP_API_KEY", API_KEY),
-    ];
-    let doorbell = Doorbell::new()
-        .file("doorbell.toml", include_str!("../../../examples/chat/doorbell.toml"))
-        .env("DOORBELL_HTTP_SERVER_PORT", "0")
-        .env("DOORBELL_CLIENT_ALLOWED_ORIGINS", "http://127.0.0.1:*");
-    let doorbell = secrets.iter().fold(doorbell, |doorbell, (key, value)| doorbell.env(key, value));
-    let gateway = Gateway::launch(doorbell, "serve --config doorbell.toml");
-    let backend = Process::spawn(
-        node(&format!("{ROOT}/examples/chat/server.js"))
-            .envs(secrets)
-            .env("GATEWAY_URL", gateway.url(""))
-            .env("PORT", "0"),
-    );
-    run(node("chat.test.js").env("CHAT_URL", printed_url(&backend)));
 }
 
 /// Runs a script beside a gateway that has every feature on, and a backend for its RPCs.

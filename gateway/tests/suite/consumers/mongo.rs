@@ -53,6 +53,10 @@ impl Mongo {
         mongo
     }
 
+    pub fn url(&self) -> String {
+        url(self.port.address)
+    }
+
     fn spawn(&mut self) {
         let mongod = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/tools/mongodb/bin/mongod");
         let flags = "--replSet test --bind_ip 127.0.0.1 --nounixsocket --dbpath . --logpath log";
