@@ -88,6 +88,8 @@ enum Command {
         /// The shell
         shell: Shell,
     },
+    /// Print a JSON Schema of the configuration, with which an editor can complete it
+    Schema,
     /// Print the man page, in roff
     Man,
     /// Centrifugo's form of `init`
@@ -181,6 +183,7 @@ pub fn run() -> Result<()> {
         Init { config } | Genconfig { config } => setup::init(&config),
         Completions { shell } => Ok(manual::completions(shell, Cli::command())?),
         Version => Ok(write!(io::stdout(), "{}", Cli::command().render_version())?),
+        Schema => Ok(writeln!(io::stdout(), "{:#}", config::json_schema())?),
         Man => Ok(manual::man(Cli::command())?),
     }
 }

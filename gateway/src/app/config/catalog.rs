@@ -2,7 +2,7 @@
 //!
 //! A key is written as its path, with `[]` for an item of a list: `channel.namespaces[].name`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 use strsim::damerau_levenshtein;
@@ -17,8 +17,7 @@ pub struct Catalog {
 
 impl Catalog {
     pub fn new(schema: &Value) -> Self {
-        let mut ours = BTreeSet::new();
-        collect(schema, "", &mut ours);
+        let ours = keys(schema).into_keys().collect();
         let mut centrifugo = BTreeSet::new();
         for key in include_str!("centrifugo_keys.txt").lines().filter(|line| !line.starts_with('#'))
         {
@@ -118,13 +117,20 @@ pub fn join(path: &str, key: &str) -> String {
     if path.is_empty() { key.to_owned() } else { format!("{path}.{key}") }
 }
 
-fn collect(schema: &Value, path: &str, keys: &mut BTreeSet<String>) {
+/// Each key of the schema, with its default.
+pub fn keys(schema: &Value) -> BTreeMap<String, &Value> {
+    let mut keys = BTreeMap::new();
+    collect(schema, "", &mut keys);
+    keys
+}
+
+fn collect<'a>(schema: &'a Value, path: &str, keys: &mut BTreeMap<String, &'a Value>) {
     match schema.as_object().filter(|section| !section.is_empty()) {
         Some(section) => {
             section.iter().for_each(|(key, schema)| collect(schema, &join(path, key), keys));
         }
         None => {
-            keys.insert(path.to_owned());
+            keys.insert(path.to_owned(), schema);
             if schema[0].is_object() {
                 collect(&schema[0], &format!("{path}[]"), keys);
             }

@@ -12,6 +12,7 @@ mod file;
 mod flags;
 mod load;
 mod range;
+mod reference;
 mod renamed;
 mod review;
 mod schema;
@@ -25,6 +26,7 @@ use doorbell_core::section;
 use doorbell_wire::options::{Endpoints, WebSocket};
 pub use flags::Flags;
 pub use load::{Loaded, load};
+pub use reference::json_schema;
 use serde::{Deserialize, Serialize};
 
 use crate::ingress::consumer::{Consumer, Emitted};

@@ -9,6 +9,8 @@ use crate::ingress::options::ApiKey;
 /// The defaults, with one item in each list of sections to show that list's keys.
 pub fn schema() -> Value {
     let mut config = Config::default();
+    config.endpoints.fill_default_paths();
+    config.socketio.endpoint.handler_prefix = config.endpoints.socketio.handler_prefix.clone();
     config.http_server.internal_port = Some(0);
     config.channel.namespaces.push(Default::default());
     config.rpc.namespaces.push(Default::default());
