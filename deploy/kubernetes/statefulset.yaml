@@ -9,15 +9,19 @@ spec:
     matchLabels:
       app.kubernetes.io/name: doorbell
   serviceName: doorbell-internal
-  # No pod needs another in order to start. A rollout still replaces one at a time.
+  # No pod needs another in order to start.
   podManagementPolicy: Parallel
+  updateStrategy:
+    rollingUpdate:
+      # A cluster without the feature MaxUnavailableStatefulSet replaces one pod at a time.
+      maxUnavailable: 20%
   template:
     metadata:
       labels:
         app.kubernetes.io/name: doorbell
     spec:
       # The preStop sleep, shutdown.timeout, and five seconds to spare.
-      terminationGracePeriodSeconds: 70
+      terminationGracePeriodSeconds: 25
       # The Services would otherwise set DOORBELL_PORT and the like, which look like configuration.
       enableServiceLinks: false
       automountServiceAccountToken: false
