@@ -113,6 +113,14 @@ fn chat_example_on_mongodb_loses_nothing_across_a_restart() {
     run_chat(&mongo.url());
 }
 
+#[test]
+#[ignore = "needs Node.js and Chromium; run scripts/test"]
+fn page_and_backend_of_the_readme_work_together() {
+    let gateway = Gateway::start();
+    let url = gateway.url("");
+    run("readme.test.js", &[("GATEWAY", &url), ("API_KEY", API_KEY), ("SECRET", token::SECRET)]);
+}
+
 fn run_chat(mongodb_url: &str) {
     let port = Port::reserve();
     let port = port.address.port().to_string();

@@ -262,6 +262,10 @@ fn health_and_metrics_move_to_their_prefixes() {
     ] {
         assert_contains(&refusal(&format!("health.handler_prefix = '{path}'")), complaint);
     }
+    // A route that is off has no claim to its usual path.
+    for path in ["/socket.io", "/connection/init"] {
+        assert_eq!(Gateway::with(json!({"health.handler_prefix": path})).status(path), 200);
+    }
 }
 
 fn assert_works_at_the_limits(mut settings: Value) {

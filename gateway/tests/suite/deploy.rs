@@ -72,12 +72,39 @@ fn configurations_are_valid_once_they_are_given_secrets() {
     }
 }
 
+/// Only the secrets and the addresses are given apart from the file.
+#[test]
+#[ignore = "needs nats-server; run scripts/test"]
+fn configurations_serve_on_two_nodes_and_drain() {
+    let broker = Broker::running(BrokerKind::Nats);
+    for file in [COMPOSE_CONFIG, KUBERNETES_CONFIG] {
+        let [mut first, second] = [(); 2].map(|()| {
+            let doorbell = Doorbell::new()
+                .file("doorbell.toml", &read(file))
+                .env("DOORBELL_CLIENT_TOKEN_HMAC_SECRET_KEY", token::SECRET)
+                .env("DOORBELL_HTTP_API_KEY", API_KEY)
+                .env("DOORBELL_BUS_URL", &broker.url());
+            let flags = "serve --address 127.0.0.1 --port 0 --internal-port 0";
+            Gateway::launch(doorbell, flags).with_internal_port()
+        });
+        [&first, &second].into_iter().for_each(Gateway::wait_until_ready);
+        // As the probes and Prometheus ask, with no key.
+        assert_eq!(["/health", "/metrics"].map(|path| first.status(path)), [200, 200]);
+        let mut ann = first.connect("ann");
+        second.assert_reaches("#ann", &mut ann);
+        first.process.signal(Signal::TERM);
+        assert_eq!(ann.disconnect_code(), 3001, "{file}");
+        drop(ann);
+        assert!(first.process.wait().success());
+    }
+}
+
 #[test]
 fn every_supervisor_waits_out_the_drain() {
     let seconds = |pattern, file| captures(pattern, &read(file))[0].parse::<u32>().unwrap();
     let drain = |config| seconds(r#"(?m)^timeout = "(\d+)s""#, config);
 
-    let default = seconds(r"\| `shutdown.timeout` \| (\d+)s", "docs/configuration.md");
+    let default = seconds(r"\| `shutdown.timeout` \| duration \| `(\d+)s", "docs/keys.md");
     assert!(seconds(r"TimeoutStopSec=(\d+)", "deploy/doorbell.service") > default);
 
     let grace = seconds(r"stop_grace_period: (\d+)s", "deploy/compose/compose.yaml");

@@ -105,6 +105,10 @@ impl Process {
         Self { child, stdout, stderr }
     }
 
+    pub fn id(&self) -> Pid {
+        Pid::from_child(&self.child)
+    }
+
     pub fn stdout(&self) -> String {
         whole_lines(&self.stdout)
     }
@@ -121,10 +125,10 @@ impl Process {
         })
     }
 
-    /// The kernel's count of the bytes that the process holds in memory.
-    /// Without the pages of the program itself, which the kernel drops and reads again at will.
+    /// The bytes that the process holds in memory, without the pages of the program itself,
+    /// which the kernel drops and reads again at will.
     pub fn resident_bytes(&self) -> u64 {
-        anonymous_bytes(Pid::from_child(&self.child))
+        anonymous_bytes(self.id())
     }
 
     /// The most that has been resident at any moment, the program's own pages included.
@@ -135,7 +139,7 @@ impl Process {
     }
 
     pub fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.child), signal).unwrap();
+        kill_process(self.id(), signal).unwrap();
     }
 
     #[track_caller]
