@@ -59,13 +59,15 @@ impl Drop for Group {
 #[test]
 fn every_example_of_a_configuration_passes_the_check() {
     let certificate = Certificate::new();
+    let [key_file, certificate_file] =
+        [r"/etc/doorbell/[\w.]+\.key", r"/etc/doorbell/\w+\.pem"].map(|it| Regex::new(it).unwrap());
     let mut checked = 0;
     for path in pages().into_iter().filter(|path| !path.ends_with("tutorial.md")) {
         let examples = blocks(&fs::read_to_string(&path).unwrap());
         for (_, text) in examples.into_iter().filter(|(kind, _)| kind == "toml") {
-            let text = text
-                .replace("/etc/doorbell/site.pem.key", certificate.key_path().to_str().unwrap())
-                .replace("/etc/doorbell/site.pem", certificate.path().to_str().unwrap())
+            let text = key_file.replace_all(&text, certificate.key_path().to_str().unwrap());
+            let text = certificate_file
+                .replace_all(&text, certificate.path().to_str().unwrap())
                 .replace('…', "c2VjcmV0c2VjcmV0c2VjcmV0c2VjcmV0");
             let doorbell = Doorbell::new().file("doorbell.toml", &text);
             let doorbell = doorbell.env("DOORBELL_CLIENT_TOKEN_HMAC_SECRET_KEY", token::SECRET);
