@@ -143,7 +143,7 @@ impl Session {
         if !greeting.is_continued_poll {
             if cx.is_recording() {
                 let mut details = greeting.device.unwrap_or_default();
-                details.transport = cx.profile.titles[1].into();
+                details.transport = cx.profile.transport_title.into();
                 cx.note(
                     &greeting.user,
                     Entry { details: Some(details), ..Entry::new(Kind::Connected) },

@@ -64,14 +64,11 @@ impl Session {
 
     pub(super) fn connect(&mut self, cx: &mut Context, mut request: Box<ConnectRequest>) -> Flow {
         if self.phase != Phase::New {
-            // Socket.IO's client does this when its token comes late. It must be left free to come back.
-            let is_excused = cx.profile.has_rooms;
-            return Err(if is_excused {
-                Disconnect::reconnect()
-            } else {
-                Disconnect::bad_request()
-            }
-            .into());
+            let disconnect = match cx.profile.reconnects_after_second_connect {
+                true => Disconnect::reconnect(),
+                false => Disconnect::bad_request(),
+            };
+            return Err(disconnect.into());
         }
         self.phase = Phase::SigningIn;
         // The HTTP request may have had a token, for a client that connects by a message without one.

@@ -49,6 +49,12 @@ pub struct Profile {
     pub always_recovers: bool,
     /// Events and commands for [rooms](crate::rooms) reach it.
     pub has_rooms: bool,
+    /// A second connect request closes the connection with a code after which the client comes
+    /// back, and not with "bad request", after which it stays away.
+    pub reconnects_after_second_connect: bool,
+    /// When a backend's own error (code 400 or more, and not temporary) ends the connection, the
+    /// client gets "permission denied" with the backend's message, and not "internal server error".
+    pub shows_backend_refusal: bool,
     pub on_gap: GapPolicy,
     pub cursor: CursorUse,
     /// The client is told its session id, by which other requests can name its connection.
@@ -57,7 +63,8 @@ pub struct Profile {
     pub transport: &'static str,
     pub encoding: &'static str,
     /// What the list of connections and the journal call the protocol and the transport.
-    pub titles: [&'static str; 2],
+    pub protocol_title: &'static str,
+    pub transport_title: &'static str,
 }
 
 /// How a client is told that it has missed events.

@@ -6,11 +6,10 @@ use crate::hub::Description;
 impl Session {
     pub(super) fn describe(&self, cx: &Context) -> Description {
         let info = self.details().map_or(&[][..], |details| &details.info);
-        let [protocol, transport] = cx.profile.titles.map(String::from);
         let mut description = Description {
             client: cx.client_id(),
-            transport,
-            protocol,
+            transport: cx.profile.transport_title.into(),
+            protocol: cx.profile.protocol_title.into(),
             expires: self.expiry.map_or(0, |expiry| expiry.0.get()),
             info: String::from_utf8_lossy(&info[..info.len().min(INFO_BYTES_MAX)]).into(),
             channel_count: self.subscriptions().count() as u32,

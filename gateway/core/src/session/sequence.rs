@@ -310,7 +310,7 @@ impl Context<'_> {
             109 | 110 => Disconnect::expired(),
             111 => Disconnect::too_many_requests(),
             // The backend's own refusal.
-            400.. if self.profile.has_rooms && !error.temporary => {
+            400.. if self.profile.shows_backend_refusal && !error.temporary => {
                 Disconnect { reason: error.message.clone(), ..Disconnect::permission_denied() }
             }
             _ => Disconnect::internal_error(),

@@ -55,6 +55,8 @@ impl Protocol for Sdk {
             is_inbox: false,
             always_recovers: false,
             has_rooms: false,
+            reconnects_after_second_connect: false,
+            shows_backend_refusal: false,
             on_gap: GapPolicy::Resubscribe,
             cursor: CursorUse::Never,
             has_session_id: !framing.is_websocket(),
@@ -64,7 +66,8 @@ impl Protocol for Sdk {
                 _ => "http_stream",
             },
             encoding: if self.is_protobuf { "protobuf" } else { "json" },
-            titles: [if self.is_protobuf { "SDK, Protobuf" } else { "SDK, JSON" }, framing.title()],
+            protocol_title: if self.is_protobuf { "SDK, Protobuf" } else { "SDK, JSON" },
+            transport_title: framing.title(),
         }
     }
 

@@ -18,6 +18,8 @@ impl Protocol for Unidirectional {
             is_inbox: false,
             always_recovers: false,
             has_rooms: false,
+            reconnects_after_second_connect: false,
+            shows_backend_refusal: false,
             on_gap: GapPolicy::ResubscribeOrResync,
             cursor: CursorUse::Never,
             has_session_id: true,
@@ -27,7 +29,8 @@ impl Protocol for Unidirectional {
                 _ => "uni_http_stream",
             },
             encoding: "json",
-            titles: ["unidirectional", framing.title()],
+            protocol_title: "unidirectional",
+            transport_title: framing.title(),
         }
     }
 

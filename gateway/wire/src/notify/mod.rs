@@ -48,7 +48,8 @@ impl Protocol for Notify {
                 _ => CursorUse::Never,
             },
             has_session_id: false,
-            titles: ["/notify", framing.title()],
+            protocol_title: "/notify",
+            transport_title: framing.title(),
             ..Unidirectional.profile(framing)
         }
     }

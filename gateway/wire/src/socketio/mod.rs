@@ -36,6 +36,9 @@ impl Protocol for SocketIo {
             is_inbox: true,
             always_recovers: true,
             has_rooms: true,
+            // Its client sends a second connect when its token comes late.
+            reconnects_after_second_connect: true,
+            shows_backend_refusal: true,
             on_gap: GapPolicy::Resync,
             cursor: CursorUse::WithEachEvent,
             has_session_id: false,
@@ -45,7 +48,8 @@ impl Protocol for SocketIo {
                 "socketio_polling"
             },
             encoding: "json",
-            titles: ["Socket.IO", framing.title()],
+            protocol_title: "Socket.IO",
+            transport_title: framing.title(),
         }
     }
 
