@@ -4,8 +4,10 @@
 //! reactors that have members, so every member sees the same order. The lock is held for a few
 //! queue pushes at most, however many members there are: see [`RosterSlot`].
 
+mod batch;
 mod id;
 mod lookup;
+mod mailbox;
 mod members;
 mod observer;
 mod post;
@@ -19,14 +21,15 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
+pub use batch::Batch;
 use compact_str::format_compact;
 pub use id::{ChannelId, ConnectionId};
 pub use lookup::{Description, Findings, Lookup};
+pub use mailbox::{Delivery, Mailbox};
 use members::Target;
 use observer::Observers;
 pub use observer::{Observation, Observer};
 use parking_lot::{Mutex, MutexGuard};
-use poller::{Inbox, SocketId};
 pub use post::{Body, Done, ForUser, Post};
 use presence::Present;
 pub use roster::{RosterSlot, Rosters, UnderWay};
@@ -38,7 +41,7 @@ use crate::alias::is_alias;
 use crate::limit::{Charge, Ledger};
 use crate::options::Options;
 use crate::rooms::EVERYONE;
-use crate::{ChannelName, Event, EventId, EventKind, Ids, UserCommand};
+use crate::{ChannelName, EventId, Ids, UserCommand};
 
 pub struct Hub {
     shards: Box<[Mutex<Shard>]>,
@@ -290,93 +293,6 @@ impl Hub {
     fn shard(&self, channel: ChannelId) -> MutexGuard<'_, Shard> {
         self.shards[channel.shard()].lock()
     }
-}
-
-/// A run of publishes.
-pub struct Batch<'a> {
-    hub: &'a Hub,
-    reactors_to_wake: u64,
-}
-
-impl Batch<'_> {
-    /// Whether a member or an observer would hear of an event in `name`.
-    pub fn is_heard(&self, name: &str) -> bool {
-        let hub = self.hub;
-        hub.find(name).is_some() || hub.observers.want(name) || hub.unjoined_targets(name).is_some()
-    }
-
-    /// Posts an event to the members of `name`. If nobody would hear, `kind` is never called.
-    pub fn publish(&mut self, name: &str, epoch: u32, kind: impl FnOnce() -> EventKind) {
-        self.post(name, epoch, || Body::Event(Event { channel: name.into(), kind: kind() }));
-    }
-
-    fn post(&mut self, name: &str, epoch: u32, body: impl FnOnce() -> Body) {
-        let (number, hash) = self.hub.locate(name);
-        let mut shard = self.hub.shards[number].lock();
-        if let Some(targets) = self.hub.unjoined_targets(name) {
-            let post = Arc::new(Post::new(body(), 0, ChannelId::UNJOINED, 0, self.hub));
-            return targets.into_iter().for_each(|target| self.push(target, &post));
-        }
-        let index = shard.find(name, hash);
-        if index.is_none() && !self.hub.observers.want(name) {
-            return;
-        }
-        let body = body();
-        if let Body::Event(event) = &body {
-            self.hub.observers.tell(Observation::Event(event, index.is_some()));
-        }
-        let Some(index) = index else { return };
-        let channel = ChannelId::new(number, index);
-        let post = Arc::new(Post::new(body, epoch, channel, shard.sequence, self.hub));
-        shard.sequence += 1;
-        shard.for_each_target(index, |target| self.push(target, &post));
-    }
-
-    fn push(&mut self, target: Target, post: &Arc<Post>) {
-        let (reactor, delivery) = match target {
-            Target::Member(id) => (id.reactor(), Delivery::Direct(id.socket(), post.clone())),
-            Target::Roster(reactor) => (reactor, Delivery::Roster(post.clone())),
-        };
-        self.hub.mailboxes[reactor].push(delivery);
-        self.reactors_to_wake |= 1 << reactor;
-    }
-}
-
-impl Drop for Batch<'_> {
-    fn drop(&mut self) {
-        while self.reactors_to_wake != 0 {
-            self.hub.mailboxes[self.reactors_to_wake.trailing_zeros() as usize].wake();
-            self.reactors_to_wake &= self.reactors_to_wake - 1;
-        }
-    }
-}
-
-/// The hub's way to one reactor.
-pub trait Mailbox: Send + Sync {
-    fn push(&self, delivery: Delivery);
-    fn wake(&self);
-}
-
-impl<M: From<Delivery> + Send> Mailbox for Inbox<M> {
-    fn push(&self, delivery: Delivery) {
-        self.push(delivery.into());
-    }
-
-    fn wake(&self) {
-        self.wake();
-    }
-}
-
-pub enum Delivery {
-    /// For one member.
-    Direct(SocketId, Arc<Post>),
-    /// For all on this reactor's roster of the post's channel. Everyone is on that of
-    /// [`ChannelId::UNJOINED`].
-    Roster(Arc<Post>),
-    /// What a client said by a request apart from its stream.
-    Message(SocketId, Vec<u8>, Charge),
-    /// What another socket of the same client has to say to this one.
-    Relay(SocketId, Vec<u8>, Charge),
 }
 
 /// One connection's place in one channel. The channel, which is never zero, is kept first, so that

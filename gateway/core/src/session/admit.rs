@@ -1,8 +1,9 @@
 //! Letting in a client whose identity is known: its first subscriptions, and its greeting.
 
 use super::cursors::{apply_cursor, send_with_cursor, take_missed};
-use super::events::GapsTold;
-use super::join::{NewSubscription, Purpose};
+use super::gaps::GapsTold;
+use super::join::Purpose;
+use super::new_subscription::NewSubscription;
 use super::permission::ChannelAccess;
 use super::sequence::Pending;
 use super::{

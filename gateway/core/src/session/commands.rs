@@ -2,7 +2,8 @@
 
 use siphasher::sip::SipHasher13;
 
-use super::join::{NewSubscription, Purpose};
+use super::join::Purpose;
+use super::new_subscription::NewSubscription;
 use super::sequence::{Input, Pending, PostedCommand};
 use super::{Context, Ending, Expiry, Flags, Flow, Message, Resume, Session, Status, Subscription};
 use crate::hub::Body;

@@ -1,6 +1,6 @@
 //! Cursors, by which a client without WebSocket comes back to where it was.
 
-use super::join::NewSubscription;
+use super::new_subscription::NewSubscription;
 use super::{Context, CursorUse, Effect, Flags, Joined, Message, Resume, Session, Subscription};
 use crate::{Cursor, Disconnect, Event, EventKind, GivenPosition};
 

@@ -1,6 +1,6 @@
 //! A session as plain data, for the process that takes its connection over.
 
-use super::events::GapsTold;
+use super::gaps::GapsTold;
 use super::{Context, Details, Expiry, Flags, Phase, Session, SiteSession, Subscription, View};
 use crate::{ChannelName, Payload, Position};
 

@@ -3,7 +3,8 @@
 use std::mem::take;
 
 use super::connect::invalid_token;
-use super::join::{NewSubscription, Purpose};
+use super::join::Purpose;
+use super::new_subscription::NewSubscription;
 use super::permission::{ChannelAccess, Entry};
 use super::sequence::Pending;
 use super::{

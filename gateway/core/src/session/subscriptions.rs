@@ -3,7 +3,7 @@
 use compact_str::CompactString;
 use smallvec::SmallVec;
 
-use super::join::NewSubscription;
+use super::new_subscription::NewSubscription;
 use super::{Context, Effect, Expiry, Extras, Session, Shared};
 use crate::hub::{ChannelId, Hub, Membership, Post};
 use crate::limit::work;

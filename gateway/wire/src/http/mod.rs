@@ -2,6 +2,7 @@
 
 mod arrival;
 pub mod body;
+pub(crate) mod cors;
 mod origin;
 mod plain;
 mod refusal;
@@ -12,13 +13,14 @@ pub(crate) mod websocket;
 use std::borrow::Cow;
 
 pub use arrival::Arrival;
+pub use cors::allow_origin;
 pub use origin::{Origin, Origins};
 pub(crate) use plain::keeps_alive;
 pub use plain::{Finished, Unfinished, may_hold_head, response_pieces};
 pub use refusal::Refusal;
 pub(crate) use route::Routed;
 pub use route::{Route, route};
-pub use stream::{BINARY, allow_origin, poll_response, receipts_response};
+pub use stream::{BINARY, poll_response, receipts_response};
 
 use crate::Options;
 

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use http::StatusCode;
 use ws_codec::{Request, RequestError};
 
-use super::{Arrival, Head, Origin, Refusal, Unfinished, stream, websocket};
+use super::{Arrival, Head, Origin, Refusal, Unfinished, cors, stream, websocket};
 use crate::{Endpoint, Options, socketio};
 
 #[expect(clippy::large_enum_variant, reason = "a box would be an allocation for every client")]
@@ -57,7 +57,7 @@ fn choose(request: &Request, options: &Options) -> Routed {
         if path == options.endpoints.emulation.handler_prefix && options.endpoints.has_emulation() {
             check_origin(request, options)?;
             if request.method() == "OPTIONS" {
-                return Ok(Route::Answered(stream::preflight(request, "POST, OPTIONS")));
+                return Ok(Route::Answered(cors::preflight(request, "POST, OPTIONS")));
             }
         }
         return Unfinished::for_router(request, target, options);

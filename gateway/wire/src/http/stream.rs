@@ -5,10 +5,10 @@
 
 use bytes::Bytes;
 use doorbell_core::Disconnect;
-use http::{HeaderMap, HeaderValue, Response, StatusCode, header};
-use ws_codec::Request;
+use http::{HeaderValue, Response, StatusCode};
 
 use super::body::Body;
+use super::cors::{allow_origin, page_origin, preflight};
 use super::plain::encode_head;
 use super::route::Routed;
 use super::{Arrival, Head, Refusal, Route, Unfinished};
@@ -27,7 +27,7 @@ pub fn arrive(client: Head, Endpoint { wire, methods, body_bytes_max, .. }: Endp
         _ if wire.protocol().is_binary() => BINARY,
         _ => "application/x-ndjson",
     };
-    let page = request.header("origin").and_then(|origin| origin.try_into().ok());
+    let page = page_origin(request);
     let mut arrival = Arrival::new(client, wire, head(media_type, page.as_ref(), None))?;
     arrival.origin = page;
     if request.method() == "POST" {
@@ -61,28 +61,6 @@ pub fn receipts_response(failure: Option<&Disconnect>, page: Option<&HeaderValue
     let status =
         if is_verdict { StatusCode::UNAUTHORIZED } else { StatusCode::SERVICE_UNAVAILABLE };
     Refusal::new(status, "receipts", &failure.reason).readable_by(page).encode()
-}
-
-pub fn preflight(request: &Request, methods: &'static str) -> Bytes {
-    let value = |name| request.header(name).and_then(|value| HeaderValue::try_from(value).ok());
-    let mut response = Response::new(());
-    *response.status_mut() = StatusCode::NO_CONTENT;
-    let headers = response.headers_mut();
-    allow_origin(headers, value("origin").as_ref());
-    let asked = value("access-control-request-headers");
-    headers.extend(asked.map(|asked| (header::ACCESS_CONTROL_ALLOW_HEADERS, asked)));
-    headers.insert(header::ACCESS_CONTROL_ALLOW_METHODS, HeaderValue::from_static(methods));
-    headers.insert(header::ACCESS_CONTROL_MAX_AGE, HeaderValue::from_static("300"));
-    encode_head(&response, None, false).into()
-}
-
-/// Lets a page read a response. Its origin must have been checked.
-pub fn allow_origin(headers: &mut HeaderMap, origin: Option<&HeaderValue>) {
-    let Some(origin) = origin else { return };
-    headers.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin.clone());
-    headers.insert(header::ACCESS_CONTROL_ALLOW_CREDENTIALS, HeaderValue::from_static("true"));
-    headers.insert(header::ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static("retry-after"));
-    headers.insert(header::VARY, HeaderValue::from_static("origin"));
 }
 
 fn head(media_type: &'static str, origin: Option<&HeaderValue>, length: Option<usize>) -> Vec<u8> {

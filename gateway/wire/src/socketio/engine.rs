@@ -5,7 +5,8 @@ use http::{HeaderValue, Response, StatusCode};
 use serde_json::json;
 
 use crate::http::body::Body;
-use crate::http::stream::{preflight, uncached};
+use crate::http::cors::{page_origin, preflight};
+use crate::http::stream::uncached;
 use crate::http::{
     Arrival, Head, Refusal, Route, Routed, Unfinished, keeps_alive, parameter, websocket,
 };
@@ -37,7 +38,7 @@ pub fn route(head: Head, target: &str) -> Routed {
         let cause = "only Engine.IO 4 is served, which Socket.IO's clients speak from version 3";
         return Err(refusal(5, "Unsupported protocol version", cause));
     }
-    let origin = request.header("origin").and_then(|origin| origin.try_into().ok());
+    let origin = page_origin(request);
     match (parameter(request, "transport").as_deref(), request.method(), parameter(request, "sid"))
     {
         (Some("websocket"), ..) => {
