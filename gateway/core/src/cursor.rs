@@ -6,9 +6,8 @@
 use std::fmt;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use siphasher::sip::SipHasher13;
 
-use crate::Position;
+use crate::{Position, channel_digest};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Cursor(Vec<(u64, Position)>);
@@ -34,12 +33,12 @@ impl Cursor {
     }
 
     pub fn get(&self, channel: &str) -> Option<Position> {
-        let key = key(channel);
+        let key = channel_digest(channel);
         self.0.iter().find(|(found, _)| *found == key).map(|&(_, position)| position)
     }
 
     pub fn set(&mut self, channel: &str, position: Position) {
-        let key = key(channel);
+        let key = channel_digest(channel);
         match self.0.iter_mut().find(|(found, _)| *found == key) {
             Some(entry) => entry.1 = position,
             None => self.0.push((key, position)),
@@ -73,8 +72,4 @@ impl fmt::Display for Cursor {
         let bytes: Vec<_> = self.0.iter().flat_map(entry).collect();
         write!(formatter, "1.{}", BASE64_URL_SAFE_NO_PAD.encode(bytes))
     }
-}
-
-fn key(channel: &str) -> u64 {
-    SipHasher13::new().hash(channel.as_bytes())
 }

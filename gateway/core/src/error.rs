@@ -55,6 +55,9 @@ errors! {
 }
 
 impl Disconnect {
+    /// The codes that a close frame leaves to libraries and applications.
+    pub const CODES: std::ops::RangeInclusive<u32> = 3000..=4999;
+
     /// Whether the client is to stay away.
     pub fn is_final(&self) -> bool {
         matches!(self.code, 3500..4000 | 4500..)
@@ -118,11 +121,6 @@ disconnects! {
     inappropriate_protocol 3506 "inappropriate protocol",
     permission_denied 3507 "permission denied",
     not_available 3508 "not available",
-}
-
-impl Disconnect {
-    /// The codes that a close frame leaves to libraries and applications.
-    pub const CODES: std::ops::RangeInclusive<u32> = 3000..=4999;
 }
 
 /// Either way in which a client's request can fail.

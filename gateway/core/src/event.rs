@@ -106,6 +106,11 @@ pub struct Stamp {
 }
 
 impl Event {
+    /// The bytes that its publisher chose, the channel's name included.
+    pub fn size(&self) -> usize {
+        self.publication().map_or(0, Publication::size) + self.channel.len()
+    }
+
     pub fn publication(&self) -> Option<&Publication> {
         if let EventKind::Publication(publication) = &self.kind { Some(publication) } else { None }
     }

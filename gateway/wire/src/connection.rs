@@ -7,7 +7,7 @@ use doorbell_core::{Cursor, Disconnect};
 use ws_codec::{HEADER_BYTES_MAX, Opcode, Role, Rules};
 
 use crate::options::{Options, WebSocket};
-use crate::{Format, Protocol, socketio};
+use crate::{Format, Protocol, WebSocketEnding, socketio};
 
 /// A kind of connection: a protocol, and what carries it. Equal wires share an event's bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -139,9 +139,9 @@ impl Wire {
 
     /// The last bytes of a connection that we end.
     pub fn disconnect(self, disconnect: &Disconnect, phase: Phase, options: &Options) -> Bytes {
-        let (by_message, by_frame) = match self.framing.is_websocket() {
+        let WebSocketEnding { by_message, by_frame } = match self.framing.is_websocket() {
             true => self.protocol().ends_websocket_with(self.websocket(options)),
-            false => (true, false),
+            false => WebSocketEnding { by_message: true, by_frame: false },
         };
         let message =
             by_message.then(|| self.protocol().encode_disconnect(disconnect, phase)).flatten();
@@ -172,29 +172,7 @@ impl Wire {
     pub fn frame(self, mut message: Vec<u8>, options: &Options) -> Bytes {
         match self.framing {
             _ if message.is_empty() => Bytes::new(),
-            Framing::WebSocket | Framing::Deflated => {
-                let options = self.websocket(options);
-                let deflates = |size| {
-                    self.framing == Framing::Deflated && size >= options.compression_min_size
-                };
-                let mut out = Vec::with_capacity(if deflates(message.len()) {
-                    0
-                } else {
-                    HEADER_BYTES_MAX + message.len()
-                });
-                self.protocol().split_for_websocket(&message, &mut |opcode, part| match deflates(
-                    part.len(),
-                ) {
-                    true => ws_codec::write_deflated_frame(
-                        opcode,
-                        part,
-                        options.compression_level,
-                        &mut out,
-                    ),
-                    false => ws_codec::write_frame(opcode, part, None, &mut out),
-                });
-                out.into()
-            }
+            Framing::WebSocket | Framing::Deflated => self.frame_for_websocket(&message, options),
             Framing::Sse => [b"data: ", &message[..], b"\n\n"].concat().into(),
             Framing::Stream if !self.protocol().is_binary() => {
                 message.push(b'\n');
@@ -202,5 +180,21 @@ impl Wire {
             }
             Framing::Stream | Framing::Poll | Framing::Receipts | Framing::Polled => message.into(),
         }
+    }
+
+    fn frame_for_websocket(self, message: &[u8], options: &Options) -> Bytes {
+        let options = self.websocket(options);
+        let deflates =
+            |size: usize| self.framing == Framing::Deflated && size >= options.compression_min_size;
+        let capacity = if deflates(message.len()) { 0 } else { HEADER_BYTES_MAX + message.len() };
+        let mut out = Vec::with_capacity(capacity);
+        self.protocol().split_for_websocket(message, &mut |opcode, part| {
+            if deflates(part.len()) {
+                ws_codec::write_deflated_frame(opcode, part, options.compression_level, &mut out)
+            } else {
+                ws_codec::write_frame(opcode, part, None, &mut out)
+            }
+        });
+        out.into()
     }
 }

@@ -21,4 +21,4 @@ mod protocol;
 
 pub use connection::{Framing, Wire};
 pub use options::Options;
-pub use protocol::{Endpoint, Format, Protocol, Receipts};
+pub use protocol::{Endpoint, Format, Protocol, Receipts, WebSocketEnding};

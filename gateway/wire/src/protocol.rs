@@ -78,8 +78,8 @@ pub trait Protocol: Sync {
         write(if self.is_binary() { Opcode::Binary } else { Opcode::Text }, message)
     }
 
-    /// Whether a WebSocket is ended by a message with the reason, and whether by a close frame.
-    fn ends_websocket_with(&self, options: &WebSocket) -> (bool, bool);
+    /// How the client is told that the server ends its WebSocket.
+    fn ends_websocket_with(&self, options: &WebSocket) -> WebSocketEnding;
 
     /// A heartbeat, with its framing.
     fn heartbeat(&self, framing: Framing) -> &'static [u8];
@@ -97,6 +97,14 @@ pub trait Protocol: Sync {
     fn is_binary(&self) -> bool {
         false
     }
+}
+
+/// What is sent when the server ends a WebSocket. If both are, the message goes first.
+pub struct WebSocketEnding {
+    /// A message of the protocol, with the reason.
+    pub by_message: bool,
+    /// A close frame.
+    pub by_frame: bool,
 }
 
 /// How a protocol's clients say that they have had an event.

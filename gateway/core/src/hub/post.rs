@@ -105,7 +105,7 @@ impl Body {
     /// About how many bytes it takes on a socket.
     pub fn size(&self) -> usize {
         let own = match self {
-            Self::Event(it) => it.publication().map_or(0, Publication::size) + it.channel.len(),
+            Self::Event(event) => event.size(),
             Self::Receipts(events) => size_of_val(&events.what[..]),
             _ => 0,
         };

@@ -1,7 +1,7 @@
 //! From an event, or a session's message, to a push.
 
 use doorbell_core::session::{Ending, Form, Message};
-use doorbell_core::{Disconnect, Event, EventKind, Position, Publication};
+use doorbell_core::{Disconnect, Event, EventKind, Position};
 use serde::Serialize;
 
 use super::{Encoding, deltas, replies};
@@ -73,10 +73,6 @@ pub fn with_epoch(mut publication: client::Publication, epoch: u32) -> client::P
 
 pub fn of_disconnect(disconnect: &Disconnect) -> Push {
     Push { channel: String::new(), body: Some(Body::Disconnect(disconnect.clone().into())) }
-}
-
-pub fn size_of_event(event: &Event) -> usize {
-    event.publication().map_or(0, Publication::size) + event.channel.len()
 }
 
 /// Writes a message with `size` bytes of users' data into a buffer that need not grow.

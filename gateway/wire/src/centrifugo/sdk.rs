@@ -11,7 +11,7 @@ use crate::http::{Arrival, Head, Refusal, parameter};
 use crate::options::{Endpoints, WebSocket};
 use crate::schema::client::reply::Body;
 use crate::schema::client::{Command, Reply};
-use crate::{Framing, Protocol};
+use crate::{Framing, Protocol, WebSocketEnding};
 
 pub struct Sdk {
     pub is_protobuf: bool,
@@ -124,15 +124,15 @@ impl Protocol for Sdk {
 
     fn encode_event(&self, event: &Event, epoch: u32, form: Form) -> Option<Vec<u8>> {
         let push = pushes::of_event(event, epoch, form, self.encoding());
-        self.write(None, Body::Push(push), pushes::size_of_event(event))
+        self.write(None, Body::Push(push), event.size())
     }
 
     fn encode_disconnect(&self, disconnect: &Disconnect, _: Phase) -> Option<Vec<u8>> {
         self.write(None, Body::Push(pushes::of_disconnect(disconnect)), 0)
     }
 
-    fn ends_websocket_with(&self, _: &WebSocket) -> (bool, bool) {
-        (false, true)
+    fn ends_websocket_with(&self, _: &WebSocket) -> WebSocketEnding {
+        WebSocketEnding { by_message: false, by_frame: true }
     }
 
     fn heartbeat(&self, framing: Framing) -> &'static [u8] {

@@ -8,7 +8,7 @@ use doorbell_core::{Disconnect, Event};
 use super::{Encoding, connect_parameter, connect_request, pushes};
 use crate::http::{Arrival, Head, Refusal};
 use crate::options::WebSocket;
-use crate::{Framing, Protocol};
+use crate::{Framing, Protocol, WebSocketEnding};
 
 pub struct Unidirectional;
 
@@ -61,18 +61,18 @@ impl Protocol for Unidirectional {
     }
 
     fn encode_event(&self, event: &Event, epoch: u32, form: Form) -> Option<Vec<u8>> {
-        pushes::to_json(
-            &pushes::of_event(event, epoch, form, Encoding::Json),
-            pushes::size_of_event(event),
-        )
+        pushes::to_json(&pushes::of_event(event, epoch, form, Encoding::Json), event.size())
     }
 
     fn encode_disconnect(&self, disconnect: &Disconnect, _: Phase) -> Option<Vec<u8>> {
         pushes::to_json(&pushes::of_disconnect(disconnect), 0)
     }
 
-    fn ends_websocket_with(&self, options: &WebSocket) -> (bool, bool) {
-        (!options.disable_disconnect_push, !options.disable_closing_handshake)
+    fn ends_websocket_with(&self, options: &WebSocket) -> WebSocketEnding {
+        WebSocketEnding {
+            by_message: !options.disable_disconnect_push,
+            by_frame: !options.disable_closing_handshake,
+        }
     }
 
     /// An empty message, which a script can see. A WebSocket gets a ping frame too, which a browser

@@ -15,7 +15,7 @@ use crate::centrifugo::{Encoding, Unidirectional, pushes};
 use crate::http::{Arrival, Head, Refusal};
 use crate::options::WebSocket;
 use crate::schema::api;
-use crate::{Endpoint, Format, Framing, Protocol, Receipts};
+use crate::{Endpoint, Format, Framing, Protocol, Receipts, WebSocketEnding};
 
 pub struct Notify;
 
@@ -114,8 +114,8 @@ impl Protocol for Notify {
         Unidirectional.encode_disconnect(disconnect, phase)
     }
 
-    fn ends_websocket_with(&self, _: &WebSocket) -> (bool, bool) {
-        (true, true)
+    fn ends_websocket_with(&self, _: &WebSocket) -> WebSocketEnding {
+        WebSocketEnding { by_message: true, by_frame: true }
     }
 
     fn heartbeat(&self, framing: Framing) -> &'static [u8] {

@@ -26,7 +26,7 @@ use ws_codec::Opcode;
 
 use crate::http::{Arrival, Head, Refusal};
 use crate::options::{Endpoints, WebSocket};
-use crate::{Framing, Protocol, Receipts};
+use crate::{Framing, Protocol, Receipts, WebSocketEnding};
 
 pub struct SocketIo;
 
@@ -108,8 +108,8 @@ impl Protocol for SocketIo {
         }
     }
 
-    fn ends_websocket_with(&self, _: &WebSocket) -> (bool, bool) {
-        (true, true)
+    fn ends_websocket_with(&self, _: &WebSocket) -> WebSocketEnding {
+        WebSocketEnding { by_message: true, by_frame: true }
     }
 
     fn heartbeat(&self, framing: Framing) -> &'static [u8] {
