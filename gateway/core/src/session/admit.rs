@@ -110,7 +110,7 @@ impl Session {
         };
         let admission = Admission { subscriptions, greeting };
         if automatic.is_none() || !client.subscribe_to_user_personal_channel.single_connection {
-            return self.enter(cx, admission);
+            return self.join_first_channels(cx, admission);
         }
         // Before the greeting, or the command could reach a connection that the user opens next.
         let (reason, except) = (Disconnect::connection_limit(), vec![cx.client_id()]);
@@ -121,7 +121,7 @@ impl Session {
         self.call(cx, Call::Command(command.into()), pending)
     }
 
-    pub(super) fn enter(&mut self, cx: &mut Context, admission: Admission) -> Flow {
+    pub(super) fn join_first_channels(&mut self, cx: &mut Context, admission: Admission) -> Flow {
         self.join(cx, admission.subscriptions, Purpose::Admit(admission.greeting))
     }
 

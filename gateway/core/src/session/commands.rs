@@ -35,7 +35,7 @@ impl Session {
                 if let Some(found) = self.subscription_named(cx, channel)
                     && !(cx.profile.is_inbox && self.own == Some(found.channel()))
                 {
-                    self.take_owed(cx, found)?;
+                    self.take_undelivered_events(cx, found)?;
                     // A gap among those events has ended the subscription already.
                     let rest = self.subscription(found.channel());
                     rest.inspect(|&found| self.unsubscribe(cx, found, Ending::Asked));
@@ -79,7 +79,7 @@ impl Session {
 
     /// A command can arrive ahead of a large channel's earlier events, which go along a roster. So
     /// a session takes those itself, just before a command makes it leave.
-    fn take_owed(&mut self, cx: &mut Context, subscription: Subscription) -> Flow {
+    fn take_undelivered_events(&mut self, cx: &mut Context, subscription: Subscription) -> Flow {
         let slot = subscription.membership.roster_slot.filter(|_| self.pending().is_none());
         let owed = slot.map(|slot| cx.fanouts.owed(subscription.channel(), slot));
         let mut events = owed.iter().flatten().filter(|post| matches!(post.body, Body::Event(_)));
@@ -101,7 +101,7 @@ impl Session {
         }
         for subscription in self.subscriptions().collect::<Vec<_>>() {
             // The client must be given the backend's reason, whatever else is wrong.
-            let _ = self.take_owed(cx, subscription);
+            let _ = self.take_undelivered_events(cx, subscription);
         }
         Err(logout.reason.clone())
     }

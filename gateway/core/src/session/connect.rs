@@ -86,7 +86,7 @@ impl Session {
         let emulated = emulated.filter_map(|(name, value)| headers::pair(name, value.as_bytes()));
         self.rare_mut().details.headers.emulated = emulated.collect();
         match std::mem::take(&mut request.token) {
-            token if token.is_empty() => self.ask_who(cx, request),
+            token if token.is_empty() => self.ask_backend_who(cx, request),
             token => self.verify(cx, token, Pending::ConnectToken(request)),
         }
     }
@@ -117,7 +117,7 @@ impl Session {
             Err(error) => *error != TokenError::Unavailable,
         };
         if request.backend_overrules_token && is_refused() {
-            return self.ask_who(cx, request);
+            return self.ask_backend_who(cx, request);
         }
         let mut claims =
             self.accept_token(cx, verified, Disconnect::invalid_token, Error::token_expired)?;
@@ -153,7 +153,7 @@ impl Session {
     }
 
     /// Asks the backend who the client is, if there is one to ask.
-    fn ask_who(&mut self, cx: &mut Context, request: Box<ConnectRequest>) -> Flow {
+    fn ask_backend_who(&mut self, cx: &mut Context, request: Box<ConnectRequest>) -> Flow {
         if self.rare_mut().details.headers.has_cookies_to_check(cx.options) {
             return self.ask_site(cx, request);
         }
@@ -167,7 +167,7 @@ impl Session {
             channels: request.channels.keys().cloned().collect(),
             ..WebhookCall::default()
         };
-        self.ask(cx, proxy, call, Pending::ConnectBackend(request))
+        self.call_webhook(cx, proxy, call, Pending::ConnectBackend(request))
     }
 
     /// Neither a token nor a backend has said who the client is.

@@ -50,7 +50,7 @@ impl Session {
             let flow = match due {
                 _ if is_due(self.own_deadline(options)) => self.expire(cx, None),
                 Some(subscription) => self.expire(cx, Some(subscription)),
-                None => self.check_again(cx),
+                None => self.start_recheck(cx),
             };
             self.conclude(cx, flow)?;
         }
@@ -145,7 +145,7 @@ impl Session {
         let name = channel.as_deref().unwrap_or_default().into();
         let kind = if channel.is_some() { WebhookKind::SubRefresh } else { WebhookKind::Refresh };
         let call = WebhookCall { kind, channel: name, ..WebhookCall::default() };
-        self.ask(cx, proxy, call, Pending::Extension(channel))
+        self.call_webhook(cx, proxy, call, Pending::Extension(channel))
     }
 
     fn own_deadline(&self, options: &Options) -> Option<Duration> {

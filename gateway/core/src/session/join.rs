@@ -46,7 +46,7 @@ impl Session {
         if reads.is_empty() {
             return self.finish_join(cx, join, Ok(Default::default()));
         }
-        let call = Call::ReadPositions(reads, replay_room(cx));
+        let call = Call::ReadPositions(reads, replay_bytes_max(cx));
         self.call(cx, call, Pending::Positions(join.into()))
     }
 
@@ -113,7 +113,7 @@ impl Session {
         join: &mut Join,
         pages: Vec<ChannelPage>,
     ) -> Result<Joined, Error> {
-        let (mut pages, mut room) = (pages.into_iter(), replay_room(cx));
+        let (mut pages, mut room) = (pages.into_iter(), replay_bytes_max(cx));
         let result = |(channel, new): &mut (ChannelId, NewSubscription)| {
             let read = new.flags.contains(Flags::POSITIONED).then(|| pages.next()).flatten();
             if let Some(read) = &read {
@@ -144,6 +144,6 @@ impl Session {
 }
 
 /// How many bytes may be replayed, short of making the client count as slow.
-fn replay_room(cx: &Context) -> usize {
+fn replay_bytes_max(cx: &Context) -> usize {
     cx.options.client.queue_max_size / 2
 }

@@ -16,7 +16,7 @@ pub enum Right {
 
 /// What the options say of a subscribe that comes without a token.
 #[derive(PartialEq)]
-pub enum Entry {
+pub enum SubscribeRule {
     Allowed,
     AskBackend,
     Denied,
@@ -47,7 +47,7 @@ impl<'a> ChannelAccess<'a> {
         Ok(Self { namespace, options, channel, user })
     }
 
-    pub fn entry(&self) -> Entry {
+    pub fn subscribe_rule(&self) -> SubscribeRule {
         let (Self { namespace, options, channel, user }, marks) = (self, &self.options.channel);
         let listed = match (options.owner(channel), channel.rsplit_once(&marks.user_boundary)) {
             _ if !namespace.allow_user_limited_channels => None,
@@ -58,20 +58,21 @@ impl<'a> ChannelAccess<'a> {
         let for_client = namespace.allow_subscribe_for_client
             && (!user.is_empty() || namespace.allow_subscribe_for_anonymous);
         match listed {
-            _ if channel.starts_with(&marks.private_prefix) => Entry::Denied,
-            Some(true) if !user.is_empty() => Entry::Allowed,
-            None if namespace.subscribe_proxy_enabled => Entry::AskBackend,
-            _ if self.is_anothers() => Entry::Denied,
-            None if for_client => Entry::Allowed,
-            _ if options.client.insecure => Entry::Allowed,
-            _ => Entry::Denied,
+            _ if channel.starts_with(&marks.private_prefix) => SubscribeRule::Denied,
+            Some(true) if !user.is_empty() => SubscribeRule::Allowed,
+            None if namespace.subscribe_proxy_enabled => SubscribeRule::AskBackend,
+            _ if self.is_another_users_channel() => SubscribeRule::Denied,
+            None if for_client => SubscribeRule::Allowed,
+            _ if options.client.insecure => SubscribeRule::Allowed,
+            _ => SubscribeRule::Denied,
         }
     }
 
     /// Whether the client may join the channel merely by naming it as it connects.
     pub fn may_join_on_connect(&self) -> bool {
         let fits = (1..=self.options.channel.max_length).contains(&self.channel.len());
-        fits && !self.namespace.subscribe_proxy_enabled && self.entry() == Entry::Allowed
+        fits && !self.namespace.subscribe_proxy_enabled
+            && self.subscribe_rule() == SubscribeRule::Allowed
     }
 
     pub fn may(&self, right: Right, is_subscribed: bool) -> bool {
@@ -96,10 +97,11 @@ impl<'a> ChannelAccess<'a> {
         let by_options =
             (client || (subscriber && is_subscribed)) && (anonymous || !self.user.is_empty());
         // Only a token or a webhook can have subscribed a client to another's personal channel.
-        (is_subscribed || !self.is_anothers()) && (by_options || self.options.client.insecure)
+        (is_subscribed || !self.is_another_users_channel())
+            && (by_options || self.options.client.insecure)
     }
 
-    fn is_anothers(&self) -> bool {
+    fn is_another_users_channel(&self) -> bool {
         self.options.owner(self.channel).is_some_and(|owner| owner != self.user || owner.is_empty())
     }
 }

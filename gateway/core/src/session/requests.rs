@@ -88,7 +88,7 @@ impl Session {
             data: data.clone(),
             ..Default::default()
         };
-        self.ask(cx, proxy, call, Pending::PublishBackend(channel, data))
+        self.call_webhook(cx, proxy, call, Pending::PublishBackend(channel, data))
     }
 
     fn presence(&mut self, cx: &mut Context, channel: String, call: fn(String) -> Call) -> Flow {
@@ -124,7 +124,7 @@ impl Session {
         };
         let proxy = cx.options.rpc_proxy(namespace.ok_or_else(Error::method_not_found)?);
         let call = WebhookCall { kind: WebhookKind::Rpc, method, data, ..WebhookCall::default() };
-        self.ask(cx, proxy.ok_or_else(Error::not_available)?, call, Pending::RpcBackend)
+        self.call_webhook(cx, proxy.ok_or_else(Error::not_available)?, call, Pending::RpcBackend)
     }
 
     fn require(&self, cx: &Context, access: &ChannelAccess, right: Right) -> Flow {

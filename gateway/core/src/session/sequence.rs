@@ -38,7 +38,7 @@ pub enum Pending {
     ConnectBackend(Box<ConnectRequest>),
     ConnectSite(Box<ConnectRequest>),
     /// The session check of a client that is in.
-    SiteAgain,
+    SiteRecheck,
     /// `single_connection` is closing the user's other connections.
     OthersClosed {
         admission: Box<Admission>,
@@ -119,7 +119,7 @@ impl Session {
     }
 
     /// Calls a webhook about this client.
-    pub(super) fn ask(
+    pub(super) fn call_webhook(
         &mut self,
         cx: &mut Context,
         proxy: &Proxy,
@@ -185,7 +185,7 @@ impl Session {
     fn take_input(&mut self, cx: &mut Context, input: Input) -> Flow {
         if self.must_check_before(cx, &input) {
             self.rare_mut().queue.push_front(input);
-            return self.check_again(cx);
+            return self.start_recheck(cx);
         }
         if let Some(rare) = self.existing_rare_mut().filter(|it| it.concurrent.holds_up(&input)) {
             rare.queue.push_front(input);
@@ -224,8 +224,10 @@ impl Session {
             (Pending::ConnectToken(it), Token(token)) => self.connect_by_token(cx, token, it),
             (Pending::ConnectBackend(it), Backend(said)) => self.connect_by_backend(cx, said, *it),
             (Pending::ConnectSite(it), Site(said)) => self.connect_by_site(cx, said, *it),
-            (Pending::SiteAgain, Site(said)) => self.finish_check(cx, said),
-            (Pending::OthersClosed { admission, .. }, CommandSent) => self.enter(cx, *admission),
+            (Pending::SiteRecheck, Site(said)) => self.finish_recheck(cx, said),
+            (Pending::OthersClosed { admission, .. }, CommandSent) => {
+                self.join_first_channels(cx, *admission)
+            }
             (Pending::Positions(join), Positions(pages)) => self.finish_join(cx, *join, pages),
             (Pending::RefreshToken, Token(token)) => self.finish_refresh(cx, token),
             (Pending::RenewalToken, Token(token)) => self.finish_renewal(cx, token),

@@ -80,21 +80,23 @@ impl Session {
         Some(Duration::from_millis(outage.next_try))
     }
 
-    pub(super) fn check_again(&mut self, cx: &mut Context) -> Flow {
+    pub(super) fn start_recheck(&mut self, cx: &mut Context) -> Flow {
         let Some(site) = self.site().filter(|_| cx.options.client.session_check.is_on()) else {
             self.set_site(None);
             return Ok(());
         };
         let (headers, user) = (site.headers.clone(), self.user(cx).into());
         let call = SiteCall { headers, client: cx.client_id(), user };
-        self.call(cx, Call::CheckSession(call.into()), Pending::SiteAgain)
+        self.call(cx, Call::CheckSession(call.into()), Pending::SiteRecheck)
     }
 
-    pub(super) fn finish_check(&mut self, cx: &mut Context, answer: SiteAnswer) -> Flow {
+    pub(super) fn finish_recheck(&mut self, cx: &mut Context, answer: SiteAnswer) -> Flow {
         let user = self.user(cx);
         let cause = match answer {
-            SiteAnswer::Unavailable => return self.withhold(cx),
-            SiteAnswer::SignedIn(claims) if claims.user == user => return self.go_on(cx, *claims),
+            SiteAnswer::Unavailable => return self.withhold_private_input(cx),
+            SiteAnswer::SignedIn(claims) if claims.user == user => {
+                return self.accept_recheck(cx, *claims);
+            }
             SiteAnswer::SignedIn(_) => "its cookies have become another user's",
             SiteAnswer::Refused => "its session has ended",
         };
@@ -102,7 +104,7 @@ impl Session {
         Err(cx.refuse(&user, Disconnect::expired(), cause))
     }
 
-    fn go_on(&mut self, cx: &mut Context, mut claims: Claims) -> Flow {
+    fn accept_recheck(&mut self, cx: &mut Context, mut claims: Claims) -> Flow {
         self.check_revocation(cx, &claims, false)?;
         let change = self.plan_regrant(cx, claims.take_channels());
         // The site's list is at fault and not the client, so the code is one that it comes back after.
@@ -118,7 +120,7 @@ impl Session {
     }
 
     /// Gives up on all that is private among what waits, and tells the client.
-    fn withhold(&mut self, cx: &mut Context) -> Flow {
+    fn withhold_private_input(&mut self, cx: &mut Context) -> Flow {
         let mut has_gap = false;
         for input in std::mem::take(&mut self.rare_mut().queue) {
             let rest = match input {

@@ -5,7 +5,7 @@ use std::mem::take;
 use super::connect::invalid_token;
 use super::join::Purpose;
 use super::new_subscription::NewSubscription;
-use super::permission::{ChannelAccess, Entry};
+use super::permission::{ChannelAccess, SubscribeRule};
 use super::sequence::Pending;
 use super::{
     Call, Context, Flow, Session, SubscribeRequest, TokenKind, Verified, View, WebhookCall,
@@ -19,16 +19,16 @@ impl Session {
         if channel.len() > options.channel.max_length {
             Err(Error::invalid("the channel is over channel.max_length"))?;
         }
-        self.check_place_for(cx, channel)?;
+        self.check_can_subscribe(cx, channel)?;
         let access = ChannelAccess::new(options, channel, self.user(cx))?;
 
         if !request.token.is_empty() {
             let call = Call::VerifyToken(TokenKind::Subscription, take(&mut request.token));
             return self.call(cx, call, Pending::SubscribeToken(request.into()));
         }
-        match (access.entry(), options.subscribe_proxy(access.namespace)) {
-            (Entry::Allowed, _) => self.subscribe_granted(cx, request, Claims::default()),
-            (Entry::AskBackend, Some(proxy)) => {
+        match (access.subscribe_rule(), options.subscribe_proxy(access.namespace)) {
+            (SubscribeRule::Allowed, _) => self.subscribe_granted(cx, request, Claims::default()),
+            (SubscribeRule::AskBackend, Some(proxy)) => {
                 let (channel, data) = (channel.clone(), request.data.clone());
                 let call = WebhookCall {
                     kind: WebhookKind::Subscribe,
@@ -39,7 +39,7 @@ impl Session {
                 // After a webhook, the client has no say in the subscription's options.
                 (request.wants_position, request.wants_recovery, request.wants_joins) =
                     Default::default();
-                self.ask(cx, proxy, call, Pending::SubscribeBackend(request.into()))
+                self.call_webhook(cx, proxy, call, Pending::SubscribeBackend(request.into()))
             }
             _ => Err(Error::permission_denied().into()),
         }
@@ -78,7 +78,7 @@ impl Session {
         grant: Claims,
     ) -> Flow {
         // With `client.concurrency`, the session may have changed while the backend was asked.
-        self.check_place_for(cx, &request.channel)?;
+        self.check_can_subscribe(cx, &request.channel)?;
         let mut new = NewSubscription::new(cx, request.channel.clone(), grant)?;
         let access = ChannelAccess::new(cx.options, &request.channel, self.user(cx))?;
         new.allow_choices(&request, &access);
@@ -88,14 +88,14 @@ impl Session {
                 Err(Error::invalid("the channel does not have allow_tags_filter"))?;
             }
             let filter = filter?;
-            self.check_room_for(&filter)?;
+            self.check_filter_fits(&filter)?;
             // It takes the place of deltas, which are shared only among those who get every event.
             new.view = Some(View::Filtered(filter));
         }
         self.join(cx, vec![new.resuming(request.resume)], Purpose::Subscribe)
     }
 
-    fn check_place_for(&self, cx: &Context, channel: &str) -> Result<(), Error> {
+    fn check_can_subscribe(&self, cx: &Context, channel: &str) -> Result<(), Error> {
         if self.subscription_named(cx, channel).is_some() {
             return Err(Error::already_subscribed());
         }

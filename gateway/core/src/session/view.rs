@@ -77,7 +77,7 @@ impl Session {
     }
 
     /// Fails if the session's filters would take too much memory with this one.
-    pub(super) fn check_room_for(&self, filter: &TagFilter) -> Result<(), Error> {
+    pub(super) fn check_filter_fits(&self, filter: &TagFilter) -> Result<(), Error> {
         let views = self.rare().into_iter().flat_map(|rare| rare.views.values());
         let bytes = filter.footprint() + views.map(View::filter_bytes).sum::<usize>();
         let cause = || format!("the connection's filters would take over {FILTER_BYTES_MAX} bytes");

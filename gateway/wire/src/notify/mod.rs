@@ -125,7 +125,7 @@ impl Protocol for Notify {
 
 fn read_message(message: &[u8]) -> Option<Request> {
     #[derive(Deserialize)]
-    struct Said {
+    struct ClientMessage {
         token: Option<String>,
         ack: Option<Vec<Id>>,
     }
@@ -140,8 +140,8 @@ fn read_message(message: &[u8]) -> Option<Request> {
     }
 
     match json::from_object(message).ok()? {
-        Said { token: Some(token), .. } => Some(Request::Token(token)),
-        Said { ack: Some(ids), .. } if ids.len() <= EventId::PER_MESSAGE_MAX => {
+        ClientMessage { token: Some(token), .. } => Some(Request::Token(token)),
+        ClientMessage { ack: Some(ids), .. } if ids.len() <= EventId::PER_MESSAGE_MAX => {
             Some(Request::Acknowledge(ids.into_iter().filter_map(|id| id.0).collect()))
         }
         _ => None,
