@@ -78,7 +78,7 @@ pub enum TokenError {
     Invalid(&'static str),
     #[error("the token is invalid: its claim {0} has the wrong type")]
     WrongType(Box<str>),
-    /// With its user, since its signature holds.
+    /// Holds the token's user, who can be trusted because the signature is valid.
     #[error("the token has expired, or is not valid yet")]
     Expired(CompactString),
     /// No verdict on the token: the same one may pass later.

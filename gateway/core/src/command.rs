@@ -72,14 +72,16 @@ pub struct Logout {
     pub issued_at: u64,
 }
 
-/// A message for one connection, on whichever node: what its client says by a request of its own.
+/// A message for one connection, which may be on any node. A client without WebSocket sends its
+/// messages this way, each in an HTTP request apart from its stream.
 #[derive(Clone)]
 pub struct Forward {
     /// Names the node that holds the stream, and proves that it issued `session`.
     pub ticket: String,
     pub session: String,
     pub message: Payload,
-    /// It is another connection that says it, and not a client.
+    /// The message comes from another socket of the gateway, and not straight from a client.
+    /// Socket.IO's polling uses such relays.
     pub is_relay: bool,
 }
 
@@ -111,8 +113,9 @@ impl Command {
         Some(Revocation { user, sid, at, until: until.min(at + Revocation::SECONDS_MAX) })
     }
 
-    /// Checks a command where it first reaches a node, and dates it. What it publishes is checked
-    /// apart, for each channel, by [`Publish::new`](crate::Publish::new).
+    /// Checks a command on the first node that it reaches, and stamps a disconnect with the time. A
+    /// publication is checked separately, for each channel, by
+    /// [`Publish::new`](crate::Publish::new).
     pub fn checked(mut self, options: &Options, now: u64) -> Result<Self, Error> {
         match &mut self {
             Self::Invalid(error) => return Err(Error::clone(error)),
@@ -202,7 +205,7 @@ impl UserCommand {
     }
 }
 
-/// The empty id is that of every anonymous client.
+/// Refuses an id that is too long, and the empty id, which all anonymous clients share.
 fn check_user(user: &str) -> Result<(), Error> {
     let is_valid = (1..CHANNEL_BYTES_MAX).contains(&user.len());
     is_valid

@@ -41,7 +41,7 @@ pub struct Publication {
     pub version: u64,
     /// Set in a channel with receipts.
     pub id: Option<EventId>,
-    /// If it was held, how many events it stands for, itself included.
+    /// If coalescing held this event back, how many events it stands for, itself included.
     pub coalesced: u32,
     /// Its publisher lets it go as a patch, to those who take deltas.
     pub wants_delta: bool,
@@ -63,7 +63,8 @@ pub struct Content {
     pub publication: Publication,
     /// The data has been through a JSON parser, so it need not be checked again.
     pub is_known_json: bool,
-    /// Why its request could not be read, if it could not. It is then refused, and its channels can be told.
+    /// Why the publish request could not be read, if it could not. The publish is then refused, but
+    /// its channels are known, so their members can be told of the lost event.
     pub flaw: Option<Box<str>>,
     pub skip_history: bool,
     pub idempotency_key: String,
@@ -73,7 +74,8 @@ pub struct Content {
     pub coalesce_version: u64,
     /// On a bus, the id for each channel, as the node that took the publish has given them.
     pub relayed_ids: Vec<String>,
-    /// It may go to [`EVERYONE`]. The name alone is not enough, since it could be a user's text.
+    /// Allows a publish to [`EVERYONE`]. Naming that channel is not enough, since a backend might
+    /// build a channel's name from a user's input.
     pub is_for_everyone: bool,
 }
 
@@ -164,7 +166,7 @@ impl Publish {
             );
             return Err(Error::invalid(cause));
         }
-        // Nobody has a position in it, or could be named as having missed one of its events.
+        // `EVERYONE` has no members, so it has neither a history nor receipts.
         let is_tracked = channel != EVERYONE;
         let retention =
             options.retention(namespace).filter(|_| is_tracked && !content.skip_history);

@@ -26,9 +26,9 @@ pub struct GivenPosition {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Retention {
     pub size: usize,
-    /// For the events, from the last of them.
+    /// How long the events are kept, counted from the newest one.
     pub ttl: Duration,
-    /// For the position, from its last use.
+    /// How long the offset and the epoch are kept, counted from their last use.
     pub meta_ttl: Duration,
 }
 

@@ -15,7 +15,7 @@ use crate::{ClientId, EventId, clock, shortened};
 
 pub struct Journal {
     rings: Box<[Mutex<Ring>]>,
-    /// Half of it is for the entries, and half for their details.
+    /// The memory for each ring: half for its entries, and half for their details.
     ring_bytes: usize,
     hasher: SipHasher13,
 }
@@ -28,7 +28,7 @@ struct Ring {
     complete_since: u64,
 }
 
-/// It holds no payload.
+/// One thing that happened to a user. An entry never holds an event's payload.
 #[derive(Clone, Debug, Default)]
 pub struct Entry {
     /// Unix microseconds.

@@ -39,7 +39,8 @@ struct State {
     latest: u64,
     /// How many calls of [`Online::list`] are under way.
     listings: usize,
-    /// Being connected does not show that a user is held, until all have arrived again.
+    /// Set from `forget_held` until `all_arrive_again`. Meanwhile a connected user does not count
+    /// as held.
     is_unsure: bool,
 }
 
@@ -57,9 +58,9 @@ pub struct Change {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Stage {
-    /// Her only connections may yet be refused.
+    /// The user has connections, but all are still signing in and may yet be refused.
     SigningIn,
-    /// She is in, and not held yet.
+    /// The user has signed in, and this node does not hold her yet.
     Arriving,
     /// She is held, and her last connection has ended. She is *leaving* once others are asked.
     Away,
@@ -101,7 +102,8 @@ impl Online {
         self.is_on.load(Relaxed)
     }
 
-    /// `None` turns it off.
+    /// Sets how long a user is away before the other nodes are asked about her. `None` turns the
+    /// tracking of users off.
     pub fn configure(&self, away_ms: Option<u64>) {
         let mut state = self.state.lock();
         self.is_on.store(away_ms.is_some(), Relaxed);
@@ -126,7 +128,8 @@ impl Online {
         join()
     }
 
-    /// A connection that has joined is let in.
+    /// Notes that one of the user's connections, which has been through [`join`](Self::join), has
+    /// finished signing in.
     pub fn greet(&self, user: &str) {
         let Some(mut state) = self.is_on().then(|| self.state.lock()) else { return };
         match state.changing.get(user).copied() {

@@ -20,7 +20,8 @@ pub struct EventId {
 /// A client's word that it has had some events.
 pub struct Receipt {
     pub events: Vec<EventId>,
-    /// The [digests](channel_digest) of the client's channels. It counts for no event of another.
+    /// The [digests](channel_digest) of the client's channels. The receipt counts only for events
+    /// of these channels.
     pub channels: Vec<u64>,
     pub user: CompactString,
     /// `None` if it came by a request of its own. `channels` then has only what the credentials
@@ -76,7 +77,8 @@ impl fmt::Display for EventId {
     }
 }
 
-/// Stands for a channel's name, alike on every node.
+/// A hash of a channel's name that is the same on every node. Cursors and stored events hold such
+/// digests, so the way it is made may not change.
 pub fn channel_digest(channel: &str) -> u64 {
     SipHasher13::new().hash(channel.as_bytes())
 }

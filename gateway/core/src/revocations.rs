@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Claims, clock};
 
-/// With no `sid`, it bars the user's tokens that were issued by `at`. Times are Unix seconds.
+/// Bars one of a user's sessions until `until`. With an empty `sid`, it bars all of the user's
+/// tokens that were issued at or before `at`. Times are Unix seconds.
 #[derive(Clone, Debug, Default, Hash, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Revocation {
@@ -31,7 +32,7 @@ pub struct Revocations {
     /// By user and session, where no session means all of the user's tokens. A tree, since a hash
     /// table of a million would keep the reactors waiting while it doubled.
     entries: RwLock<BTreeMap<(String, String), Entry>>,
-    /// Those that a shared engine keeps have not been read yet.
+    /// The revocations that a shared engine keeps have not been read yet.
     incomplete: AtomicBool,
 }
 
@@ -51,7 +52,8 @@ impl Revocations {
         std::mem::replace(entry, wider) != wider
     }
 
-    /// Claims that are not from a token come fresh from the backend, so only their `sid` counts.
+    /// Whether a revocation applies to `claims`. Claims that are not from a token come fresh from
+    /// the backend, so only a revocation of their `sid` applies to them.
     pub fn bars(&self, claims: &Claims, is_token: bool, now: u64) -> bool {
         let entries = self.entries.read();
         let find = |user: &str, sid: &str| {

@@ -167,8 +167,8 @@ impl Wire {
         self.framing != Framing::Sse && cursor.channels() > 0
     }
 
-    /// JSON here has no line break, in a payload or out of one, so no text can become a line of a
-    /// stream's own syntax.
+    /// Wraps an encoded message in this connection's framing. Our JSON never has a line break, even
+    /// in a payload, so a user's data cannot forge a line of an SSE or HTTP stream.
     pub fn frame(self, mut message: Vec<u8>, options: &Options) -> Bytes {
         match self.framing {
             _ if message.is_empty() => Bytes::new(),

@@ -13,7 +13,7 @@ use http::{HeaderName, HeaderValue};
 use crate::schema::client;
 use crate::schema::handover::{self, Header, Session, Socket, Subscription};
 
-/// Version 1 moved no TLS, and had no frames of keys.
+/// The version of the handover format. Version 1 could not hand over TLS connections or their keys.
 pub const VERSION: u32 = 2;
 
 impl From<Snapshot> for Session {
@@ -139,7 +139,8 @@ impl Socket {
     }
 }
 
-/// A request that waits for the client's first message is good only for its token and its positions.
+/// Saves a connect request that waits for the client's first message. Only its token and its
+/// positions are used later, so the rest is left out.
 fn save_request(request: ConnectRequest) -> client::ConnectRequest {
     let save = |(channel, resume): (String, Option<Resume>)| {
         let Resume { since, is_required } = resume?;

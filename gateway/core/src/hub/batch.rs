@@ -6,7 +6,7 @@ use super::members::Target;
 use super::{Body, ChannelId, Delivery, Hub, Observation, Post};
 use crate::{Event, EventKind};
 
-/// A run of publishes.
+/// A run of publishes. The reactors that were posted to are woken once, when the batch is dropped.
 pub struct Batch<'a> {
     pub(super) hub: &'a Hub,
     /// One bit for each reactor.

@@ -44,7 +44,8 @@ impl ConnectionId {
 pub struct ChannelId(NonZeroU32);
 
 impl ChannelId {
-    /// Of the rooms that nobody joins. No channel in a shard has it.
+    /// The id that all the [rooms](crate::rooms) that nobody joins share. No channel in a shard has
+    /// this id.
     pub const UNJOINED: Self = Self(NonZeroU32::MIN);
     pub(super) fn new(shard: usize, index: u32) -> Self {
         let bits = (index + 1).checked_mul(SHARDS as u32).and_then(NonZeroU32::new);

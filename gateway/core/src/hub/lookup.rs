@@ -7,7 +7,8 @@ use parking_lot::Mutex;
 
 use crate::limit::ITEM_BYTES;
 
-/// It is posted like an event, since only a connection's own reactor may look at the connection.
+/// A request that each of a user's connections describe itself. The request is posted like an
+/// event, since only a connection's own reactor may look at the connection.
 #[derive(Clone, Default)]
 pub struct Lookup {
     pub findings: Arc<Mutex<Findings>>,
@@ -64,5 +65,6 @@ impl Description {
     }
 }
 
-/// On each node. More tabs and devices than a person has.
+/// The most connections that one node lists for a user. It is more tabs and devices than a person
+/// has.
 const LISTED_MAX: u32 = 100;

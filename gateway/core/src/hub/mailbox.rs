@@ -26,8 +26,8 @@ impl<M: From<Delivery> + Send> Mailbox for Inbox<M> {
 pub enum Delivery {
     /// For one member.
     Direct(SocketId, Arc<Post>),
-    /// For all on this reactor's roster of the post's channel. Everyone is on that of
-    /// [`ChannelId::UNJOINED`](super::ChannelId::UNJOINED).
+    /// For all on this reactor's roster of the post's channel. If the channel is
+    /// [`UNJOINED`](super::ChannelId::UNJOINED), for all of the reactor's clients that have rooms.
     Roster(Arc<Post>),
     /// What a client said by a request apart from its stream.
     Message(SocketId, Vec<u8>, Charge),

@@ -311,7 +311,8 @@ pub struct Membership {
 /// Enough that reactors seldom meet on a lock, and that at 3 million channels a shard's index
 /// doubles in about a millisecond.
 const SHARDS: usize = 64;
-/// No client may name a channel that holds it.
+/// The prefix of the channels that [`Hub::unlisted`] names. No client may use this character in a
+/// channel's name.
 const UNLISTED: char = '\0';
-/// A set of reactors is one machine word.
+/// A set of reactors is kept as the bits of a `u64`, so there can be no more than this.
 pub const REACTORS_MAX: NonZeroUsize = NonZeroUsize::new(64).unwrap();

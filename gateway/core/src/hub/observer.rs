@@ -8,7 +8,8 @@ use parking_lot::RwLock;
 
 use crate::{Event, UserCommand};
 
-/// It is called on any thread and under a shard's lock, so it must only queue, within a bound.
+/// An observer is called on any thread, and may be under a shard's lock. So it must not block, and
+/// may only add to a bounded queue.
 pub trait Observer: Send + Sync {
     /// Whether it wants the events of `channel`.
     fn wants(&self, channel: &str) -> bool;
@@ -18,7 +19,8 @@ pub trait Observer: Send + Sync {
 
 #[derive(Clone, Copy)]
 pub enum Observation<'a> {
-    /// In the order that the channel's members get it, and with whether there are any here.
+    /// An event, and whether its channel has members on this node. Observers get events in the same
+    /// order as members.
     Event(&'a Event, bool),
     /// A command for the user whose personal channel this is.
     Command(&'a str, &'a UserCommand),
@@ -28,7 +30,7 @@ pub enum Observation<'a> {
     Gap,
 }
 
-/// While there is none, they cost a publish one load.
+/// The hub's observers. While there are none, they cost a publish only an atomic load.
 #[derive(Default)]
 pub struct Observers {
     any: AtomicBool,

@@ -15,7 +15,7 @@ use crate::{Event, EventId, Position, Publication, UserCommand};
 
 pub struct Post {
     pub body: Body,
-    /// Of the history that it is in, or zero.
+    /// The epoch of the history that the event is in, or zero.
     pub epoch: u32,
     pub channel: ChannelId,
     /// Its place in the order of its shard.

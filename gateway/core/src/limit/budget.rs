@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::{Charge, Ledger};
 
-/// Its last quarter is kept for small holdings, so that a few greedy peers cannot shut out the
-/// ordinary ones.
+/// A limit on bytes in use. The last quarter is kept for small charges, so that a few greedy peers
+/// cannot shut out the ordinary ones.
 #[derive(Clone)]
 pub struct Budget {
     pub(super) ledger: Arc<Ledger>,
@@ -19,7 +19,8 @@ impl Budget {
     /// More than an ordinary request or message takes, with its token and cookies.
     pub const SMALL_BYTES: usize = 8 * 1024;
 
-    /// A peer that is known may always have one ordinary request under way.
+    /// Charges `bytes` if the limit allows. A peer that has signed in or shown the API key is never
+    /// refused a small charge.
     pub fn take(&self, bytes: usize) -> Option<Charge> {
         let is_ordinary = self.is_known && bytes <= Self::SMALL_BYTES;
         Some(self.charge(bytes)).filter(|_| is_ordinary || self.allows(bytes))

@@ -17,7 +17,7 @@ pub struct Health {
 /// A request that a share of the clients go elsewhere. It replaces any that is under way.
 #[derive(Clone, Copy, Default)]
 pub struct Shed {
-    /// Tells it from the one before.
+    /// Counts up with each request, so that a reactor can tell a new one from the last.
     pub number: u64,
     /// From 0 to 1.
     pub share: f64,

@@ -1,7 +1,7 @@
 //! Memory for answers that are far larger than the requests for them.
 //!
-//! It is set aside before a reading starts. Each size has a share of its own, so a few huge answers
-//! keep no small one waiting.
+//! The memory is reserved before a history or a presence is read. Small, middling and large answers
+//! each have a share of their own, so a few huge answers keep no small one waiting.
 
 use std::sync::Arc;
 
@@ -18,7 +18,8 @@ pub struct Replies {
 struct Share {
     free: Arc<Semaphore>,
     whole: usize,
-    /// One for each reading that waits.
+    /// Counts the readings that wait for this share. The ledger's unit here is a reading, not a
+    /// byte.
     waiting: Arc<Ledger>,
 }
 
@@ -74,7 +75,8 @@ impl Reservation {
         self.bytes = bytes;
     }
 
-    /// A small answer, once it is queued, is under the limits of any other message.
+    /// Whether the answer is small enough to need no reservation once it is queued. The limits on
+    /// any other queued message then cover it.
     pub fn is_small(&self) -> bool {
         self.bytes <= Replies::SIZES[0]
     }

@@ -16,7 +16,7 @@ use crate::{
     shortened, throttled,
 };
 
-/// Who said who the client is.
+/// What established the client's identity.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Authority {
     Token,
@@ -56,7 +56,9 @@ impl Session {
         let (client, shared, user) = (&cx.options.client, cx.shared, claims.user.clone());
         let expiry = Expiry::of(&claims, cx.now())
             .map_err(|error| cx.refuse(&user, error, "its grant has expired"))?;
-        // Its first message may hold any amount of work, and has been read already.
+        // A client's first message is read before its user is known, and may hold any amount of
+        // work. So a user who is far over the rate is refused here, since pausing would be too
+        // late.
         if cx.usage.is_far_behind(&shared.hub.hash(&claims.user)) {
             let cause = "the user is far over limits.user_message_rate";
             return Err(cx.refuse(&user, Disconnect::too_many_requests(), cause));
@@ -112,7 +114,8 @@ impl Session {
         if automatic.is_none() || !client.subscribe_to_user_personal_channel.single_connection {
             return self.join_first_channels(cx, admission);
         }
-        // Before the greeting, or the command could reach a connection that the user opens next.
+        // The user's other connections are closed before the greeting. Sent later, the command
+        // could also close a connection that the user opens next.
         let (reason, except) = (Disconnect::connection_limit(), vec![cx.client_id()]);
         let logout = Logout { reason, except, ..Logout::default() };
         let command = UserCommand::disconnect(admission.greeting.user.clone(), logout);

@@ -168,15 +168,15 @@ impl WebhookCall {
 }
 
 impl WebhookKind {
-    /// Whether it asks to extend a grant. A failure would extend that for a while, so the statuses
-    /// that say "no" must not count as failures.
+    /// Whether the webhook is asked to extend a grant. A failed call extends the grant for a while,
+    /// so an HTTP status that means "no" must not count as a failure.
     pub fn is_refresh(self) -> bool {
         matches!(self, Self::Refresh | Self::SubRefresh)
     }
 }
 
 impl Call {
-    /// The memory of a client's own that it holds while it waits.
+    /// The memory that the call holds for its client while it waits.
     pub fn footprint(&self) -> usize {
         match self {
             Self::VerifyToken(_, token) => TASK_BYTES + token.len(),

@@ -59,7 +59,7 @@ impl Session {
         claims: &Claims,
         is_token: bool,
     ) -> Flow {
-        // One that came only to acknowledge is not in the hub.
+        // A client that came only to acknowledge events is not in the hub.
         if self.own.is_some() {
             self.set_aliases(cx, &claims.aliases);
         }
@@ -120,7 +120,8 @@ impl Session {
             return Ok(());
         }
         if self.subscriptions().count() >= cx.options.client.channel_limit {
-            // The backend asked for it, so it is no verdict on the client, which starts afresh.
+            // The backend asked for this subscription, so the client is not at fault. It gets a
+            // code after which it reconnects.
             let (user, client) = (self.user(cx), cx.client_id());
             throttled!(warn, user = &*user, %client, "cannot subscribe a client that is at client.channel_limit");
             return Err(Disconnect::insufficient_state().into());

@@ -113,7 +113,8 @@ impl Session {
     ) -> Flow {
         let is_refused = || match &verified {
             Ok(claims) => cx.shared.revocations.bars(claims, true, cx.now()),
-            // A backend that goes by other cookies would turn an outage into a refusal.
+            // If the token's keys cannot be fetched, the backend is not asked instead. It may know
+            // nothing of this token, and its refusal would keep the client away for good.
             Err(error) => *error != TokenError::Unavailable,
         };
         if request.backend_overrules_token && is_refused() {
@@ -207,7 +208,7 @@ impl Session {
     }
 }
 
-/// For a token that verifies, but is not for this client.
+/// Refuses a client whose token is missing, or verifies but is not for this client.
 pub fn invalid_token(cx: &Context, user: &str, cause: &'static str) -> Fault {
     cx.refuse(user, Disconnect::invalid_token(), &TokenError::Invalid(cause).to_string())
 }

@@ -93,7 +93,8 @@ pub enum Effect {
     Cursor(Cursor),
     /// Have the protocol read the requests in this message, and charge them to this budget.
     Decode(Vec<u8>, Budget),
-    /// The session waits for it, unless it comes with what is to follow it.
+    /// Start this call. The session is busy until the result comes, unless the call has a
+    /// [`Continuation`], which lets it overlap with other requests.
     Call(Call, Option<Box<Continuation>>),
     /// A join or a leave.
     Announce(Box<Event>),
@@ -127,14 +128,16 @@ impl Context<'_> {
         Ok(())
     }
 
-    /// No one request uses up a second, so that an ordinary client is not made to wait.
+    /// Counts `work` against the client's message rate. One charge is at most a quarter of a
+    /// second's allowance, so that one costly request does not make an ordinary client wait.
     pub(super) fn spend(&mut self, work: u32) {
         if work > 0 {
             self.effects.push(Effect::Spend(work.min(self.options.limits.message_rate / 4)));
         }
     }
 
-    /// Comes after the message that `reservation` was made for.
+    /// Keeps reserved memory until the client has taken the reply. Call this after queueing the
+    /// reply that `reservation` was made for.
     pub(super) fn hold_until_sent(&mut self, reservation: Option<Reservation>) {
         self.spend(work::of_bytes(reservation.as_ref().map_or(0, |found| found.bytes)));
         self.effects.extend(reservation.filter(|found| !found.is_small()).map(Effect::Hold));

@@ -13,7 +13,8 @@ use crate::journal::{Entry, Kind};
 use crate::rooms::Except;
 use crate::{Disconnect, Position};
 
-/// The answer of the fast path, which has no context and no effects.
+/// What to do with a post, as decided by [`Session::accept`]. That is the fast path, which needs no
+/// [`Context`] and adds no effects.
 #[derive(PartialEq)]
 pub enum Verdict {
     Send,
@@ -25,8 +26,8 @@ pub enum Verdict {
 impl Session {
     /// Decides on a post, and counts it as given if it is to be sent.
     pub fn accept(&mut self, post: &Post) -> Verdict {
-        // Whether the site must be asked first depends on the time, a delta on the options, and an
-        // exception on the channels' names.
+        // Three cases need a `Context`: a session check depends on the time, a delta on the
+        // options, and an exception on the channels' names.
         let is_slow = self.site().is_some()
             || post.has_exceptions()
             || matches!(self.view(post.channel), Some(View::Deltas(_)));
@@ -60,8 +61,9 @@ impl Session {
         if last.epoch == next.epoch && next.offset <= last.offset {
             return Verdict::Skip;
         }
-        // A new epoch hides nothing in a channel that had no event. After a gap that the client
-        // knows of, a history either counts on under a new epoch or starts again.
+        // An event of a new epoch shows no gap in two cases. Either the channel had no event before
+        // it. Or the client has been told of a gap already, and the history either counts on or
+        // starts again at 1.
         let is_next = next.offset - 1 == last.offset;
         let follows = match last.epoch == next.epoch {
             true => is_next,
@@ -152,7 +154,8 @@ impl Session {
             if cx.profile.on_gap != GapPolicy::Resync {
                 return self.interrupt(cx, subscription, Ending::Gap);
             }
-            // A break in the bus changes every epoch, and is told of once.
+            // A break in the bus changes every channel's epoch. Marking the hub's gaps as told
+            // keeps the client from being told of the same break twice.
             let (gaps, told) = (cx.shared.hub.gaps(), self.gaps_told);
             self.gaps_told = GapsTold::all(gaps).with_skip(told.was_skipped());
             self.resync(

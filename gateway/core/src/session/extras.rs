@@ -17,7 +17,8 @@ pub enum Extras {
 }
 const _: () = assert!(size_of::<Extras>() == 40);
 
-/// As variants of [`Extras`], these would make it larger.
+/// The extras of a session that needs more than one listed subscription, or anything else. These
+/// are not variants of [`Extras`] itself, because they would make that enum larger.
 pub enum Grown {
     Plain(General),
     WithSite(Box<(General, SiteSession)>),
@@ -40,8 +41,8 @@ pub struct Rare {
     pub views: hashbrown::HashMap<ChannelId, View>,
     /// Its places under the limits per user and per address.
     pub permits: Vec<Permit>,
-    /// For the request that is under way, or for all that it has sent if it has not signed in.
-    /// A call shares them, since it may outlive the session.
+    /// The memory charged for the request that is under way or, before the client has signed in,
+    /// for all that it has sent. A call shares these charges, since it may outlive the session.
     pub charges: Charges,
     /// What to do with the result of the call that is under way, and the request that this answers.
     pub pending: Option<(Option<RequestId>, Pending)>,
@@ -102,7 +103,7 @@ impl Session {
         let Extras::Grown(grown) = extras else { return };
         let rare = &mut grown.general_mut().rare;
         rare.take_if(|rare| rare.is_empty());
-        // One that lasts must not keep the buffer of its last burst of requests.
+        // A `Rare` that stays allocated must not keep the buffer of its last burst of requests.
         if let Some(rare) = rare.as_mut().filter(|rare| rare.queue.is_empty()) {
             rare.queue = VecDeque::new();
         }

@@ -58,8 +58,9 @@ use crate::{Cursor, Disconnect, Fault, Payload, Position, journal};
 #[derive(Default)]
 pub struct Session {
     extras: Option<Box<Extras>>,
-    /// The hub's channel for this user. Its name holds the user's id, which is stored nowhere else.
-    /// The next two fields are the subscription to it, where they are enough to describe that.
+    /// The channel in which commands find this session: the user's personal channel, or the hidden
+    /// one beside it. Its name holds the user's id, which is stored nowhere else. The next two
+    /// fields describe the subscription to it, unless that needs more and so is in `extras`.
     own: Option<ChannelId>,
     own_position: Position,
     own_flags: Flags,
@@ -97,9 +98,10 @@ pub struct Details {
     pub device: Option<Box<journal::Details>>,
 }
 
-/// An error ends the session.
+/// The result of a `handle_*` method. An error ends the session.
 pub type Status = Result<(), Disconnect>;
-/// An error answers the request that is under way.
+/// The result of one step of a session. [`Session::report`] turns a failure into an error reply or
+/// a disconnect.
 type Flow = Result<(), Fault>;
 
 impl Session {

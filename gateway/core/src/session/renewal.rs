@@ -15,7 +15,8 @@ type Renewal = (Box<Claims>, Option<Expiry>);
 
 /// How a new token or session check changes the channels that the last one granted.
 pub(super) struct Regrant {
-    /// Those that the API had made, and that are granted from now on.
+    /// Server-side subscriptions that exist already, such as by an API call, and that count as
+    /// granted from now on.
     adopted: Vec<Subscription>,
     lost: Vec<Subscription>,
     gained: Vec<NewSubscription>,
@@ -30,6 +31,8 @@ impl Session {
         self.verify(cx, token, Pending::RefreshToken)
     }
 
+    /// Finishes a [`Request::Refresh`](super::Request::Refresh). The new token must grant the same
+    /// channels as the old one, or the client has to reconnect.
     pub(super) fn finish_refresh(&mut self, cx: &mut Context, verified: Verified) -> Flow {
         let (mut claims, expiry) = self.check_renewal(cx, verified)?;
         let channels = claims.take_channels();
@@ -42,6 +45,8 @@ impl Session {
         cx.reply(Message::Refreshed(cx.ttl(expiry)))
     }
 
+    /// Finishes a [`Request::Token`](super::Request::Token) from a connected client. The session
+    /// joins and leaves channels to match the new token.
     pub(super) fn finish_renewal(&mut self, cx: &mut Context, verified: Verified) -> Flow {
         let (mut claims, expiry) = self.check_renewal(cx, verified)?;
         let change = self.plan_regrant(cx, claims.take_channels())?;
@@ -128,7 +133,8 @@ impl Session {
         }
         self.check_revocation(cx, &claims, true)?;
         let expiry = Expiry::of(&claims, cx.now())?;
-        // From now on the token says how long the client may stay. Events that wait need their turn still.
+        // From now on the token, and not the site, says how long the client may stay. But events
+        // that are queued for a session check still need that check.
         if !self.has_queued_events() {
             self.set_site(None);
         }

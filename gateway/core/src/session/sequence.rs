@@ -25,7 +25,8 @@ pub enum Input {
     Request(Option<RequestId>, Request, Arc<Charge>),
     Command(PostedCommand),
     Gap(GapCause),
-    /// It waits for a session check, or behind one that does. Other events need no turn.
+    /// An event that waits for a session check, or behind another event that does. All other events
+    /// bypass the queue.
     Event(Arc<Post>),
     /// The result of a call that the session has not been waiting for.
     Result(Box<Continuation>, Box<CallResult>),
@@ -85,8 +86,10 @@ impl Session {
         self.rare().is_some_and(|rare| rare.pending.is_some() || rare.concurrent.len() > 0)
     }
 
-    /// The charges that a call must keep while it waits, with one for the `bytes` that it holds. An
-    /// open session's bytes were let in as they were read, but a stranger's may have come in a head.
+    /// The charges that a call must keep while it waits: the session's, and a new one for the
+    /// `bytes` that the call holds. An open session's bytes were checked against the budget as they
+    /// were read. Those of a client that has not signed in may have come in its HTTP head, so they
+    /// are checked here.
     pub fn charge_call(&self, cx: &Context, bytes: usize) -> Result<Charges, Disconnect> {
         let (budget, is_free) = (self.budget(cx), self.is_open() || bytes == 0);
         let charge = if is_free { Some(budget.charge(bytes)) } else { budget.take(bytes) };

@@ -112,14 +112,16 @@ impl Session {
             change.map_err(|fault| cx.refuse(&claims.user, Error::internal(), fault.cause()))?;
         let site = self.site_mut().expect("nothing ends it during a check");
         site.checked_at = cx.now_ms();
-        // The page may have failed to read its state when it was first told, with the site down.
+        // The client is told of the gap again. When it was first told the site was down, so the
+        // page may have failed to read its state.
         if site.outage.take().is_some() {
             self.rare_mut().queue.push_front(Input::Gap(GapCause::SessionCheck));
         }
         self.regrant(cx, change)
     }
 
-    /// Gives up on all that is private among what waits, and tells the client.
+    /// The site did not answer. Drops the queued private events and tells the client of the gap,
+    /// fails the queued private requests, and sets the time of the next try.
     fn withhold_private_input(&mut self, cx: &mut Context) -> Flow {
         let mut has_gap = false;
         for input in std::mem::take(&mut self.rare_mut().queue) {

@@ -42,7 +42,7 @@ bitflags::bitflags! {
 }
 
 impl Subscription {
-    /// One that does not listen yet.
+    /// A subscription that does not listen yet.
     pub fn new(membership: Membership) -> Self {
         let (before_listening, position, expiry, flags) = Default::default();
         Self { membership, before_listening, position, expiry, flags }
@@ -262,6 +262,7 @@ impl Session {
         self.rare().and_then(|rare| rare.channel_info.get(&channel)).cloned().unwrap_or_default()
     }
 
+    /// The session's entry for a channel that it is in, whether or not it listens there.
     pub(super) fn record(&self, channel: ChannelId) -> Option<Subscription> {
         let listed = self.listed().iter().find(|listed| listed.channel() == channel).copied();
         let own = Subscription::new(Membership { channel, roster_slot: None, since: 0 });
@@ -276,6 +277,8 @@ impl Session {
         })
     }
 
+    /// The entries that are kept in `extras`: all but one that fits in the session's `own_*`
+    /// fields.
     pub(super) fn listed(&self) -> &[Subscription] {
         match self.extras.as_deref() {
             None => &[],

@@ -26,7 +26,7 @@ pub struct Base {
 pub struct SharedDelta {
     /// The post's own payload, for the next patch.
     base: Option<Arc<Base>>,
-    /// From the publication before it.
+    /// The patch from the previous publication to this one.
     patch: OnceLock<Option<Payload>>,
 }
 

@@ -99,7 +99,8 @@ fn take_request(json: &[u8], take: &mut impl FnMut(Command)) {
     }
 }
 
-/// After so many in one message, the rest of it is passed over.
+/// After this many lines with unclosed JSON, the rest of a message is skipped. Each such line makes
+/// the parser read all that follows it.
 const OPEN_LINES_MAX: usize = 16;
 
 #[cfg(test)]

@@ -15,7 +15,8 @@ pub fn publication(
     let plain = client::Publication::from(publication);
     let (data, delta) = match form {
         Form::Plain => return plain,
-        // It cannot be written, just as it could not without deltas.
+        // A payload that is not JSON cannot be sent in JSON, with deltas or without. It is left as
+        // it is, so that encoding fails in the same way.
         _ if encoding == Encoding::Json && is_not_json(&plain.data) => return plain,
         Form::Whole => (plain.data.clone(), false),
         Form::Patch(patch) => (patch, true),
@@ -30,8 +31,8 @@ pub fn publication(
     client::Publication { data, delta, ..plain }
 }
 
-/// The first is whole. Each other is a patch on the one before it, where that is shorter, until
-/// [`RECOVERED_BYTES_MAX`] have been compared.
+/// Encodes recovered publications. The first is sent whole. Each later one is a patch on the one
+/// before it, where that is shorter, until [`RECOVERED_BYTES_MAX`] have been compared.
 pub fn recovered(missed: Vec<Publication>, encoding: Encoding) -> Vec<client::Publication> {
     let (mut previous, mut bytes) = (None::<Payload>, 0);
     let next = |it: Publication| {

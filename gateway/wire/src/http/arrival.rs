@@ -25,7 +25,7 @@ pub struct Arrival {
     forwarded: Vec<Hop>,
 }
 
-/// `None` if it has no IP address.
+/// A client or a proxy on the request's way here. `None` if it has no IP address.
 type Hop = Option<IpAddr>;
 
 impl Arrival {
@@ -64,8 +64,8 @@ impl Arrival {
         Ok(arrival)
     }
 
-    /// The client's address: the nearest hop that is not a proxy of ours. What a client says of
-    /// hops before itself is never reached.
+    /// The client's address: the nearest hop that is not a proxy of ours. Any hops before that one
+    /// are ignored, since the client could have forged them.
     pub fn client(&self, peer: Hop, is_proxy: impl Fn(Hop) -> bool) -> Option<IpAddr> {
         let mut hops = self.forwarded.iter().rev().copied().take_while(Option::is_some);
         let mut client = peer;

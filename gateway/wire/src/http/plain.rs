@@ -39,7 +39,8 @@ impl Unfinished {
         let head = request.headers().fold(start, |head, (name, value)| head.header(name, value));
         let head = head.body(()).map_err(Refusal::bad_request)?;
 
-        // Large bodies are for those who have a key. Until that is certain, they count as a stranger's.
+        // Only a caller with a key may send a large body. A signer may too, but its body is charged
+        // as a stranger's, since the signature cannot be checked until the body is whole.
         let caller = (options.recognize)(head.uri(), head.headers());
         let limit = match caller {
             Caller::Backend | Caller::Signer => options.core.limits.request_body_size,

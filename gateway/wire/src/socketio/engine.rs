@@ -21,7 +21,8 @@ pub struct Poll {
     /// The page that may read the response.
     pub origin: Option<HeaderValue>,
     pub keep_alive: bool,
-    /// Stands for the text by which a client makes each poll's URL a new one. Zero if it has none.
+    /// A hash of the query parameter `t`, by which a client makes each poll's URL a new one. Zero
+    /// if the URL has none.
     pub mark: u64,
 }
 
@@ -100,7 +101,7 @@ pub fn accepted(origin: Option<&HeaderValue>) -> Response<Bytes> {
     poll_response(Bytes::from_static(b"ok"), origin)
 }
 
-/// It makes a client begin a new session.
+/// The response to a request for a session that does not exist. The client then begins a new one.
 pub fn unknown_session(origin: Option<&HeaderValue>) -> Response<Bytes> {
     let mut response = uncached("application/json", origin, error(1, "Session ID unknown").into());
     *response.status_mut() = StatusCode::BAD_REQUEST;

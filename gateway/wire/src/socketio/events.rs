@@ -46,10 +46,11 @@ pub fn of_message(id: Option<RequestId>, message: Message) -> Vec<u8> {
     }
 }
 
-/// A client that gets either packet stays away. With none, it connects again by itself.
+/// DISCONNECT for a client that is connected, or CONNECT_ERROR for one that is not. Either packet
+/// keeps the client away, so none is sent if the client is to reconnect by itself.
 pub fn of_disconnect(disconnect: &Disconnect, phase: Phase) -> Vec<u8> {
     let Disconnect { code, reason } = disconnect;
-    // It would come back with the same token, for ever.
+    // A client whose token had expired at sign-in would come back with the same token, for ever.
     let is_expired = phase == Phase::SigningIn && *code == Disconnect::expired().code;
     match phase {
         _ if !disconnect.is_final() && !is_expired => Vec::new(),
@@ -90,8 +91,9 @@ pub fn read_position(pid: &str, offset: &str) -> Cursor {
     cursor
 }
 
-/// A client counts as recovered if it is given the `pid` that it had. A new one holds where the client
-/// starts, so that it can recover before it has had any event.
+/// The CONNECT packet. A client counts itself as recovered if it is given the same `pid` as before.
+/// A new `pid` holds the client's starting cursor, so that it can recover even before its first
+/// event.
 fn greeting(Connected { client, cursor, recovered, .. }: Connected) -> Vec<u8> {
     let start = cursor.filter(|cursor| cursor.channels() > 0);
     let greeting = match recovered.or(start.map(|start| format!("{start}~{:x}", fastrand::u32(..))))
