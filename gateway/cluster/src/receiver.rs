@@ -4,17 +4,21 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::{Result, bail};
+use bytes::Bytes;
+use doorbell_core::hub::Batch;
 use doorbell_core::options::{Current, Options};
 use doorbell_core::session::Shared;
 use doorbell_core::{Command, EventId, Publish, clock, shortened, throttled};
 use doorbell_wire::api::json;
 use doorbell_wire::schema::node::node_message::Body;
+use doorbell_wire::schema::node::{ChannelOnly, NodeMessage};
 use futures_util::FutureExt;
+use prost::Message;
 
 use crate::link::Signal;
 use crate::peers::BrokerPeers;
 use crate::reports::Reports;
-use crate::{Coalescer, Metrics, record, slices, wait_for_room};
+use crate::{Coalescer, MemoryLog, Metrics, record, slices, wait_for_room};
 
 pub struct Receiver {
     peers: Arc<BrokerPeers>,
@@ -71,7 +75,7 @@ impl Receiver {
                                 .settle(&record::channel_of(body).unwrap_or_default())
                                 .await;
                         }
-                        record::deliver(body, &mut hub, &self.peers.local.memory, &self.coalescer)
+                        deliver(body, &mut hub, &self.peers.local.memory, &self.coalescer)
                     }
                     _ => Ok(false),
                 };
@@ -217,6 +221,35 @@ impl Receiver {
         self.metrics.bus_invalid.inc();
         throttled!(warn, cause = shortened(cause), "refused a request from the bus");
     }
+}
+
+/// If the record is an event, hands it to this node's members of its channel and returns true. Most
+/// events have no member here, and are not decoded.
+fn deliver(
+    record: &Bytes,
+    hub: &mut Batch,
+    memory: &MemoryLog,
+    coalescer: &Coalescer,
+) -> Result<bool> {
+    let (position, body) = record::split(record)?;
+    let ChannelOnly { channel, coalescing } = ChannelOnly::decode(body.clone())?;
+    let channel = str::from_utf8(&channel)?;
+    let is_repeat = coalescing
+        .as_ref()
+        .is_some_and(|it| memory.first_result(channel, &it.idempotency_key).is_some());
+    if !channel.is_empty() && hub.is_heard(channel) {
+        let mut message = NodeMessage::decode(&body[..])?;
+        let key = std::mem::take(&mut message.idempotency_key);
+        let kind = record::into_event(message, position.offset)?.kind;
+        if key.is_empty() || memory.is_first_with(channel, key, None) {
+            hub.publish(channel, position.epoch, || kind);
+        }
+    }
+    if let Some(coalescing) = coalescing {
+        coalescer.hear_event(channel, position, coalescing, is_repeat);
+    }
+    // A record with no message at all is a mark that a store keeps for itself.
+    Ok(!channel.is_empty() || body.is_empty())
 }
 
 fn cause(error: doorbell_core::Error) -> anyhow::Error {

@@ -5,15 +5,12 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
-use doorbell_core::hub::Batch;
 use doorbell_core::{Event, EventKind, Position, Publication};
 use doorbell_wire::schema::client::{self, PresenceChange};
 use doorbell_wire::schema::node::node_message::Body;
 use doorbell_wire::schema::node::{ChannelOnly, NodeMessage};
 use prost::Message;
 use siphasher::sip::SipHasher13;
-
-use crate::{Coalescer, MemoryLog};
 
 /// An event as a `NodeMessage`.
 pub fn body(event: Event) -> Vec<u8> {
@@ -34,7 +31,7 @@ pub fn event(body: &[u8], offset: u64) -> Result<Event> {
     into_event(NodeMessage::decode(body)?, offset)
 }
 
-fn into_event(message: NodeMessage, offset: u64) -> Result<Event> {
+pub(crate) fn into_event(message: NodeMessage, offset: u64) -> Result<Event> {
     let NodeMessage { channel, body, wants_delta, .. } = message;
     let info = |change: PresenceChange| Box::new(change.info.unwrap_or_default().into());
     let kind = match body {
@@ -73,35 +70,6 @@ pub(crate) fn publication(record: &Bytes) -> Result<Publication> {
 /// Empty unless it is an event.
 pub(crate) fn channel_of(record: &Bytes) -> Result<String> {
     Ok(String::from_utf8(ChannelOnly::decode(split(record)?.1)?.channel.into())?)
-}
-
-/// If the record is an event, hands it to this node's members of its channel and returns true. Most
-/// events have no member here, and are not decoded.
-pub(crate) fn deliver(
-    record: &Bytes,
-    hub: &mut Batch,
-    memory: &MemoryLog,
-    coalescer: &Coalescer,
-) -> Result<bool> {
-    let (position, body) = split(record)?;
-    let ChannelOnly { channel, coalescing } = ChannelOnly::decode(body.clone())?;
-    let channel = str::from_utf8(&channel)?;
-    let is_repeat = coalescing
-        .as_ref()
-        .is_some_and(|it| memory.first_result(channel, &it.idempotency_key).is_some());
-    if !channel.is_empty() && hub.is_heard(channel) {
-        let mut message = NodeMessage::decode(&body[..])?;
-        let key = std::mem::take(&mut message.idempotency_key);
-        let kind = into_event(message, position.offset)?.kind;
-        if key.is_empty() || memory.is_first_with(channel, key, None) {
-            hub.publish(channel, position.epoch, || kind);
-        }
-    }
-    if let Some(coalescing) = coalescing {
-        coalescer.hear_event(channel, position, coalescing, is_repeat);
-    }
-    // A record with no message at all is a mark that a store keeps for itself.
-    Ok(!channel.is_empty() || body.is_empty())
 }
 
 /// Whether a record has a message, and that is not an event.

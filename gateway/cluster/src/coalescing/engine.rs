@@ -25,7 +25,8 @@ use doorbell_wire::schema::node::{self, HeldEvent};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::{Instant, sleep};
 
-use super::windows::{Key, Rank, Windows, stamp_of};
+use super::rank::{Rank, stamp_of};
+use super::windows::{Key, Windows};
 use super::{Coalescer, RELEASES_AT_ONCE, Results, Route, published};
 use crate::peers::BrokerPeers;
 use crate::{Link, Peers, outage, record};

@@ -9,6 +9,7 @@
 //! its own history. [With an engine](engine), all nodes hold an event and one of them stores it.
 
 mod engine;
+mod rank;
 mod windows;
 
 use std::sync::Arc;
@@ -19,9 +20,10 @@ use std::time::Duration;
 use doorbell_core::{ChannelName, Error, Publish, PublishResult, Published};
 pub(crate) use engine::describe;
 use parking_lot::Mutex;
+use rank::{Rank, stamp_of};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
-use windows::{Key, Rank, Windows, stamp_of};
+use windows::{Key, Windows};
 
 use crate::local::LocalPeers;
 use crate::{Log, Metrics, wait_for_room};

@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use doorbell_core::{Coalescing, Content, EventId, Publish, Stamp};
+use doorbell_core::{Content, EventId, Publish, Stamp};
 use tokio::time::Instant;
+
+use super::rank::{Rank, stamp_of};
 
 #[derive(Default)]
 pub struct Windows {
@@ -54,14 +56,6 @@ enum Duty {
     TakeOver,
     /// The engine has it, and it has yet to come back from there.
     None,
-}
-
-/// What tells an older event from a newer one, where they may come in the wrong order.
-#[derive(Clone, Default)]
-pub struct Rank {
-    pub version: u64,
-    pub epoch: String,
-    pub stamp: Stamp,
 }
 
 impl Windows {
@@ -314,26 +308,6 @@ impl Duty {
     }
 }
 
-impl Rank {
-    pub fn of(publish: &Publish) -> Self {
-        let Content { coalesce_version, publication, version_epoch, .. } = &*publish.content;
-        let version = if *coalesce_version > 0 { *coalesce_version } else { publication.version };
-        Self { version, epoch: version_epoch.clone(), stamp: stamp_of(publish) }
-    }
-
-    fn is_older_than(&self, other: &Self) -> bool {
-        let has_versions = self.version > 0 && other.version > 0 && self.epoch == other.epoch;
-        match has_versions && self.version != other.version {
-            true => self.version < other.version,
-            false => self.stamp.node == other.stamp.node && self.stamp.number < other.stamp.number,
-        }
-    }
-}
-
-pub fn stamp_of(publish: &Publish) -> Stamp {
-    publish.coalescing.map(|Coalescing { stamp, .. }| stamp).unwrap_or_default()
-}
-
 fn held_bytes(Publish { channel, content, .. }: &Publish) -> usize {
     let keys =
         content.idempotency_key.len() + content.coalesce_key.len() + content.version_epoch.len();
@@ -346,6 +320,8 @@ const RETRY: Duration = Duration::from_millis(250);
 
 #[cfg(test)]
 mod tests {
+    use doorbell_core::Coalescing;
+
     use super::*;
 
     /// Three nodes of an engine hear one stream, each as late as it happens to be. A node may die.

@@ -5,6 +5,7 @@
 //! [share](view) of the [table](table), and whose [list of users](lists) it keeps. A node that is
 //! alone runs the same code with nobody to ask. Times are Unix milliseconds.
 
+mod entry;
 mod ids;
 mod leaving;
 mod lists;
@@ -12,6 +13,7 @@ mod news;
 mod receipts;
 mod saving;
 mod table;
+mod tick;
 mod view;
 
 use std::sync::Arc;
@@ -27,12 +29,12 @@ use doorbell_core::session::Shared;
 use doorbell_core::{
     ChannelName, Error, Event, EventId, Publish, channel_digest, clock, throttled,
 };
-
 use doorbell_wire::schema::reports::{self as schema, Outcome};
+use entry::Entry;
 use ids::DerivedIds;
 use lists::{KeptLists, OwnList};
 use parking_lot::Mutex;
-use table::{Entry, Table};
+use table::Table;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use view::View;

@@ -13,7 +13,6 @@ use doorbell_wire::schema::reports::{Item, Report, State, UserMessage};
 use prost::Message;
 
 use super::ids::DerivedIds;
-
 use super::{Reports, lists};
 
 /// The changes that the file has yet to get.
@@ -60,6 +59,11 @@ impl Reports {
         (table.unsaved.bytes, table.unsaved.dropped) = (0, dropped);
         drop(table);
         Some(encode(changes))
+    }
+
+    /// Whether this node's users would be forgotten if it died, but for its own file.
+    pub fn needs_user_list_on_disk(&self) -> bool {
+        self.shared.online.is_on() && !self.nodes.lock().own_list.is_kept
     }
 
     pub fn has_changes(&self) -> bool {

@@ -7,13 +7,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use bytes::Bytes;
 use doorbell_core::online::Online;
-use doorbell_core::{ChannelName, EventId, channel_digest};
+use doorbell_core::{EventId, channel_digest};
 use doorbell_wire::schema::reports::item::Kind;
 use doorbell_wire::schema::reports::{Finished, Outcome, Report};
 use hashlink::LinkedHashMap;
 
+use super::entry::{ENTRY_BYTES, Entry, OWNER_WAIT_MS, Stage};
 use super::saving::Unsaved;
 use super::view::{Node, Share, View};
 
@@ -38,42 +38,6 @@ pub struct Table {
     /// What the other nodes are to be told. `None` where there can be none.
     pub news: Option<Vec<Kind>>,
     pub unsaved: Unsaved,
-}
-
-#[derive(Clone)]
-pub struct Entry {
-    /// The event's channel, or else the user.
-    pub subject: ChannelName,
-    pub data: Bytes,
-    pub outcome: Outcome,
-    /// When the outcome became final.
-    pub decided: Option<u64>,
-    deadline: u64,
-    stage: Stage,
-}
-
-#[derive(Clone, Copy)]
-enum Stage {
-    /// This node heard it at `heard`, and will claim it without asking.
-    Ours {
-        due: u64,
-        heard: u64,
-    },
-    /// The broker took it from this node at `since`, and it has not come back. Either it was lost,
-    /// or the broker passed over it as a repeat or an old version.
-    Expected {
-        due: u64,
-        since: u64,
-    },
-    /// Some node has to claim it. This one has asked the others about it, if `asked` is set.
-    Open {
-        due: u64,
-        asked: Option<u64>,
-    },
-    Claimed {
-        claimant: Node,
-        number: u64,
-    },
 }
 
 /// What became of a receipt for one event.
@@ -427,73 +391,20 @@ impl Table {
     }
 }
 
-impl Entry {
-    /// The entry is left to another node at first.
-    pub fn new(subject: &str, data: Bytes, outcome: Outcome, deadline: u64) -> Self {
-        let stage = Stage::Open { due: deadline + OWNER_WAIT_MS, asked: None };
-        Self { subject: subject.into(), data, outcome, decided: None, deadline, stage }
-    }
-
-    pub fn is_of_user(&self) -> bool {
-        matches!(self.outcome, Outcome::Online | Outcome::Offline)
-    }
-
-    /// An upper estimate of the memory that it takes, in the table and in the indices.
-    pub fn footprint(&self) -> usize {
-        ENTRY_BYTES + self.subject.len() + self.data.len()
-    }
-
-    /// The entry without its channel and data, which every node has heard.
-    fn summary(&self, id: EventId) -> Report {
-        Report {
-            id: Some(id.into()),
-            outcome: self.outcome.into(),
-            decided: self.decided.unwrap_or_default(),
-            subject: if self.is_of_user() { self.subject.to_string() } else { String::new() },
-            number: if let Stage::Claimed { number, .. } = self.stage { number } else { 0 },
-            ..Report::default()
-        }
-    }
-
-    fn whole(&self, id: EventId) -> Report {
-        Report {
-            subject: self.subject.to_string(),
-            data: self.data.clone(),
-            deadline: self.deadline,
-            claimant: if let Stage::Claimed { claimant, .. } = self.stage { claimant } else { 0 },
-            is_ours: matches!(self.stage, Stage::Ours { .. }),
-            ..self.summary(id)
-        }
-    }
-}
-
-impl From<Report> for Entry {
-    fn from(report: Report) -> Self {
-        let (outcome, decided) = (report.outcome(), Some(report.decided).filter(|&time| time > 0));
-        let entry =
-            Self::new(&report.subject, report.data, outcome, report.deadline.max(report.decided));
-        // Those that are decided come up in the order in which they were.
-        let stage = decided.map_or(entry.stage, |due| Stage::Open { due, asked: None });
-        Self { decided, stage, ..entry }
-    }
-}
-
 /// A receipt that came in time may still be on its way from another node.
 const RECEIPT_TRAVEL_MS: u64 = 150;
-/// How long a report is left to the node whose share it is in.
-const OWNER_WAIT_MS: u64 = 2000;
 /// A node that gets no clear answer from the others reports by itself in the end.
 const ASKING_MAX_MS: u64 = 30_000;
 /// How long it can take a node to notice that it has missed an event.
 const GAP_NOTICE_MS: u64 = 4000;
 /// So many finished ids take 8 MiB.
 const FINISHED_MAX: usize = 112 * 1024;
-const ENTRY_BYTES: usize = 320;
 /// As much work as is done in one hold of the table's lock, which reactors take too.
 const PAGE: usize = 256;
 
 #[cfg(test)]
 mod tests {
+    use bytes::Bytes;
     use doorbell_wire::schema::reports::News;
 
     use super::*;
