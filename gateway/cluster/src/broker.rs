@@ -114,3 +114,5 @@ pub(crate) fn refuse_options(url: &Url, honoured: &[&str]) -> Result<()> {
         None => Ok(()),
     }
 }
+
+pub(crate) const HUNG_UP: &str = "the broker hung up";

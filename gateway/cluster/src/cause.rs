@@ -10,6 +10,11 @@ pub fn cause_of(error: &anyhow::Error) -> String {
     }
 }
 
+/// Keeps only the cause of an API error, for code that logs the error and answers no caller.
+pub fn into_anyhow(error: doorbell_core::Error) -> anyhow::Error {
+    anyhow::anyhow!(error.cause)
+}
+
 const CERTIFICATE_FAULTS: [(&str, &str); 2] = [
     (
         "CaUsedAsEndEntity",

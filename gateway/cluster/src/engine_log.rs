@@ -16,7 +16,6 @@ use doorbell_core::{
 use doorbell_wire::schema::node::NodeMessage;
 use futures_util::{StreamExt, stream};
 use prost::Message;
-
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
@@ -45,6 +44,7 @@ impl EngineLog {
     pub fn new(link: Arc<Link>, metrics: Arc<Metrics>) -> Self {
         Self { link, metrics, readings: Semaphore::new(READINGS_AT_ONCE) }
     }
+
     /// Publishes events that need no storing, in one write.
     async fn send_plain(&self, run: &[Publish]) -> Vec<PublishResult> {
         let mut records = Vec::with_capacity(run.len());

@@ -15,6 +15,7 @@ use doorbell_wire::schema::node::{ChannelOnly, NodeMessage};
 use futures_util::FutureExt;
 use prost::Message;
 
+use crate::cause::into_anyhow;
 use crate::link::Signal;
 use crate::peers::BrokerPeers;
 use crate::reports::Reports;
@@ -157,10 +158,11 @@ impl Receiver {
                     self.append(publishes).await;
                     return Ok(());
                 }
-                let checked = command.checked(options, clock::unix_seconds()).map_err(cause)?;
+                let checked =
+                    command.checked(options, clock::unix_seconds()).map_err(into_anyhow)?;
                 let work = self.peers.apply_from_bus(checked, record::digest(&body), order);
                 // Nobody waits for it, so only a failure that is known at once is reported.
-                work.now_or_never().transpose().map_err(cause)?;
+                work.now_or_never().transpose().map_err(into_anyhow)?;
             }
             Signal::Message(_, body) => match record::node_message(&body)? {
                 (sender, Body::Request(request)) => self.peers.receive(sender, request).await,
@@ -250,8 +252,4 @@ fn deliver(
     }
     // A record with no message at all is a mark that a store keeps for itself.
     Ok(!channel.is_empty() || body.is_empty())
-}
-
-fn cause(error: doorbell_core::Error) -> anyhow::Error {
-    anyhow::anyhow!(error.cause)
 }

@@ -110,6 +110,7 @@ impl AsyncChannel {
         ensure!(self.receive().await? == expected, OUT_OF_TURN);
         Ok(())
     }
+
     pub async fn send(&mut self, message: Body) -> Result<()> {
         let frame = encode(message);
         let patience = STALL_MAX * (1 + (frame.len() / BYTES_PER_STALL) as u32);

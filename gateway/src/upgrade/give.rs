@@ -20,10 +20,10 @@ use tokio::time::{sleep, timeout};
 
 use super::channel::{AsyncChannel, Channel, STALL_MAX};
 use super::{Process, VARIABLE, calls};
+use crate::net;
 use crate::net::internal::Retired;
 use crate::net::reactor::Packed;
 use crate::net::threads::Live;
-use crate::net::{self};
 use crate::service::Pause;
 
 /// The process that has taken this one's place, and the ways to it.

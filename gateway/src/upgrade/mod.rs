@@ -33,9 +33,9 @@ use doorbell_core::options::Current;
 pub use take::{Predecessor, refuse};
 use tokio::task::AbortHandle;
 
+use crate::net;
 use crate::net::listeners::Named;
 use crate::net::threads::Running;
-use crate::net::{self};
 use crate::service::{Executor, ThisNode};
 
 /// The parts of this process that an upgrade stops, copies or fills.

@@ -13,7 +13,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use bytes::Bytes;
 use doorbell_core::{
     Coalescing, Command, Content, Error, Position, Publication, Publish, Published, Stamp, journal,
@@ -28,6 +28,7 @@ use tokio::time::{Instant, sleep};
 use super::rank::{Rank, stamp_of};
 use super::windows::{Key, Windows};
 use super::{Coalescer, RELEASES_AT_ONCE, Results, Route, published};
+use crate::cause::into_anyhow;
 use crate::peers::BrokerPeers;
 use crate::{Link, Peers, outage, record};
 
@@ -140,7 +141,7 @@ impl Coalescer {
         let checked = Publish::new(&event.channel, &content.into(), &self.local.options.get());
         let window = Duration::from_millis(said.window_ms);
         let coalescing = Some(Coalescing { window, stamp: rank.stamp });
-        let publish = Publish { id, coalescing, ..checked.map_err(|it| anyhow!(it.cause))? };
+        let publish = Publish { id, coalescing, ..checked.map_err(into_anyhow)? };
         let is_own = nodes.is_us(said.node);
         self.change(|windows| self.hold(windows, &key, publish, is_own, Instant::now() + SETTLING));
         if is_own {

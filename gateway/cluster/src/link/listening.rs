@@ -18,7 +18,7 @@ use tokio::time::{sleep, timeout};
 
 use super::heartbeats::{self, Heartbeats};
 use super::{Link, PROBE_INTERVAL, SILENCE_MAX, Signal, State, Up};
-use crate::broker::{Connected, Incoming};
+use crate::broker::{Connected, HUNG_UP, Incoming};
 use crate::record;
 
 impl Link {
@@ -101,7 +101,7 @@ impl Link {
         };
         let receive = async {
             loop {
-                match messages.next().await.context("the broker hung up")?? {
+                match messages.next().await.context(HUNG_UP)?? {
                     Incoming::Message(subject, message) => self.sort(subject, message),
                     Incoming::Gap => self.update(|it| it.suspect("the store has more than came")),
                 }

@@ -20,7 +20,7 @@ use tokio::task::JoinSet;
 use super::in_order::Reader;
 use super::store::JetStreamStore;
 use super::{Connector, Streams};
-use crate::broker::{Broker, Connected, Connection, Incoming, Server};
+use crate::broker::{Broker, Connected, Connection, HUNG_UP, Incoming, Server};
 
 struct NatsBroker {
     connector: Arc<Connector>,
@@ -164,6 +164,5 @@ fn reporting_breaks_to(inbox: mpsc::UnboundedSender<Result<Incoming>>) -> Connec
     })
 }
 
-const HUNG_UP: &str = "the broker hung up";
 /// NATS says that a subject is denied only once something is sent to it. Nodes pass this over.
 const PERMISSION_TEST: &[u8] = br#"{"permission_test":true}"#;

@@ -13,6 +13,7 @@ use tokio::time::sleep;
 
 use super::chain::{self, Last};
 use super::store::JetStreamStore;
+use crate::broker::HUNG_UP;
 use crate::record;
 
 /// The events that a query selects, as a channel's messages go by, oldest first.
@@ -92,7 +93,7 @@ impl JetStreamStore {
         self.client.publish_with_reply(api, inbox, request.to_string().into()).await?;
         let mut batch = Vec::new();
         loop {
-            let answer = answers.next().await.context("the broker hung up")?;
+            let answer = answers.next().await.context(HUNG_UP)?;
             match answer.status {
                 None => batch.push(answer.try_into()?),
                 Some(status) if status.is_success() || status == StatusCode::NOT_FOUND => {

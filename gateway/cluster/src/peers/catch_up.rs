@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use doorbell_core::{
     Action, Disconnect, Logout, Revocation, Revocations, UserCommand, clock, throttled,
 };
@@ -20,6 +20,7 @@ use siphasher::sip::SipHasher13;
 use tokio::time::{sleep, timeout};
 
 use super::{BrokerPeers, store_revocation};
+use crate::cause::into_anyhow;
 use crate::record;
 
 impl BrokerPeers {
@@ -163,8 +164,7 @@ impl BrokerPeers {
 
     /// Takes in the revocations that the engine keeps, and returns them.
     async fn read_store(&self) -> Result<Revocations> {
-        let (up, now) =
-            (self.link.up().map_err(|error| anyhow!(error.cause))?, clock::unix_seconds());
+        let (up, now) = (self.link.up().map_err(into_anyhow)?, clock::unix_seconds());
         let records = timeout(READING_MAX, up.store().revocations(now)).await;
         let records = records.context("reading the revocations takes too long").flatten();
         let stored = Revocations::default();
@@ -181,8 +181,7 @@ impl BrokerPeers {
     /// Gives the engine the revocations that it has lost.
     async fn write_back(&self, stored: Option<Revocations>) -> Result<()> {
         let Some(stored) = stored else { return Ok(()) };
-        let (up, now) =
-            (self.link.up().map_err(|error| anyhow!(error.cause))?, clock::unix_seconds());
+        let (up, now) = (self.link.up().map_err(into_anyhow)?, clock::unix_seconds());
         let write = async |it: Revocation| store_revocation(up.store(), &it).await;
         let mut after = None;
         while let page = self.local.shared.revocations.page(after.as_ref(), now, PAGE)
@@ -192,7 +191,7 @@ impl BrokerPeers {
             let lost: Vec<_> = page.into_iter().filter(|it| stored.add(it)).map(write).collect();
             let written =
                 stream::iter(lost).buffer_unordered(WRITES_AT_ONCE).try_collect::<()>().await;
-            written.map_err(|error| anyhow!(error.cause))?;
+            written.map_err(into_anyhow)?;
             tokio::task::yield_now().await;
         }
         Ok(())

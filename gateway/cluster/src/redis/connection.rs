@@ -1,9 +1,8 @@
 //! Redis as a node's broker. One connection subscribes, and another carries commands.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-
-use std::collections::HashMap;
 
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
@@ -11,7 +10,6 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use redis::Value;
 use redis::aio::PubSubSink;
-
 use tokio::time::timeout;
 
 use super::store::RedisStore;
@@ -96,7 +94,7 @@ impl Broker for RedisBroker {
             Topology::Sentinel(_) => address_of(&commands.server),
             _ => connector.leadership(&commands).await?,
         };
-        let (mut subscriber, stream) = commands.server.get_async_pubsub().await?.split();
+        let (mut subscriber, stream) = commands.subscriber().await?.split();
         let channels: Vec<_> = subjects.iter().map(|subject| connector.channel(subject)).collect();
         for channel in &channels {
             subscriber

@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::Result;
 use async_trait::async_trait;
 use doorbell_core::{Publish, Query, Retention, Revocation};
-use redis::{Cmd, Script};
+use redis::{Cmd, Script, ScriptInvocation};
 
 use super::Commands;
 use crate::broker::{Appended, Records, Store};
@@ -73,6 +73,13 @@ impl RedisStore {
         Ok(())
     }
 
+    /// Starts a call to a script. The first two keys of each are a channel's position and events.
+    fn prepare<'a>(&self, script: &'a Script, channel: &str) -> ScriptInvocation<'a> {
+        let mut call = script.prepare_invoke();
+        call.key(self.key("position", channel)).key(self.key("events", channel));
+        call
+    }
+
     fn generation_key(&self) -> String {
         format!("{}.generation", self.root)
     }
@@ -100,8 +107,7 @@ impl Store for RedisStore {
             key => (key, IDEMPOTENCY_TTL),
         };
         let retention = retention.unwrap_or_default();
-        let mut call = self.append.prepare_invoke();
-        call.key(self.key("position", channel)).key(self.key("events", channel));
+        let mut call = self.prepare(&self.append, channel);
         // The length keeps one pair of channel and key from reading as another.
         call.key(self.key(&format!("receipt.{}", channel.len()), channel) + key);
         call.arg(&self.events).arg(body).arg(retention.size);
@@ -117,8 +123,7 @@ impl Store for RedisStore {
     }
 
     async fn read(&self, channel: &str, retention: Retention, query: Query) -> Result<Records> {
-        let mut call = self.read.prepare_invoke();
-        call.key(self.key("position", channel)).key(self.key("events", channel));
+        let mut call = self.prepare(&self.read, channel);
         call.arg(milliseconds(retention.meta_ttl)).arg(fastrand::u64(..));
         call.arg(query.since.map(|since| since.to_string()).unwrap_or_default());
         call.arg(query.limit.min(retention.size)).arg(query.reverse);
@@ -133,8 +138,7 @@ impl Store for RedisStore {
     }
 
     async fn renew_epoch(&self, channel: &str, retention: Retention) -> Result<()> {
-        let mut call = self.renew.prepare_invoke();
-        call.key(self.key("position", channel)).key(self.key("events", channel));
+        let mut call = self.prepare(&self.renew, channel);
         Ok(self
             .redis
             .invoke(call.arg(milliseconds(retention.meta_ttl)).arg(fastrand::u64(..)))
