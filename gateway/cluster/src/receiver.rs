@@ -185,7 +185,7 @@ impl Receiver {
             }
             Signal::Up => {}
             Signal::Resumed => {
-                self.peers.go_on();
+                self.peers.resume_after_upgrade();
                 self.come_up();
             }
             Signal::Gap => self.handle_gap().await,
@@ -243,7 +243,7 @@ fn deliver(
         let mut message = NodeMessage::decode(&body[..])?;
         let key = std::mem::take(&mut message.idempotency_key);
         let kind = record::into_event(message, position.offset)?.kind;
-        if key.is_empty() || memory.is_first_with(channel, key, None) {
+        if key.is_empty() || memory.remember_key(channel, key, None) {
             hub.publish(channel, position.epoch, || kind);
         }
     }

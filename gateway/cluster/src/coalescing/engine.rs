@@ -174,7 +174,7 @@ impl Coalescer {
             nodes.resync(channel);
         }
         if !said.idempotency_key.is_empty() {
-            self.local.memory.is_first_with(channel, said.idempotency_key, position);
+            self.local.memory.remember_key(channel, said.idempotency_key, position);
         }
     }
 

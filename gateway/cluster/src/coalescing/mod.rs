@@ -95,7 +95,8 @@ impl Coalescer {
     pub async fn stop_holding(&self) {
         self.is_holding.store(false, SeqCst);
         let deadline = Instant::now() + STOPPING_MAX;
-        while self.awaits_own_event() | self.change(|windows| windows.hurry(Instant::now())) {
+        while self.awaits_own_event() | self.change(|windows| windows.release_early(Instant::now()))
+        {
             if Instant::now() > deadline {
                 return tracing::warn!("events that were held for coalescing could not go out");
             }
@@ -142,7 +143,7 @@ impl Coalescer {
             }
             // What came out after the client had read its state again could be older than that.
             _ => {
-                while windows.hurry(Instant::now()) {
+                while windows.release_early(Instant::now()) {
                     self.release_here(windows, usize::MAX);
                 }
             }
@@ -191,7 +192,7 @@ impl Coalescer {
         earliest: Instant,
     ) {
         let used = publish.content.idempotency_key.clone();
-        if used.is_empty() || self.local.memory.is_first_with(&publish.channel, used, None) {
+        if used.is_empty() || self.local.memory.remember_key(&publish.channel, used, None) {
             self.metrics.events_held.inc();
             windows.hold(key, publish, is_own, earliest);
         }

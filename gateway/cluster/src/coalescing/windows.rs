@@ -201,7 +201,7 @@ impl Windows {
     }
 
     /// Makes every event due that this node is to release. Returns whether any has yet to come out.
-    pub fn hurry(&mut self, now: Instant) -> bool {
+    pub fn release_early(&mut self, now: Instant) -> bool {
         let keys = self.keys_holding(|held| held.duty == Duty::Release);
         keys.iter().for_each(|key| _ = self.change_open(key, |window| window.due = now));
         !keys.is_empty() || !self.keys_holding(|held| held.duty == Duty::None).is_empty()

@@ -37,8 +37,8 @@ impl Link {
             throttled!(warn, cause, "the broker may have lost messages");
             self.pass(Signal::Gap);
         }
-        if heartbeats.has_news() {
-            self.has_news.notify_one();
+        if heartbeats.has_outgoing() {
+            self.has_outgoing.notify_one();
         }
         let time = heartbeats.roster.acknowledged();
         self.acknowledged.send_if_modified(|known| std::mem::replace(known, time) != time);
@@ -113,7 +113,7 @@ impl Link {
             broken = receive => broken,
             broken = watch => broken,
             broken = beat => broken,
-            broken = self.keep_sending_news(up) => broken,
+            broken = self.keep_sending_heartbeats(up) => broken,
         }
     }
 
@@ -128,7 +128,7 @@ impl Link {
                 Body::Heartbeat(heartbeat) => {
                     self.queue.note_heartbeat(heartbeat.order);
                     if self.update(|heartbeats| heartbeats.receive(sender, heartbeat)) {
-                        self.stranger_came.notify_one();
+                        self.catch_up_due.notify_one();
                     }
                     return;
                 }

@@ -41,11 +41,11 @@ pub struct Link {
     queue_bytes_max: usize,
     pub(crate) heartbeats: Mutex<Heartbeats>,
     /// There is a heartbeat or an ack to send.
-    has_news: Notify,
+    has_outgoing: Notify,
     /// The time of the last of our heartbeats that all have acknowledged.
     acknowledged: watch::Sender<u64>,
     /// A node has been heard that may know what this one has missed.
-    pub(crate) stranger_came: Notify,
+    pub(crate) catch_up_due: Notify,
     /// Takes the messages that must not wait in the queue, each with its sender.
     pub(crate) on_urgent: OnceLock<Box<dyn Fn(String, Body) + Send + Sync>>,
 }
@@ -78,9 +78,9 @@ impl Link {
             queue: Queue::default(),
             queue_bytes_max,
             heartbeats: Heartbeats::new(ids, name, started).into(),
-            has_news: Notify::new(),
+            has_outgoing: Notify::new(),
             acknowledged: watch::Sender::new(0),
-            stranger_came: Notify::new(),
+            catch_up_due: Notify::new(),
             on_urgent: OnceLock::new(),
         }
     }

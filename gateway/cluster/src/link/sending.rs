@@ -83,14 +83,15 @@ impl Link {
     }
 
     /// Sends heartbeats and acks as they fall due, until that fails.
-    pub(super) async fn keep_sending_news(&self, up: &Up) -> Result<Infallible> {
+    pub(super) async fn keep_sending_heartbeats(&self, up: &Up) -> Result<Infallible> {
         loop {
-            self.has_news.notified().await;
+            self.has_outgoing.notified().await;
             let send = async |(to, body): (Option<String>, Body)| {
                 let message = record::from_node(&self.node, body);
                 up.connection.send(&self.subject_of(to.as_deref()), vec![message]).await
             };
-            let sending = try_join_all(self.update(Heartbeats::take_news).into_iter().map(send));
+            let sending =
+                try_join_all(self.update(Heartbeats::take_outgoing).into_iter().map(send));
             timeout(SILENCE_MAX, sending).await.context("no answer")??;
         }
     }

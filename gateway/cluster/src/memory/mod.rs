@@ -72,7 +72,7 @@ impl MemoryLog {
     }
 
     /// Remembers an idempotency key and its event's position, and returns whether the key is new.
-    pub(crate) fn is_first_with(&self, channel: &str, key: String, at: Option<Position>) -> bool {
+    pub(crate) fn remember_key(&self, channel: &str, key: String, at: Option<Position>) -> bool {
         let (key, now) = ((channel.into(), key), Instant::now());
         let is_first = self.change(self.shard(channel), |shard| {
             let is_first = shard.first_result(&key, now).is_none();

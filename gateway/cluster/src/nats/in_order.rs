@@ -23,7 +23,7 @@ pub struct Reader {
 }
 
 /// Weak, since the subscriber holds the waker.
-struct Alarm(Weak<Reader>);
+struct ReaderWaker(Weak<Reader>);
 
 impl Reader {
     pub fn start(
@@ -33,7 +33,7 @@ impl Reader {
         let reader = Arc::new_cyclic(|reader| Self {
             subscriber: subscriber.into(),
             pass_on: Box::new(pass_on),
-            waker: Arc::new(Alarm(reader.clone())).into(),
+            waker: Arc::new(ReaderWaker(reader.clone())).into(),
         });
         reader.read();
         reader
@@ -53,7 +53,7 @@ impl Reader {
     }
 }
 
-impl Wake for Alarm {
+impl Wake for ReaderWaker {
     fn wake(self: Arc<Self>) {
         self.0.upgrade().inspect(|reader| reader.read());
     }

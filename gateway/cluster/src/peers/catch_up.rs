@@ -49,28 +49,31 @@ impl BrokerPeers {
         };
         let commands = answers.into_iter().flat_map(|missed| missed.commands);
         commands.filter(ends_something).for_each(|it| drop(self.apply(it)));
-        self.link.heartbeats.lock().roster.make_all_strangers();
+        self.link.heartbeats.lock().roster.ask_all_again();
         self.should_read_store.store(true, SeqCst);
-        self.link.stranger_came.notify_one();
+        self.link.catch_up_due.notify_one();
     }
 
     /// For a process that has taken over from another, with nothing lost.
-    pub fn go_on(&self) {
-        self.lacking.lock().take_if(|_| self.local.shared.revocations.is_complete());
+    pub fn resume_after_upgrade(&self) {
+        self.why_incomplete.lock().take_if(|_| self.local.shared.revocations.is_complete());
         self.should_read_store.store(true, SeqCst);
-        self.link.stranger_came.notify_one();
+        self.link.catch_up_due.notify_one();
     }
 
     /// Asks each node that comes into reach, and the engine after each gap, for ever.
     pub async fn keep_catching_up(self: Arc<Self>) {
         loop {
-            self.link.stranger_came.notified().await;
+            self.link.catch_up_due.notified().await;
             if let Err(error) = self.catch_up().await {
                 let cause = format!("{error:#}");
                 throttled!(warn, cause, "cannot get what this node may have missed; retrying");
-                self.lacking.lock().iter_mut().for_each(|lacking| lacking.clone_from(&cause));
+                self.why_incomplete
+                    .lock()
+                    .iter_mut()
+                    .for_each(|why_incomplete| why_incomplete.clone_from(&cause));
                 sleep(RETRY_INTERVAL).await;
-                self.link.stranger_came.notify_one();
+                self.link.catch_up_due.notify_one();
             }
         }
     }
@@ -80,22 +83,22 @@ impl BrokerPeers {
         let read_again = |_: &_| self.should_read_store.store(true, SeqCst);
         let should_read = self.should_read_store.swap(false, SeqCst) && !self.is_bus();
         let stored = if should_read { self.read_store().await.map(Some) } else { Ok(None) };
-        let (strangers, mut failures) =
-            (self.link.heartbeats.lock().roster.take_strangers(), Vec::new());
-        for node in &strangers {
+        let (nodes_to_ask, mut failures) =
+            (self.link.heartbeats.lock().roster.take_nodes_to_ask(), Vec::new());
+        for node in &nodes_to_ask {
             let fetch =
                 async { self.fetch_commands(node).await.and(self.fetch_revocations(node).await) };
             if let Err(cause) = fetch.await {
                 let roster = &mut self.link.heartbeats.lock().roster;
-                roster.make_stranger(node);
+                roster.ask_again(node);
                 failures.push(format!("{}: {cause}", roster.describe(node)));
             }
         }
         let stored = stored.inspect_err(read_again)?;
         // One node's revocations will do to begin with.
-        if failures.len() < strangers.len().max(1) {
+        if failures.len() < nodes_to_ask.len().max(1) {
             self.local.shared.revocations.set_complete(true);
-            *self.lacking.lock() = None;
+            *self.why_incomplete.lock() = None;
         }
         self.write_back(stored).await.inspect_err(read_again)?;
         ensure!(failures.is_empty(), failures.join(", "));

@@ -43,7 +43,7 @@ pub struct BrokerPeers {
     /// The link is up, and the gap before that has been declared.
     pub is_listening: AtomicBool,
     /// Why this node may lack revocations, until it first has them all.
-    lacking: Mutex<Option<String>>,
+    why_incomplete: Mutex<Option<String>>,
     /// The engine's revocations are to be read, for the first time or again.
     should_read_store: AtomicBool,
     recent: Mutex<RecentCommands>,
@@ -64,7 +64,7 @@ impl BrokerPeers {
             changing: ChangingChannels::default(),
             metrics,
             is_listening: false.into(),
-            lacking: Some("reading the revocations".into()).into(),
+            why_incomplete: Some("reading the revocations".into()).into(),
             should_read_store: false.into(),
             asking: Mutex::default(),
             responding: Semaphore::new(RESPONDING_MAX).into(),
@@ -90,7 +90,7 @@ impl BrokerPeers {
 
     pub fn trouble(&self) -> Option<String> {
         let joining = || (!self.is_listening.load(SeqCst)).then(|| "catching up".into());
-        self.link.failure().or_else(joining).or_else(|| self.lacking.lock().clone())
+        self.link.failure().or_else(joining).or_else(|| self.why_incomplete.lock().clone())
     }
 
     pub fn save(&self) -> PeersState {

@@ -82,7 +82,10 @@ impl RecentCommands {
         let mut known: BTreeSet<_> = ids.into_iter().zip(orders).collect();
         let mut is_known = |order: u64, id| {
             let twin = known
-                .range((id, order.saturating_sub(NEAR))..=(id, order.saturating_add(NEAR)))
+                .range(
+                    (id, order.saturating_sub(ORDER_SKEW_MAX))
+                        ..=(id, order.saturating_add(ORDER_SKEW_MAX)),
+                )
                 .next()
                 .copied();
             twin.is_some_and(|twin| known.remove(&twin))
@@ -99,7 +102,8 @@ impl RecentCommands {
 
     /// Whether the last command for the same thing, at about that time, is this very one.
     fn has_twin(&self, request: &Request, target: Option<&Target>) -> bool {
-        let near = (request.order.saturating_sub(NEAR), 0)..(request.order.saturating_add(NEAR), 0);
+        let near = (request.order.saturating_sub(ORDER_SKEW_MAX), 0)
+            ..(request.order.saturating_add(ORDER_SKEW_MAX), 0);
         let covers = |entry: &Entry| {
             entry.target.as_ref().zip(target).is_some_and(|(it, target)| it.covers(target))
         };
@@ -144,7 +148,7 @@ const COMMANDS_MAX: usize = 16 * 1024;
 const BYTES_MAX: usize = 4 << 20;
 /// Five seconds. A command that a backend sends straight to the bus has its digest for an id, and
 /// each node gives it an order of its own. Those differ by less than this.
-const NEAR: u64 = 5_000_000;
+const ORDER_SKEW_MAX: u64 = 5_000_000;
 
 #[cfg(test)]
 mod tests {

@@ -65,7 +65,7 @@ pub struct Heartbeats {
 }
 
 /// A message, and the node that it is for unless it is for all.
-pub type News = (Option<String>, Body);
+pub type Outgoing = (Option<String>, Body);
 
 impl Heartbeats {
     pub fn new(ids: &Ids, name: String, unix_now: Duration) -> Self {
@@ -177,21 +177,21 @@ impl Heartbeats {
         }
     }
 
-    pub fn has_news(&self) -> bool {
+    pub fn has_outgoing(&self) -> bool {
         self.is_heartbeat_due || self.may_ask() || !self.acks.is_empty()
     }
 
     /// What is to be sent now, in order.
-    pub fn take_news(&mut self) -> Vec<News> {
-        let (mut news, from) = (Vec::new(), self.next.process);
+    pub fn take_outgoing(&mut self) -> Vec<Outgoing> {
+        let (mut outgoing, from) = (Vec::new(), self.next.process);
         while self.next.sent.len() > SENT_MAX {
             let rest = self.next.sent.split_off(SENT_MAX);
-            news.push((None, Body::Heartbeat(self.take_heartbeat(false))));
+            outgoing.push((None, Body::Heartbeat(self.take_heartbeat(false))));
             self.next.sent = rest;
         }
         let is_asking = self.may_ask();
         if std::mem::take(&mut self.is_heartbeat_due) || (is_asking && self.is_checking()) {
-            news.push((None, Body::Heartbeat(self.take_heartbeat(is_asking))));
+            outgoing.push((None, Body::Heartbeat(self.take_heartbeat(is_asking))));
         } else if is_asking {
             // One server has taken all that we sent once anything later comes back.
             self.advance_time();
@@ -199,8 +199,8 @@ impl Heartbeats {
             self.await_acks();
         }
         let ack = |(to, (node, time))| (Some(node), Body::Ack(Ack { from, to, time }));
-        news.extend(std::mem::take(&mut self.acks).into_iter().map(ack));
-        news
+        outgoing.extend(std::mem::take(&mut self.acks).into_iter().map(ack));
+        outgoing
     }
 
     /// Notes a message that every node should get. Returns whether a heartbeat had listed it.
@@ -228,7 +228,7 @@ impl Heartbeats {
         let is_new = std::mem::replace(&mut peer.state, state) == State::Silent && !is_ours;
         (peer.name, peer.server, peer.last_heard) = (heartbeat.name, server, now);
         peer.ticket_key = heartbeat.ticket_key[..].try_into().ok();
-        peer.is_stranger |= is_new;
+        peer.needs_catch_up |= is_new;
         peer.is_slow &= self.heard.is_some();
         self.is_heartbeat_due |= is_new || (heartbeat.wants_replies && !is_ours);
 

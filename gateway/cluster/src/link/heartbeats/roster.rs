@@ -23,7 +23,7 @@ pub(super) struct Peer {
     pub last_heard: Instant,
     pub state: State,
     /// It has not been asked for what this node has missed, since it was last out of reach.
-    pub is_stranger: bool,
+    pub needs_catch_up: bool,
     /// How many digests its heartbeats have had.
     pub listed: u64,
     /// Its heartbeats that are not dealt with yet, oldest first.
@@ -78,18 +78,18 @@ impl Roster {
     }
 
     /// The nodes in reach that are yet to be asked for what this one has missed.
-    pub fn take_strangers(&mut self) -> BTreeSet<String> {
-        let strangers = self.nodes(|peer| peer.state == State::Heard && peer.is_stranger);
-        self.peers.values_mut().for_each(|peer| peer.is_stranger = false);
-        strangers
+    pub fn take_nodes_to_ask(&mut self) -> BTreeSet<String> {
+        let nodes_to_ask = self.nodes(|peer| peer.state == State::Heard && peer.needs_catch_up);
+        self.peers.values_mut().for_each(|peer| peer.needs_catch_up = false);
+        nodes_to_ask
     }
 
-    pub fn make_stranger(&mut self, node: &str) {
-        self.peers.values_mut().for_each(|peer| peer.is_stranger |= peer.node == node);
+    pub fn ask_again(&mut self, node: &str) {
+        self.peers.values_mut().for_each(|peer| peer.needs_catch_up |= peer.node == node);
     }
 
-    pub fn make_all_strangers(&mut self) {
-        self.peers.values_mut().for_each(|peer| peer.is_stranger = true);
+    pub fn ask_all_again(&mut self) {
+        self.peers.values_mut().for_each(|peer| peer.needs_catch_up = true);
     }
 
     /// A node's name and id, for people to read.
@@ -190,7 +190,7 @@ impl Peer {
             ticket_key: None,
             last_heard: Instant::now(),
             state: State::Silent,
-            is_stranger: true,
+            needs_catch_up: true,
             listed: 0,
             open: VecDeque::new(),
             acknowledged,

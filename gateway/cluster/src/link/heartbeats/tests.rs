@@ -39,9 +39,9 @@ impl Pair {
     }
 
     fn exchange(&mut self) {
-        while let Some(from) = self.nodes.iter().position(Heartbeats::has_news) {
+        while let Some(from) = self.nodes.iter().position(Heartbeats::has_outgoing) {
             let sender = self.nodes[from].roster.node.clone();
-            for (_, body) in self.nodes[from].take_news() {
+            for (_, body) in self.nodes[from].take_outgoing() {
                 for to in (0..2).filter(|&to| self.has_route || (from, to) != (0, 1)) {
                     match body.clone() {
                         Body::Heartbeat(it) => _ = self.nodes[to].receive(sender.clone(), it),
