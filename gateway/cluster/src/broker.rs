@@ -15,7 +15,8 @@ pub trait Broker: Send + Sync {
     /// For logs, and to tell one broker from another. It holds no password.
     fn describe(&self) -> String;
 
-    /// The servers that it has named besides those of the configuration, if it names any.
+    /// The other servers of the broker's cluster, which the broker has announced and the
+    /// configuration does not list. `None` for a kind of broker that announces none.
     fn announced_servers(&self) -> Option<&Mutex<Vec<String>>> {
         None
     }
@@ -30,7 +31,7 @@ pub struct Connected {
     /// Present if the broker is an engine.
     pub store: Option<Arc<dyn Store>>,
     pub server: Server,
-    /// An error or an end is a break.
+    /// What arrives on the subscriptions. If this stream fails or ends, the link reconnects.
     pub messages: BoxStream<'static, Result<Incoming>>,
 }
 
@@ -65,11 +66,12 @@ pub trait Connection: Send + Sync {
 /// What an engine keeps. An event is kept as a [record](crate::record).
 #[async_trait]
 pub trait Store: Send + Sync {
-    /// Gives `body` its position, keeps it if it is to be kept, and sends it to every node. A repeat
-    /// is answered with the position of the first.
+    /// Gives the event a position, stores it if its channel has history, and sends it to every
+    /// node. A repeated publish is not sent again, and gets the position that the first one had.
     async fn append(&self, publish: &Publish, body: &[u8]) -> Result<Appended>;
 
-    /// The top, and the records that `query` selects, oldest first, unless they are too large.
+    /// Returns the history's latest position, and the records that `query` selects, oldest first.
+    /// The records are `None` if they exceed `query.bytes_max`.
     async fn read(&self, channel: &str, retention: Retention, query: Query) -> Result<Records>;
 
     async fn clear(&self, channel: &str) -> Result<()>;
@@ -77,16 +79,16 @@ pub trait Store: Send + Sync {
     /// Gives a history a new epoch, and keeps its events.
     async fn renew_epoch(&self, channel: &str, retention: Retention) -> Result<()>;
 
-    /// The same for every history. Another node knows of it once it has called
+    /// Gives every history a new epoch. Another node sees the new epochs only after it has called
     /// [`forget_cached`](Self::forget_cached).
     async fn renew_all_epochs(&self) -> Result<()>;
 
     async fn add_revocation(&self, revocation: &Revocation, encoded: Vec<u8>) -> Result<()>;
 
-    /// All that were added, but perhaps none that have run out by `now`.
+    /// Returns the stored revocations, encoded. Those that have expired by `now` may be left out.
     async fn revocations(&self, now: u64) -> Result<Vec<Vec<u8>>>;
 
-    /// Has the next call ask again for all that this remembers of the broker.
+    /// Drops what this store has cached about the broker, so that the next call reads it again.
     fn forget_cached(&self);
 }
 

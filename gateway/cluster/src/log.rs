@@ -45,8 +45,8 @@ pub async fn wait_for_room(hub: &Hub, options: &Current<Options>) {
     }
 }
 
-/// The failure among `results` that its publisher will try again after. What was to follow must
-/// fail too, or it would overtake.
+/// The first internal error among `results`, such as a broker that is down. The publisher will
+/// retry that event, so the caller must fail the events after it too, or they would overtake it.
 pub fn outage<T>(results: &[Result<T, Error>]) -> Option<Error> {
     results.iter().filter_map(|result| result.as_ref().err()).find(|it| it.is_internal()).cloned()
 }

@@ -126,7 +126,8 @@ impl Receiver {
         }
     }
 
-    /// Nobody tells the publisher of a refused event, so its channel is told, in its place.
+    /// A publisher on the bus gets no answer when its event is refused. So the channel's members
+    /// are told to resync instead, after the events in `before`.
     async fn tell_of_refusal(&self, channel: &str, options: &Options, before: &mut Vec<Publish>) {
         if let Ok(resync) = Command::Resync(channel.into()).checked(options, 0) {
             self.append(std::mem::take(before)).await;

@@ -60,7 +60,7 @@ impl Backend {
         options.connection_tokens.verify_logout(&token, &keys, revocations, now)
     }
 
-    /// Checks a connection token as a sign-in does, but for revocations.
+    /// Checks a connection token as a sign-in does, except that revocations are not looked at.
     pub async fn check_token(&self, text: String) -> Verified {
         let (options, token) = (self.options.get(), Token::parse(text)?);
         let keys = self.keys_for(&options.connection_tokens, &token).await?;

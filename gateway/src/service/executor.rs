@@ -32,7 +32,8 @@ pub struct Executor {
 #[derive(Default)]
 struct Run {
     batch: Vec<Publish>,
-    /// For each of their channels, in order. Each `Ok` is an entry of the batch.
+    /// The result of checking each channel of each command, in order. Each `Ok` has an entry in
+    /// `batch`.
     checks: Vec<Result<(), Error>>,
     /// For each command, how many channels it has, if it is a broadcast.
     commands: Vec<Option<usize>>,

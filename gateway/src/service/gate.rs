@@ -28,7 +28,8 @@ pub struct Gate {
 enum State {
     Open,
     Closing,
-    /// With the joins and leaves that wait. Reactors freeze a moment later, which bounds them.
+    /// Holds the joins and leaves that wait to be announced. The list stays short, because the
+    /// reactors freeze a moment after the gate is sealed.
     Sealed(Mutex<Vec<Event>>),
     /// Another process is the node now.
     Moved(PassOn),
@@ -65,7 +66,8 @@ impl Gate {
         Err(response.map_or_else(|| gone.into_response(), |response| response.map(Body::from)))
     }
 
-    /// For work that a call leaves behind it.
+    /// Counts as one more call inside the gate, for work that goes on after its call has been
+    /// answered.
     pub fn stay_inside(&self) -> Inside {
         Inside { _count: self.inside.clone() }
     }
@@ -100,7 +102,8 @@ impl Gate {
         Arc::strong_count(&self.inside) == 1
     }
 
-    /// A publish that a reactor has begun may still be on its way, until the end of that turn.
+    /// Makes every further change wait. A publish that a reactor has already begun may still go on,
+    /// until the end of that reactor's turn.
     pub fn seal(&self) {
         self.state.send_replace(State::Sealed(Mutex::default()));
     }

@@ -14,7 +14,8 @@ use url::Url;
 pub struct Outbound {
     client: OnceLock<reqwest::Result<Client>>,
     all: Turns,
-    /// A call for a client that has not signed in needs one of these as well.
+    /// A call for a client that has not signed in needs one of these turns as well. They are three
+    /// quarters of `all`, so that a flood of new clients leaves turns for those who have signed in.
     anonymous: Turns,
     calls_max: usize,
 }

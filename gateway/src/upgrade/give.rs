@@ -32,7 +32,8 @@ pub struct Successor {
     main: AsyncChannel,
     /// One for each reactor. Once the connections have moved, only the first is left.
     channels: Vec<Channel>,
-    /// They keep this process from reporting, for as long as the other may take over.
+    /// These guards stop this process from sending and saving reports while the new one may take
+    /// over.
     pauses: Vec<Pause>,
 }
 
@@ -43,7 +44,8 @@ impl Process {
         tracing::info!(clients = self.executor.shared.limits.descriptors.clients(), "upgrading");
         let mut new = self.start_successor().await.inspect_err(|it| self.log_failure(it)).ok()?;
         let Err(error) = self.give(&mut new, stop_consumers).await else { return Some(new) };
-        // Without the commit it touches nothing, so clients need not wait for its end.
+        // The new process touches no socket before the commit, so this one can serve again without
+        // waiting for the new one to end.
         self.reactors.each(Live::serve).await;
         self.executor.gate.open();
         self.cluster.coalescer.hold_again();
@@ -238,7 +240,7 @@ async fn within<T>(span: Duration, step: &str, work: impl Future<Output = Result
     timeout(span, work).await.context(format!("the new process did not {step} in {span:?}"))?
 }
 
-/// Clients are served meanwhile.
+/// How long the new process may take for each step before the freeze. Clients are served meanwhile.
 const START_MAX: Duration = Duration::from_secs(15);
 /// A webhook's default timeout. New connections wait in the kernel's queue meanwhile.
 const SETTLE_MAX: Duration = Duration::from_secs(1);

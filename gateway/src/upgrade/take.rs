@@ -66,11 +66,12 @@ impl Predecessor {
         }
     }
 
-    /// Takes all that it has. The reactors must be frozen, and may be thawed once this succeeds.
-    /// `at_commit` is the last step that may fail.
+    /// Takes over the old process's connections and state. The reactors must be frozen, and may be
+    /// thawed once this succeeds. `at_commit` is the last step that may fail.
     ///
-    /// Afterwards `router` answers the calls that it passes on, and `idle` gets the internal port's
-    /// connections. The result is the task that answers, which ends when the old process does.
+    /// Afterwards `router` answers the calls that the old process passes on, and `idle` gets its
+    /// connections on the internal port. Returns the task that answers, which ends with the old
+    /// process.
     pub async fn replace(
         self,
         process: &Process,
@@ -110,7 +111,8 @@ impl Predecessor {
 
         let mut answering = None;
         if version == 1 {
-            // It would wait for events for its TLS clients. Once we hang up, it sends them away.
+            // An old process of version 1 would keep its TLS clients, with no events for them. It
+            // closes them once this process hangs up.
             main.hang_up().await;
         } else {
             calls::take_connections(channels.remove(0), idle);
@@ -165,7 +167,8 @@ fn unpack(live: &mut Live, channel: Channel, version: u32, options: &Options) ->
     }
 }
 
-/// What came from another broker than ours says nothing of the events and nodes that are to come.
+/// Loads the state that the old process sends. If that process used another broker, its histories
+/// and peers do not apply here, and are skipped.
 async fn load_state(main: &mut AsyncChannel, process: &Process, same_broker: bool) -> Result<()> {
     let (Process { cluster, this_node, .. }, mut has_revocations) = (process, same_broker);
     let mut knows_users = false;

@@ -34,7 +34,8 @@ use crate::{Link, Peers, outage, record};
 
 pub struct Nodes {
     peers: Arc<BrokerPeers>,
-    /// Unix microseconds, or more, so that the next process of this node counts on from it.
+    /// The number in the last stamp that this node gave to an event. It is at least the Unix time
+    /// in microseconds, so the numbers keep growing after a restart or an upgrade.
     last_number: AtomicU64,
     /// The numbers of the events that this node has sent to be held, until they come back.
     pub(super) awaited: Mutex<BTreeSet<u64>>,
@@ -66,7 +67,8 @@ impl Nodes {
         self.still_awaited().insert(number);
     }
 
-    /// An event whose sending failed or was given up is forgotten after a while.
+    /// Locks `awaited`, and drops the numbers older than [`AWAITING_MAX`]. Their events failed to
+    /// be sent, and will never come back.
     fn still_awaited(&self) -> MutexGuard<'_, BTreeSet<u64>> {
         let mut awaited = self.awaited.lock();
         let oldest = journal::now().saturating_sub(AWAITING_MAX.as_micros() as u64);

@@ -141,7 +141,8 @@ impl Coalescer {
                 nodes.awaited.lock().clear();
                 windows.doubt()
             }
-            // What came out after the client had read its state again could be older than that.
+            // Release all held events now. A client reloads its state when it is told of the gap,
+            // and an event released after that could be older than the reloaded state.
             _ => {
                 while windows.release_early(Instant::now()) {
                     self.release_here(windows, usize::MAX);
@@ -226,7 +227,8 @@ impl Coalescer {
         }
     }
 
-    /// Changes the windows, and has what follows from that done.
+    /// Runs `work` on the windows. Then wakes the releasing task if a window is now due sooner, and
+    /// updates the metric of their memory.
     fn change<T>(&self, work: impl FnOnce(&mut Windows) -> T) -> T {
         let mut windows = self.windows.lock();
         let (before, result) = (windows.next_due(), work(&mut windows));
@@ -237,7 +239,8 @@ impl Coalescer {
         result
     }
 
-    /// An event that finds no room goes out at once.
+    /// The memory that the windows may take. An event that does not fit goes out at once, so zero
+    /// turns holding off.
     fn bytes_max(&self) -> usize {
         if self.is_holding.load(SeqCst) {
             self.local.options.get().limits.coalescing_bytes

@@ -14,7 +14,9 @@ pub struct Windows {
     open: BTreeMap<Key, Window>,
     by_due: BTreeSet<(Instant, Key)>,
     bytes: usize,
-    /// The highest number that a held event has had. A new window counts on from here.
+    /// Each window numbers the events that it holds, so that a [`Watch`](super::Watch) can tell
+    /// when its event has gone out. This is the highest number so far, and a new window counts on
+    /// from it.
     highest_number: u64,
 }
 
@@ -24,11 +26,12 @@ pub struct Key(Arc<str>);
 
 struct Window {
     length: Duration,
-    /// When it ends, or else when its release is to be tried again or taken over.
+    /// When the window ends. After that, when the release of its event is to be retried or taken
+    /// over.
     due: Instant,
-    /// Of the newest event that has come.
+    /// The rank of the newest event that has come with this key.
     rank: Rank,
-    /// Of the last event that went out.
+    /// The id of the last event that went out with this key.
     last_id: Option<EventId>,
     /// The number of the last event that it has held.
     last_number: u64,
@@ -52,7 +55,8 @@ enum Duty {
     Release,
     /// Another node is to release it, and gets some time for that.
     StandBy,
-    /// That time has begun. If it runs out, the other node is taken for dead.
+    /// The window has ended, and this node is waiting for the other node's release. If none comes
+    /// within [`TAKEOVER`], this node releases the event itself.
     TakeOver,
     /// The engine has it, and it has yet to come back from there.
     None,
@@ -184,8 +188,9 @@ impl Windows {
         });
     }
 
-    /// A release for `count` events has gone out, and the next window begins. Returns whether it is
-    /// sure to have been the newest event, or to be followed by that.
+    /// Notes that a release, which stands for `count` events, has gone out, and begins the next
+    /// window. Returns true if the released event is known to be the newest, or a newer one is held
+    /// and will follow it.
     pub fn came_out(&mut self, key: &Key, stamp: Stamp, count: u32, now: Instant) -> bool {
         let is_sound = self.change_open(key, |window| {
             window.due = now + window.length;

@@ -16,7 +16,8 @@ impl Link {
         self.broker.announced_servers().inspect(|servers| *servers.lock() = announced.into());
     }
 
-    /// Step 1 for a new process, before it starts the link. An old one ends by it too.
+    /// Step 1: discards what the broker sends. The new process calls this before it starts the
+    /// link, and the old process calls it once it has been replaced.
     pub fn discard(&self) {
         self.overlap.lock().discard();
     }
@@ -32,14 +33,14 @@ impl Link {
         timeout(SILENCE_MAX, is_up).await.is_ok()
     }
 
-    /// Step 2.
+    /// Step 2: the old process starts to count the messages that it consumes.
     pub async fn count(&self) {
         if self.round_trip().await {
             self.overlap.lock().count();
         }
     }
 
-    /// Step 3.
+    /// Step 3: the new process starts to keep the messages that come.
     pub async fn keep(&self) {
         self.round_trip().await;
         self.overlap.lock().hold();
@@ -84,7 +85,8 @@ impl Link {
         self.pass_all(held);
     }
 
-    /// Step 5.
+    /// Step 5: the new process delivers what it kept, except the messages with the digests in
+    /// `consumed`. With `None`, the old process's count is unknown, and clients are told of a gap.
     pub fn take_over(&self, consumed: Option<Vec<u64>>) {
         let held = self.overlap.lock().take_over(consumed);
         self.pass_all(held);

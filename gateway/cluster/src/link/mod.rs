@@ -90,7 +90,8 @@ impl Link {
         format!("{} on {}", self.events_subject(), self.broker.describe())
     }
 
-    /// Whether the link that `description` is of has the same events. It may list more subjects.
+    /// Whether another process's link, given by its [`describe`](Self::describe), has the same
+    /// broker and the same subject for events. That description may list further subjects.
     pub fn has_events_of(&self, description: &str) -> bool {
         description.split_once(" on ").is_some_and(|(subjects, broker)| {
             subjects.split(", ").next() == Some(self.events_subject())
@@ -121,7 +122,7 @@ impl Link {
         matches!(state.as_deref(), Ok(State::Up(_)))
     }
 
-    /// Has the engine, if there is one, asked again for what this node remembers of it.
+    /// Drops what the engine's store has cached about the broker. On a plain bus it does nothing.
     pub(crate) fn forget_cached(&self) {
         self.up().iter().flat_map(|up| &up.store).for_each(|store| store.forget_cached());
     }

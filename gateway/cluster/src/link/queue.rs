@@ -34,8 +34,9 @@ impl Signal {
     }
 }
 
-/// A signal, and about when it went through the broker, as the order of the last heartbeat before it.
-/// Nodes agree on that even if one of them reads it much later.
+/// A signal, and the highest order among the heartbeats that came before it. That order serves as
+/// the time at which the signal passed the broker: nodes agree on it even if one reads it much
+/// later.
 pub type Timed = (Signal, u64);
 
 #[derive(Default)]

@@ -65,7 +65,8 @@ impl MemoryLog {
         (0..SHARDS).for_each(|shard| self.change(shard, Shard::renew_all_epochs));
     }
 
-    /// What the first publish with an idempotency key was answered, if there has been one.
+    /// The position that the first publish with this idempotency key got. `None` if the key is
+    /// unknown, and `Some(None)` if that event had no position.
     pub(crate) fn first_result(&self, channel: &str, key: &str) -> Option<Option<Position>> {
         let shard = self.shards[self.shard(channel)].lock();
         shard.first_result(&(channel.into(), key.into()), Instant::now())

@@ -169,8 +169,8 @@ impl JetStreamStore {
         })
     }
 
-    /// Made sure of for each connection and after each failure, since a broker may come back with
-    /// less than it had.
+    /// Returns the streams, and creates any that are missing. They are checked again on each
+    /// connection and after each failure, since a broker may come back with less than it had.
     pub(super) async fn known(&self) -> Result<Arc<Known>> {
         let load = async {
             let histories = ensure(&self.jetstream, &self.streams.histories).await?;

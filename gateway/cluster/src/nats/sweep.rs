@@ -43,7 +43,8 @@ impl JetStreamStore {
         let start = note.as_ref().and_then(|note| str::from_utf8(&note.payload).ok()?.parse().ok());
         let (mut next, mut expired) = (start.unwrap_or(0), HashMap::new());
         for message in self.read_batch(next, None).await? {
-            // The last walk also has those that say nothing, or more than any namespace now does.
+            // The walk for the longest TTL also takes the messages that state no TTL, or a longer
+            // one than any namespace now has.
             let own_ttl = chain::ttl(&message).or(is_longest.then_some(ttl));
             let own_ttl = own_ttl.filter(|&own| own <= ttl || is_longest);
             if chain::age(&message) < ttl.max(own_ttl.unwrap_or(ttl)) {

@@ -24,9 +24,9 @@ use crate::cause::into_anyhow;
 use crate::record;
 
 impl BrokerPeers {
-    /// After a gap, and before any more events are delivered: ends what should have been ended
-    /// meanwhile. What should have begun waits behind the events that are queued, and the
-    /// revocations come when they can.
+    /// Runs after a gap, before any more events are delivered. Fetches the commands that this node
+    /// missed, and applies the disconnects and unsubscribes among them at once. The other commands
+    /// wait behind the queued events, and revocations are fetched in the background.
     pub async fn catch_up_on_gap(&self) {
         self.link.forget_cached();
         let nodes = self.link.heartbeats.lock().roster.in_reach();
@@ -119,8 +119,9 @@ impl BrokerPeers {
         }
     }
 
-    /// A logout that comes late also meets connections that were made after it. If it revokes, they
-    /// are only made to sign in again, and are judged then.
+    /// Softens a logout that arrives late, since it also reaches connections that were made after
+    /// it. If it revokes tokens or is very old, the clients are only told to reconnect, and their
+    /// tokens are checked again when they sign in.
     pub(super) fn prepare_late(&self, command: &mut UserCommand) {
         self.metrics.bus_late_commands.inc();
         if let Action::Disconnect(logout) = &mut command.action

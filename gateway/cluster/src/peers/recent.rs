@@ -43,7 +43,8 @@ impl RecentCommands {
 
     /// Remembers a command, and returns whether it is to be carried out.
     pub fn admit(&mut self, request: &Request, command: &UserCommand) -> bool {
-        // There is one of these for each connection, and it is worthless when late.
+        // A disconnect for the connection limit is not remembered. Every new connection may cause
+        // one, and it is of no use to a node that gets it late.
         if matches!(&command.action, Action::Disconnect(it) if it.reason == Disconnect::connection_limit())
         {
             return true;
@@ -78,7 +79,8 @@ impl RecentCommands {
 
     /// The answer to another node's query, oldest first.
     pub fn missed_by(&self, CommandsQuery { since, ids, orders }: CommandsQuery) -> Missed {
-        // Each of the asker's stands for one of ours, since a backend may send the same twice.
+        // Each command that the asker knows cancels only one of ours, since a backend may send the
+        // same command twice.
         let mut known: BTreeSet<_> = ids.into_iter().zip(orders).collect();
         let mut is_known = |order: u64, id| {
             let twin = known
@@ -100,7 +102,8 @@ impl RecentCommands {
         (self.since, self.missed_by(CommandsQuery::default()).commands)
     }
 
-    /// Whether the last command for the same thing, at about that time, is this very one.
+    /// Whether `request` is another node's copy of a command that is already here: the latest
+    /// command for the same target, with about the same order, has the same id.
     fn has_twin(&self, request: &Request, target: Option<&Target>) -> bool {
         let near = (request.order.saturating_sub(ORDER_SKEW_MAX), 0)
             ..(request.order.saturating_add(ORDER_SKEW_MAX), 0);

@@ -20,18 +20,19 @@ pub struct Entry {
 
 #[derive(Clone, Copy)]
 pub enum Stage {
-    /// This node heard it at `heard`, and will claim it without asking.
+    /// The event's channel is in this node's share. The node heard the event at `heard`, and will
+    /// claim its report at `due` without asking the others.
     Ours {
         due: u64,
         heard: u64,
     },
-    /// The broker took it from this node at `since`, and it has not come back. Either it was lost,
-    /// or the broker passed over it as a repeat or an old version.
+    /// This node published the event at `since`, and has not heard it back from the broker. Either
+    /// the event was lost, or the broker dropped it as a repeat or an old version.
     Expected {
         due: u64,
         since: u64,
     },
-    /// Some node has to claim it. This one has asked the others about it, if `asked` is set.
+    /// No node has claimed the report yet. `asked` is when this node asked the others about it.
     Open {
         due: u64,
         asked: Option<u64>,

@@ -46,7 +46,8 @@ pub struct Reports {
     options: Current<Options>,
     link: Option<Arc<Link>>,
     metrics: Arc<Metrics>,
-    /// Locked under the locks of the hub, and by reactors. So nothing else is locked under it.
+    /// Reactors take this lock, and so does the hub while it holds its own locks. To avoid a
+    /// deadlock, take no other lock while holding it.
     table: Mutex<Table>,
     /// For the control plane alone.
     nodes: Mutex<Nodes>,
@@ -330,7 +331,9 @@ fn meaning(outcome: Outcome) -> (ReportKind, Option<&'static str>) {
     }
 }
 
-/// Whether even what nobody can refuse gets no report.
+/// Whether the table is a quarter over `limits.report_bytes`. Publishes are refused at the limit
+/// itself. Beyond this, reports are dropped for what cannot be refused, such as events from the
+/// bus.
 fn is_overfull(table: &Table, options: &Options) -> bool {
     table.bytes > options.limits.report_bytes / 4 * 5
 }

@@ -52,7 +52,8 @@ impl Reports {
                 Kind::HandOver(it) if keeper == us => self.take_over(nodes, node, it),
                 Kind::TookOverFrom(from) => nodes.is_taken_over |= from == us,
                 item => {
-                    // Her other node has not heard in time that she is still here.
+                    // Another node has reported a user as offline. If she is still connected here,
+                    // that node did not hear of it in time, so she is announced again.
                     if let Kind::Claim(claim) = &item
                         && claim.outcome() == Outcome::Offline
                     {

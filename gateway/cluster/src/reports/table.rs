@@ -33,7 +33,8 @@ pub struct Table {
     pub last_gap: u64,
     pub bytes: usize,
     pub own_claims: usize,
-    /// Of our latest claim. It starts from the clock, and so only grows for as long as the node lives.
+    /// The number of this node's latest claim. It is at least the time in microseconds, so it keeps
+    /// growing across upgrades.
     last_number: u64,
     /// What the other nodes are to be told. `None` where there can be none.
     pub news: Option<Vec<Kind>>,
@@ -100,7 +101,8 @@ impl Table {
         ReceiptResult::Counted
     }
 
-    /// Raises what is known of an event that is still open. Returns whether that was news.
+    /// Moves an undecided event on to a better outcome, such as from unacknowledged to delivered.
+    /// Returns whether the outcome changed.
     pub fn advance(&mut self, id: EventId, outcome: Outcome, now: u64) -> bool {
         let is_lower = |entry: &&mut Entry| entry.decided.is_none() && entry.outcome < outcome;
         let Some(entry) = self.entries.get_mut(&id).filter(is_lower) else { return false };
@@ -277,7 +279,7 @@ impl Table {
         self.last_number = self.last_number.max(number);
     }
 
-    /// None of our claims up to this number is left.
+    /// The number up to which the backend has taken all of this node's claimed reports.
     pub fn sent_through(&self) -> u64 {
         self.queue(u64::MAX).next().map_or(self.last_number, |(first, ..)| first - 1)
     }

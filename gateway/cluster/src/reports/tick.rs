@@ -22,7 +22,8 @@ impl Reports {
     /// How often [`tick`](Self::tick) is to be called.
     pub const TICK: Duration = Duration::from_millis(50);
 
-    /// Decides what is due, at once. The result tells the other nodes.
+    /// Decides the reports that are due, before it returns. The returned future sends the news of
+    /// that to the other nodes.
     pub fn tick(self: &Arc<Self>) -> impl Future<Output = ()> {
         *self.forwarded.lock() = Default::default();
         self.tend_lists();

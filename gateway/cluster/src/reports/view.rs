@@ -70,8 +70,8 @@ impl View {
         gone
     }
 
-    /// Whether every node has had its chance to answer what was asked at that time. `None` is a
-    /// question that was not asked, which will do only for a node that is alone.
+    /// Whether every node has had time to answer a question that this node sent at `asked`. With
+    /// `None`, no question was sent, which is enough only for a node that has no broker.
     pub fn is_answered(&self, asked: Option<u64>) -> bool {
         let has_had_time = |asked: u64| {
             let answered = asked + Online::ANSWER_MS / 2;
@@ -92,7 +92,8 @@ impl View {
         self.has_broker && self.echoed() + LATE_MS < now
     }
 
-    /// Whether a node may have died. One that has started since does not know to wait for it.
+    /// Whether some node is silent, and so may have died. Our news passes this on, because a node
+    /// that started later has never heard of the silent one, and would not wait for it.
     pub fn has_silent_node(&self, now: u64) -> bool {
         self.nodes.values().any(|peer| peer.heard + SILENT_MS < now)
     }

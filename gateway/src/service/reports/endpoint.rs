@@ -155,7 +155,8 @@ fn line<'a>(report: &'a Report, has_data: bool, options: &Options) -> Line<'a> {
     let &Report { id, kind, ref subject, ref data, reason, time } = report;
     let is_of_event = matches!(kind, ReportKind::Delivered | ReportKind::Undelivered);
     Line {
-        // A spare `undelivered` must not make a backend drop the same event's `delivered`.
+        // An event may be reported as undelivered and also as delivered. The two reports get
+        // different ids, so that a backend that drops repeats keeps both.
         id: format!("{id}{}", if kind == ReportKind::Undelivered { "u" } else { "r" }),
         kind,
         time: time / 1000,

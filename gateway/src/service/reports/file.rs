@@ -127,7 +127,8 @@ impl SavedReports {
 
     /// The last write. If another node has taken all over, a next start must not report it again.
     pub async fn close(&self, is_taken_over: bool) {
-        // Written anew, it has nothing of events that are done with.
+        // The second flush rewrites the file, which drops the data of events that have been
+        // reported.
         if !is_taken_over {
             let _ = self.flush().await;
             self.reports.stop_saving();

@@ -35,10 +35,13 @@ use crate::record;
 
 pub struct Heartbeats {
     pub roster: Roster,
-    /// Our next heartbeat, as far as it is known. Its time is that of the last.
+    /// The heartbeat that this node is filling in to send next. Its `time` is still that of the
+    /// last one sent.
     next: Heartbeat,
     began: Instant,
-    /// With the time since `began`, it makes the clock that orders commands. It only grows.
+    /// This plus the microseconds since `began` is the *order*: a logical clock that sorts the
+    /// commands of all nodes. The offset grows whenever another node's order is ahead, and never
+    /// shrinks.
     order_offset: u64,
     connected: Instant,
     /// The connection is new, and the other nodes may not have been heard yet.
@@ -50,8 +53,8 @@ pub struct Heartbeats {
     unheard: VecDeque<(Instant, u64)>,
     /// When we sent the last heartbeat that has come back.
     echoed: Instant,
-    /// The order from which others may have confirmed commands without this node, and when it found
-    /// that out.
+    /// Set after a silence so long that other nodes count this one as dead, and may have confirmed
+    /// commands without it. Holds the order at which that began, and when this node noticed.
     counted_as_dead: Option<(u64, Instant)>,
     suspicion: Option<&'static str>,
     last_gap: Option<Instant>,
@@ -295,8 +298,8 @@ impl Heartbeats {
         self.suspicion = Some(cause);
     }
 
-    /// The cause of a gap that is to be declared now. Each makes every client call its backend, so
-    /// they keep a distance, and one stands for all that was lost before it.
+    /// Returns the cause of a gap, if one is to be declared now. A gap makes every client call its
+    /// backend, so gaps are at least [`GAP_INTERVAL`] apart, and each covers all losses before it.
     pub fn take_gap(&mut self) -> Option<&'static str> {
         let is_due = |_: &mut _| self.last_gap.is_none_or(|last| last.elapsed() >= GAP_INTERVAL);
         let cause = self.suspicion.take_if(is_due)?;
@@ -335,7 +338,8 @@ impl Heartbeats {
         }
     }
 
-    /// One question is under way at a time, so all who ask meanwhile share the next.
+    /// Whether to ask the other nodes for acks now. Only one such request is under way at a time,
+    /// and the callers that come meanwhile share the next.
     fn may_ask(&self) -> bool {
         self.are_acks_wanted && self.roster.acknowledged() >= self.last_asked
     }

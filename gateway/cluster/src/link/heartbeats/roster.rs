@@ -22,7 +22,8 @@ pub(super) struct Peer {
     pub ticket_key: Option<[u8; 16]>,
     pub last_heard: Instant,
     pub state: State,
-    /// It has not been asked for what this node has missed, since it was last out of reach.
+    /// Since this peer was last out of reach, we have not asked it for the commands and revocations
+    /// that we may have missed.
     pub needs_catch_up: bool,
     /// How many digests its heartbeats have had.
     pub listed: u64,
@@ -34,7 +35,8 @@ pub(super) struct Peer {
     pub awaited_since: Option<Instant>,
     /// Callers do not wait for it, until it is quick again.
     pub is_slow: bool,
-    /// A caller went on without it, and it is yet to be told.
+    /// A publish was confirmed without this peer's ack, and our next heartbeat must tell the peer
+    /// so.
     pub was_passed_over: bool,
 }
 
@@ -65,7 +67,7 @@ impl Roster {
         self.nodes(|peer| peer.state != State::Left && peer.last_heard.elapsed() < LIFE_WHEN_SILENT)
     }
 
-    /// Those of them whose heartbeats are coming.
+    /// The other nodes whose heartbeats are arriving now.
     pub fn in_reach(&self) -> BTreeSet<String> {
         self.nodes(|peer| peer.state == State::Heard)
     }
@@ -102,7 +104,8 @@ impl Roster {
         self.others().filter(|peer| peer.node == node).find_map(|peer| peer.ticket_key)
     }
 
-    /// The time of the last of our heartbeats that all have acknowledged who are waited for.
+    /// The time of our latest heartbeat that every awaited peer has acknowledged. Peers that are
+    /// slow or have left are not awaited.
     pub fn acknowledged(&self) -> u64 {
         let awaited =
             self.peers.iter().filter(|&(&id, peer)| id == self.process || peer.is_awaited());
@@ -210,5 +213,6 @@ const SILENCE_MAX: Duration = Duration::from_secs(2);
 /// For this long after a node is killed, commands fail and readings are partial.
 pub const LIFE_WHEN_SILENT: Duration = Duration::from_secs(10);
 const ACK_WAIT_MAX: Duration = Duration::from_secs(1);
-/// A node's clients may still be there after a break in its link.
+/// How long a silent peer is remembered. It is long, since a node may keep its clients through a
+/// break in its link.
 const MEMORY: Duration = Duration::from_secs(300);
