@@ -16,7 +16,7 @@ pub struct Outbound {
     all: Turns,
     /// A call for a client that has not signed in needs one of these turns as well. They are three
     /// quarters of `all`, so that a flood of new clients leaves turns for those who have signed in.
-    anonymous: Turns,
+    strangers: Turns,
     calls_max: usize,
 }
 
@@ -42,18 +42,18 @@ impl Turns {
 impl Outbound {
     pub fn new(calls_max: u32) -> Self {
         let calls_max = calls_max as usize;
-        let (all, anonymous) = (Turns::new(calls_max), Turns::new(calls_max - calls_max / 4));
-        Self { client: OnceLock::new(), all, anonymous, calls_max }
+        let (all, strangers) = (Turns::new(calls_max), Turns::new(calls_max - calls_max / 4));
+        Self { client: OnceLock::new(), all, strangers, calls_max }
     }
 
     /// Makes one request, with no retry and no redirect, and reads the whole response.
     pub async fn call(
         &self,
         timeout: Duration,
-        is_anonymous: bool,
+        is_for_stranger: bool,
         request: impl FnOnce(&Client) -> RequestBuilder,
     ) -> Result<Response> {
-        self.in_turn(timeout, is_anonymous, async { fetch(request(self.client()?)).await }).await
+        self.in_turn(timeout, is_for_stranger, async { fetch(request(self.client()?)).await }).await
     }
 
     /// Waits for a turn for up to `timeout`, and then gives `call` all of `timeout` again. A call
@@ -61,11 +61,11 @@ impl Outbound {
     pub async fn in_turn<T>(
         &self,
         timeout: Duration,
-        is_anonymous: bool,
+        is_for_stranger: bool,
         call: impl Future<Output = Result<T>>,
     ) -> Result<T> {
         let turns = async {
-            let share = if is_anonymous { Some(self.anonymous.take().await?) } else { None };
+            let share = if is_for_stranger { Some(self.strangers.take().await?) } else { None };
             anyhow::Ok((share, self.all.take().await?))
         };
         let late = || format!("not sent: limits.webhook_calls was reached for {timeout:?}");

@@ -171,7 +171,7 @@ async fn download(outbound: &Outbound, location: &Location) -> Result<KeySet> {
 async fn get(http: &Outbound, url: &str) -> Result<Vec<u8>> {
     let client = http.client()?;
     let fetch = outbound::fetch_following(url, |_| true, |url| client.get(url));
-    // One fetch serves every client that waits for it, so it does not count as an anonymous call.
+    // One fetch serves every client that waits for it, so it does not count as a stranger's.
     let response = http.in_turn(TIMEOUT, false, fetch).await?;
     if response.status() == 200 {
         Ok(response.into_body())

@@ -27,8 +27,8 @@ struct Dialing {
 impl Backend {
     pub(super) async fn call_webhook(&self, call: WebhookCall) -> BackendResult {
         let (client, user) = (call.client.clone(), call.user.clone().unwrap_or_default());
-        let (timeout, is_anonymous) = (call.proxy.timeout, call.user.is_none());
-        let answer = self.outbound.in_turn(timeout, is_anonymous, self.ask(call)).await;
+        let (timeout, is_for_stranger) = (call.proxy.timeout, call.user.is_none());
+        let answer = self.outbound.in_turn(timeout, is_for_stranger, self.ask(call)).await;
         self.count("a webhook", &client, &user, answer).ok_or_else(Error::internal)?
     }
 
