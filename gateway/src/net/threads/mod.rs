@@ -1,29 +1,28 @@
 //! The real threads: reactors on epoll and the system's clocks, and the workers that help them.
 
-use std::collections::VecDeque;
+mod helpers;
+mod sampler;
+
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, LazyLock, OnceLock, mpsc};
 use std::thread::Thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use axum::Router;
-use axum::body::{Body, to_bytes};
-use bytes::Bytes;
 use doorbell_core::clock;
-use doorbell_core::hub::ConnectionId;
-use futures_util::FutureExt;
 use futures_util::future::{JoinAll, join_all};
+use helpers::{Threads, work};
 use poller::Epoll;
 use prometheus_client::metrics::histogram::Histogram;
+use sampler::sample;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
-use tower::ServiceExt;
 use worker_pool::Pool;
 
+use super::Handles;
 use super::edge::{Edge, Step, Workers};
-use super::reactor::{Helpers, Mail, Mailbox, Now, Reactor, Task, Work};
-use super::{Handles, TcpMemory};
+use super::reactor::{Mailbox, Now, Reactor};
 
 /// Reactors that have their listeners and mailboxes, and are yet to start.
 pub struct Reactors {
@@ -151,75 +150,3 @@ pub fn now() -> Now {
 }
 
 static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
-
-/// Feeds the governor with the kernel's state. It has a thread of its own, because the reading
-/// matters most when every other thread is busy.
-fn sample(Handles { shared, options, metrics, .. }: &Handles, threads: &Threads) {
-    let (memory, governor) = (TcpMemory::open(), &shared.limits.governor);
-    loop {
-        let configured = options.get().core.limits.kernel_tcp_bytes;
-        metrics.kernel_tcp_budget_bytes.set(memory.budget_bytes(configured) as i64);
-        metrics.jobs_queued.set(threads.pool.queued() as i64);
-        let headroom = memory.headroom_bytes(configured);
-        if governor.renew(headroom, threads.mailboxes.len()) {
-            threads.mailboxes.iter().filter(|_| headroom > 0).for_each(|mailbox| mailbox.wake());
-            std::thread::sleep(SAMPLE_INTERVAL_BUSY);
-        } else {
-            governor.rest(SAMPLE_INTERVAL_IDLE);
-        }
-    }
-}
-
-fn work(batch: &mut Vec<Work>, mailboxes: &[Arc<Mailbox>]) {
-    let mut reactors = Vec::with_capacity(batch.len());
-    for Work { connection, job } in batch.drain(..) {
-        mailboxes[connection.reactor()].push(Mail::Step(connection.socket(), job()));
-        reactors.push(connection.reactor());
-    }
-    reactors.dedup();
-    reactors.into_iter().for_each(|reactor| mailboxes[reactor].wake());
-}
-
-#[derive(Clone)]
-struct Threads {
-    pool: Arc<Pool<Work>>,
-    control: Handle,
-    router: Router,
-    api_prefix: Arc<str>,
-    mailboxes: Arc<[Arc<Mailbox>]>,
-}
-
-impl Helpers for Threads {
-    fn compute(&self, work: &mut VecDeque<(u64, Work)>) {
-        self.pool.submit(work);
-    }
-
-    fn spawn(&self, connection: ConnectionId, task: Task) {
-        let mailbox = self.mailboxes[connection.reactor()].clone();
-        self.control.spawn(task.map(move |it| mailbox.send(Mail::Step(connection.socket(), it))));
-    }
-
-    fn respond(&self, connection: ConnectionId, request: http::Request<Bytes>) {
-        let (router, mailbox) = (self.router.clone(), self.mailboxes[connection.reactor()].clone());
-        let is_quick = request.uri().path().starts_with(&*self.api_prefix)
-            && request.body().len() <= QUICK_BODY_BYTES_MAX;
-        let mut answering = Box::pin(async move {
-            let Ok(response) = router.oneshot(request.map(Body::from)).await;
-            let (head, body) = response.into_parts();
-            let body = to_bytes(body, usize::MAX).await.expect("our routes' bodies are in memory");
-            let response = http::Response::from_parts(head, body);
-            mailbox.send(Mail::Response(connection.socket(), Box::new(response)));
-        });
-        // A small publish costs less than the trip to the control plane and back, so it starts
-        // here. It moves there at its first wait, and every other command begins with one.
-        let _runtime = self.control.enter();
-        if !is_quick || (&mut answering).now_or_never().is_none() {
-            self.control.spawn(answering);
-        }
-    }
-}
-
-/// Room for some two hundred usual events, which take under a millisecond.
-const QUICK_BODY_BYTES_MAX: usize = 32 * 1024;
-const SAMPLE_INTERVAL_BUSY: Duration = Duration::from_millis(5);
-const SAMPLE_INTERVAL_IDLE: Duration = Duration::from_millis(500);
