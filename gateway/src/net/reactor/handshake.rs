@@ -116,7 +116,7 @@ impl<N: Network> Reactor<N> {
             self.forget_stranger(id);
         } else {
             // Probes, emulation and signed events are small, and are served whatever strangers hold.
-            let budget = self.shared.limits.budget(false, &self.options.core.limits);
+            let budget = self.input_budget(false);
             let is_small = bytes <= Budget::SMALL_BYTES;
             let charge = if is_small { Some(budget.charge(bytes)) } else { budget.take(bytes) };
             keep_alive &= self.serve_stranger(id, charge.ok_or_else(|| Refusal::over(&budget))?);

@@ -22,6 +22,7 @@ mod polling;
 mod polls;
 mod receipts;
 mod replies;
+mod saved;
 mod sessions;
 mod strangers;
 mod sweep;
@@ -277,6 +278,10 @@ impl<N: Network> Reactor<N> {
 
     fn stage(&self, id: SocketId) -> Option<Stage> {
         self.poller.get(id).map(|connection| connection.stage)
+    }
+
+    fn is_live(&self, id: SocketId) -> bool {
+        self.stage(id).is_some_and(Stage::is_live)
     }
 
     fn wire(&self, id: SocketId) -> Option<Wire> {

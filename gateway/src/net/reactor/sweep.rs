@@ -118,10 +118,6 @@ impl<N: Network> Reactor<N> {
         live
     }
 
-    pub(super) fn is_live(&self, id: SocketId) -> bool {
-        self.stage(id).is_some_and(Stage::is_live)
-    }
-
     fn new_sweep(&self, per_second: f64) -> Sweep {
         let slots_end = self.poller.slots_end();
         Sweep { slots_end, slots_left: slots_end, per_second, ..Sweep::default() }
