@@ -34,7 +34,7 @@ async fn emulate(executor: State<Arc<Executor>>, head: Parts, body: Bytes) -> Re
         // An unknown session gets the same answer as a known one, so that none can be guessed.
         Some(forward) => match executor.execute_one(Command::Forward(forward.into())).await {
             Ok(_) => StatusCode::NO_CONTENT.into_response(),
-            Err(error) => (super::api::status_of(&error), error.cause).into_response(),
+            Err(error) => (super::calls::status_of(&error), error.cause).into_response(),
         },
     };
     allow_origin(response.headers_mut(), head.headers.get(header::ORIGIN));

@@ -22,7 +22,6 @@ use tower::service_fn;
 
 use super::Ingress;
 use super::keys::Access;
-use super::options::ErrorMode;
 use crate::service::Verbatim;
 
 /// Answers calls until `stop`. It then tells callers to reconnect, and ends when they have left.
@@ -114,8 +113,7 @@ async fn call(
     let Some(method) = method else {
         return Ok(api::batch_response(methods, results).encode_to_vec());
     };
-    let by_status = ingress.options.get().grpc_api.error_mode == ErrorMode::Transport
-        || head.headers.get("x-centrifugo-error-mode").is_some_and(|mode| mode == "transport");
+    let by_status = ingress.options.get().grpc_api.error_mode.is_by_status(&head.headers);
     match results.remove(0) {
         Err(error) if by_status => Err(status_of(error)),
         result => Ok(method.response(result).encode_to_vec()),

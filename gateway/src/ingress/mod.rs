@@ -2,6 +2,7 @@
 //! the executor.
 
 pub mod api;
+mod calls;
 pub mod consumer;
 pub mod emulation;
 #[cfg(feature = "grpc")]

@@ -1,11 +1,12 @@
 //! The sections of the configuration for the ways in: `http_api` and `grpc_api`.
 
+use std::sync::Arc;
+
 use doorbell_core::options::Secret;
 use doorbell_core::section;
 use doorbell_wire::options::Caller;
 use http::{HeaderMap, Uri};
 use serde::{Deserialize, Serialize};
-use std::sync::Arc;
 
 use super::ingest;
 pub use super::keys::ApiKey;
@@ -40,6 +41,14 @@ pub enum ErrorMode {
     Body,
     /// By the protocol's own status.
     Transport,
+}
+
+impl ErrorMode {
+    /// Whether a call gets its error as a status. A caller can ask for that in a header.
+    pub(super) fn is_by_status(self, headers: &HeaderMap) -> bool {
+        self == Self::Transport
+            || headers.get("x-centrifugo-error-mode").is_some_and(|mode| mode == "transport")
+    }
 }
 
 section! {

@@ -37,7 +37,7 @@ async fn pass_on(executor: State<Arc<Executor>>, head: Parts, body: Bytes) -> Re
         Err(error) if error.code == Error::not_found().code => unknown_session(origin),
         Err(error) => {
             let mut response = accepted(origin).map(|_| error.cause.clone().into());
-            *response.status_mut() = super::api::status_of(&error);
+            *response.status_mut() = super::calls::status_of(&error);
             response
         }
     };

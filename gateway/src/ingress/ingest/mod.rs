@@ -27,7 +27,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::Ingress;
-use super::api::{ROOM_WAIT_MAX, Rejection};
+use super::calls::{ROOM_WAIT_MAX, Rejection};
 
 use super::mapping::{Event, Mapped, Mapping};
 
