@@ -106,7 +106,7 @@ impl Backlog {
     }
 }
 
-/// The backlogs of all sockets. A socket holds only a [`Ticket`], which is smaller than a pointer.
+/// The backlogs of all sockets. A socket holds only a [`BacklogId`], which is smaller than a pointer.
 #[derive(Default)]
 pub(crate) struct Backlogs {
     open: Arena<Backlog, 256>,
@@ -116,29 +116,28 @@ pub(crate) struct Backlogs {
 
 /// An index plus one, in three bytes. Zero is no backlog.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(crate) struct Ticket([u8; 3]);
+pub(crate) struct BacklogId([u8; 3]);
 
 impl Backlogs {
-    pub(crate) fn get(&self, ticket: Ticket) -> Option<&Backlog> {
-        self.open.get(ticket.index()?)
+    pub(crate) fn get(&self, id: BacklogId) -> Option<&Backlog> {
+        self.open.get(id.index()?)
     }
 
-    pub(crate) fn get_or_open(&mut self, ticket: &mut Ticket) -> &mut Backlog {
-        let index = ticket.index().unwrap_or_else(|| {
+    pub(crate) fn get_or_open(&mut self, id: &mut BacklogId) -> &mut Backlog {
+        let index = id.index().unwrap_or_else(|| {
             let index = self.open.insert(self.spares.pop().unwrap_or_default());
             let [low, middle, high, 0] = (index + 1).to_le_bytes() else {
                 panic!("fewer than 16 million of a poller's sockets have bytes unsent");
             };
-            *ticket = Ticket([low, middle, high]);
+            *id = BacklogId([low, middle, high]);
             index
         });
         &mut self.open[index]
     }
 
     /// Returns how many bytes and pieces were still in it.
-    pub(crate) fn close(&mut self, ticket: &mut Ticket) -> (usize, usize) {
-        let Some(backlog) = mem::take(ticket).index().and_then(|index| self.open.remove(index))
-        else {
+    pub(crate) fn close(&mut self, id: &mut BacklogId) -> (usize, usize) {
+        let Some(backlog) = mem::take(id).index().and_then(|index| self.open.remove(index)) else {
             return (0, 0);
         };
         if self.open.is_empty() && self.open.end() as usize > 4 * SPARES_MAX {
@@ -153,7 +152,7 @@ impl Backlogs {
     }
 }
 
-impl Ticket {
+impl BacklogId {
     fn index(self) -> Option<u32> {
         let [low, middle, high] = self.0;
         u32::from_le_bytes([low, middle, high, 0]).checked_sub(1)

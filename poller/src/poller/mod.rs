@@ -11,7 +11,7 @@ use std::time::Duration;
 
 pub use output::{Flushed, Output};
 
-use crate::backlog::{Backlogs, Ticket};
+use crate::backlog::{BacklogId, Backlogs};
 use crate::network::{Network, Readiness};
 use crate::slots::{Slots, SocketId};
 use crate::tick::Tick;
@@ -50,7 +50,7 @@ struct Entry<S, T> {
     socket: S,
     flags: Flags,
     /// It names one only while there are bytes to send.
-    backlog: Ticket,
+    backlog: BacklogId,
     state: T,
 }
 
@@ -297,7 +297,7 @@ impl<N: Network, T> Poller<N, T> {
 
 impl<S, T> Entry<S, T> {
     fn new(socket: S, state: T) -> Self {
-        Self { socket, flags: Flags::NONE, backlog: Ticket::default(), state }
+        Self { socket, flags: Flags::NONE, backlog: BacklogId::default(), state }
     }
 
     fn enqueue_if_readable(&mut self, id: SocketId, queue: &mut VecDeque<SocketId>) {

@@ -20,7 +20,7 @@ impl Config {
         self.validate_paths()?;
         self.validate_sources()?;
         self.validate_reports()?;
-        let is_valid = self.bus.subject.split('.').all(|part| is_name(part, "-_:"));
+        let is_valid = is_dotted_name(&self.bus.subject, "-_:");
         ensure!(is_valid, "bus.subject must be letters, digits, '-', '_' and ':', joined by dots");
         ensure!(
             !self.bus.is_on() || self.engine.r#type == EngineType::Memory,
@@ -28,12 +28,12 @@ impl Config {
              the same event in the shared history. Feed an engine by the API or by a consumer"
         );
         let Engine { redis, nats, .. } = &self.engine;
-        let is_valid = redis.prefix.split('.').all(|part| is_name(part, "-_:"));
+        let is_valid = is_dotted_name(&redis.prefix, "-_:");
         ensure!(
             is_valid,
             "engine.redis.prefix must be letters, digits, '-', '_' and ':', joined by dots"
         );
-        let is_valid = nats.prefix.split('.').all(|part| is_name(part, "-_"));
+        let is_valid = is_dotted_name(&nats.prefix, "-_");
         ensure!(
             is_valid,
             "engine.nats.prefix must be letters, digits, '-' and '_', joined by dots"
@@ -281,6 +281,11 @@ fn validate_proxy(proxy: Option<&Proxy>, key: &str) -> Result<()> {
         );
     }
     Ok(())
+}
+
+/// Whether `text` is names joined by dots, each of letters, digits and any of `marks`.
+fn is_dotted_name(text: &str, marks: &str) -> bool {
+    text.split('.').all(|part| is_name(part, marks))
 }
 
 fn is_http_url(text: &str) -> bool {

@@ -92,7 +92,7 @@ async fn serve(config: Config, reread: &Reread<'_>, demo: Option<Demo<'_>>) -> R
             came.then(|| kill_process(successor, signal));
         }
         tokio::select! {
-            () = server.run_out() => {}
+            () = server.await_last_callers() => {}
             () = stop() => {}
         }
         return Ok(());
@@ -140,7 +140,7 @@ impl Server {
     }
 
     /// Completes when a process that has been replaced has answered its last callers.
-    async fn run_out(&mut self) {
+    async fn await_last_callers(&mut self) {
         let ports = std::mem::take(&mut self.ports).join_all();
         let sockets = self.await_none(Descriptors::sockets);
         // A caller that stalls in a request, or is gone without a word, would never leave.

@@ -53,7 +53,7 @@ pub fn routes(gateway: Arc<Gateway>) -> Router {
         .route("/status/~nodes", command(Method::Info))
         .route_layer(middleware::from_fn_with_state(status.clone(), require_key))
         .layer(DefaultBodyLimit::max(BODY_BYTES_MAX))
-        .layer(middleware::map_response(keep_nothing))
+        .layer(middleware::map_response(forbid_reuse))
         .with_state(status)
         .merge(page::routes())
 }
@@ -85,7 +85,7 @@ async fn require_api(State(status): Shared, request: Request, next: Next) -> Rep
 
 /// No cache may keep users' data. Nor is the connection kept, since after an upgrade it would still
 /// lead to the old process.
-async fn keep_nothing(mut response: Response) -> Response {
+async fn forbid_reuse(mut response: Response) -> Response {
     response.headers_mut().extend([
         (header::CACHE_CONTROL, HeaderValue::from_static("no-store")),
         (header::CONNECTION, HeaderValue::from_static("close")),

@@ -27,7 +27,7 @@ use super::format::Format;
 use super::intake::{Intake, Message};
 use super::options::JetStream;
 use super::unacknowledged::Unacknowledged;
-use super::{POLL_INTERVAL, Reader, TAKEOVER, answer};
+use super::{POLL_INTERVAL, Reader, TAKEOVER, with_timeout};
 
 struct Durable {
     connector: Connector,
@@ -58,8 +58,8 @@ pub fn reader(config: &JetStream) -> Result<Box<dyn Reader>> {
 #[async_trait]
 impl Reader for Durable {
     async fn read(&self, intake: &mut Intake) -> Result<Infallible> {
-        let client = answer(self.connector.connect(ConnectOptions::new)).await?;
-        let consumer = answer(self.open(&client)).await?;
+        let client = with_timeout(self.connector.connect(ConnectOptions::new)).await?;
+        let consumer = with_timeout(self.open(&client)).await?;
         let info = consumer.cached_info();
         let (created, first) =
             (info.created.unix_timestamp_nanos(), self.first_sequence(client, info).await);
@@ -89,7 +89,7 @@ impl Reader for Durable {
         }
         let pull = consumer.stream().max_messages_per_batch(PULL_MESSAGES);
         let mut messages =
-            answer(pull.expires(TAKEOVER).heartbeat(TAKEOVER / 3).messages()).await?;
+            with_timeout(pull.expires(TAKEOVER).heartbeat(TAKEOVER / 3).messages()).await?;
         tracing::info!(consumer = intake.consumer, "consuming");
         let (mut held, mut ticks, mut renewed) =
             (Unacknowledged::new(), interval(POLL_INTERVAL), Instant::now());
@@ -97,7 +97,7 @@ impl Reader for Durable {
             let message = tokio::select! {
                 message = messages.next(), if !held.is_full() => message.context("the broker hung up")??,
                 _ = ticks.tick() => {
-                    tend(&mut held, &mut renewed, intake).await?;
+                    acknowledge_or_extend(&mut held, &mut renewed, intake).await?;
                     continue;
                 }
             };
@@ -205,7 +205,7 @@ impl Durable {
 
 /// Acknowledges the messages whose events have gone out, and now and then asks for more time for
 /// the others.
-async fn tend(
+async fn acknowledge_or_extend(
     held: &mut Unacknowledged<Acker>,
     renewed: &mut Instant,
     intake: &Intake,
@@ -224,7 +224,7 @@ async fn tend(
 
 /// If it is lost, the message comes again, and its idempotency key makes that harmless.
 async fn acknowledge(acker: &Acker, kind: AckKind) -> Result<()> {
-    answer(async { acker.ack_with(kind).await.map_err(|error| anyhow!(error)) }).await
+    with_timeout(async { acker.ack_with(kind).await.map_err(|error| anyhow!(error)) }).await
 }
 
 const DROPPED: &str = "the stream dropped messages before they were read";

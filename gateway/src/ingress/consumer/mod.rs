@@ -122,12 +122,17 @@ async fn supervise(name: String, reader: Arc<dyn Reader>, ingress: Ingress) -> I
         let mut intake = Intake::new(name.clone(), attempt, ingress.clone());
         let Err(error) = reader.read(&mut intake).await;
         intake.count_failure(&doorbell_cluster::cause_of(&error));
-        sleep(RECONNECT_DELAY.mul_f64(0.5 + fastrand::f64())).await;
+        sleep(reconnect_delay()).await;
     }
 }
 
+/// The delay is random, so that nodes which lost a broker together do not come back together.
+fn reconnect_delay() -> Duration {
+    RECONNECT_DELAY.mul_f64(0.5 + fastrand::f64())
+}
+
 /// Awaits a broker, whose link may have frozen.
-async fn answer<T, E: Into<anyhow::Error>>(
+async fn with_timeout<T, E: Into<anyhow::Error>>(
     request: impl IntoFuture<Output = Result<T, E>>,
 ) -> Result<T> {
     timeout(SILENCE_MAX, request).await.context("the broker does not answer")?.map_err(Into::into)

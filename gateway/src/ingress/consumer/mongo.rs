@@ -26,7 +26,7 @@ use super::format::{Fields, Format};
 use super::intake::{Intake, Message};
 use super::options::MongoDb;
 use super::unacknowledged::Unacknowledged;
-use super::{POLL_INTERVAL, Reader, TAKEOVER, answer};
+use super::{POLL_INTERVAL, Reader, TAKEOVER, with_timeout};
 
 /// Left undecoded, so that a malformed document is a bad message and not a broken stream.
 type Changes = ChangeStream<RawDocumentBuf>;
@@ -50,7 +50,7 @@ pub fn reader(config: &MongoDb) -> Result<Box<dyn Reader>> {
 #[async_trait]
 impl Reader for Inserts {
     async fn read(&self, intake: &mut Intake) -> Result<Infallible> {
-        let client = answer(Client::with_uri_str(self.config.url.expose())).await?;
+        let client = with_timeout(Client::with_uri_str(self.config.url.expose())).await?;
         let database = client.database(&self.config.database);
         let lease = Lease {
             states: database.collection(&self.config.state_collection),
@@ -83,7 +83,7 @@ impl Inserts {
         while is_alive || tokens.messages().next().is_some() {
             let mut change = None;
             if is_alive && !tokens.is_full() {
-                change = answer(changes.next_if_any()).await?;
+                change = with_timeout(changes.next_if_any()).await?;
                 is_alive = change.is_some() || changes.is_alive();
                 tokens.push(changes.resume_token(), self.deliver(change.as_ref(), intake).await?);
             } else {
@@ -122,7 +122,9 @@ impl Inserts {
         ];
         let collection = database.collection::<Document>(&self.config.collection);
         let watch = collection.watch().pipeline(pipeline).max_await_time(POLL_INTERVAL);
-        Ok(answer(watch.optional(token, |it, token| it.start_after(token))).await?.with_type())
+        Ok(with_timeout(watch.optional(token, |it, token| it.start_after(token)))
+            .await?
+            .with_type())
     }
 
     fn commands(&self, change: &RawDocumentBuf, options: &Options) -> Result<Vec<Command>, String> {
@@ -163,7 +165,7 @@ impl Lease {
         loop {
             let update =
                 self.states.find_one_and_update(doc! {"_id": &self.id}, vec![take.clone()]);
-            match answer(update.upsert(true).return_document(ReturnDocument::After)).await? {
+            match with_timeout(update.upsert(true).return_document(ReturnDocument::After)).await? {
                 Some(state) if state.holder == self.holder => return Ok(state.token),
                 _ => sleep(POLL_INTERVAL).await,
             }
@@ -175,7 +177,7 @@ impl Lease {
         let token = bson::serialize_to_bson(&token)?;
         let ours = doc! {"_id": &self.id, "holder": &self.holder};
         let set = doc! {"$set": {"token": {"$literal": token}, "until": Self::until()}};
-        if answer(self.states.update_one(ours, vec![set])).await?.matched_count == 0 {
+        if with_timeout(self.states.update_one(ours, vec![set])).await?.matched_count == 0 {
             bail!("another node has taken over");
         }
         Ok(())

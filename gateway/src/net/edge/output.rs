@@ -58,7 +58,7 @@ impl<N: Network> Edge<N> {
             submit(&mut self.inner, writes, &offers, &records, &mut taken);
             for (Offer { job, sealed }, taken) in offers.drain(..).zip(taken.drain(..)) {
                 let (id, result) = (writes[job.index].id, &mut sent[job.index]);
-                let (span, plaintext, taken) = match (sealed, or_none(taken)) {
+                let (span, plaintext, taken) = match (sealed, zero_if_would_block(taken)) {
                     (Some((span, plaintext)), Ok(taken)) => (span, plaintext, taken),
                     (_, taken) => {
                         *result = taken;
@@ -84,7 +84,7 @@ impl<N: Network> Edge<N> {
         }
         let mut results = Vec::with_capacity(1);
         self.inner.send(&[Write { socket, id, slices: &[IoSlice::new(records)] }], &mut results);
-        let refused = records[or_none(results.remove(0))?..].to_vec();
+        let refused = records[zero_if_would_block(results.remove(0))?..].to_vec();
         self.streams.edit(id, |stream| stream.sent(0, &refused));
         Ok(refused.is_empty())
     }
@@ -116,7 +116,7 @@ fn submit<N: Network>(
     network.send(&batch.collect::<Vec<_>>(), results);
 }
 
-fn or_none(written: Result<usize>) -> Result<usize> {
+fn zero_if_would_block(written: Result<usize>) -> Result<usize> {
     written.or_else(|error| if error.kind() == ErrorKind::WouldBlock { Ok(0) } else { Err(error) })
 }
 

@@ -87,7 +87,7 @@ impl<N: Network> Reactor<N> {
         let limit = self.options.core.limits.address_connection_limit;
         let client = || self.client_address(id, arrival);
         let Some(peer) = (limit > 0).then(client).flatten() else { return Ok(None) };
-        let owner = subscriber(peer);
+        let owner = address_group(peer);
         let Some(permit) = self.shared.limits.tally.take_for_address("address", owner, limit)
         else {
             let cause = format!("{owner} is at limits.address_connection_limit");
@@ -106,7 +106,7 @@ impl<N: Network> Reactor<N> {
 }
 
 /// One subscriber of an IPv6 network has a whole /64.
-pub(super) fn subscriber(address: IpAddr) -> IpAddr {
+pub(super) fn address_group(address: IpAddr) -> IpAddr {
     match address.to_canonical() {
         IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
         address => address,

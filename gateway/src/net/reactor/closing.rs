@@ -131,7 +131,7 @@ impl<N: Network> Reactor<N> {
     fn end_session(&mut self, id: SocketId, label: Label, given: Option<&Disconnect>) -> bool {
         // A poll that is answered is followed by the next, so its client has not gone.
         if label != POLLED {
-            let (code, reason) = (given.map_or(0, |it| it.code), words(label, given));
+            let (code, reason) = (given.map_or(0, |it| it.code), describe_close(label, given));
             self.with_session(id, |session, cx| session.record_close(cx, code, reason));
         }
         self.forget_visitor(id);
@@ -176,7 +176,7 @@ impl<N: Network> Reactor<N> {
 }
 
 /// Why a connection has ended, for people to read.
-fn words(label: Label, given: Option<&Disconnect>) -> &str {
+fn describe_close(label: Label, given: Option<&Disconnect>) -> &str {
     match label {
         "client" => "the client closed the connection",
         "hung_up" => "the client hung up",

@@ -76,10 +76,10 @@ impl<N: Network> Reactor<N> {
         wire: Wire,
         post: &Post,
         form: Form,
-        mark: Option<Cursor>,
+        cursor: Option<Cursor>,
     ) -> Status {
         self.delivered += 1;
-        self.send(id, wire, wire.event(post, form, mark.as_ref(), &self.options.wire), mark)?;
+        self.send(id, wire, wire.event(post, form, cursor.as_ref(), &self.options.wire), cursor)?;
         if let Body::Event(event) = &post.body {
             self.note_event(id, event);
         }
@@ -92,7 +92,7 @@ impl<N: Network> Reactor<N> {
         id: SocketId,
         wire: Wire,
         message: Option<Bytes>,
-        mark: Option<Cursor>,
+        cursor: Option<Cursor>,
     ) -> Status {
         let Some(message) = message else {
             doorbell_core::throttled!(
@@ -101,7 +101,7 @@ impl<N: Network> Reactor<N> {
             );
             return Err(Disconnect::inappropriate_protocol());
         };
-        match mark.filter(|_| wire.framing == Framing::Sse) {
+        match cursor.filter(|_| wire.framing == Framing::Sse) {
             _ if message.is_empty() => {}
             _ if wire.framing == Framing::Polled => self.queue_at_home(id, message, false),
             _ if wire.framing == Framing::Poll => {

@@ -16,7 +16,7 @@ pub struct Unsent {
 
 impl<N: Network> Reactor<N> {
     pub(super) fn hold_until_sent(&mut self, socket: SocketId, reservation: Reservation) {
-        self.replies.push(Unsent { socket, reservation, overdue: self.now() + PATIENCE });
+        self.replies.push(Unsent { socket, reservation, overdue: self.now() + HOLD_MAX });
     }
 
     pub(super) fn release_replies(&mut self) {
@@ -34,4 +34,4 @@ impl<N: Network> Reactor<N> {
 }
 
 /// Shorter than a reading waits for room.
-const PATIENCE: Duration = Duration::from_secs(2);
+const HOLD_MAX: Duration = Duration::from_secs(2);

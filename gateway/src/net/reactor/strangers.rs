@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use doorbell_core::limit::{Charge, Permit};
 use poller::{Network, SocketId};
 
-use super::admission::subscriber;
+use super::admission::address_group;
 use super::{Reactor, take_out};
 
 pub type Strangers = HashMap<SocketId, Stranger>;
@@ -55,7 +55,7 @@ impl<N: Network> Reactor<N> {
         let limit = self.options.core.limits.address_connection_limit;
         let peer = (limit > 0).then(|| self.poller.peer(id)).flatten();
         let peer = peer.filter(|&peer| !self.options.is_proxy(Some(peer)))?;
-        let (owner, limit) = (subscriber(peer), limit.saturating_add(spare));
+        let (owner, limit) = (address_group(peer), limit.saturating_add(spare));
         Some(self.shared.limits.tally.take_for_address(what, owner, limit))
     }
 }

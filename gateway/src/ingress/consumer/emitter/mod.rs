@@ -26,7 +26,7 @@ use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
 use super::intake::{Intake, Message};
-use super::{Emitted, RECONNECT_DELAY, Reader, SILENCE_MAX, answer};
+use super::{Emitted, Reader, SILENCE_MAX, reconnect_delay, with_timeout};
 use crate::ingress::Ingress;
 
 /// Stands where a consumer's name does.
@@ -76,7 +76,7 @@ impl Emitter {
                 *emitter.link.lock() = None;
                 emitter.backlog.lock().note_break();
                 intake.count_failure(&doorbell_cluster::cause_of(&error));
-                sleep(RECONNECT_DELAY.mul_f64(0.5 + fastrand::f64())).await;
+                sleep(reconnect_delay()).await;
             }
         });
         let until_whole = async {
@@ -88,13 +88,13 @@ impl Emitter {
     }
 
     async fn hear(&self, ingress: &Ingress, is_first: bool) -> Result<Infallible> {
-        let (link, key) = (Arc::new(answer(self.connector.connect()).await?), &self.key);
-        let mut subscriber = answer(link.subscriber()).await?;
+        let (link, key) = (Arc::new(with_timeout(self.connector.connect()).await?), &self.key);
+        let mut subscriber = with_timeout(link.subscriber()).await?;
         // Socket.IO's servers count a channel's subscribers, and wait for an answer from each.
         // Those of a pattern are not counted.
         let (requests, marks) = (format!("{key}-request#/#"), self.marks_channel());
         for pattern in [&format!("{key}#*"), &requests, &marks] {
-            answer(subscriber.psubscribe(pattern)).await?;
+            with_timeout(subscriber.psubscribe(pattern)).await?;
         }
         let (node, peers) = (&ingress.executor.shared.ids.node, &ingress.executor.peers);
         self.backlog.lock().wait_again();
@@ -212,7 +212,7 @@ impl Emitter {
 
     async fn publish(&self, link: &Commands, mark: &Mark) -> Result<()> {
         let mark = serde_json::to_vec(mark)?;
-        answer(link.query(redis::cmd("PUBLISH").arg(self.marks_channel()).arg(mark))).await
+        with_timeout(link.query(redis::cmd("PUBLISH").arg(self.marks_channel()).arg(mark))).await
     }
 
     fn marks_channel(&self) -> String {

@@ -16,7 +16,7 @@ use tokio_postgres::config::{ChannelBinding, SslMode};
 use tokio_postgres::{AsyncMessage, Client, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use crate::ingress::consumer::answer;
+use crate::ingress::consumer::with_timeout;
 
 pub struct Connector {
     config: Config,
@@ -76,7 +76,7 @@ impl Connector {
 
     /// `notified` is told of each notification that comes on the connection.
     pub async fn connect(&self, notified: &Arc<Notify>) -> Result<Connection> {
-        let (client, mut connection) = answer(self.config.connect(self.tls.clone())).await?;
+        let (client, mut connection) = with_timeout(self.config.connect(self.tls.clone())).await?;
         let (mut driver, notified) = (JoinSet::new(), notified.clone());
         driver.spawn(async move {
             while let Some(message) = poll_fn(|cx| connection.poll_message(cx)).await {

@@ -26,7 +26,7 @@ use super::format::{Fields, Format};
 use super::intake::{Intake, Message};
 use super::options::PostgreSql;
 use super::unacknowledged::Unacknowledged;
-use super::{POLL_INTERVAL, Reader, TAKEOVER, answer};
+use super::{POLL_INTERVAL, Reader, TAKEOVER, with_timeout};
 
 struct Outbox {
     config: PostgreSql,
@@ -74,7 +74,7 @@ impl Reader for Outbox {
         let channel = &self.config.partition_notification_channel;
         if !channel.is_empty() {
             let quoted = channel.replace('"', "\"\"");
-            answer(listener.batch_execute(&format!("LISTEN \"{quoted}\""))).await?;
+            with_timeout(listener.batch_execute(&format!("LISTEN \"{quoted}\""))).await?;
         }
         let has_method = matches!(self.format, Format::Request { .. });
         let table = Table::open(&for_rows, &self.config, has_method).await?;
@@ -177,20 +177,20 @@ impl Locks<'_> {
                  SET LOCAL idle_in_transaction_session_timeout = {}",
                 TAKEOVER.as_millis()
             );
-            answer(self.client.batch_execute(&begin)).await?;
+            with_timeout(self.client.batch_execute(&begin)).await?;
         }
         let held = self.held.get_or_insert_default();
         let lacking: Vec<_> = wanted.iter().filter(|it| !held.contains(it)).collect();
         let query = "SELECT p FROM unnest($1) p WHERE pg_try_advisory_xact_lock(hashtext($2 || p))";
         let values = [(&lacking as _, Type::INT4_ARRAY), (&self.prefix as _, Type::TEXT)];
-        let taken = answer(self.client.query_typed(query, &values)).await?;
+        let taken = with_timeout(self.client.query_typed(query, &values)).await?;
         held.extend(taken.iter().map(|row| row.get::<_, i32>(0)));
         Ok(wanted.into_iter().filter(|partition| held.contains(partition)).collect())
     }
 
     async fn release(&mut self) -> Result<()> {
         match self.held.take() {
-            Some(_) => answer(self.client.batch_execute("COMMIT")).await,
+            Some(_) => with_timeout(self.client.batch_execute("COMMIT")).await,
             None => Ok(()),
         }
     }
@@ -200,7 +200,7 @@ impl Locks<'_> {
 async fn keep_alive(client: &Client) -> Result<Infallible> {
     loop {
         sleep(TAKEOVER / 5).await;
-        answer(client.batch_execute("SELECT")).await?;
+        with_timeout(client.batch_execute("SELECT")).await?;
     }
 }
 

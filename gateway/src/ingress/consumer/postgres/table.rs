@@ -5,8 +5,8 @@ use bytes::Bytes;
 use tokio_postgres::Client;
 use tokio_postgres::types::{ToSql, Type};
 
-use crate::ingress::consumer::answer;
 use crate::ingress::consumer::options::PostgreSql;
+use crate::ingress::consumer::with_timeout;
 
 pub struct Table<'a> {
     client: &'a Client,
@@ -32,7 +32,7 @@ impl<'a> Table<'a> {
     pub async fn open(client: &'a Client, config: &PostgreSql, has_method: bool) -> Result<Self> {
         let given = [(&config.outbox_table_name as _, Type::TEXT)];
         let name =
-            answer(client.query_typed_one("SELECT $1::regclass::text", &given)).await?.get(0);
+            with_timeout(client.query_typed_one("SELECT $1::regclass::text", &given)).await?.get(0);
         let (partitions, rows_max) =
             (config.num_partitions.into(), config.partition_select_limit.into());
         let table = Self { client, name, partitions, rows_max, has_method };
@@ -127,7 +127,7 @@ impl<'a> Table<'a> {
     }
 
     async fn query(&self, query: &str, values: &Values<'_>) -> Result<Vec<tokio_postgres::Row>> {
-        answer(self.client.query_typed(query, values)).await
+        with_timeout(self.client.query_typed(query, values)).await
     }
 }
 

@@ -17,7 +17,7 @@ use super::format::{Fields, Format};
 use super::intake::{Intake, Message};
 use super::options::RedisStream;
 use super::unacknowledged::Unacknowledged;
-use super::{POLL_INTERVAL, Reader, answer};
+use super::{POLL_INTERVAL, Reader, with_timeout};
 
 struct Stream {
     connector: Arc<Connector>,
@@ -58,7 +58,7 @@ pub fn readers(config: &RedisStream) -> Result<Vec<Box<dyn Reader>>> {
 #[async_trait]
 impl Reader for Stream {
     async fn read(&self, intake: &mut Intake) -> Result<Infallible> {
-        let link = &answer(self.connector.connect()).await?;
+        let link = &with_timeout(self.connector.connect()).await?;
         self.open(link).await?;
         tracing::info!(consumer = intake.consumer, stream = self.key, "consuming");
         let mut ids = Unacknowledged::new();
@@ -66,7 +66,7 @@ impl Reader for Stream {
             self.tell_of_loss(intake).await?;
             if let done @ [_, ..] = &ids.take_done(intake.coalescer())[..] {
                 let group = (&self.key, &self.config.consumer_group);
-                answer(link.query::<()>(cmd("XACK").arg(group).arg(done))).await?;
+                with_timeout(link.query::<()>(cmd("XACK").arg(group).arg(done))).await?;
             }
             if !self.hold_lease(link, &intake.holder).await? {
                 self.advance(link, 0).await?;
@@ -87,7 +87,7 @@ impl Stream {
         let mut open = cmd("EVAL");
         open.arg((include_str!("open.lua"), 1, &self.key, &self.config.consumer_group));
         open.arg(seen.as_ref().map_or("$", |seen| &seen.last_read));
-        if answer(link.query::<bool>(&open)).await? && seen.is_some() {
+        if with_timeout(link.query::<bool>(&open)).await? && seen.is_some() {
             *self.untold_loss.lock() = Some("the stream's group was lost");
         }
         self.advance(link, 0).await.map(drop)
@@ -104,7 +104,7 @@ impl Stream {
         let mut advance = cmd("EVAL");
         advance.arg((include_str!("advance.lua"), 1, &self.key, &self.config.consumer_group));
         let (added, last_read, gone): (_, _, u64) =
-            answer(link.query(advance.arg((MEMBER, count)))).await?;
+            with_timeout(link.query(advance.arg((MEMBER, count)))).await?;
         let progress = Progress { added, last_read };
         if self.progress.lock().replace(progress.clone()).is_some_and(|seen| added < seen.added) {
             *self.untold_loss.lock() = Some("the stream has lost its last entries");
@@ -116,7 +116,7 @@ impl Stream {
     async fn hold_lease(&self, link: &Commands, holder: &str) -> Result<bool> {
         let key = format!("doorbell:1:lease:{}:{}", self.config.consumer_group, self.key);
         let millis = self.config.visibility_timeout.as_millis() as u64;
-        answer(link.query(cmd("EVAL").arg((HOLD_LEASE, 1, key, holder, millis)))).await
+        with_timeout(link.query(cmd("EVAL").arg((HOLD_LEASE, 1, key, holder, millis)))).await
     }
 
     /// Waits a while for new entries. They are not used from here, because a node that was slow to
@@ -134,7 +134,7 @@ impl Stream {
                 cmd("XREAD").arg(wait).arg(("STREAMS", &self.key, last_read)).clone()
             }
         };
-        answer(link.query(&next)).await
+        with_timeout(link.query(&next)).await
     }
 
     /// Carries out the group's oldest pending entries that come after `unacknowledged`, and adds
@@ -151,7 +151,7 @@ impl Stream {
         let mut claim = cmd("XAUTOCLAIM");
         claim.arg(group).arg((MEMBER, 0, start, "COUNT", BATCH_ENTRIES));
         let (_cursor, entries, deleted): (Value, Vec<Value>, Vec<String>) =
-            answer(link.query(&claim)).await?;
+            with_timeout(link.query(&claim)).await?;
         if !deleted.is_empty() {
             *self.untold_loss.lock() = Some("pending entries were deleted from the stream");
             self.tell_of_loss(intake).await?;
