@@ -37,7 +37,7 @@ impl Backlog {
         self.push_pieces([frame]);
     }
 
-    /// Queues `frame` at the first boundary that is still free.
+    /// Queues `frame` right behind the pinned pieces, ahead of all other frames.
     pub(crate) fn push_urgent(&mut self, frame: Bytes) {
         self.bytes += frame.len();
         self.pieces.insert(self.pinned, Piece { bytes: frame, starts_frame: true });
@@ -106,7 +106,8 @@ impl Backlog {
     }
 }
 
-/// The backlogs of all sockets. A socket holds only a [`BacklogId`], which is smaller than a pointer.
+/// The backlogs of all sockets. A socket holds only a [`BacklogId`], which is smaller than a
+/// pointer.
 #[derive(Default)]
 pub(crate) struct Backlogs {
     open: Arena<Backlog, 256>,

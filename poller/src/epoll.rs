@@ -53,7 +53,8 @@ impl Epoll {
         self.poll.registry().register(source, token, Interest::READABLE | Interest::WRITABLE)
     }
 
-    /// TCP signals room only to a sender that ran out of it, so this never has to be undone.
+    /// Asks to be told when the socket has room to write. TCP reports room only to a sender that
+    /// ran out of it, so this never has to be undone.
     fn watch_for_room(&self, write: &Write<'_, OwnedFd>) -> io::Result<()> {
         let (source, both) =
             (&mut SourceFd(&write.socket.as_raw_fd()), Interest::READABLE | Interest::WRITABLE);

@@ -2,7 +2,7 @@
 //!
 //! It is used only as a batch of non-blocking sends: each is done, or refused, before the call
 //! returns. So nothing is ever in flight, and readiness stays epoll's business. This is the only
-//! unsafe code in the project. `Epoll`'s plain sends are the safe version, and share its tests.
+//! unsafe code in this crate. `Epoll`'s plain sends are the safe version, and share its tests.
 
 #![expect(unsafe_code, reason = "io_uring takes raw pointers")]
 

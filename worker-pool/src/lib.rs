@@ -104,7 +104,8 @@ impl<J> Pool<J> {
     /// Claims room for up to `wanted` jobs, and returns for how many.
     fn reserve(&self, wanted: usize) -> usize {
         let mut granted = 0;
-        // An error says only that nothing was granted, which spares a write to a shared line.
+        // An error means only that nothing was granted. The counter is then not written, which
+        // spares the other cores a cache miss.
         let _ = self.shared.queued.try_update(Relaxed, Relaxed, |queued| {
             granted = wanted.min(self.capacity - queued);
             (granted > 0).then_some(queued + granted)

@@ -72,7 +72,7 @@ impl FromRequest<Ingress> for Call {
 }
 
 impl Call {
-    /// Reads the body, and charges for what that made.
+    /// Parses the body, and charges the memory budget for the items in it.
     fn parse<T>(
         &self,
         parse: impl FnOnce(&[u8], &Reader) -> serde_json::Result<T>,
@@ -107,7 +107,8 @@ async fn batch(call: Call) -> Result<Response> {
     Ok(json(&api::batch_response(methods, call.ingress.execute(commands, &call.access).await?)))
 }
 
-/// This is for the node that is called, and so is no command that a bus or a batch could carry.
+/// Asks this node to close a share of its clients. It concerns only the node that is called, so it
+/// is not a `Command`, which a bus or a batch could carry.
 async fn shed(call: Call) -> Result<Response> {
     #[derive(Deserialize)]
     struct Shed {

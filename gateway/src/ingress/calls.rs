@@ -27,7 +27,8 @@ impl Ingress {
         Ok(budget.charge(bytes))
     }
 
-    /// Waits a while for room. A call that is refused has done nothing, so it is safe to repeat.
+    /// Runs `commands`, once the hub has room for more events. A call that is refused for lack of
+    /// room has done nothing, so it is safe to repeat.
     pub(super) async fn execute(
         &self,
         mut commands: Vec<Command>,
@@ -113,5 +114,5 @@ impl IntoResponse for Rejection {
 
 /// Shorter than the timeouts of callers, so that they hear the 429.
 pub(super) const ROOM_WAIT_MAX: Duration = Duration::from_secs(1);
-/// A command or a channel as it is parsed, checked, answered and encoded.
+/// The memory that one command or channel takes while it is parsed, checked, answered and encoded.
 const COMMAND_BYTES: usize = 768;

@@ -49,7 +49,7 @@ pub struct Poller<N: Network, T> {
 struct Entry<S, T> {
     socket: S,
     flags: Flags,
-    /// It names one only while there are bytes to send.
+    /// The socket's queue of unsent bytes. It has none while there is nothing to send.
     backlog: BacklogId,
     state: T,
 }

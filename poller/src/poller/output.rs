@@ -29,8 +29,8 @@ impl<N: Network, T> Poller<N, T> {
         });
     }
 
-    /// Drops the frames that the peer has been too slow to take, but for urgent ones and the one
-    /// under way. What it does get is an unbroken prefix.
+    /// Drops the frames that the peer has been too slow to take, except for urgent ones and the one
+    /// under way. So the peer gets the earlier frames whole and in order.
     pub fn discard_unsent(&mut self, id: SocketId) {
         if self.is_blocked(id) {
             self.edit_backlog(id, |backlog, _| backlog.discard());

@@ -163,7 +163,8 @@ impl Server {
         }
     }
 
-    /// The process before this one may pass calls on to it, so this one waits for that too.
+    /// Waits until `count` is zero, and until the process that this one replaced has ended, since
+    /// that process may still pass calls on.
     async fn await_none(&self, count: fn(&Descriptors) -> usize) {
         let has_old_process = || self.old_process.as_ref().is_some_and(|task| !task.is_finished());
         while count(&self.gateway.shared.limits.descriptors) > 0 || has_old_process() {

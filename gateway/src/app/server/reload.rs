@@ -27,7 +27,8 @@ pub fn apply(gateway: &Gateway, loaded: Result<Config>) {
     }
 }
 
-/// Puts back the keys that sockets, threads, routes or stored names were made from.
+/// Keeps the old value of each key that a reload cannot change, because sockets, threads, routes or
+/// stored names were made from it.
 fn keep_fixed(mut new: Config, old: &Config) -> Config {
     macro_rules! keep {
         ($($($key:ident).+,)*) => {$(

@@ -22,7 +22,8 @@ use crate::net::threads::{Live, Reactors};
 use crate::upgrade::{Predecessor, Process};
 
 impl Server {
-    /// Whatever can fail comes first, while a process that this one replaces can still go on.
+    /// Starts to serve. The steps that can fail come first, so that after a failed upgrade the old
+    /// process can still go on.
     pub(super) async fn start(mut config: Config, demo: Option<Demo<'_>>) -> Result<Self> {
         let mut predecessor = Predecessor::meet()?;
         let (mut identity, mut inherited) = (NodeIdentity(random::bytes()), Vec::new());

@@ -56,9 +56,10 @@ impl Intake {
         &self.ingress.executor.coalescer
     }
 
-    /// Carries out `messages`. For each one that it has carried out, from the first, it returns the
-    /// events that must have gone out before that is acknowledged. The rest must be offered again,
-    /// before any other. Fails once the engine has long taken nothing.
+    /// Carries out `messages` in order, and returns one entry for each that is done. The entry
+    /// watches the events that coalescing holds, which must go out before that message is
+    /// acknowledged. The caller must offer the remaining messages again, before any other. Fails
+    /// once the engine has taken nothing for `TAKEOVER`.
     pub async fn deliver(&mut self, messages: Vec<Message>) -> Result<Vec<Vec<Watch>>> {
         let mut done: Vec<_> = messages.iter().map(|_| Vec::new()).collect();
         let is_empty: Vec<_> = messages.iter().map(|it| it.commands.is_empty()).collect();
@@ -184,7 +185,7 @@ fn answer_for(result: &CommandResult, index: usize) -> Option<&Published> {
     }
 }
 
-/// What tells the channels that a command failed to publish to.
+/// A `Resync` for each channel that `command` failed to publish to.
 fn resyncs(command: &Command, result: &CommandResult) -> Vec<Command> {
     let channels = command.publishes().into_iter().flat_map(|(all, _)| all).enumerate();
     channels

@@ -68,7 +68,8 @@ impl Consumers {
         Ok(Self { durable: all, emitter: emitter.transpose().context("socketio.redis")? })
     }
 
-    /// Begins to hear what no broker keeps. `is_first` says that no other process can have heard it so far.
+    /// Subscribes to Socket.IO's emitters, whose messages Redis does not keep. `is_first` says that
+    /// no other process can have heard them so far.
     pub async fn listen(&self, ingress: &Ingress, is_first: bool) {
         if let Some(emitter) = &self.emitter {
             emitter.clone().listen(ingress.clone(), is_first).await;
@@ -131,7 +132,7 @@ fn reconnect_delay() -> Duration {
     RECONNECT_DELAY.mul_f64(0.5 + fastrand::f64())
 }
 
-/// Awaits a broker, whose link may have frozen.
+/// Awaits a request to a broker, and fails after `SILENCE_MAX`, since the link may have frozen.
 async fn with_timeout<T, E: Into<anyhow::Error>>(
     request: impl IntoFuture<Output = Result<T, E>>,
 ) -> Result<T> {

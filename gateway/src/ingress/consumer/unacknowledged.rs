@@ -17,7 +17,7 @@ impl<T> Unacknowledged<T> {
         self.0.push_back((message, watches));
     }
 
-    /// While it is, the reader must wait.
+    /// While this is true, the reader must take no new message.
     pub fn is_full(&self) -> bool {
         self.0.len() >= MESSAGES_MAX
     }

@@ -108,7 +108,8 @@ impl Mapping {
         if channel.len() > CHANNEL_BYTES_MAX {
             return Err(format!("the channel is over {CHANNEL_BYTES_MAX} bytes"));
         }
-        // An event that has a channel is refused later, where its channel is told.
+        // A faulty event whose channel is known is passed on with its flaw. It is refused later,
+        // where the clients of that channel can be told to resync.
         let flawed = |flaw: String| Content { flaw: Some(flaw.into()), ..Content::default() };
         Ok(Some((channel, content.unwrap_or_else(flawed))))
     }

@@ -42,7 +42,8 @@ impl<N: Network> Edge<N> {
         let stream = self.stream(id);
         let is_over = stream.peer_has_ended();
         // The poller reads again only after a full buffer, or after bytes that came with a hang-up.
-        // Here the bytes that it gets are not those that were read, so it cannot tell.
+        // It sees plaintext and not what the kernel gave, so it cannot tell whether more is
+        // waiting. That is decided here.
         let may_have_more = match received {
             _ if matches!(stream.phase, Phase::OnWorker { .. }) => false,
             Received::Bytes(fresh) => fresh == buffer.len() || length == 0 || is_over,

@@ -1,7 +1,7 @@
 //! What lies between a socket and HTTP: a proxy's PROXY header, and TLS.
 //!
-//! [`Edge`] is a [`Network`] over another. A reactor reads and writes plain bytes through it, so
-//! shared frames, urgent frames and a slow client's unbroken prefix work the same under TLS. With
+//! [`Edge`] is a [`Network`] that wraps another. A reactor reads and writes plain bytes through it,
+//! so shared frames, urgent frames and the closing of slow clients work the same under TLS. With
 //! neither feature on, it keeps nothing for a socket and passes every call straight through.
 
 mod handover;

@@ -29,7 +29,8 @@ struct Offer<'a> {
 }
 
 impl<N: Network> Edge<N> {
-    /// Makes `writes`, and sets each of `sent` to how much of its plaintext was sent.
+    /// Encrypts and sends `writes`, and sets each of `sent` to how much of that write's plaintext
+    /// was sent.
     pub(super) fn send_sealed(
         &mut self,
         writes: &[Write<'_, N::Socket>],

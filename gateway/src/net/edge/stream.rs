@@ -119,9 +119,10 @@ impl Stream {
     /// Keeps the `refused` end of what [`Self::seal`] gave, and returns how much of the `sealed`
     /// plaintext counts as sent.
     ///
-    /// Records cannot be taken back, so the plaintext of refused ones counts too, but for its last
-    /// byte. That byte keeps the poller waiting for room. It is in the first frame that a write left
-    /// unsent, which the poller neither drops nor lets another overtake.
+    /// A sealed record cannot be taken back, so the plaintext of refused records counts as sent
+    /// too, except for its last byte. That one unsent byte keeps the poller waiting for room in the
+    /// socket. It belongs to the frame under way, which the poller neither drops nor lets another
+    /// overtake.
     pub fn sent(&mut self, sealed: usize, refused: &[u8]) -> usize {
         let withholds_byte = sealed > 0 && !refused.is_empty();
         if self.held.is_some() || !refused.is_empty() {

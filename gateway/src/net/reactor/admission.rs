@@ -105,7 +105,8 @@ impl<N: Network> Reactor<N> {
     }
 }
 
-/// One subscriber of an IPv6 network has a whole /64.
+/// The address that limits are counted under. For IPv6 that is the /64, since one customer has all
+/// of it.
 pub(super) fn address_group(address: IpAddr) -> IpAddr {
     match address.to_canonical() {
         IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),

@@ -16,7 +16,7 @@ use super::connection::Stage;
 pub type Label = &'static str;
 
 impl<N: Network> Reactor<N> {
-    /// Ends a session, with the reason behind all that is queued for the client.
+    /// Ends a session. The client gets all that is queued for it, and then the reason.
     pub(super) fn disconnect(&mut self, id: SocketId, disconnect: &Disconnect) {
         self.disconnect_as(id, disconnect, disconnect.label());
     }
@@ -109,7 +109,8 @@ impl<N: Network> Reactor<N> {
         self.forget_home(id);
     }
 
-    /// `given` is the code and the reason that `last` has for the client.
+    /// Ends the session, and sends `last` as its final bytes. `given` is the code and the reason
+    /// that those bytes tell the client, for the journal.
     pub(super) fn close_with(
         &mut self,
         id: SocketId,

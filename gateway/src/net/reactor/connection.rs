@@ -71,7 +71,8 @@ impl Connection {
             || matches!(self.stage, Stage::Responding | Stage::RespondingLast | Stage::Interrupted)
     }
 
-    /// The socket of a polled session only holds its place, and its end means nothing.
+    /// Whether the socket is to be read. A polled session's socket never is: it only keeps the
+    /// slot, and the session goes on when the socket hangs up.
     pub fn is_read(&self) -> bool {
         !self.is_paused() && self.wire.framing != Framing::Polled
     }

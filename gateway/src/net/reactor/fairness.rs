@@ -29,7 +29,7 @@ impl<N: Network> Reactor<N> {
         }
     }
 
-    /// Counts towards its user what a client asked for before it was known.
+    /// Charges a client's user for the work that the client asked for before it signed in.
     pub(super) fn attribute_work(&mut self, id: SocketId) {
         if let used @ 2.. = self.fairness.by_client.used(&id)
             && let Some(user) = self.user_key(id)
@@ -54,13 +54,14 @@ impl<N: Network> Reactor<N> {
         self.with_session(id, |session, cx| session.user_key(cx)).flatten()
     }
 
-    /// For a client, and for a user on this reactor.
+    /// The work allowed per second: for one client, and for one user on this reactor.
     fn rates(&self) -> (u32, u32) {
         let (limits, reactors) = (&self.options.core.limits, self.options.runtime.reactors.get());
         (limits.message_rate, (limits.user_message_rate / reactors as u32).max(limits.message_rate))
     }
 
-    /// Pauses a connection that has used up its second, or has had `frames` too many in this turn.
+    /// Pauses a connection that has used up its allowance for this second, or whose `frames` in
+    /// this turn have reached the limit. Returns whether it paused the connection.
     pub(super) fn throttle(&mut self, id: SocketId, frames: usize) -> bool {
         if self.must_wait(id) {
             self.metrics.clients_throttled.inc();

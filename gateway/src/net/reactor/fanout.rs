@@ -34,9 +34,10 @@ struct Walk {
     round: usize,
     round_bytes: usize,
     next_slot: u32,
-    /// Slots whose members have been given events out of turn, and how many from the first.
+    /// By slot: how many of `events`, from the first, a member was given ahead of its turn.
     ahead: HashMap<u32, usize>,
-    /// Present if the round may go as one piece. It has that piece for each wire that has had it.
+    /// Present if the round's events may be sent as one buffer. It caches that buffer for each
+    /// wire, or `None` for a wire that cannot share one.
     joined: Option<Vec<(Wire, Option<Bytes>)>>,
 }
 
@@ -99,8 +100,9 @@ impl<N: Network> Reactor<N> {
         }
     }
 
-    /// Gives one member all that is on its way to it. Whether an event leaves a client out depends
-    /// on all its rooms, so a command that may change those must come after the earlier events.
+    /// Gives one member all the events that are on their way to it. Whether an event leaves a
+    /// client out depends on all the rooms that the client is in, so a command that may change its
+    /// rooms must come after the earlier events.
     pub(super) fn catch_up_with_fanouts(&mut self, id: SocketId) {
         let Some(connection) = self.poller.get(id).filter(|_| self.has_fanouts()) else { return };
         let mut owed = Vec::new();

@@ -22,7 +22,7 @@ use crate::net::tls::Records;
 /// Some of a reactor's connections. An `S` stands for the socket of each.
 pub struct Packed<'a, S> {
     pub batch: ConnectionBatch,
-    /// Of those that have TLS, one after the other.
+    /// The TLS keys of the connections that have any, one after the other.
     pub keys: &'a [u8],
     pub sockets: Vec<S>,
 }
@@ -43,7 +43,8 @@ impl<N: Network> Reactor<N> {
         self.phase = Phase::Settling(Vec::new());
     }
 
-    /// Whether all that can ever move could move now, with nothing given up.
+    /// Whether no call, fan-out or TLS handshake is under way, so that a handover would interrupt
+    /// nothing.
     pub fn is_settled(&self) -> bool {
         self.steps_awaited == 0 && !self.has_fanouts() && !self.poller.network().has_handshakes()
     }
@@ -59,7 +60,8 @@ impl<N: Network> Reactor<N> {
     /// Freezes, and passes `send` every connection that can move. Nothing may reach the hub
     /// meanwhile. The connections stay as they are, in case the other process fails.
     ///
-    /// Keys that it has sent seal nothing more, until it is certain that the other process never will.
+    /// Once TLS keys have been sent, this process must not encrypt with them again, until it is
+    /// certain that the other process never will.
     pub fn pack(&mut self, mut send: impl FnMut(Packed<&N::Socket>) -> Result<()>) -> Result<()> {
         self.freeze();
         while self.mailbox.depth() > 0 {
@@ -75,7 +77,8 @@ impl<N: Network> Reactor<N> {
             let pieces = ids.flat_map(|id| self.poller.unsent_pieces(id));
             pieces.for_each(|(piece, _)| payloads.note(piece));
         }
-        // It never grows, which would leave a copy behind.
+        // The buffer has its full size from the start, since growing would leave a copy of the keys
+        // in freed memory.
         let mut keys = Zeroizing::new(Vec::with_capacity(SOCKETS_PER_BATCH * Records::SAVED_BYTES));
         let unused_generation = self.poller.unused_generation();
         let mut outbox = self.polling.outbox.clone().into_iter();
@@ -153,7 +156,8 @@ impl<N: Network> Reactor<N> {
         for slot in 0..self.poller.slots_end() {
             let Some(id) = self.poller.occupant(slot) else { continue };
             match self.poller.get(id).map(|found| (found.stage, found.wire.framing)) {
-                // Its answer needs the session's cursor, or its client could still send it something.
+                // These cannot wait for the sweep without their session: a poll's answer needs the
+                // session's cursor, and a polled session can still be sent packets.
                 Some((Stage::Interrupted, Framing::Poll | Framing::Receipts | Framing::Polled)) => {
                     self.disconnect(id, &Disconnect::shutdown())
                 }
@@ -201,7 +205,8 @@ impl<N: Network> Reactor<N> {
         self.phase = phase;
     }
 
-    /// A request that is being answered, or whose body is coming, ends where it began.
+    /// The connection in `slot`, if it can move to another process. A request that is being
+    /// answered, or whose body is still coming, is finished by this process.
     fn movable(&self, slot: u32) -> Option<SocketId> {
         let id = self.poller.occupant(slot).filter(|&id| self.poller.network().can_move(id))?;
         let Connection { partial, stage, .. } = self.poller.get(id)?;

@@ -24,7 +24,7 @@ impl<N: Network> Reactor<N> {
         self.pass_packets_on(id, held);
     }
 
-    /// Closes a connection that would hold too much.
+    /// Keeps `packets` for later, or closes the connection if they would take too much memory.
     pub(super) fn hold(&mut self, id: SocketId, packets: Vec<u8>) {
         let is_held = |it: &&super::Connection| it.stage.is_live() && !packets.is_empty();
         let Some(connection) = self.poller.get(id).filter(is_held) else { return };

@@ -21,13 +21,14 @@ impl<N: Network> Reactor<N> {
     pub(super) fn read(&mut self, id: SocketId) {
         self.naps.count_read();
         let mut buffer = mem::take(&mut self.scratch.read_buffer);
-        // What is read must be kept if the connection then pauses, so with no budget left, little is.
+        // If the connection pauses, the rest of this read must be kept in memory. So while the
+        // input budget is tight, reads are short.
         let is_known = self.poller.get(id).is_some_and(|it| it.is_known(it.partial.as_deref()));
         let is_tight = self.input_budget(is_known).is_tight();
         let length = if is_tight { SHORT_READ_BYTES } else { buffer.len() };
         match self.poller.receive(id, &mut buffer[..length]) {
             Received::Bytes(length) => self.consume(id, &mut buffer[..length]),
-            // TLS may hold more, or less, than it did.
+            // The read may have changed how much input TLS holds, so the charge is renewed.
             Received::Nothing => {
                 let partial = self.take_partial(id);
                 self.keep(id, partial);
@@ -61,7 +62,8 @@ impl<N: Network> Reactor<N> {
             let used = self.parse(id, &mut partial, fresh, 0);
             unparsed.extend_from_slice(&fresh[used..]);
         } else {
-            // After a pause nothing in it has been looked at. After a read, all but the new part has.
+            // After a pause, none of `unparsed` has been looked at. After a read, only the fresh
+            // bytes have not.
             let seen = if fresh.is_empty() { 0 } else { unparsed.len() };
             unparsed.extend_from_slice(fresh);
             let used = self.parse(id, &mut partial, &mut unparsed, seen);
@@ -106,7 +108,8 @@ impl<N: Network> Reactor<N> {
             stage if stage.is_ending() => self.drop_connection(id, "slow"),
             stage if stage.is_live() => self.disconnect(id, &Disconnect::too_many_requests()),
             _ if partial.request.is_some() => self.refuse(id, &Refusal::over(&budget)),
-            // It may be an `EventSource`, which a status would end for good and a hang-up does not.
+            // The peer may be an `EventSource`, which gives up for good after an error status, but
+            // reconnects after a hang-up.
             _ => self.refuse_silently(id, &Refusal::over(&budget)),
         }
     }
@@ -115,7 +118,8 @@ impl<N: Network> Reactor<N> {
         self.shared.limits.budget(is_known, &self.options.core.limits)
     }
 
-    /// Returns how many bytes it used. The first `seen` were too few to make a head before.
+    /// Handles requests and frames from `input`, and returns how many bytes it used. The first
+    /// `seen` bytes were searched before, and hold no complete HTTP head.
     fn parse(
         &mut self,
         id: SocketId,
@@ -220,7 +224,8 @@ impl<N: Network> Reactor<N> {
         if let Some(events) = protocol.read_receipt(&message).filter(|_| phase == Phase::Open) {
             return self.acknowledge(id, events);
         }
-        // What a client says to sign in comes in storms, and can wait as long as its handshake did.
+        // A signed-in client's command stops the naps. Sign-in messages do not: they come in
+        // storms, and can wait as the handshake did.
         if phase == Phase::Open {
             self.naps.hurry(self.now());
         }

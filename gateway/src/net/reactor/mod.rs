@@ -64,7 +64,7 @@ pub struct Reactor<N: Network> {
     services: Arc<dyn Services>,
     metrics: Arc<Metrics>,
     current_options: Current<Options>,
-    /// Those in force for this turn.
+    /// The options in force for this turn.
     options: Arc<Options>,
     poller: Poller<Edge<N>, Connection>,
     mailbox: Arc<Mailbox>,
@@ -91,7 +91,7 @@ pub struct Reactor<N: Network> {
     waiting_work: VecDeque<(u64, Work)>,
     /// Jobs and tasks that have not been answered yet.
     steps_awaited: usize,
-    /// It was behind at the end of the last turn.
+    /// Whether this reactor was behind at the end of the last turn.
     overloaded: bool,
     /// Accepting is to be tried again at the next tick.
     accept_deferred: bool,
@@ -212,7 +212,8 @@ impl<N: Network> Reactor<N> {
         self.report();
     }
 
-    /// Reads until it has a turn's worth of writes. A burst to a few sockets makes few of those.
+    /// Handles mail until a turn's worth of writes is queued. Many events for the same few sockets
+    /// make few writes, so more of such mail fits in a turn.
     fn read_mail(&mut self) {
         let mut mail = mem::take(&mut self.scratch.mail);
         let unsent_max = self.poller.output().unsent + MAIL_BYTES_PER_TURN;
@@ -297,7 +298,7 @@ impl<N: Network> Reactor<N> {
     }
 }
 
-/// Takes a socket out of a table that few are in, and gives back the memory that a crowd has left.
+/// Removes a socket from a table that is usually small, and shrinks the table after a burst.
 fn take_out<T>(table: &mut HashMap<SocketId, T>, id: SocketId) -> Option<T> {
     // Most of these tables are empty, and then the id need not be hashed.
     let entry = (!table.is_empty()).then(|| table.remove(&id))??;

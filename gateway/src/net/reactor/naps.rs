@@ -1,4 +1,4 @@
-//! Letting input gather, where there is much of it and none is in a hurry.
+//! Short sleeps between turns, so that a busy reactor reads many sockets each time it wakes.
 //!
 //! Waking from a sleep costs about as much as reading a pong or a handshake. When thousands of those
 //! come each second, a reactor that naps between turns reads dozens for each time that it wakes.

@@ -17,9 +17,9 @@ use super::closing::POLLED;
 
 #[derive(Default)]
 pub struct Polls {
-    /// Of the polls that came from another site's page.
+    /// The `Origin` header of each poll that came from another site's page.
     pub origins: HashMap<SocketId, HeaderValue>,
-    /// The messages of those that are to be answered in this turn.
+    /// The polls to answer in this turn, each with its messages.
     pub due: BTreeMap<SocketId, Vec<Bytes>>,
 }
 

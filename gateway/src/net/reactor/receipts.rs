@@ -1,5 +1,6 @@
-//! What follows the writing of an event: its entry in the journal, and the wait for a receipt that
-//! will not name it. That is a pong, or a number.
+//! What follows the writing of an event: its entry in the journal, and the wait for a receipt from
+//! a client whose protocol cannot send the event's id. Such a client acknowledges by a pong, or by
+//! a number.
 
 use std::collections::HashMap;
 
@@ -18,16 +19,17 @@ pub struct Receipts {
     due: Vec<SocketId>,
 }
 
-/// Where receipts come by number, each pong moves the events on, and so an event is forgotten at its second.
+/// One connection's events that await a receipt. Where receipts come by number, each pong moves
+/// `unpinged` to `pinged`, so an event that is not acknowledged is forgotten at the second pong.
 #[derive(Default)]
 pub struct Awaited {
-    /// They went before the ping that is under way.
+    /// The events sent before the ping that is under way.
     pub pinged: Vec<EventId>,
     pub unpinged: Vec<EventId>,
 }
 
 impl<N: Network> Reactor<N> {
-    /// Whether anything follows the writing of an event.
+    /// Whether writing this event must be noted, in the journal or for a receipt.
     pub(super) fn is_noted(&self, event: &Event) -> bool {
         event
             .publication()
@@ -106,7 +108,8 @@ impl<N: Network> Reactor<N> {
         });
     }
 
-    /// Other events are left out, since one broadcast to everyone would fill the journal.
+    /// The journal takes events that await a receipt, and those of personal channels. Others are
+    /// left out, since one broadcast to everyone would fill it.
     fn is_for_journal(&self, channel: &str, publication: &Publication) -> bool {
         self.shared.journal.is_on()
             && (publication.id.is_some() || self.options.core.owner(channel).is_some())

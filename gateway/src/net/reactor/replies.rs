@@ -10,7 +10,7 @@ use super::Reactor;
 pub struct Unsent {
     socket: SocketId,
     reservation: Reservation,
-    /// From then on, it must make way for a reading that waits.
+    /// From then on, the client is dropped if another reply is waiting for this memory.
     overdue: Tick,
 }
 
@@ -33,5 +33,5 @@ impl<N: Network> Reactor<N> {
     }
 }
 
-/// Shorter than a reading waits for room.
+/// Shorter than the time for which a read of history or presence waits for memory.
 const HOLD_MAX: Duration = Duration::from_secs(2);

@@ -114,7 +114,7 @@ impl<N: Network> Reactor<N> {
         Ok(())
     }
 
-    /// In milliseconds, where zero is never.
+    /// The milliseconds until `due`, as the handover format has them: zero means never.
     pub(super) fn time_to(&self, due: Tick) -> u64 {
         if due == Tick::NEVER { 0 } else { ((due - self.now()).as_millis() as u64).max(1) }
     }

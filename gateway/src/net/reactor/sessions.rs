@@ -101,8 +101,8 @@ impl<N: Network> Reactor<N> {
         Some(handle(&mut connection.session, &mut cx))
     }
 
-    /// `status` is the session's own, and a failed effect ends the session too. Returns the result
-    /// of a call that was done at once.
+    /// Carries out `effects`, and fails if one of them does or if `status`, the session's own
+    /// result, is an error. Returns the result of a call that was done at once.
     fn apply_all(
         &mut self,
         id: SocketId,
@@ -113,7 +113,8 @@ impl<N: Network> Reactor<N> {
         for effect in effects.drain(..) {
             match effect {
                 Effect::Call(..) | Effect::Decode(..) if status.is_err() => {}
-                // Others must hear of a join whatever becomes of the session, or of its leave alone.
+                // After a failed effect only announcements still go out. Otherwise other clients
+                // could hear of a leave without the join before it.
                 effect if applied.is_ok() || matches!(effect, Effect::Announce(_)) => {
                     applied = applied.and(self.apply(id, effect, &mut carried))
                 }
@@ -164,7 +165,7 @@ impl<N: Network> Reactor<N> {
                 self.enter(id, Stage::Open, interval.mul_f64(0.5 + fastrand::f64() / 2.0));
             }
             Effect::Pong if self.handle_pong(id) || !self.options.core.client.wants_pongs() => {}
-            // Its clients are pinged again while they are paused.
+            // A Socket.IO client is pinged again while it is paused, so an extra pong is no fault.
             Effect::Pong if wire.format == Format::SocketIo => {}
             Effect::Pong => return Err(Disconnect::bad_request()),
             Effect::Acknowledge(receipt) => self.services.acknowledge(*receipt),
@@ -176,7 +177,7 @@ impl<N: Network> Reactor<N> {
         Ok(())
     }
 
-    /// Sends a call to another thread. It holds `bytes` of the client's.
+    /// Sends a call to another thread, and charges the client for the `bytes` that the call holds.
     fn start_call(&mut self, id: SocketId, progress: Progress, bytes: usize) -> Status {
         let charges = self.with_session(id, |session, cx| session.charge_call(cx, bytes));
         if let Some(charges) = charges.transpose()? {

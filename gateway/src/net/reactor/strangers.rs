@@ -50,7 +50,9 @@ impl<N: Network> Reactor<N> {
         take_out(&mut self.strangers, id);
     }
 
-    /// `None` where no limit applies. A proxy's sockets carry many people's requests.
+    /// Takes a permit for the socket's address: `Some(None)` if the address is at its limit, and
+    /// `None` if no limit applies. A proxy has no limit, since its sockets carry many people's
+    /// requests.
     fn stranger_permit(&self, id: SocketId, what: &str, spare: u32) -> Option<Option<Permit>> {
         let limit = self.options.core.limits.address_connection_limit;
         let peer = (limit > 0).then(|| self.poller.peer(id)).flatten();
@@ -60,5 +62,6 @@ impl<N: Network> Reactor<N> {
     }
 }
 
-/// For those that are on their way in or out, so that an address at its limit can be told so.
+/// Extra sockets for connections that are opening or closing, so that an address at its limit can
+/// still be told so.
 const SPARE_SOCKETS: u32 = 32;

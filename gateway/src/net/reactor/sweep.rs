@@ -76,7 +76,9 @@ impl<N: Network> Reactor<N> {
         self.sweeps.drain = Some(self.advance_sweep(sweep, passed, Self::send_shutdown));
     }
 
-    /// They were waiting for a backend that is slow already, so they must not all come back at once.
+    /// Starts to close, at `upgrade.drain_rate`, the clients whose calls an upgrade interrupted.
+    /// They were waiting for a backend that is slow already, so they must not all reconnect at
+    /// once.
     pub(super) fn start_dismissing_interrupted(&mut self) {
         let rate = f64::from(self.options.upgrade.drain_rate.get());
         self.sweeps.interrupted = self.new_sweep(rate / self.options.runtime.reactors.get() as f64);
@@ -111,7 +113,8 @@ impl<N: Network> Reactor<N> {
         });
     }
 
-    /// Returns whether it was a client.
+    /// Tells a client that the node is shutting down. Returns whether the socket had a live
+    /// session.
     fn send_shutdown(&mut self, id: SocketId) -> bool {
         let live = self.is_live(id);
         self.disconnect(id, &Disconnect::shutdown());
@@ -123,7 +126,8 @@ impl<N: Network> Reactor<N> {
         Sweep { slots_end, slots_left: slots_end, per_second, ..Sweep::default() }
     }
 
-    /// Calls `visit` on connections while there is credit. It returns whether it used some.
+    /// Calls `visit` on connections while the sweep has credit, and returns the sweep as it then
+    /// stands. `visit` returns whether it acted on the connection, which costs one credit.
     fn advance_sweep(
         &mut self,
         mut sweep: Sweep,

@@ -130,7 +130,8 @@ impl<N: Network> Reactor<N> {
                     false => self.enter(id, Stage::Open, self.options.core.client.ping_interval),
                 }
             }
-            // Its client gives up unless it is pinged, though its last pong is still unread.
+            // A Socket.IO client gives up unless it is pinged, so it is pinged even though its last
+            // pong is still unread.
             Stage::Pinged if paused && wire.format == Format::SocketIo => {
                 self.send_heartbeat(id, wire);
                 self.enter(id, stage, grace);

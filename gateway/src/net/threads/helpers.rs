@@ -44,8 +44,9 @@ impl Helpers for Threads {
             let response = http::Response::from_parts(head, body);
             mailbox.send(Mail::Response(connection.socket(), Box::new(response)));
         });
-        // A small publish costs less than the trip to the control plane and back, so it starts
-        // here. It moves there at its first wait, and every other command begins with one.
+        // A small publish costs less than the trip to the control plane and back, so it starts on
+        // the reactor, and moves to the control plane only if it has to wait. Every other command
+        // yields first (see `Ingress::execute`), and so always moves.
         let _runtime = self.control.enter();
         if !is_quick || (&mut answering).now_or_never().is_none() {
             self.control.spawn(answering);

@@ -74,7 +74,8 @@ impl Reactors {
             api_prefix: format!("{api_prefix}/").into(),
             mailboxes: self.mailboxes,
         };
-        // Handshakes have workers of their own, so that clients who are in never queue behind a storm.
+        // TLS handshakes have workers of their own, so that connected clients' jobs never queue
+        // behind a storm of them.
         let run = |batch: &mut Vec<Step>| batch.drain(..).for_each(Step::run);
         let pool = |_| Pool::new("tls", runtime.workers, runtime.queue_size, run).map(Arc::new);
         let handshakes = handles.options.get().tls.as_ref().map(pool).transpose()?;

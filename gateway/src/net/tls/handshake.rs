@@ -165,5 +165,5 @@ fn encode<Side>(mut data: EncodeTlsData<'_, Side>, outgoing: &mut Vec<u8>) {
 }
 
 const RECORD_KINDS: std::ops::RangeInclusive<u8> = 20..=23;
-/// One more than the longest that rustls takes, with its header.
+/// A record of this length or more, header included, is too long for rustls.
 const RECORD_BYTES_MAX: usize = HEADER_BYTES + PLAINTEXT_BYTES_MAX + 2048;

@@ -1,4 +1,5 @@
-//! What this node has heard and no node is known to have carried out, and whose turn that is.
+//! The messages that this node has heard and that no node is known to have carried out, and which
+//! node is to carry them out.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
@@ -117,7 +118,8 @@ impl Backlog {
         let rank = others.iter().filter(|other| other.as_str() < node).count().min(RANK_MAX);
         match (lacks_next, self.leader.as_deref() == Some(node)) {
             (false, true) => true,
-            // It could not hear a leader. And a loss is told once it is over.
+            // Without a subscription this node cannot hear a leader. Nor should it report a loss
+            // while messages are still being missed.
             _ if !is_subscribed => false,
             (true, true) if others.is_empty() => true,
             (true, _) => self.last_led.elapsed() > 2 * TAKEOVER + STAGGER * rank as u32,
@@ -125,8 +127,8 @@ impl Backlog {
         }
     }
 
-    /// A break or a request alone, or else a batch that has neither. A request has no idempotency
-    /// key, so a mark must follow it at once.
+    /// The next items to carry out: a break or a request alone, or else a batch that has neither. A
+    /// request has no idempotency key, so a mark must follow it at once.
     pub fn first(&self) -> Vec<(String, Item)> {
         let mut bytes = 0;
         let fits = |(_, item): &&(String, Item)| {

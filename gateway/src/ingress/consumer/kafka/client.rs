@@ -126,7 +126,7 @@ impl ClientContext for Observer {
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        // That all are down comes after each one's own cause, which says more.
+        // "All brokers are down" follows the error of each broker, which says more.
         if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
             *self.last_error.lock() = Some(reason.into());
         }

@@ -89,8 +89,8 @@ impl Topics {
             if !losses.is_empty() {
                 return Ok(losses);
             }
-            // This passes the marks that end transactions. If the group's offset stayed at one,
-            // its deletion would look like a loss.
+            // This moves the offset past Kafka's transaction markers. If the group's offset stayed
+            // at a marker, the marker's deletion would look like a loss.
             if messages.is_empty() && unacknowledged.messages().next().is_none() {
                 let _ = member.position().and_then(|all| member.store_offsets(&all));
             }

@@ -98,8 +98,9 @@ impl Stream {
         intake.report_gap(cause).await.map(|()| *self.untold_loss.lock() = None)
     }
 
-    /// Makes up to `count` new entries pending. Returns the progress before that, and the number of
-    /// entries that have left the stream, if some of them were never read. Then it reads none.
+    /// Makes up to `count` new entries pending, and returns the progress before that. If entries
+    /// were trimmed before they were read, it makes none pending, and also returns how many entries
+    /// have left the stream.
     async fn advance(&self, link: &Commands, count: usize) -> Result<(Progress, Option<u64>)> {
         let mut advance = cmd("EVAL");
         advance.arg((include_str!("advance.lua"), 1, &self.key, &self.config.consumer_group));

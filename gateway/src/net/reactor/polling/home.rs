@@ -195,7 +195,8 @@ fn weight(message: &Bytes) -> usize {
     message.len() + ITEM_BYTES
 }
 
-/// A client that only polls is connected this much later. One that has probed gets longer.
+/// How long a home waits for a switch to WebSocket, which delays the sign-in of a client that only
+/// polls. A client that has sent its probe gets the longer wait.
 const SWITCH_WAIT: Duration = Duration::from_millis(500);
 const PROBED_SWITCH_WAIT: Duration = Duration::from_secs(4);
 const LINGER: Duration = Duration::from_secs(5);

@@ -40,7 +40,7 @@ pub struct Polling {
     pub bytes: usize,
     /// What this turn has for other sockets. During an upgrade it waits, and moves with the sockets.
     pub outbox: Vec<Outgoing>,
-    /// As they were at the last tick.
+    /// The other live nodes, as of the last tick.
     other_nodes: Arc<BTreeSet<String>>,
 }
 
@@ -93,7 +93,8 @@ impl<N: Network> Reactor<N> {
         }
     }
 
-    /// If it cannot be sent, `id` hears that the other socket is gone.
+    /// Queues a relay from socket `id` to the address `to`. If the relay cannot be delivered, `id`
+    /// hears that the other socket is gone.
     fn relay(&mut self, id: SocketId, to: String, body: Body) {
         let (address, wants_bounce) = (self.address(id), body != GONE);
         let from = if wants_bounce { address.clone() } else { String::new() };

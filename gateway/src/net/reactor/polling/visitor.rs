@@ -43,7 +43,7 @@ impl<N: Network> Reactor<N> {
         !self.polling.visitors.is_empty() && self.polling.visitors.contains_key(&id)
     }
 
-    /// Tells the home, if the socket is a visitor, that it is one no more.
+    /// If the socket is a visitor, forgets that and tells its home that it has gone.
     pub fn forget_visitor(&mut self, id: SocketId) {
         if let Some(Visitor { home, .. }) = take_out(&mut self.polling.visitors, id) {
             self.relay(id, home, GONE);

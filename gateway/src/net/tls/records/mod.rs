@@ -230,7 +230,8 @@ impl Fault {
     }
 }
 
-/// Of the record that `input` begins with, its header included, if that much has come.
+/// The length of the first record in `input`, header included, or `None` if the header is not
+/// complete.
 pub fn record_length(input: &[u8]) -> Option<usize> {
     let &[_, _, _, high, low] = input.first_chunk()?;
     Some(HEADER_BYTES + usize::from(u16::from_be_bytes([high, low])))
@@ -239,8 +240,8 @@ pub fn record_length(input: &[u8]) -> Option<usize> {
 pub const HEADER_BYTES: usize = 5;
 /// The most that one record holds.
 pub const PLAINTEXT_BYTES_MAX: usize = 1 << 14;
-/// Of alerts and key updates. One read could hold thousands, and no rate would count the work of
-/// deriving their keys. A real client sends one in millions of records.
+/// The most alerts and key updates in one read. A read could hold thousands, and no rate limit
+/// would count the work of deriving their keys. A real client sends one in millions of records.
 const SIGNALS_PER_READ_MAX: usize = 32;
 
 pub const ALERT: u8 = 21;
