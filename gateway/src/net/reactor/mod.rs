@@ -261,7 +261,8 @@ impl<N: Network> Reactor<N> {
         let (output, mail) = (self.poller.output(), self.mailbox.depth());
         let new = Reported { output, mail, waiting_work: self.waiting_work.len() };
         let old = mem::replace(&mut self.reported, new);
-        if old == new {
+        // An event for a polled session is in no socket's output.
+        if old == new && self.delivered == 0 {
             return;
         }
         let metrics = &self.metrics;
