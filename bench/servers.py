@@ -27,7 +27,8 @@ class Server:
     command: tuple[str, ...]
     # It serves clients on tls_port, with cert.pem and key.pem of that folder, and the API on port.
     has_tls: bool = False
-    # Variables that make it ping each client every second.
+    # Variables that make it ping each client every second. Centrifugo has none, because on one
+    # core it falls behind at that rate and closes clients for late pongs.
     heartbeat_env: tuple[tuple[str, str], ...] = ()
     # Run in the checkout. The Rust servers are built with the load generator.
     prepare: tuple[str, ...] = ()
@@ -140,7 +141,7 @@ SERVERS = {
     "centrifugo": Server(
         "Centrifugo",
         ("env", "CENTRIFUGO_HTTP_SERVER_PORT={port}", *CENTRIFUGO),
-        heartbeat_env=tuple((key.replace("DOORBELL", "CENTRIFUGO"), to) for key, to in HEARTBEATS),
+        
         prepare=("scripts/install-test-tools", "centrifugo"),
         protocol="centrifugo",
     ),
