@@ -98,8 +98,9 @@ pub struct Identity {
 
 impl Identity {
     pub fn generate() -> Result<Self> {
-        let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
-        Ok(Self { certificate: made.cert.pem(), key: made.signing_key.serialize_pem() })
+        let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+        let made = rcgen::CertificateParams::new(["127.0.0.1".to_owned()])?.self_signed(&key)?;
+        Ok(Self { certificate: made.pem(), key: key.serialize_pem() })
     }
 }
 
@@ -148,5 +149,17 @@ impl ServerCertVerifier for Credulous {
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.0.supported_schemes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A handshake costs several times as much on P-384, which would spoil every sizing with TLS.
+    #[test]
+    fn the_certificate_is_on_the_curve_that_the_manual_names() {
+        let key = rcgen::KeyPair::from_pem(&Identity::generate().unwrap().key).unwrap();
+        assert_eq!(key.algorithm(), &rcgen::PKCS_ECDSA_P256_SHA256);
     }
 }

@@ -6,6 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use regex::Regex;
+use rustix::process::Signal;
 
 use crate::support::*;
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use regex::Regex;
-use rustix::process::{Pid, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process_group};
 use wildmatch::WildMatch;
 
 use crate::support::*;
@@ -40,7 +40,9 @@ fn tutorial_can_be_followed_to_its_end() {
             continue;
         }
         let expected = WildMatch::new(&format!("*{}*", text.replace('…', "*")));
-        eventually(&format!("the shell prints {text}"), || expected.matches(&shell.stdout()[seen..]));
+        eventually(&format!("the shell prints {text}"), || {
+            expected.matches(&shell.stdout()[seen..])
+        });
     }
     assert_eq!(shell.stdout().matches(r#"{"unread":2}"#).count(), 1, "nothing is heard twice");
     writeln!(keyboard, "wait; echo all have ended").unwrap();
@@ -87,8 +89,10 @@ fn every_link_leads_to_a_file_and_a_heading() {
     let mut broken = Vec::new();
     for path in pages() {
         for found in link.captures_iter(&fs::read_to_string(&path).unwrap()) {
-            let target = if found[1].is_empty() { path.clone() } else { path.with_file_name(&found[1]) };
-            let has_heading = |anchor: regex::Match| anchors(&target).contains(&anchor.as_str().into());
+            let target =
+                if found[1].is_empty() { path.clone() } else { path.with_file_name(&found[1]) };
+            let has_heading =
+                |anchor: regex::Match| anchors(&target).contains(&anchor.as_str().into());
             if !target.exists() || !found.get(2).is_none_or(has_heading) {
                 broken.push(format!("{}: {}", path.display(), &found[0]));
             }
@@ -113,7 +117,8 @@ fn anchors(path: &Path) -> Vec<String> {
 }
 
 fn pages() -> Vec<PathBuf> {
-    let in_folder = |folder| fs::read_dir(root().join(folder)).unwrap().map(|it| it.unwrap().path());
+    let in_folder =
+        |folder| fs::read_dir(root().join(folder)).unwrap().map(|it| it.unwrap().path());
     let files = [".", "docs", "examples/chat", "examples/web-push"].into_iter().flat_map(in_folder);
     files.filter(|path| path.extension().is_some_and(|ending| ending == "md")).collect()
 }

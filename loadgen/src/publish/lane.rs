@@ -9,8 +9,9 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, sleep_until};
 
+use super::callers::Callers;
 use super::{Account, Answer, Sink};
 use crate::clock::Moment;
 use crate::event::{Names, Stamp};
@@ -18,7 +19,7 @@ use crate::event::{Names, Stamp};
 pub struct Lane {
     pub sink: Sink,
     pub cargo: Cargo,
-    pub calls_max: usize,
+
     /// A call that may have failed is made again.
     pub repeats: bool,
     pub payload_bytes: usize,
@@ -38,13 +39,14 @@ pub type Queued = (u32, Vec<Stamp>);
 
 impl Lane {
     /// Each line has one call under way at a time.
-    pub async fn carry(self, mut queue: mpsc::Receiver<Queued>) {
+    pub async fn carry(self, mut queue: mpsc::Receiver<Queued>, mut callers: Callers) {
         // A line is here for as long as it is ready, or has a call under way.
         let mut lines = HashMap::<u32, VecDeque<Vec<Stamp>>>::new();
         let (mut ready, mut under_way) = (VecDeque::new(), FuturesUnordered::new());
         let mut waiting = 0;
         loop {
-            while under_way.len() < self.calls_max
+            while !ready.is_empty()
+                && callers.admit(under_way.len(), Instant::now())
                 && let Some(line) = ready.pop_front()
             {
                 let calls = lines.get_mut(&line).expect("it is ready");
@@ -52,7 +54,9 @@ impl Lane {
                 under_way.push(self.call(line, calls.drain(..count).flatten().collect()));
                 waiting -= count;
             }
+            let opening = callers.next_opening().filter(|_| !ready.is_empty());
             tokio::select! {
+                () = sleep_until(opening.unwrap_or_else(Instant::now)), if opening.is_some() => {}
                 Some((line, stamps)) = queue.recv(), if waiting < queue.max_capacity() => {
                     ready.extend((!lines.contains_key(&line)).then_some(line));
                     lines.entry(line).or_default().push_back(stamps);

@@ -4,6 +4,7 @@
 //! to a millisecond to every latency. Calls then queue on lanes. An event carries the moment it
 //! was due, so the time it spends there counts, and a stall shows in every event that it delayed.
 
+mod callers;
 mod lane;
 mod schedule;
 mod sink;
@@ -20,6 +21,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
+use self::callers::Callers;
 use self::lane::{Cargo, Lane, Queued};
 use self::schedule::Lanes;
 pub use self::schedule::Schedule;
@@ -28,6 +30,7 @@ use crate::clock::Moment;
 use crate::event::Names;
 use crate::latency::Latencies;
 use crate::plan::{Plan, Role};
+use crate::protocol::has_tls;
 use crate::tally::Causes;
 
 /// Dropping it abandons whatever is still queued.
@@ -115,6 +118,8 @@ impl Publisher {
         let sinks = sinks.context("cannot publish: no answer (check --api or --bus)")?;
 
         let measured = plan.users(Role::Measured).end;
+        let with_tls = plan.gateways.iter().filter(|gateway| has_tls(&gateway.api));
+        let gap = TLS_OPENING_GAP * with_tls.count() as u32;
         publisher.account.lock().broadcasts = vec![0; lanes.broadcast as usize];
         for (number, sink) in (0u32..).zip(sinks.context("cannot publish")?) {
             let (cargo, payload_bytes) = match number.checked_sub(lanes.personal) {
@@ -127,9 +132,9 @@ impl Publisher {
             let (sender, calls) =
                 mpsc::channel(QUEUED_EVENTS_MAX / plan.batch.unwrap_or(1) as usize);
             let (names, account) = (names.clone(), publisher.account.clone());
-            let (calls_max, repeats) = (plan.calls_max() as usize, plan.conduct.comes_back);
-            let lane = Lane { sink, cargo, calls_max, repeats, payload_bytes, names, account };
-            publisher.tasks.spawn(lane.carry(calls));
+            let repeats = plan.conduct.comes_back;
+            let lane = Lane { sink, cargo, repeats, payload_bytes, names, account };
+            publisher.tasks.spawn(lane.carry(calls, Callers::new(plan.calls_max() as usize, gap)));
             publisher.lanes.push(sender);
         }
         Ok(publisher)
@@ -195,4 +200,6 @@ fn release(
 
 /// For each lane, which holds as many again. An event that finds its lane full is a failure to publish.
 const QUEUED_EVENTS_MAX: usize = 1_000_000;
+/// From one new connection to the next, over all gateways.
+const TLS_OPENING_GAP: Duration = Duration::from_millis(4);
 const OPEN_TIMEOUT: Duration = Duration::from_secs(5);

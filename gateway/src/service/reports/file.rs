@@ -172,7 +172,8 @@ async fn append(mut open: Open, reports: Arc<Reports>) -> io::Result<Option<Open
     if open.unsynced_since.take_if(|since| since.elapsed() > SYNC_INTERVAL).is_some() {
         // Nobody waits for the disk itself.
         let file = open.file.clone();
-        let warn = |error: &_| tracing::warn!(%error, "cannot get the unsent reports onto the disk");
+        let warn =
+            |error: &_| tracing::warn!(%error, "cannot get the unsent reports onto the disk");
         drop(spawn_blocking(move || file.sync_data().inspect_err(warn)));
     }
     Ok(Some(open))
