@@ -141,7 +141,6 @@ SERVERS = {
     "centrifugo": Server(
         "Centrifugo",
         ("env", "CENTRIFUGO_HTTP_SERVER_PORT={port}", *CENTRIFUGO),
-        
         prepare=("scripts/install-test-tools", "centrifugo"),
         protocol="centrifugo",
     ),
