@@ -5,9 +5,26 @@ mod core {
     pub use doorbell_core::*;
 }
 
+/// `tests/schema.rs` writes the files. They refer to one another by their packages' paths.
 #[allow(clippy::all)]
 mod generated {
-    include!(concat!(env!("OUT_DIR"), "/schema.rs"));
+    macro_rules! packages {
+        ($prefix:literal: $($name:ident)*) => {$(
+            pub mod $name {
+                include!(concat!("generated/", $prefix, ".", stringify!($name), ".rs"));
+            }
+        )*};
+    }
+
+    pub mod centrifugal {
+        pub mod centrifugo {
+            packages!("centrifugal.centrifugo": api proxy);
+        }
+    }
+
+    pub mod doorbell {
+        packages!("doorbell": client handover node reports rpc);
+    }
 }
 
 pub use generated::centrifugal::centrifugo::{api, proxy};

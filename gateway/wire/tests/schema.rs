@@ -1,13 +1,35 @@
-//! Generates the types of `../proto`. Those of the API and of clients get a JSON form too.
+//! Generates the types of `../proto`, and checks that `src/schema/generated` has them.
+//!
+//! They are kept in the repository so that a first build need not compile a Protobuf compiler.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs;
+use std::path::Path;
 
 use prost_types::FieldDescriptorProto as Field;
 use prost_types::field_descriptor_proto::Type;
 
-fn main() -> Result<(), Box<dyn std::error::Error>> {
-    println!("cargo::rerun-if-changed=../proto");
+#[test]
+fn the_generated_types_are_those_of_the_proto_files() {
+    let (kept, fresh) = (Path::new("src/schema/generated"), tempfile::tempdir().unwrap());
+    if std::env::var_os("WRITE_SCHEMA").is_some() {
+        generate(kept).unwrap();
+    }
+    generate(fresh.path()).unwrap();
+    assert!(files_in(kept) == files_in(fresh.path()), "run this test with WRITE_SCHEMA=1");
+}
+
+fn files_in(folder: &Path) -> BTreeMap<OsString, Vec<u8>> {
+    let files = fs::read_dir(folder).unwrap().map(Result::unwrap);
+    files.map(|file| (file.file_name(), fs::read(file.path()).unwrap())).collect()
+}
+
+/// The types of the API and of clients get a JSON form too.
+fn generate(folder: &Path) -> Result<(), Box<dyn std::error::Error>> {
     let files = protox::compile(["handover.proto", "proxy.proto", "status.proto"], ["../proto"])?;
     let mut config = prost_build::Config::new();
-    config.btree_map(["."]).bytes(["."]).include_file("schema.rs");
+    config.btree_map(["."]).bytes(["."]).out_dir(folder);
     for oneof in ["Push.body", "Reply.body"] {
         config.field_attribute(oneof, "#[serde(flatten)]");
     }
