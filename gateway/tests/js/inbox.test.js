@@ -118,9 +118,10 @@ test("a tab whose cookie is from an earlier run comes back once the link is open
 test("a slow link is not taken for being signed out", async (t) => {
   const page = await openPage(browser, t);
   await page.clock.install();
-  const held = new Promise((resolve) => page.routeWebSocket(/notify/, resolve));
+  let isHeld = false;
+  await page.routeWebSocket(/notify/, () => void (isHeld = true));
   await page.goto(SIGN_IN_LINK);
-  await held;
+  await eventually(() => assert(isHeld));
   await page.clock.runFor(5000);
   assert(await page.getByRole("alert").isHidden());
   assert.equal(await page.getByRole("status").textContent(), "Connecting");

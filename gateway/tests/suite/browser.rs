@@ -1,7 +1,5 @@
 //! The whole path in a real browser. The steps are in `tests/js`.
 
-use std::process::Command;
-
 use crate::engine::cluster;
 use crate::reports::Endpoint;
 use crate::support::*;
@@ -132,13 +130,5 @@ fn run_chat(mongodb_url: &str) {
 
 /// Returns what the file has printed.
 fn run(file: &str, settings: &[(&str, &str)]) -> String {
-    let output = Command::new("node")
-        .arg(file)
-        .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/js"))
-        .envs(settings.iter().copied())
-        .output()
-        .expect("Node.js is installed");
-    let report = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    assert!(output.status.success(), "{report}");
-    report
+    script::run(script::node(file).envs(settings.iter().copied()))
 }

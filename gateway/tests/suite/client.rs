@@ -1,6 +1,6 @@
 //! `doorbell.js` in a real browser. The steps are in `tests/js`, and start their own gateways.
 
-use std::process::Command;
+use crate::support::{BINARY, script};
 
 #[test]
 #[ignore = "needs Node.js, Chromium and openssl; run scripts/test"]
@@ -27,12 +27,5 @@ fn listener_acknowledges_what_the_page_has_handled() {
 }
 
 fn run(file: &str) {
-    let output = Command::new("node")
-        .arg(file)
-        .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/js"))
-        .env("DOORBELL", env!("CARGO_BIN_EXE_doorbell"))
-        .output()
-        .expect("Node.js is installed");
-    let report = [output.stdout, output.stderr].concat();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&report));
+    script::run(script::node(file).env("DOORBELL", BINARY));
 }

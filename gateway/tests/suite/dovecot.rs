@@ -47,14 +47,14 @@ fn tabs_on_two_tls_nodes_follow_every_change_until_their_sessions_end() {
     let _webmail = Process::spawn(Command::new("python3").arg(example.path("webmail.py")));
     eventually("the webmail listens", || TcpStream::connect(("127.0.0.1", webmail)).is_ok());
 
-    run(Command::new("node")
-        .arg("dovecot.test.js")
-        .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/js"))
-        .env("WEBMAIL_PORT", webmail.to_string())
-        .env("CERTIFICATE", certificate.path())
-        .env("KEY", certificate.key_path())
-        .env("IMAP_PORT", example.replacement("1143"))
-        .env("DELIVER", example.path("deliver.py")));
+    script::run(
+        script::node("dovecot.test.js")
+            .env("WEBMAIL_PORT", webmail.to_string())
+            .env("CERTIFICATE", certificate.path())
+            .env("KEY", certificate.key_path())
+            .env("IMAP_PORT", example.replacement("1143"))
+            .env("DELIVER", example.path("deliver.py")),
+    );
     for node in &nodes {
         node.wait_for_metric("doorbell_revocations", 1);
         assert!(node.metric("doorbell_webhook_calls_total") > 0.0, "each node has had a tab");
@@ -185,7 +185,7 @@ impl Example {
         }
         // Dovecot will not keep mail as root, so root runs it as `nobody`.
         let account = getuid().is_root().then_some("nobody");
-        let id = |flag| run(Command::new("id").arg(flag).args(account));
+        let id = |flag| script::run(Command::new("id").arg(flag).args(account));
         let (uid, gid) = (id("-u").parse().unwrap(), id("-g").parse().unwrap());
         chown(&self.folder, Some(uid), Some(gid)).unwrap();
         let mut command = Command::new("dovecot");
@@ -209,16 +209,6 @@ impl Drop for Dovecot {
         self.0.signal(Signal::TERM);
         self.0.wait();
     }
-}
-
-/// Returns the output of a command that must succeed.
-#[track_caller]
-fn run(command: &mut Command) -> String {
-    let output = command.output().unwrap();
-    let [stdout, stderr] =
-        [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
-    assert!(output.status.success(), "{command:?}\n{stdout}{stderr}");
-    stdout.trim().to_owned()
 }
 
 const NODE_URLS: [&str; 2] = ["http://127.0.0.1:8000", "http://127.0.0.1:8001"];

@@ -167,8 +167,7 @@ struct Caller(Child);
 
 impl Caller {
     fn start(address: &str, method: &str, metadata: &[&str]) -> Self {
-        let python = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/tools/python/bin/python");
-        let child = Command::new(python)
+        let child = Command::new(script::PYTHON)
             .args(["../tests/grpc/call.py", address, method])
             .args(metadata)
             .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/proto"))

@@ -92,8 +92,7 @@ struct GrpcBackend(Process);
 
 impl GrpcBackend {
     fn start(certificate: Option<&Certificate>, answers: Value) -> Self {
-        let mut command =
-            Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../target/tools/python/bin/python"));
+        let mut command = Command::new(script::PYTHON);
         command.args(["../tests/grpc/backend.py", &answers.to_string()]);
         command.args(certificate.iter().flat_map(|it| [it.path(), it.key_path()]));
         Self(Process::spawn(command.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/proto"))))

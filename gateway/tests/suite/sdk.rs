@@ -3,9 +3,8 @@
 
 use std::process::Command;
 
+use crate::support::script::{node, python, run};
 use crate::support::*;
-
-const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
 #[test]
 #[ignore = "needs Node.js; run scripts/test"]
@@ -102,24 +101,6 @@ fn run_with_gateway(script: &mut Command) {
         .env("GATEWAY_PORT", gateway.address.port().to_string())
         .env("SECRET", token::SECRET)
         .env("API_KEY", API_KEY));
-}
-
-pub fn run(script: &mut Command) {
-    let output = script.output().expect("scripts/install-test-tools has run");
-    let report = [output.stdout, output.stderr].concat();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&report));
-}
-
-pub fn node(file: &str) -> Command {
-    let mut command = Command::new("node");
-    command.arg(file).current_dir(format!("{ROOT}/gateway/tests/js"));
-    command
-}
-
-pub fn python(module: &str) -> Command {
-    let mut command = Command::new(format!("{ROOT}/target/tools/python/bin/python"));
-    command.args(["-m", "unittest", module]).current_dir(format!("{ROOT}/gateway/tests/python"));
-    command
 }
 
 pub fn printed_url(server: &Process) -> String {

@@ -4,7 +4,8 @@ use std::process::Command;
 
 use super::settings;
 use crate::engine::{engine_at, store, wait_until_met};
-use crate::sdk::{node, printed_url, python};
+use crate::sdk::printed_url;
+use crate::support::script::{node, python};
 use crate::support::*;
 use crate::upgrade::Node;
 

@@ -14,6 +14,7 @@ mod port;
 mod process;
 mod proxy;
 pub mod raw;
+pub mod script;
 mod sdk;
 pub mod token;
 
