@@ -9,6 +9,7 @@ use hdrhistogram::serialization::interval_log::{IntervalLogWriterBuilder, Tag};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// Microseconds, to three significant digits.
+#[derive(Clone)]
 pub struct Latencies(Histogram<u64>);
 
 impl Latencies {

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::about::About;
 use crate::endpoint::{Endpoint, Reported};
-use crate::latency::{Latencies, Percentiles};
+use crate::latency::Percentiles;
 use crate::metrics::Sample;
 use crate::outcome::Outcome;
 use crate::plan::{Plan, Role};
@@ -88,9 +88,9 @@ impl Report {
                 Reconnects::new(plan.turns_at(plan.churn.rate), tally.churn_reconnects.summary())
             }),
             recovery: plan.conduct.comes_back.then(|| {
-                let (mut breaks, mut returns) = (tally.breaks.clone(), Latencies::default());
+                let (mut breaks, mut returns) = (tally.breaks.clone(), tally.returns.clone());
                 breaks += &record.connect.breaks;
-                [&record.connect, tally].into_iter().for_each(|it| returns += &it.returns);
+                returns += &record.connect.returns;
                 Recovery {
                     reconnects: Reconnects::new(breaks.total(), returns.summary()),
                     breaks,

@@ -184,7 +184,9 @@ fn release(
             account.lag.record(call.due.elapsed());
             for user in call.stamps.iter().filter_map(|stamp| stamp.to) {
                 account.first_personal.get_or_insert(call.due);
-                account.due_by_user.get_mut(user as usize).into_iter().for_each(|due| *due += 1);
+                if let Some(due) = account.due_by_user.get_mut(user as usize) {
+                    *due += 1;
+                }
             }
             account.pending += (call.stamps.len() * call.lanes.len()) as u64;
         }

@@ -2,13 +2,14 @@
 
 use std::io::Write;
 
-use jsonwebtoken::{EncodingKey, Header};
+use jsonwebtoken::jwk::Jwk;
+use jsonwebtoken::{Algorithm, EncodingKey, Header};
 use serde_json::json;
 use tempfile::NamedTempFile;
 
 use crate::harness::{Finished, Loadgen, SECRET};
 use crate::mock::{Faults, Mock};
-use crate::servers::Server;
+use crate::servers::{Server, serve_json};
 
 #[test]
 #[ignore = "needs the doorbell binary; run scripts/test"]
@@ -119,6 +120,31 @@ fn clients_sign_in_by_a_private_key_by_a_file_of_tokens_and_by_a_cookie() {
         let counts = [("events.delivered", 10), ("broadcast.delivered", 4)];
         Loadgen::run(&line).expect(code, if code == 0 { &counts } else { &[] }).says(words);
     }
+}
+
+#[test]
+#[ignore = "needs the doorbell binary; run scripts/test"]
+fn the_key_id_tells_a_gateway_which_of_a_set_of_keys_signed() {
+    let generate = || rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
+    let pems = ["old", "new"].map(|id| (id, generate().serialize_pem()));
+    let keys = pems.each_ref().map(|(id, pem)| {
+        let key = EncodingKey::from_ec_pem(pem.as_bytes()).unwrap();
+        let mut key = Jwk::from_encoding_key(&key, Algorithm::ES256).unwrap();
+        key.common.key_id = Some(id.to_string());
+        key
+    });
+    let url = serve_json(json!({"keys": keys}).to_string());
+    let gateway = Server::gateway(&[("DOORBELL_CLIENT_TOKEN_JWKS_PUBLIC_ENDPOINT", &url)]);
+    let new_key = file(&pems[1].1);
+    let run = |id| {
+        Loadgen::run(&format!(
+            "--url ws://{}/notify --connections 4 --rate 50 --duration 200ms --private-key {} --key-id {id}",
+            gateway.address,
+            new_key.path().display()
+        ))
+    };
+    run("new").expect(0, &[("events.delivered", 10)]);
+    run("old").expect(2, &[]).says("--key-id");
 }
 
 /// The runs go side by side.

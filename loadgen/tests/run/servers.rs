@@ -1,6 +1,6 @@
 //! Real gateways and brokers, on loopback.
 
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
@@ -62,6 +62,19 @@ impl Server {
         stream.read_exact(&mut status).unwrap();
         status.ends_with(b"200")
     }
+}
+
+/// Answers every request with `body`. Returns the URL.
+pub fn serve_json(body: String) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}/", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            BufReader::new(&stream).lines().map_while(Result::ok).find(String::is_empty);
+            write!(stream, "HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n{body}").unwrap();
+        }
+    });
+    url
 }
 
 impl Drop for Server {
