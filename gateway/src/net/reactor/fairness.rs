@@ -45,9 +45,9 @@ impl<N: Network> Reactor<N> {
 
     fn must_wait(&mut self, id: SocketId) -> bool {
         // Finding a client's user takes a lock and misses the cache, which a pong should not.
-        let user = self.fairness.by_user.must_any_wait().then(|| self.user_key(id)).flatten();
         self.fairness.by_client.must_wait(&id)
-            || user.is_some_and(|user| self.fairness.by_user.must_wait(&user))
+            || self.fairness.by_user.must_any_wait()
+                && self.user_key(id).is_some_and(|user| self.fairness.by_user.must_wait(&user))
     }
 
     fn user_key(&mut self, id: SocketId) -> Option<u64> {
