@@ -62,7 +62,8 @@ class Client:
         """Connects again and again, and now and then leaves of its own accord."""
         while True:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self.visit(), random.uniform(5, 300))
+                async with asyncio.timeout(random.uniform(5, 300)):
+                    await self.visit()
             await asyncio.sleep(random.uniform(0.05, 0.5))
 
     async def visit(self) -> None:
