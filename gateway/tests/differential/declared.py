@@ -24,9 +24,9 @@ DECLARED = {
     "recovery: historyless, empty": "A channel without history is never recoverable",
     "recovery: historyless, from *": "A channel without history is never recoverable",
     "filters: 20 levels": "A filter has at most 16 levels",
-    "deltas: *, first": "names its epoch with deltas too",
-    "deltas: *, after one that was not stored": "is sent whole after one that was not stored",
-    "deltas: *, live after *recovery": "and after a recovery",
+    "deltas: *, first": "always carries its epoch",
+    "deltas: *, after one that was not stored": "if the previous event was not stored",
+    "deltas: *, live after *recovery": "the client has just recovered",
     "deltas: with a filter": "With both a filter and deltas",
     "keys: a user from a header": "named by `user_id_http_header` hears",
 }
