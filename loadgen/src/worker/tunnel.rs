@@ -1,51 +1,96 @@
 //! One client's TLS: records in, records out, and no socket.
 
-use std::io::{Read, Write};
+use std::mem::take;
 use std::sync::Arc;
 
-use rustls::{ClientConfig, ClientConnection};
+use rustls::ClientConfig;
+use rustls::client::UnbufferedClientConnection;
+use rustls::unbuffered::{ConnectionState, UnbufferedStatus};
 
 use super::fault::Fault;
 
-pub struct Tunnel(Box<ClientConnection>);
+/// The buffers are ours, so that an idle client has none. Those of rustls's usual connection stay
+/// as large as the last record, which is too much for a million clients after a broadcast.
+pub struct Tunnel {
+    connection: UnbufferedClientConnection,
+    /// The start of a record whose end has not come.
+    input: Vec<u8>,
+    /// What is to be encrypted once the handshake has ended.
+    unsealed: Vec<u8>,
+    /// Records that are due to be sent.
+    output: Vec<u8>,
+}
 
 impl Tunnel {
     pub fn new(config: Arc<ClientConfig>, server_name: &str) -> Result<Self, Fault> {
         let name = server_name.to_owned().try_into().expect("the name was checked with the URL");
-        let mut connection = ClientConnection::new(config, name)?;
-        // All that is written is taken out again at once, but for the request.
-        connection.set_buffer_limit(None);
-        Ok(Self(Box::new(connection)))
+        let connection = UnbufferedClientConnection::new(config, name)?;
+        Ok(Self { connection, input: vec![], unsealed: vec![], output: vec![] })
     }
 
     /// Appends what `records` held to `plain`, as far as any fault.
-    pub fn handle_input(&mut self, mut records: &[u8], plain: &mut Vec<u8>) -> Result<(), Fault> {
-        while !records.is_empty() {
-            self.0.read_tls(&mut records).map_err(|error| Fault::Socket(error.kind()))?;
-            let state = self.0.process_new_packets()?;
-            let start = plain.len();
-            plain.resize(start + state.plaintext_bytes_to_read(), 0);
-            self.0.reader().read_exact(&mut plain[start..]).expect("that much is there");
-            if state.peer_has_closed() {
-                return Err(Fault::Ended);
+    pub fn handle_input(&mut self, records: &[u8], plain: &mut Vec<u8>) -> Result<(), Fault> {
+        let (mut input, mut start) = (take(&mut self.input), 0);
+        input.extend_from_slice(records);
+        loop {
+            let UnbufferedStatus { discard, state } =
+                self.connection.process_tls_records(&mut input[start..]);
+            start += discard;
+            match state? {
+                ConnectionState::ReadTraffic(mut traffic) => {
+                    while let Some(record) = traffic.next_record().transpose()? {
+                        start += record.discard;
+                        plain.extend_from_slice(record.payload);
+                    }
+                }
+                ConnectionState::EncodeTlsData(mut data) => {
+                    append(&mut self.output, RECORD_BYTES_MAX, |room| data.encode(room).ok())?;
+                }
+                ConnectionState::TransmitTlsData(data) => data.done(),
+                ConnectionState::WriteTraffic(mut traffic) if !self.unsealed.is_empty() => {
+                    let text = take(&mut self.unsealed);
+                    let bytes_max = 2 * text.len() + SEAL_BYTES_MAX;
+                    append(&mut self.output, bytes_max, |room| traffic.encrypt(&text, room).ok())?;
+                }
+                ConnectionState::WriteTraffic(_) | ConnectionState::BlockedHandshake => break,
+                _ => return Err(Fault::Ended),
             }
         }
+        self.input = input[start..].to_vec();
         Ok(())
     }
 
     /// Returns all records that are due. `plain` is held back until the handshake has ended.
     pub fn seal(&mut self, plain: &[u8]) -> Vec<u8> {
-        self.0.writer().write_all(plain).expect("the buffer has no limit");
-        let mut records = Vec::new();
-        while self.0.wants_write() {
-            self.0.write_tls(&mut records).expect("a vector takes everything");
-        }
-        records
+        self.unsealed.extend_from_slice(plain);
+        // Only input can cause a fault, and the call that brought that input has returned it.
+        _ = self.handle_input(&[], &mut Vec::new());
+        take(&mut self.output)
     }
 }
 
+/// Has `write` add at most `bytes_max` to `output`. It fails only if the keys are used up.
+fn append(
+    output: &mut Vec<u8>,
+    bytes_max: usize,
+    write: impl FnOnce(&mut [u8]) -> Option<usize>,
+) -> Result<(), Fault> {
+    let start = output.len();
+    output.resize(start + bytes_max, 0);
+    let written = write(&mut output[start..]);
+    output.truncate(start + written.unwrap_or(0));
+    written.map(drop).ok_or(rustls::Error::EncryptError.into())
+}
+
+/// By RFC 8446, section 5.2.
+const RECORD_BYTES_MAX: usize = 5 + (1 << 14) + 256;
+/// Room for a record's header and tag, and for a key update before it.
+const SEAL_BYTES_MAX: usize = 128;
+
 #[cfg(test)]
 mod tests {
+    use std::io::Write;
+
     use rustls::crypto::aws_lc_rs::default_provider;
     use rustls::pki_types::pem::PemObject;
     use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -107,6 +152,8 @@ mod tests {
                 if let Err(fault) = tunnel.handle_input(piece, &mut plain) {
                     return (plain, fault);
                 }
+                let is_idle = plain.len() == ANSWER.len() && tunnel.input.is_empty();
+                assert!(!is_idle || tunnel.input.capacity() + tunnel.unsealed.capacity() == 0);
             }
         }
         panic!("the request did not follow the handshake");

@@ -141,7 +141,7 @@ impl Clients {
         let place = self.places.get(client as usize);
         let request = self.greeter.request(user, &destination, place, &handshake);
         let tls = self.tls.clone().zip(destination.server_name.as_deref());
-        let tunnel = tls.map(|(config, name)| Tunnel::new(config, name)).transpose();
+        let tunnel = tls.map(|(config, name)| Tunnel::new(config, name).map(Box::new)).transpose();
         let dialled = tunnel.and_then(|tunnel| {
             let (attempt, session) = (Some(Box::new(attempt)), Session::new(handshake));
             let connection = Connection { client, moves, attempt, tunnel, session };

@@ -67,7 +67,7 @@ struct Connection {
     moves: u16,
     /// Present until the `connect` push.
     attempt: Option<Box<Attempt>>,
-    tunnel: Option<Tunnel>,
+    tunnel: Option<Box<Tunnel>>,
     session: Session,
 }
 
