@@ -19,17 +19,26 @@ pub struct Tunnel {
     unsealed: Vec<u8>,
     /// Records that are due to be sent.
     output: Vec<u8>,
+    /// After a fault rustls must not be called, since it may still point into input that is gone.
+    has_failed: bool,
 }
 
 impl Tunnel {
     pub fn new(config: Arc<ClientConfig>, server_name: &str) -> Result<Self, Fault> {
         let name = server_name.to_owned().try_into().expect("the name was checked with the URL");
         let connection = UnbufferedClientConnection::new(config, name)?;
-        Ok(Self { connection, input: vec![], unsealed: vec![], output: vec![] })
+        Ok(Self { connection, input: vec![], unsealed: vec![], output: vec![], has_failed: false })
     }
 
     /// Appends what `records` held to `plain`, as far as any fault.
     pub fn handle_input(&mut self, records: &[u8], plain: &mut Vec<u8>) -> Result<(), Fault> {
+        if self.has_failed {
+            return Err(Fault::Ended);
+        }
+        self.advance(records, plain).inspect_err(|_| self.has_failed = true)
+    }
+
+    fn advance(&mut self, records: &[u8], plain: &mut Vec<u8>) -> Result<(), Fault> {
         let (mut input, mut start) = (take(&mut self.input), 0);
         input.extend_from_slice(records);
         loop {
@@ -63,7 +72,7 @@ impl Tunnel {
     /// Returns all records that are due. `plain` is held back until the handshake has ended.
     pub fn seal(&mut self, plain: &[u8]) -> Vec<u8> {
         self.unsealed.extend_from_slice(plain);
-        // Only input can cause a fault, and the call that brought that input has returned it.
+        // The next input finds the connection ended, if this fails.
         _ = self.handle_input(&[], &mut Vec::new());
         take(&mut self.output)
     }
@@ -150,6 +159,9 @@ mod tests {
             }
             for piece in records.chunks(piece_bytes) {
                 if let Err(fault) = tunnel.handle_input(piece, &mut plain) {
+                    // This takes what was due before the fault.
+                    tunnel.seal(b"");
+                    assert!(tunnel.seal(b"too late").is_empty());
                     return (plain, fault);
                 }
                 let is_idle = plain.len() == ANSWER.len() && tunnel.input.is_empty();
