@@ -84,6 +84,9 @@ pub fn hint(error: &Error) -> &'static str {
         Error::InvalidCertificate(CertificateError::Other(_)) => {
             " (check --ca, or give --insecure; a server's own certificate must not be marked as a CA)"
         }
+        Error::InvalidCertificate(CertificateError::NotValidForNameContext { .. }) => {
+            " (check the host in --url, or give --insecure)"
+        }
         Error::InvalidCertificate(_) => " (check --ca, or give --insecure)",
         Error::InvalidMessage(_) => " (check --url: does this port speak TLS?)",
         _ => "",

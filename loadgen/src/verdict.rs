@@ -55,6 +55,10 @@ pub fn judge(report: &mut Report, plan: &Plan, ending: Ending) {
         let advice = "an SDK recovers, or is told of a gap, only in channels with history and force_recovery";
         report.warnings.push(advice.into());
     }
+    if !plan.conduct.comes_back && report.events.deliveries.lost > 0 && report.events.resyncs > 0 {
+        let advice = "clients were told of a gap; with --reconnect, the events in it count as missed, not lost";
+        report.warnings.push(advice.into());
+    }
     report.outcome = match ending {
         Ending::Interrupted => Outcome::Interrupted,
         Ending::NoClient | Ending::NoEvent => Outcome::Aborted,

@@ -163,10 +163,10 @@ async fn post(
     }
     let reply: Reply = serde_json::from_slice(&body).context("not the API (check --api)")?;
     match reply.error.or_else(|| reply.replies.into_iter().find_map(|reply| reply.error)) {
-        Some(Refusal { code, message }) => {
-            let error = anyhow!("the API answered error {code} {message:?}");
-            if code == INTERNAL_ERROR { Ok(Answer::Unsure(error)) } else { Err(error) }
-        }
+        Some(Refusal { code: INTERNAL_ERROR, message }) => Ok(Answer::Unsure(anyhow!(
+            "the API answered error {INTERNAL_ERROR} {message:?} (check the gateway's broker and log)"
+        ))),
+        Some(Refusal { code, message }) => bail!("the API answered error {code} {message:?}"),
         None => Ok(Answer::Taken),
     }
 }

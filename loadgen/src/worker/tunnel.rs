@@ -121,11 +121,12 @@ mod tests {
     #[test]
     fn a_stranger_or_another_name_is_refused_unless_anybody_is_trusted() {
         let [identity, other] = [(); 2].map(|()| Identity::generate().unwrap());
-        for (trusted, name) in [(&other, "127.0.0.1"), (&identity, "localhost")] {
+        let mistakes = [(&other, "127.0.0.1", "check --ca"), (&identity, "localhost", "in --url")];
+        for (trusted, name, hint) in mistakes {
             let trust = Trust::Only(trusted.certificate.clone());
             let (plain, fault) = converse(&identity, &trust, name, 1000);
             assert!(plain.is_empty() && !fault.is_transient());
-            assert!(fault.to_string().contains("check --ca"), "{fault}");
+            assert!(fault.to_string().contains(hint), "{fault}");
         }
         assert!(converse(&identity, &Trust::Anybody, "localhost", 1000).0 == ANSWER);
     }

@@ -62,6 +62,23 @@ fn a_pause_of_two_seconds_in_twenty_shows_in_p99() {
 }
 
 #[test]
+#[ignore = "needs the doorbell binary and redis-server; run scripts/test"]
+fn a_broker_that_stalls_fails_the_run_and_is_named() {
+    let redis = Server::broker("redis-server --bind 127.0.0.1 --port");
+    let gateway = [Server::gateway(&[("DOORBELL_BUS_URL", &format!("redis://{}", redis.address))])];
+    let load = " --connections 10 --rate 100 --duration 8s --drain 2s";
+    let loadgen = Loadgen::start(&(urls(&gateway) + load));
+    wait_until(|| gateway[0].metric("doorbell_delivered_total") > 10);
+    let pid = Pid::from_child(&redis.child);
+    kill_process(pid, Signal::STOP).unwrap();
+    wait_until(|| gateway[0].metric("doorbell_bus_up") == 0);
+    kill_process(pid, Signal::CONT).unwrap();
+    let run = loadgen.finish();
+    run.expect(1, &[]).says("check the gateway's broker");
+    run.says("with --reconnect, the events in it count as missed");
+}
+
+#[test]
 #[ignore = "needs the doorbell binary and nats-server; run scripts/test"]
 fn events_reach_two_gateways_through_nats() {
     publish_through(
