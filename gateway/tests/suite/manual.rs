@@ -63,6 +63,12 @@ fn every_example_of_a_configuration_passes_the_check() {
     let certificate = Certificate::new();
     let [key_file, certificate_file] =
         [r"/etc/doorbell/[\w.]+\.key", r"/etc/doorbell/\w+\.pem"].map(|it| Regex::new(it).unwrap());
+    let features = [
+        ("grpc", cfg!(feature = "grpc")),
+        ("kafka", cfg!(feature = "kafka")),
+        ("mongodb", cfg!(feature = "mongodb")),
+        ("postgresql", cfg!(feature = "postgresql")),
+    ];
     let mut checked = 0;
     for path in pages().into_iter().filter(|path| !path.ends_with("tutorial.md")) {
         let examples = blocks(&fs::read_to_string(&path).unwrap());
@@ -75,7 +81,7 @@ fn every_example_of_a_configuration_passes_the_check() {
             let doorbell = doorbell.env("DOORBELL_CLIENT_TOKEN_HMAC_SECRET_KEY", token::SECRET);
             let doorbell = doorbell.env("DOORBELL_HTTP_API_KEY", API_KEY);
             let mut check = doorbell.spawn("check");
-            let needs_feature = text.contains("kafka") && !cfg!(feature = "kafka");
+            let needs_feature = features.iter().any(|&(name, is_on)| !is_on && text.contains(name));
             assert!(check.wait().success() || needs_feature, "in {}:\n{text}", path.display());
             checked += 1;
         }

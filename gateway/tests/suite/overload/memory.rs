@@ -173,6 +173,7 @@ fn large_history_is_read_whole_and_in_parts_from_a_broker(kind: BrokerKind) {
 }
 
 #[test]
+#[ignore = "needs redis-server; run scripts/test"]
 fn replay_that_will_be_refused_is_not_fetched() {
     let broker = store(BrokerKind::Redis);
     let gateway = Watched::start(engine_at(BrokerKind::Redis, broker.address)).gateway;
