@@ -159,7 +159,9 @@ fn an_acknowledgement_is_a_receipt_and_a_pong_is_none() {
     endpoint.assert_reports(&gateway, &[(&first, "delivered")]);
 }
 
+/// No ping comes between the packets that a test expects, unless it sets an interval of its own.
 fn settings(mut more: Value) -> Value {
+    more.as_object_mut().unwrap().entry("client.ping_interval").or_insert("10m".into());
     more["socketio.enabled"] = true.into();
     more
 }

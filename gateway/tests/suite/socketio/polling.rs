@@ -76,7 +76,6 @@ fn a_session_ends_rather_than_lose_a_packet() {
     let nats = store(BrokerKind::Nats);
     let mut keys = settings(engine_at(BrokerKind::Nats, nats.address));
     keys["client.queue_max_size"] = 10_000.into();
-    keys["client.ping_interval"] = "10m".into();
     let [home, other] = &cluster(&keys);
     let closed =
         |reason| home.wait_for_metric(&format!(r#"doorbell_closed_total{{reason="{reason}"}}"#), 1);
